@@ -1,0 +1,26 @@
+"""What a request tells the translation of its answer."""
+
+from collections.abc import Mapping, Set
+from typing import Any, Literal
+
+from msgspec import Struct
+
+ToolKind = Literal["function", "custom", "search"]
+
+# A custom tool takes free text. Upstream it is a function with this one string parameter.
+CUSTOM_INPUT = "input"
+
+
+class ToolRef(Struct, frozen=True):
+    """A tool as the client knows it."""
+
+    name: str
+    namespace: str | None = None
+    kind: ToolKind = "function"
+
+
+class Context(Struct, frozen=True, kw_only=True):
+    model: str = ""  # reported when the upstream names none
+    tools: Mapping[str, ToolRef] = {}  # by the name that the upstream was given
+    used_call_ids: Set[str] | None = None  # ids in the history, not to be issued again; None if unknown
+    echo: Mapping[str, Any] = {}  # settings that the client's dialect repeats, in its own spelling

@@ -1,0 +1,26 @@
+"""An error as Anthropic clients expect it."""
+
+from typing import Any
+
+from streamfsm.failure import CONTEXT_OVERFLOW, Failure
+
+_OVERFLOW_WORDING = "prompt is too long"  # the shape has no code, so clients compact on these words
+_TYPES = {
+    401: "authentication_error",
+    402: "billing_error",
+    403: "permission_error",
+    404: "not_found_error",
+    413: "request_too_large",
+    429: "rate_limit_error",
+    503: "overloaded_error",
+    504: "timeout_error",
+    529: "overloaded_error",
+}
+
+
+def error_body(failure: Failure, param: str | None = None) -> dict[str, Any]:
+    kind = _TYPES.get(failure.status, "api_error" if failure.status >= 500 else "invalid_request_error")
+    message = failure.message
+    if failure.code == CONTEXT_OVERFLOW and not message.startswith(_OVERFLOW_WORDING):
+        message = f"{_OVERFLOW_WORDING}: {message}"
+    return {"type": "error", "error": {"type": kind, "message": message}}

@@ -1,0 +1,45 @@
+"""Questions about JSON text that streams and requests both ask."""
+
+from array import array
+from itertools import accumulate
+from typing import Any
+
+import msgspec
+
+# What msgspec raises for bytes that are not the JSON asked for.
+JSON_ERRORS = (msgspec.DecodeError, UnicodeError, RecursionError)
+
+# Where a dialect wants arguments as an object, text that is not one travels under this key.
+UNPARSED_ARGUMENTS = "__unparsed_arguments"
+
+_DEEPEST_ARGUMENTS = 200  # safely below the depth at which encoding them again would overflow the stack
+_NOT_STRUCTURE = bytes(set(range(256)) - set(b'"[]{}'))
+_STEPS = bytes.maketrans(b"[{]}", b"\x01\x01\xff\xff")  # as signed bytes, +1 and -1
+
+
+def nests_deeper(text: bytes, limit: int) -> bool:
+    """Whether arrays and objects nest more than `limit` deep. Linear, and safe on any bytes."""
+    if text.count(b"{") + text.count(b"[") <= limit:
+        return False
+    structure = text.replace(b"\\\\", b"").replace(b'\\"', b"").translate(_STEPS, _NOT_STRUCTURE)
+    steps = b"".join(structure.replace(b'""', b"").split(b'"')[::2])
+    return b"\x01" * (limit + 1) in steps or max(accumulate(array("b", steps)), default=0) > limit
+
+
+def arguments_object(arguments: str) -> dict[str, Any]:
+    """A call's arguments as an object. Text that is not one is wrapped whole, never repaired."""
+    text = arguments.encode(errors="replace").strip() or b"{}"
+    try:
+        value = None if nests_deeper(text, _DEEPEST_ARGUMENTS) else msgspec.json.decode(text)
+    except JSON_ERRORS:
+        value = None
+    return value if isinstance(value, dict) else {UNPARSED_ARGUMENTS: arguments}
+
+
+def arguments_text(arguments: Any) -> str:
+    """The inverse of `arguments_object`."""
+    if isinstance(arguments, dict) and len(arguments) == 1:
+        unparsed = arguments.get(UNPARSED_ARGUMENTS)
+        if isinstance(unparsed, str):
+            return unparsed
+    return msgspec.json.encode(arguments).decode()

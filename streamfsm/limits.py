@@ -1,0 +1,23 @@
+"""How much input is accepted."""
+
+from msgspec import Struct
+
+MIB = 1 << 20
+
+
+class Limits(Struct, frozen=True, kw_only=True):
+    """A stream past a limit ends as failed, and a request past one is refused."""
+
+    max_event_bytes: int = 16 * MIB
+    max_output_bytes: int = 64 * MIB
+    max_calls: int = 1024
+    max_depth: int = 200
+    max_request_bytes: int = 64 * MIB
+
+    def __post_init__(self) -> None:
+        for name in self.__struct_fields__:
+            if getattr(self, name) < 1:
+                raise ValueError(f"{name} must be at least 1")
+
+
+DEFAULT_LIMITS = Limits()

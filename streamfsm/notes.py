@@ -1,0 +1,11 @@
+"""The record of what a translation dropped or changed."""
+
+from typing import NamedTuple
+
+
+class Note(NamedTuple):
+    """One thing dropped or changed: where it was, a stable code, and a sentence for people."""
+
+    path: str
+    code: str
+    message: str

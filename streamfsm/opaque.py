@@ -1,0 +1,44 @@
+"""Provider state that rides in a client's opaque field, so that a proxy need keep none.
+
+A blob is base64 of b"sfsm1:" and a JSON array of `Opaque`. It is base64 throughout because Gemini's
+SDKs decode `thoughtSignature` to bytes. Clients keep blobs in their histories, so version 1 must stay
+readable for good. `data` by dialect, where `call` counts the answer's calls from 0:
+
+    chat       {"reasoning_details": [...]}  or  {"extra_content": {...}, "call": 0}
+    responses  {"id": "rs_...", "encrypted_content": "..."}
+    anthropic  {"signature": "..."}  or  {"redacted": "..."}
+    gemini     {"signature": "...", "call": 0}, without `call` if it was on a text part
+
+An entry with empty `data` only carries `text`.
+"""
+
+from base64 import b64decode, b64encode
+from collections.abc import Sequence
+from typing import Any
+
+import msgspec
+
+_VERSION = b"sfsm1:"
+_PREFIX = b64encode(_VERSION).decode()
+
+
+class Opaque(msgspec.Struct, frozen=True, omit_defaults=True):
+    dialect: str = ""  # of the upstream that wants it back
+    data: dict[str, Any] = {}
+    text: str = ""  # the reasoning it belongs to, for clients that do not echo reasoning
+
+
+def encode_blob(states: Sequence[Opaque]) -> str:
+    return b64encode(_VERSION + msgspec.json.encode(states)).decode()
+
+
+def decode_blob(blob: str) -> list[Opaque] | None:
+    """None for a blob that is another vendor's, a later version's, or damaged."""
+    if not blob.startswith(_PREFIX):
+        return None
+    try:
+        # SDKs that hold the blob as bytes send it back in the URL-safe alphabet, some without padding.
+        raw = b64decode(blob.replace("-", "+").replace("_", "/") + "==")
+        return msgspec.json.decode(raw[len(_VERSION) :], type=list[Opaque])
+    except (ValueError, msgspec.DecodeError, RecursionError):
+        return None
