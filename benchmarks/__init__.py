@@ -1,0 +1,1 @@
+"""Measurements of streamfsm and its peers. See docs/benchmarks.md."""

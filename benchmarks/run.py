@@ -1,0 +1,212 @@
+"""Time streamfsm and its peers in process: python -m benchmarks.run."""
+
+import argparse
+import contextlib
+import json
+import math
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+from benchmarks import chart, report
+from benchmarks.report import figure
+from benchmarks.workers import COMPILED, PURE, ROOT, ROSETTA, Worker
+from benchmarks.works import EVERYONE, OURS, WITH_ROSETTA, recordings_work, synthetic_works
+
+DEFAULT_RECORDINGS = ROOT.parent / "shared" / "recordings" / "chat"
+CHARTED = ("text", "short", "recordings")
+#: The multiples of llm-rosetta's speed, (compiled, pure), below which `--short` fails.
+FLOORS = {
+    "text": (12, 2.4),
+    "obfuscation": (12, 2.4),
+    "agent": (12, 2.4),
+    "short": (3.6, 1.8),
+    "to-anthropic": (9, 2.4),
+    "from-anthropic": (9, 2.4),
+    "request": (2.4, 2.4),
+    "import": (1.2, 1.2),
+}
+#: Ten times the input may cost this many times the time. Quadratic work would cost a hundred.
+SCALING_CEILING = 30
+SHORT_SECONDS = 45
+
+
+def check(works, workers):
+    """The (work, worker) pairs to time, and a line for each whose output is wrong."""
+    pairs, problems = [], []
+    for work in works:
+        for worker in workers:
+            if worker.contender in work.contenders:
+                try:
+                    work.check(worker)
+                except Exception as error:  # a contender may raise anything
+                    problems.append(f"{work.key}: {worker.contender.name}: {type(error).__name__}: {error}")
+                else:
+                    pairs.append((work, worker))
+    return pairs, problems
+
+
+def time_round(pairs, seconds):
+    """Give each contender one turn at each work, back to back, so that noise meets them alike."""
+    for work, worker in pairs:
+        best = seconds.setdefault(work.key, {})
+        name = worker.contender.name
+        best[name] = min(best.get(name, math.inf), work.time(worker))
+
+
+def regressions(works, seconds):
+    """What is clearly too slow, as (keys of the works involved, message)."""
+    for work in works:
+        best = seconds.get(work.key, {})
+        for index, name in enumerate(contender.name for contender in OURS):
+            if name in best and ROSETTA.name in best and work.key in FLOORS:
+                ratio, floor = best[ROSETTA.name] / best[name], FLOORS[work.key][index]
+                if ratio < floor:
+                    yield (
+                        {work.key},
+                        f"{work.key}: {name} runs at {ratio:.1f} times llm-rosetta, under {floor}",
+                    )
+            if name in best and name in seconds.get(work.ten_times, {}):
+                growth = best[name] / seconds[work.ten_times][name]
+                if growth > SCALING_CEILING:
+                    message = f"{work.key}: {name} takes {growth:.0f} times as long for ten times the input"
+                    yield {work.key, work.ten_times}, message
+
+
+def confirmed_regressions(works, pairs, seconds, deadline):
+    """Noise only adds time, so a suspect is timed again until it passes or the time is up."""
+    while (found := list(regressions(works, seconds))) and time.monotonic() < deadline:
+        suspects = set().union(*(keys for keys, _ in found))
+        time_round([pair for pair in pairs if pair[0].key in suspects], seconds)
+    return [message for _, message in found]
+
+
+def summarise(work, seconds):
+    best = seconds[work.key]
+    summary = {"title": work.title, "unit": work.unit}
+    summary["times"] = {name: round(work.in_unit(each), 4) for name, each in best.items()}
+    if tenth := seconds.get(work.ten_times):
+        summary["growth"] = {
+            name: round(each / tenth[name], 2) for name, each in best.items() if name in tenth
+        }
+    return summary
+
+
+def hit_rate(work, worker):
+    hits = sum(worker.run("fast_path_hits", work.inputs))
+    return {"streams": len(work.inputs), "events": work.events, "hits": hits}
+
+
+def markdown(results):
+    works, names = results["works"].values(), results["contenders"]
+
+    def cell(work, name):
+        times = work["times"]
+        if name not in times:
+            return ""
+        if name.startswith("streamfsm") and ROSETTA.name in times:
+            return f"{figure(times[name])} (**{figure(times[ROSETTA.name] / times[name])}x**)"
+        return figure(times[name])
+
+    rows = [[work["title"], work["unit"], *(cell(work, name) for name in names)] for work in works]
+    parts = [report.table(["Work", "CPU time in", *names], rows)]
+    if scaled := [work for work in works if "growth" in work]:
+        columns = [name for name in names if any(name in work["growth"] for work in scaled)]
+        rows = [
+            [w["title"], *(figure(w["growth"][n]) if n in w["growth"] else "" for n in columns)]
+            for w in scaled
+        ]
+        parts.append(report.table(["Time as a multiple of a tenth of the input's", *columns], rows))
+    if rate := results.get("fast_path"):
+        parts.append(
+            f"The fast path takes {rate['hits']:,} of the {rate['events']:,} events in the "
+            f"{rate['streams']} recordings ({rate['hits'] / rate['events']:.1%})."
+        )
+    versions = ", ".join(f"{package} {number}" for package, number in results["versions"].items())
+    parts.append(f"Best of {results['rounds']} rounds. {results['machine']}. {versions}.")
+    return "\n\n".join(parts)
+
+
+def save(results):
+    report.publish("speed", markdown(results))
+    text = json.dumps(results, indent=1, ensure_ascii=False) + "\n"
+    (ROOT / "benchmarks" / "speed.json").write_text(text, encoding="utf-8")
+    charted = [results["works"][key] for key in CHARTED if key in results["works"]]
+    footer = [
+        "Chat Completions to Responses, bytes to bytes, as a multiple of llm-rosetta. Longer is faster.",
+        f"CPU time in one run: {results['machine']}.",
+    ]
+    (report.DOCS / "speed.svg").write_text(chart.draw(charted, ROSETTA.name, footer), encoding="utf-8")
+
+
+def parse_arguments():
+    parser = argparse.ArgumentParser(prog="python -m benchmarks.run", description=__doc__)
+    add = parser.add_argument
+    add("--short", action="store_true", help="against llm-rosetta alone; save nothing; fail on a regression")
+    add("--only", nargs="+", metavar="KEY", help="just these works, against llm-rosetta alone; save nothing")
+    add("--rounds", type=int, help="default: 7, or 3 with --short")
+    add("--recordings", type=Path, metavar="DIR", help="a folder of real Chat streams, as *.sse")
+    arguments = parser.parse_args()
+    if arguments.rounds is None:
+        arguments.rounds = 3 if arguments.short else 7
+    if arguments.rounds < 1:
+        parser.error("--rounds must be at least 1")
+    if arguments.recordings is None and DEFAULT_RECORDINGS.is_dir() and not arguments.short:
+        arguments.recordings = DEFAULT_RECORDINGS
+    return arguments
+
+
+def start_workers(contenders, stack):
+    home = stack.enter_context(tempfile.TemporaryDirectory())
+    workers = {each: stack.enter_context(contextlib.closing(Worker(each, home))) for each in contenders}
+    if not workers[COMPILED].run("is_compiled", [()])[0]:
+        print("The fast path is not compiled here: measuring pure Python only.", file=sys.stderr)
+        del workers[COMPILED]
+    return workers
+
+
+def choose_works(arguments, rosetta):
+    works = synthetic_works()
+    keys = [*(work.key for work in works), *(["recordings"] if arguments.recordings else [])]
+    wanted = arguments.only or keys
+    if unknown := [key for key in wanted if key not in keys]:
+        raise SystemExit(f"No such work: {', '.join(unknown)}. Choose from {', '.join(keys)}.")
+    if "recordings" in wanted:
+        works.insert(keys.index("to-anthropic"), recordings_work(arguments.recordings, rosetta))
+    return [work for work in works if work.key in wanted]
+
+
+def main():
+    deadline = time.monotonic() + SHORT_SECONDS
+    arguments = parse_arguments()
+    whole = not (arguments.short or arguments.only)
+    contenders = EVERYONE if whole else WITH_ROSETTA
+    results = {"machine": report.machine(), "rounds": arguments.rounds}
+    results["versions"] = {
+        each.package: report.version(each.package) for each in contenders if each not in OURS
+    }
+    with contextlib.ExitStack() as stack:
+        workers = start_workers(contenders, stack)
+        works = choose_works(arguments, workers[ROSETTA])
+        pairs, problems = check(works, workers.values())
+        seconds = {}
+        for number in range(1, arguments.rounds + 1):
+            print(f"Round {number} of {arguments.rounds}", file=sys.stderr)
+            time_round(pairs, seconds)
+        if arguments.short:
+            problems += confirmed_regressions(works, pairs, seconds, deadline)
+        for work in works:
+            if work.key == "recordings":
+                results["fast_path"] = hit_rate(work, workers[PURE])
+    results["contenders"] = [contender.name for contender in workers]
+    results["works"] = {work.key: summarise(work, seconds) for work in works if work.key in seconds}
+    print(markdown(results))
+    if problems:
+        raise SystemExit("\n".join(["", *problems]))
+    if whole:
+        save(results)
+
+
+if __name__ == "__main__":
+    main()

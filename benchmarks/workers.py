@@ -1,0 +1,103 @@
+"""One process for each contender, so that none pays for another's heap or sees the user's keys."""
+
+import functools
+import math
+import multiprocessing
+import os
+import subprocess
+import sys
+import time
+from concurrent.futures import ProcessPoolExecutor
+from pathlib import Path
+from typing import NamedTuple
+
+from benchmarks import contenders
+
+ROOT = Path(__file__).parents[1]
+# The least length of a sample. Single runs would find quiet moments for a fast contender but not a slow one.
+SAMPLE_SECONDS = 0.02
+SAMPLES_A_TURN = 3
+
+
+class Contender(NamedTuple):
+    name: str
+    package: str
+    module: str
+    driver: type
+    pure: bool = False
+
+
+COMPILED = Contender("streamfsm", "streamfsm", "streamfsm", contenders.Streamfsm)
+PURE = COMPILED._replace(name="streamfsm, pure Python", pure=True)
+ROSETTA = Contender("llm-rosetta", "llm-rosetta", "llm_rosetta", contenders.Rosetta)
+AGENTS = Contender("openai-agents", "openai-agents", "agents", contenders.Agents)
+LITELLM = Contender("LiteLLM", "litellm", "litellm", contenders.LiteLLM)
+
+
+def quiet_environment(home):
+    """All that a peer may see: no keys, no proxies, no .env file, no telemetry, no price list to download."""
+    return {
+        "HOME": str(home),
+        "LITELLM_MODE": "PRODUCTION",
+        "LITELLM_LOCAL_MODEL_COST_MAP": "True",
+        "LITELLM_LOCAL_ANTHROPIC_BETA_HEADERS": "True",
+        "OPENAI_AGENTS_DISABLE_TRACING": "1",
+        "DO_NOT_TRACK": "1",
+    }
+
+
+def enter(environment):
+    os.environ.clear()
+    os.environ.update(environment)
+
+
+def isolated_process(environment):
+    return ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), enter, (environment,))
+
+
+@functools.cache
+def instance(driver):
+    return driver()
+
+
+def run_all(driver, method, inputs, options):
+    call = getattr(instance(driver), method)
+    return [call(*each, **options) for each in inputs]
+
+
+def best_time(driver, method, inputs, options):
+    """The least CPU time that one pass over `inputs` took in a few samples."""
+
+    def sample(passes):
+        start = time.process_time()
+        for _ in range(passes):
+            run_all(driver, method, inputs, options)
+        return (time.process_time() - start) / passes
+
+    first = sample(1)
+    if first > SAMPLE_SECONDS * 10:
+        return first
+    passes = math.ceil(SAMPLE_SECONDS / max(first, 1e-5))
+    return min(sample(passes) for _ in range(SAMPLES_A_TURN))
+
+
+class Worker:
+    def __init__(self, contender, home):
+        self.contender = contender
+        self.environment = quiet_environment(home) | ({"STREAMFSM_PURE": "1"} if contender.pure else {})
+        self.process = isolated_process(self.environment)
+
+    def run(self, method, inputs, options=None):
+        """Call a driver's method on each tuple of arguments in `inputs`."""
+        return self.process.submit(run_all, self.contender.driver, method, inputs, options or {}).result()
+
+    def time(self, method, inputs, options):
+        return self.process.submit(best_time, self.contender.driver, method, inputs, options).result()
+
+    def time_import(self):
+        code = f"from time import process_time as t; s = t(); import {self.contender.module}; print(t() - s)"
+        output = subprocess.check_output([sys.executable, "-c", code], env=self.environment, cwd=ROOT)
+        return float(output.split()[-1])
+
+    def close(self):
+        self.process.shutdown()

@@ -1,0 +1,142 @@
+"""What is measured, and what a right output looks like."""
+
+import json
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+from benchmarks import inputs
+from benchmarks.answers import Answer, carries_recorded_text, read_answer, split_events
+from benchmarks.workers import AGENTS, COMPILED, LITELLM, PURE, ROSETTA
+
+OURS = (COMPILED, PURE)
+WITH_ROSETTA = (*OURS, ROSETTA)
+EVERYONE = (*WITH_ROSETTA, AGENTS, LITELLM)
+UNITS = {"µs an event": 1e6, "µs a stream": 1e6, "ms": 1e3}
+
+
+@dataclass
+class Work:
+    key: str
+    title: str
+    inputs: list[tuple]
+    is_right: Callable[[list[bytes]], bool]
+    contenders: tuple = WITH_ROSETTA
+    method: str = "translate"
+    options: dict = field(default_factory=dict)
+    unit: str = "µs an event"
+    #: The key of the work that is a tenth of this one.
+    ten_times: str | None = None
+
+    @property
+    def events(self):
+        return sum(len(events) for (events,) in self.inputs)
+
+    def in_unit(self, seconds):
+        return seconds * UNITS[self.unit] / (self.events if self.unit == "µs an event" else 1)
+
+    def check(self, worker):
+        if not self.is_right(worker.run(self.method, self.inputs, self.options)):
+            raise ValueError("its output is wrong")
+
+    def time(self, worker):
+        return worker.time(self.method, self.inputs, self.options)
+
+
+class ImportWork(Work):
+    def check(self, worker):
+        worker.time_import()  # raises if it fails, and leaves the bytecode cached
+
+    def time(self, worker):
+        return worker.time_import()
+
+
+def stream_work(key, title, events, expected, **settings):
+    return Work(key, title, [(events,)], lambda outputs: read_answer(outputs[0]) == expected, **settings)
+
+
+def text_work(key, title, count, obfuscation=False, **settings):
+    texts = inputs.tokens(count, seed=1)
+    events = inputs.chat_stream([{"content": text} for text in texts], obfuscation=obfuscation)
+    return stream_work(key, title, events, Answer("".join(texts)), **settings)
+
+
+def agent_work():
+    thoughts = inputs.tokens(1100, seed=2)
+    deltas = [{"content": None, "reasoning_content": thought} for thought in thoughts]
+    arguments = ""
+    for index in range(3):
+        fragments = inputs.argument_fragments(300, seed=index)
+        deltas.append(inputs.call_start(index, f"call_{index}"))
+        deltas += [inputs.call_fragment(index, fragment) for fragment in fragments]
+        arguments += "".join(fragments)
+    events = inputs.chat_stream(deltas, "tool_calls")
+    expected = Answer(reasoning="".join(thoughts), arguments=arguments)
+    return stream_work("agent", "Reasoning, then three streamed calls", events, expected, contenders=EVERYONE)
+
+
+def anthropic_work():
+    texts = inputs.tokens(2000, seed=1)
+    events, expected = inputs.anthropic_stream(texts), Answer("".join(texts))
+    title = "Anthropic to Responses, 2,000 deltas"
+    return stream_work("from-anthropic", title, events, expected, options={"upstream": "anthropic"})
+
+
+def large_event_work(key, megabytes, **settings):
+    text = "0123456789" * 100_000 * megabytes
+    stream = b"".join(inputs.chat_stream([{"content": text}]))
+    pieces = [stream[start : start + 1024] for start in range(0, len(stream), 1024)]
+    title = f"One {megabytes} MB event, fed 1 KiB at a time"
+    return stream_work(key, title, pieces, Answer(text), contenders=OURS, unit="ms", **settings)
+
+
+def request_work(key, megabytes, **settings):
+    body, tool_outputs = inputs.codex_request(megabytes * 1_000_000)
+
+    def is_right(outputs):
+        messages = json.loads(outputs[0])["messages"]
+        calls = sum(len(message.get("tool_calls") or []) for message in messages)
+        results = [message["content"] for message in messages if message["role"] == "tool"]
+        return results == tool_outputs and calls == len(results)
+
+    title = f"A {megabytes} MB Codex request to Chat"
+    return Work(key, title, [(body,)], is_right, method="convert", unit="ms", **settings)
+
+
+def synthetic_works():
+    short = {"count": 16, "unit": "µs a stream"}
+    return [
+        text_work("text", "2,000 text deltas", 2000, contenders=EVERYONE),
+        text_work("obfuscation", "The same with `obfuscation` padding", 2000, True, contenders=EVERYONE),
+        agent_work(),
+        text_work("short", "A 20-event stream, set-up included", contenders=EVERYONE, **short),
+        text_work("exchange", "The same, its request converted too", options={"with_request": True}, **short),
+        text_work("to-anthropic", "Chat to Anthropic, 2,000 deltas", 2000, options={"client": "anthropic"}),
+        anthropic_work(),
+        request_work("request", 1),
+        large_event_work("large-event", 1),
+        ImportWork("import", "Import", [], bool, contenders=EVERYONE, unit="ms"),
+        text_work("text-x10", "20,000 text deltas", 20_000, ten_times="text"),
+        request_work("request-x10", 10, ten_times="request"),
+        large_event_work("large-event-x10", 10, ten_times="large-event"),
+    ]
+
+
+def recordings_work(directory, rosetta):
+    """The Chat recordings in `directory` whose text llm-rosetta carries, whether or not it ends them."""
+
+    def is_readable(recording):
+        try:
+            return carries_recorded_text(recording, rosetta.run("translate", [(split_events(recording),)])[0])
+        except Exception:  # whatever it raises, it can't read this one
+            return False
+
+    found = [path.read_bytes() for path in sorted(directory.glob("*.sse"))]
+    readable = list(filter(is_readable, found))
+    if not readable:
+        raise SystemExit(f"{directory} has no .sse Chat recording that llm-rosetta can read")
+    return Work(
+        "recordings",
+        f"Real recordings ({len(readable)} of {len(found)})",
+        [(split_events(recording),) for recording in readable],
+        lambda outputs: all(map(carries_recorded_text, readable, outputs)),
+    )
