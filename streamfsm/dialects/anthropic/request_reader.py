@@ -1,0 +1,171 @@
+"""An Anthropic Messages request, read into the neutral one."""
+
+from streamfsm.context import ToolRef
+from streamfsm.request.content import data_url, media_at, to_json
+from streamfsm.request.fields import Fields
+from streamfsm.request.model import (
+    Call,
+    Item,
+    Media,
+    Message,
+    OutputFormat,
+    Part,
+    Request,
+    Result,
+    Role,
+    Setting,
+    Text,
+    Thought,
+    Tool,
+)
+from streamfsm.request.report import Refusal, quoted
+from streamfsm.request.settings import read_budget, read_settings, same_names
+
+__all__ = ["HISTORY", "Fields", "read_conversation", "read_options"]
+
+HISTORY = "messages"
+
+_ROLES: dict[str, Role] = {"user": "user", "assistant": "assistant", "system": "system"}
+_SETTINGS = same_names("max_tokens", "temperature", "top_p", "top_k") | {"stop": "stop_sequences"}
+_BOOKKEEPING = frozenset(
+    ("type", "cache_control", "citations", "caller", "defer_loading", "eager_input_streaming")
+)
+# Claude Code's first system line is meant for Anthropic's billing, and its changes would defeat any cache.
+_BILLING_LINE = "x-anthropic-billing-header:"
+
+
+def read_conversation(body: Fields, request: Request) -> None:
+    system = _read_parts(body, "system")
+    first = system[0] if system else None
+    if isinstance(first, Text) and first.text.startswith(_BILLING_LINE) and not request.native:
+        rest = first.text.partition("\n")[2].lstrip()
+        system[:1] = [Text(rest)] if rest else []
+    if system:
+        request.history.append(Message("system", system, "system"))
+    for tool in body.each("tools"):
+        request.tools += _read_tool(tool)
+    for message in body.each(HISTORY):
+        request.history += _read_message(message)
+
+
+def read_options(body: Fields, request: Request) -> None:
+    if not request.model:
+        raise Refusal("model", "This field is required.")
+    read_settings(request, body, _SETTINGS)
+    output, thinking = body.child("output_config"), body.child("thinking")
+    read_settings(request, output, same_names("effort"))
+    kind = thinking.get("type", str)
+    if kind == "disabled":
+        request.settings["effort"] = Setting("none", thinking.path)
+    elif kind == "enabled":
+        read_budget(request, thinking.need("budget_tokens", int), thinking.at("budget_tokens"))
+    elif kind:
+        request.settings.setdefault("effort", Setting("high", thinking.path))  # Anthropic's own default
+    for form in (body.child("output_format"), output.child("format")):
+        if form.data:
+            request.output = OutputFormat(form.path, form.need("schema", dict))
+            form.rest(_BOOKKEEPING)
+    thinking.rest(("display",))
+    output.rest()
+    body.rest(("metadata", "cache_control"))
+
+
+def _read_tool(fields: Fields) -> list[Tool]:
+    sent = fields.snapshot()
+    kind = fields.get("type", str) or "custom"
+    if kind != "custom":
+        fields.lose("hosted_tool", f"The upstream has no {quoted(kind)} tool.")
+        name = fields.get("name", str) or fields.path
+        return [Tool(ToolRef(name), "", None, fields.path, extra=sent)] if sent else []
+    ref, description = ToolRef(fields.need("name", str)), fields.get("description", str) or ""
+    tool = Tool(
+        ref, description, fields.get("input_schema", dict), fields.path, fields.get("strict", bool), sent
+    )
+    fields.rest(_BOOKKEEPING)
+    return [tool]
+
+
+def _read_message(message: Fields) -> list[Item]:
+    role = _ROLES[message.one_of("role", _ROLES)]
+    items: list[Item] = []
+    parts: list[Part] = []
+    if message.holds("content", str):
+        parts.append(Text(message.need("content", str)))
+    for block in message.each("content"):
+        kind = block.data.get("type")
+        if kind in ("tool_use", "thinking", "redacted_thinking"):
+            if parts:
+                items.append(Message(role, parts, message.path))
+                parts = []
+            items.append(_read_call(block) if kind == "tool_use" else _read_thinking(block))
+        elif kind == "tool_result":
+            items.append(_read_result(block))
+        else:
+            parts += _read_part(block)
+    extra = message.rest(_BOOKKEEPING)
+    if parts or extra or not items:
+        items.append(Message(role, parts, message.path, extra))
+    return items
+
+
+def _read_call(block: Fields) -> Call:
+    call_id, tool = block.get("id", str) or "", ToolRef(block.need("name", str))
+    return Call(call_id, tool, to_json(block.free("input") or {}), block.path, block.rest(_BOOKKEEPING))
+
+
+def _read_result(block: Fields) -> Result:
+    call_id, is_error = block.need("tool_use_id", str), bool(block.get("is_error", bool))
+    return Result(call_id, _read_parts(block, "content"), block.path, block.rest(_BOOKKEEPING), is_error)
+
+
+def _read_thinking(block: Fields) -> Thought:
+    if block.need("type", str) == "redacted_thinking":
+        text, blob = "", block.get("data", str)
+        states = block.states(blob, {"redacted": blob})
+    else:
+        text, blob = block.get("thinking", str) or "", block.get("signature", str)
+        states = block.states(blob, {"signature": blob})
+    return Thought(text, states, block.path, block.rest(_BOOKKEEPING))
+
+
+def _read_parts(holder: Fields, key: str) -> list[Part]:
+    if holder.holds(key, str):
+        text = holder.need(key, str)
+        return [Text(text)] if text else []
+    return [part for block in holder.each(key) for part in _read_part(block)]
+
+
+def _read_part(block: Fields) -> list[Part]:
+    kind = block.need("type", str)
+    if kind == "text":
+        return [Text(block.need("text", str), block.rest(_BOOKKEEPING))]
+    block.data["type"] = kind
+    if block.reading.native or kind not in ("image", "document", "search_result", "tool_reference"):
+        return [*block.untranslatable(f"a block of type {quoted(kind)}")]
+    parts: list[Part]
+    if kind == "tool_reference":
+        parts = [Text(f"The tool {block.need('tool_name', str)} can now be called.")]
+    elif kind == "search_result":
+        heading = f"{block.get('title', str) or ''} ({block.get('source', str) or ''})"
+        parts = [Text(heading), *_read_parts(block, "content")]
+    else:
+        parts = _read_source(block, "image/*" if kind == "image" else "application/pdf")
+    block.rest(_BOOKKEEPING)
+    return parts
+
+
+def _read_source(block: Fields, assumed_mime: str) -> list[Part]:
+    source, title, context = block.child("source"), block.get("title", str), block.get("context", str)
+    kind = source.need("type", str)
+    about: list[Part] = [Text(context)] if context else []
+    if kind in ("text", "content"):
+        content = _read_parts(source, "data" if kind == "text" else "content")
+        return [Text(title), *about, *content] if title else about + content
+    if kind == "base64":
+        mime = source.need("media_type", str)
+        return [*about, Media(data_url(mime, source.need("data", str)), mime, block.path, title)]
+    if kind == "url":
+        media = media_at(source.need("url", str), assumed_mime, block.path)
+        media.name = title
+        return [*about, media]
+    return [*about, *block.untranslatable(f"a source of type {quoted(kind)}")]

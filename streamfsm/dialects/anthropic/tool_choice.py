@@ -1,0 +1,35 @@
+"""`tool_choice` as Anthropic spells it: `any` for required, and the parallel flag inside and inverted."""
+
+from streamfsm.request.choice import ALL_FORMS, Form
+from streamfsm.request.fields import Fields
+from streamfsm.request.model import Json, Tool, ToolChoice
+from streamfsm.request.profile import Profile
+
+_SERIAL = "disable_parallel_tool_use"
+
+
+def forms(profile: Profile) -> frozenset[Form]:
+    return ALL_FORMS - {"subset"}
+
+
+def read(body: Fields) -> ToolChoice:
+    choice = body.child("tool_choice")
+    kind = choice.one_of("type", ("auto", "any", "tool", "none"), None if choice.data else "auto")
+    names = (choice.need("name", str),) if kind == "tool" else None
+    allow_parallel = not choice.get(_SERIAL, bool)
+    choice.discard()
+    return ToolChoice(
+        "auto" if kind == "auto" else "none" if kind == "none" else "required",
+        names,
+        allow_parallel,
+        parallel_path=choice.at(_SERIAL),
+    )
+
+
+def write(choice: ToolChoice, tools: list[Tool], profile: Profile) -> Json:
+    written: Json = {"type": "any" if choice.mode == "required" else choice.mode}
+    if choice.names:
+        written = {"type": "tool", "name": choice.names[0]}
+    if not choice.allow_parallel:
+        written[_SERIAL] = True
+    return {} if written == {"type": "auto"} else {"tool_choice": written}

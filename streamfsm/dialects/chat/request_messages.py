@@ -1,0 +1,208 @@
+"""A repaired history as Chat `messages`."""
+
+from streamfsm.request.content import (
+    PLACEHOLDER_SIGNATURE,
+    as_text,
+    flagged,
+    note_late_system,
+    note_reasoning_dropped,
+    present,
+    split_system,
+    stand_in,
+    states_for,
+    text_of,
+)
+from streamfsm.request.model import Json, Media, Message, Native, Part, Reply, Request, Result, Text, Thought
+from streamfsm.request.profile import Profile
+from streamfsm.request.report import Report
+
+_AUDIO_FORMATS = {"audio/wav": "wav", "audio/x-wav": "wav", "audio/mp3": "mp3", "audio/mpeg": "mp3"}
+_STATE_FIELDS = ("reasoning_details", "extra_content")
+
+
+class MessageWriter:
+    def __init__(self, request: Request, profile: Profile, report: Report) -> None:
+        self._request = request
+        self._profile = profile
+        self._report = report
+        self._messages: list[Json] = []
+        # Unless the profile says otherwise, a Chat client's own state goes back and no other's does.
+        unlisted = _STATE_FIELDS if request.native else ()
+        self._state_fields = unlisted if profile.state_fields is None else profile.state_fields
+
+    def write(self) -> list[Json]:
+        leading, turns = split_system(self._request.turns)
+        if leading:
+            parts = [part for message in leading for part in message.parts]
+            self._write_system(Message("system", parts, "", leading[0].extra))
+        for turn in turns:
+            if type(turn) is Reply:
+                self._write_reply(turn)
+            elif type(turn) is Message and turn.role == "user":
+                self._write_user(turn.parts, turn.path, turn.extra)
+            elif type(turn) is Message and self._profile.late_system:
+                self._write_system(turn)
+            elif type(turn) is Message:
+                note_late_system(turn, self._report)
+                self._write_user(turn.parts, turn.path, turn.extra)
+        return self._messages
+
+    def _write_system(self, message: Message) -> None:
+        written = {"role": self._profile.system_role, "content": text_of(message.parts, self._report)}
+        self._messages.append(written | (message.extra or {}))
+
+    def _write_user(self, parts: list[Part], path: str, extra: Json | None = None) -> None:
+        messages, content = self._messages, self._content(parts)
+        previous = messages[-1]["role"] if messages else None
+        if previous == "user" and self._profile.join_user_turns and not extra:
+            before = messages[-1]["content"]
+            messages[-1]["content"] = _as_parts(before) if isinstance(before, str) else before
+            messages[-1]["content"] += _as_parts(content) if isinstance(content, str) else content
+            return
+        if previous == "tool" and not self._profile.user_after_tool:
+            self._report.note(
+                path, "added_turn", "An assistant turn was added between a result and the user."
+            )
+            messages.append({"role": "assistant", "content": "I have the results."})
+        message = {"role": "user", "content": content}
+        messages.append(message | extra if extra else message)
+
+    def _content(self, parts: list[Part]) -> str | list[Json]:
+        if len(parts) == 1 and type(parts[0]) is Text and not parts[0].extra:
+            return parts[0].text
+        written = [self._part(part) for part in parts]
+        if all(part["type"] == "text" and len(part) == 2 for part in written):
+            return "\n\n".join(part["text"] for part in written)
+        return [part for part in written if part.get("text") != ""]
+
+    def _part(self, part: Part) -> Json:
+        if isinstance(part, Native):
+            return part.value
+        if isinstance(part, Text):
+            return {"type": "text", "text": part.text} | (part.extra or {})
+        written = self._media(part)
+        return (
+            written | (part.extra or {})
+            if written
+            else {"type": "text", "text": stand_in(part, self._report)}
+        )
+
+    def _media(self, media: Media) -> Json | None:
+        if media.is_image:
+            detail = "high" if media.detail == "original" and not self._request.native else media.detail
+            image = {"type": "image_url", "image_url": present(url=media.url, detail=detail)}
+            return image if self._profile.images else None
+        if not self._profile.files or media.base64 is None or as_text(media) is not None:
+            return None
+        if media.mime in _AUDIO_FORMATS:
+            return {
+                "type": "input_audio",
+                "input_audio": {"data": media.base64, "format": _AUDIO_FORMATS[media.mime]},
+            }
+        if media.mime.startswith(("audio/", "video/")):
+            return None
+        name = media.name or f"file.{media.mime.rpartition('/')[2]}"
+        return {"type": "file", "file": {"filename": name, "file_data": media.url}}
+
+    def _write_reply(self, reply: Reply) -> None:
+        message: Json = {"role": "assistant", "content": None}
+        parts: list[Part] = []
+        thoughts: list[Thought] = []
+        for item in reply.items:
+            if type(item) is Message:
+                parts += item.parts
+                if item.extra:
+                    message |= item.extra
+            elif type(item) is Thought:
+                thoughts.append(item)
+        if parts:
+            message["content"] = text_of(parts, self._report)
+        calls: list[Json] = []
+        written: Json
+        for call in reply.calls:
+            written = {
+                "id": call.id,
+                "type": "function",
+                "function": {"name": call.name, "arguments": call.arguments},
+            }
+            calls.append(written | call.extra if call.extra else written)
+        if thoughts:
+            self._add_reasoning(message, calls, thoughts)
+        if not calls:
+            self._messages.append(message)
+            return
+        self._add_placeholders(message, calls[0], reply.calls[0].path)
+
+        media: list[Part] = []
+        if self._profile.legacy_functions:  # one call a message
+            for written, result in zip(calls, reply.results, strict=True):
+                name, content = written["function"]["name"], self._result_text(result, written["id"], media)
+                self._messages.append(message | {"function_call": written["function"]})
+                self._messages.append({"role": "function", "name": name, "content": content})
+                message = {"role": "assistant", "content": None}
+        else:
+            message["tool_calls"] = calls
+            self._messages.append(message)
+            for call, result in zip(reply.calls, reply.results, strict=True):
+                written = {
+                    "role": "tool",
+                    "tool_call_id": call.id,
+                    "content": self._result_text(result, call.id, media),
+                }
+                self._messages.append(written | result.extra if result.extra else written)
+        if media:
+            self._write_user(media, reply.results[-1].path)
+
+    def _result_text(self, result: Result, call_id: str, media: list[Part]) -> str:
+        """A tool message holds only text, so media is put aside for a user message after the results."""
+        parts = flagged(result) if result.is_error else result.parts
+        if len(parts) == 1 and type(parts[0]) is Text:
+            return parts[0].text
+        kept: list[Part] = []
+        for part in parts:
+            if isinstance(part, Media) and self._media(part):
+                self._report.note(part.path, "moved", "Media in a result follows it, in a user message.")
+                media += [Text(f"From the result of {call_id}:"), part]
+                kept.append(Text("[attached in the next user message]"))
+            else:
+                kept.append(part)
+        return text_of(kept, self._report)
+
+    def _add_reasoning(self, message: Json, calls: list[Json], thoughts: list[Thought]) -> None:
+        field = self._profile.reasoning_field
+        for thought in thoughts:
+            if thought.states:
+                self._add_states(message, calls, thought)
+            if field is None and thought.extra:  # a Chat client's own fields
+                message |= thought.extra
+            elif thought.text and field is not None and field != "none":
+                message[field] = message.get(field, "") + thought.text
+            elif thought.text and "reasoning_details" not in message:
+                note_reasoning_dropped(thought, self._report)
+
+    def _add_states(self, message: Json, calls: list[Json], thought: Thought) -> None:
+        for state in states_for("chat", thought, self._report):
+            details, content, position = (state.data.get(key) for key in (*_STATE_FIELDS, "call"))
+            field = "reasoning_details" if isinstance(details, list) else "extra_content"
+            if field not in self._state_fields:
+                self._report.note_once(
+                    thought.path, "reasoning_dropped", f"The profile sends no `{field}` back."
+                )
+            elif isinstance(details, list):
+                message.setdefault(field, []).extend(details)
+            elif isinstance(content, dict):
+                on_call = type(position) is int and 0 <= position < len(calls)
+                (calls[state.data["call"]] if on_call else message)[field] = content
+
+    def _add_placeholders(self, message: Json, first_call: Json, path: str) -> None:
+        """For providers that refuse a call that comes without what they issued with it."""
+        profile = self._profile
+        if profile.reasoning_required and profile.reasoning_field not in (None, "none"):
+            message.setdefault(profile.reasoning_field, "")
+        if profile.signature_required and "extra_content" not in first_call:
+            first_call["extra_content"] = {"google": {"thought_signature": PLACEHOLDER_SIGNATURE}}
+            self._report.note_once(path, "placeholder_signature", "Unsigned calls are given a placeholder.")
+
+
+def _as_parts(text: str) -> list[Json]:
+    return [{"type": "text", "text": text}]

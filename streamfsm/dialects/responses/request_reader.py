@@ -1,0 +1,274 @@
+"""A Responses request, read into the neutral one."""
+
+from collections.abc import Callable
+
+from streamfsm.context import ToolRef
+from streamfsm.dialects.responses.request_echo import echo
+from streamfsm.dialects.responses.request_tools import SEARCH_TOOL, read_tools
+from streamfsm.request.content import custom_arguments, file_media, media_at, present, to_json
+from streamfsm.request.fields import Fields
+from streamfsm.request.model import (
+    Call,
+    Json,
+    Message,
+    OutputFormat,
+    Part,
+    Request,
+    Result,
+    Role,
+    Text,
+    Thought,
+)
+from streamfsm.request.report import Refusal, quoted
+from streamfsm.request.settings import read_settings, same_names
+
+__all__ = ["HISTORY", "Fields", "read_conversation", "read_options"]
+
+HISTORY = "input"
+
+_ROLES: dict[str, Role] = {
+    "user": "user",
+    "assistant": "assistant",
+    "system": "system",
+    "developer": "system",
+}
+_TEXT_KEYS = {
+    "input_text": "text",
+    "output_text": "text",
+    "text": "text",
+    "refusal": "refusal",
+    "encrypted_content": "encrypted_content",  # what one agent wrote to another: only OpenAI encrypts it
+}
+_SETTINGS = {"max_tokens": "max_output_tokens"} | same_names(
+    "temperature", "top_p", "presence_penalty", "frequency_penalty", "top_logprobs", "prompt_cache_key"
+)
+_NEED_A_STORE = {
+    "previous_response_id": "No responses are stored: send the whole history in `input`.",
+    "conversation": "No conversations are stored: send the whole history in `input`.",
+    "background": "No responses are stored, so none can run in the background.",
+}
+_ITEM_BOOKKEEPING = frozenset(
+    ("type", "id", "status", "phase", "execution", "internal_chat_message_metadata_passthrough")
+)
+_PART_BOOKKEEPING = frozenset(("annotations", "logprobs", "cache_control", "prompt_cache_breakpoint"))
+_BODY_BOOKKEEPING = frozenset(
+    (
+        "store",
+        "include",
+        "stream_options",
+        "client_metadata",
+        "prompt_cache_options",
+        "prompt_cache_retention",
+        "cache_control",
+        "user",
+    )
+)
+
+
+def read_conversation(body: Fields, request: Request) -> None:
+    instructions = body.get("instructions", str)
+    request.echo["instructions"] = instructions
+    if instructions and request.native:
+        body.data["instructions"] = instructions
+    elif instructions:
+        request.history.append(Message("system", [Text(instructions)], "instructions"))
+    tools = body.data.get("tools")
+    request.tools += read_tools(body)
+    if tools and request.native:
+        body.data["tools"] = tools
+
+    if body.holds(HISTORY, str):
+        request.history.append(Message("user", [Text(body.need(HISTORY, str))], HISTORY))
+    for item in body.each(HISTORY):
+        kind = item.data.get("type") or (
+            "message" if "role" in item.data or "id" not in item.data else "item_reference"
+        )
+        if type(kind) is not str:
+            item.need("type", str)
+        _ITEM_READERS.get(kind, _read_other)(item, request)
+
+
+def read_options(body: Fields, request: Request) -> None:
+    for key, reason in _NEED_A_STORE.items():
+        if body.data.pop(key, None):
+            raise Refusal(key, reason)
+    if body.data.get("prompt") and not request.native:
+        raise Refusal("prompt", "Only a Responses upstream can look up a stored prompt.")
+    if not request.model:
+        raise Refusal("model", "This field is required.")
+    if body.get("store", bool):
+        body.lose("dropped", "No responses are stored.", "store")
+    if body.get("truncation", str) == "auto":
+        body.lose("dropped", "The upstream does not shorten a history that is too long.", "truncation")
+    read_settings(request, body, _SETTINGS)
+    if (
+        "message.output_text.logprobs" in (body.strings("include") or ())
+        or "top_logprobs" in request.settings
+    ):
+        body.data["logprobs"] = True
+        read_settings(request, body, same_names("logprobs"))
+
+    reasoning, text = body.child("reasoning"), body.child("text")
+    read_settings(request, reasoning, same_names("effort"))
+    read_settings(request, text, same_names("verbosity"))
+    _read_format(text.child("format"), request)
+    metadata = {key: value for key, value in (body.get("metadata", dict) or {}).items() if type(value) is str}
+    request.echo |= echo(request, reasoning.get("summary", str))
+    request.echo |= {"metadata": metadata, "safety_identifier": body.get("safety_identifier", str)}
+    reasoning.rest(("generate_summary", "context"))
+    text.rest()
+    body.rest(_BODY_BOOKKEEPING)
+
+
+def _read_format(form: Fields, request: Request) -> None:
+    kind = form.one_of("type", ("text", "json_object", "json_schema"), "text")
+    if kind != "text":
+        schema = form.need("schema", dict) if kind == "json_schema" else None
+        name, description = form.get("name", str), form.get("description", str)
+        request.output = OutputFormat(form.path, schema, name, description, form.get("strict", bool))
+    form.rest()
+
+
+def _read_parts(item: Fields, key: str) -> list[Part]:
+    if item.holds(key, str):
+        return [Text(item.need(key, str))]
+    parts: list[Part] = []
+    for part in item.each(key):
+        kind = part.need("type", str)
+        if kind in _TEXT_KEYS and (kind.endswith("_text") or not part.reading.native):
+            parts.append(Text(part.need(_TEXT_KEYS[kind], str), part.rest(_PART_BOOKKEEPING)))
+        elif part.reading.native:
+            part.data["type"] = kind
+            parts += part.untranslatable(kind)
+        else:
+            parts += _read_media(part, kind)
+    return parts
+
+
+def _read_media(part: Fields, kind: str) -> list[Part]:
+    if kind == "input_image" and (url := part.get("image_url", str)):
+        media = media_at(url, "image/*", part.path)
+    elif kind == "input_file" and (data := part.get("file_data", str)):
+        media = file_media(data, part.get("filename", str), part.path)
+    elif kind == "input_file" and (url := part.get("file_url", str)):
+        media = media_at(url, "application/pdf", part.path)
+        media.name = part.get("filename", str)
+    else:
+        return [
+            *part.untranslatable(
+                "a stored file" if part.data.get("file_id") else f"a part of type {quoted(kind)}"
+            )
+        ]
+    media.detail = part.get("detail", str)
+    part.rest(_PART_BOOKKEEPING)
+    return [media]
+
+
+def _read_message(item: Fields, request: Request) -> None:
+    role = item.one_of("role", _ROLES)
+    parts = _read_parts(item, "content")
+    extra = item.rest(_ITEM_BOOKKEEPING)
+    if request.native:
+        extra = (extra or {}) | {"role": role}
+    request.history.append(Message(_ROLES[role], parts, item.path, extra))
+
+
+def _read_reasoning(item: Fields, request: Request) -> None:
+    sent = item.snapshot()
+    summary = [part.get("text", str) or "" for part in item.each("summary")]
+    content = [part.get("text", str) or "" for part in item.each("content")]
+    blob = item.get("encrypted_content", str)
+    states = item.states(blob, present(id=item.get("id", str), encrypted_content=blob))
+    item.rest(_ITEM_BOOKKEEPING)
+    request.history.append(Thought("".join(content) or "\n\n".join(summary), states, item.path, sent))
+
+
+def _read_call(item: Fields, request: Request) -> None:
+    sent = item.snapshot()
+    kind = item.need("type", str)
+    if kind == "custom_tool_call":
+        tool = ToolRef(item.need("name", str), item.get("namespace", str), "custom")
+        arguments = custom_arguments(item.get("input", str) or "")
+    else:
+        tool = (
+            SEARCH_TOOL
+            if kind == "tool_search_call"
+            else ToolRef(item.need("name", str), item.get("namespace", str))
+        )
+        if item.holds("arguments", str):
+            arguments = item.need("arguments", str)
+        else:
+            arguments = to_json(item.free("arguments") or {})
+    request.history.append(Call(item.get("call_id", str) or "", tool, arguments, item.path, sent))
+    item.rest(_ITEM_BOOKKEEPING)
+
+
+def _read_output(item: Fields, request: Request) -> None:
+    call_id, name = item.get("call_id", str) or "", item.data.get("name")
+    parts = _read_parts(item, "output")
+    extra = item.rest(_ITEM_BOOKKEEPING | {"name", "namespace"})
+    request.history.append(Result(call_id, parts, item.path, extra, name=name if type(name) is str else ""))
+
+
+def _read_search_call(item: Fields, request: Request) -> None:
+    (_read_other if item.data.get("execution") == "server" else _read_call)(item, request)
+
+
+def _read_search_output(item: Fields, request: Request) -> None:
+    sent: Json | None = item.snapshot()
+    if item.data.get("execution") == "server":
+        request.history += item.untranslatable("a search that the provider ran", by_assistant=True)
+        request.tools += read_tools(item)
+        return
+    found = list(read_tools(item))
+    request.tools += found
+    names = [
+        f"{tool.ref.namespace}__{tool.ref.name}" if tool.ref.namespace else tool.ref.name for tool in found
+    ]
+    text = f"These tools can now be called: {', '.join(names)}" if names else "No tools were found."
+    request.history.append(Result(item.get("call_id", str) or "", [Text(text)], item.path, sent))
+    item.rest(_ITEM_BOOKKEEPING)
+
+
+def _read_additional_tools(item: Fields, request: Request) -> None:
+    if request.native:
+        _read_other(item, request)
+    request.tools += read_tools(item)
+    item.rest(_ITEM_BOOKKEEPING | {"role"})
+
+
+def _read_agent_message(item: Fields, request: Request) -> None:
+    if request.native:
+        return _read_other(item, request)
+    request.history.append(Message("user", _read_parts(item, "content"), item.path))
+    item.rest(_ITEM_BOOKKEEPING | {"author", "recipient"})  # the text names both
+
+
+def _refuse_compaction(item: Fields, request: Request) -> None:
+    raise Refusal(
+        item.path,
+        "Remote compaction (`compaction_trigger`) is not supported. Codex compacts by itself when its "
+        "provider has a name other than OpenAI or Azure.",
+    )
+
+
+def _read_other(item: Fields, request: Request) -> None:
+    kind = item.data.get("type") or "item_reference"
+    request.history += item.untranslatable(
+        f"an item of type {quoted(kind)}", by_assistant=kind.endswith("_call")
+    )
+
+
+_ITEM_READERS: dict[str, Callable[[Fields, Request], None]] = {
+    "message": _read_message,
+    "reasoning": _read_reasoning,
+    "function_call": _read_call,
+    "custom_tool_call": _read_call,
+    "tool_search_call": _read_search_call,
+    "function_call_output": _read_output,
+    "custom_tool_call_output": _read_output,
+    "tool_search_output": _read_search_output,
+    "additional_tools": _read_additional_tools,
+    "agent_message": _read_agent_message,
+    "compaction_trigger": _refuse_compaction,
+}

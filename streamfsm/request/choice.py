@@ -1,0 +1,113 @@
+"""Fitting a tool choice to the tools that are left and to the forms that the upstream has."""
+
+from collections.abc import Set
+from typing import Literal
+
+from msgspec.structs import replace
+
+from streamfsm.request.fields import Fields
+from streamfsm.request.model import Call, Item, Message, Result, Text, Tool, ToolChoice
+from streamfsm.request.report import Refusal, Report, quoted
+
+# What an upstream can be told, beyond auto. "serial" is the switch that forbids parallel calls.
+Form = Literal["none", "required", "named", "subset", "serial"]
+ALL_FORMS: frozenset[Form] = frozenset(("none", "required", "named", "subset", "serial"))
+
+
+def hosted_choice(body: Fields, key: str, kind: str) -> ToolChoice:
+    """A force of a tool that the provider runs, which only the same dialect can honour."""
+    if not body.reading.native:
+        raise Refusal(key, f"The upstream has no {quoted(kind)} tool to force.")
+    return ToolChoice("required", path=key, native={key: body.data.pop(key)})
+
+
+def resolve(choice: ToolChoice, tools: list[Tool], report: Report) -> ToolChoice:
+    """The choice with the upstream's tool names in place of the client's."""
+    if choice.names is None or choice.mode == "none":
+        return replace(choice, names=None)
+    # A choice has no field for a namespace, so a bare name reaches into one, after the top level.
+    known = {tool.ref.name: tool.name for tool in reversed(tools)}
+    known |= {f"{tool.ref.namespace}.{tool.ref.name}": tool.name for tool in tools if tool.ref.namespace}
+    known |= {tool.ref.name: tool.name for tool in tools if not tool.ref.namespace}
+    names = tuple(dict.fromkeys(known[name] for name in choice.names if name in known))
+    missing = [name for name in choice.names if name not in known]
+    if not names and choice.mode == "required":
+        which = (
+            f"The forced tool {quoted(missing[0])} is" if missing else "A call is required, but its tool is"
+        )
+        raise Refusal(choice.path, f"{which} not among the tools that the upstream can be given.")
+    for name in missing:
+        report.note(choice.path, "dropped", f"The allowed tool {quoted(name)} is not among the tools.")
+    return replace(choice, names=names) if names else replace(choice, mode="none", names=None)
+
+
+def guard_loop(choice: ToolChoice, history: list[Item], reset: bool, report: Report) -> ToolChoice:
+    """A loop that reuses its body forces the same call after every result, and so never ends."""
+    if choice.mode != "required" or not any(
+        choice.names is None or call.name in choice.names for call in _just_answered(history)
+    ):
+        return choice
+    outcome = "the choice was reset to auto" if reset else "the model can only call again"
+    report.note(choice.path, "repeated_force", f"The last turn already answered this force; {outcome}.")
+    if not reset:
+        return choice
+    is_subset = choice.names is not None and len(choice.names) > 1  # which still limits what may be called
+    return replace(choice, mode="auto", names=choice.names if is_subset else None, native=None)
+
+
+def _just_answered(history: list[Item]) -> list[Call]:
+    """The last turn's calls, if results follow them and the user has said nothing since."""
+    calls: list[Call] = []
+    answered = False
+    for item in reversed(history):
+        if isinstance(item, Result):
+            if calls:
+                break
+            answered = True
+        elif isinstance(item, Call):
+            calls.append(item)
+        elif isinstance(item, Message) and item.role != "system":
+            speaks = any(isinstance(part, Text) for part in item.parts)
+            if (speaks and not answered) or (calls and item.role == "user"):
+                break
+    return calls if answered else []
+
+
+def fit(
+    choice: ToolChoice, tools: list[Tool], forms: Set[Form], report: Report
+) -> tuple[ToolChoice, list[Tool]]:
+    """The nearest choice that the upstream can be told, and the tools to send with it."""
+    if choice.native:
+        return choice, tools
+    if not tools:
+        if choice.mode == "required":
+            report.note(choice.path, "force_relaxed", "A call is required, but no tool is left to call.")
+        return ToolChoice(), tools
+    if choice.mode == "none":
+        if "none" in forms:
+            return ToolChoice("none"), tools
+        report.note(choice.path, "narrowed_tools", "The upstream has no 'none', so it is sent no tools.")
+        return ToolChoice(), []
+    if not choice.allow_parallel and "serial" not in forms:
+        report.note(choice.parallel_path, "dropped", "The upstream can't be told to make one call at a time.")
+        choice = replace(choice, allow_parallel=True)
+
+    forced = choice.mode == "required"
+    if choice.names is not None:
+        if "subset" in forms or (forced and len(choice.names) == 1 and "named" in forms):
+            return choice, tools
+        allowed = set(choice.names)
+        narrowed = [tool for tool in tools if tool.name in allowed]
+        if len(narrowed) < len(tools):
+            report.note(
+                choice.path, "narrowed_tools", "The upstream is sent only the tools that may be called."
+            )
+        choice, tools = replace(choice, names=None), narrowed
+    if forced and "required" not in forms:
+        if len(tools) == 1 and "named" in forms:
+            return replace(choice, names=(tools[0].name,)), tools
+        report.note(
+            choice.path, "force_relaxed", "The upstream can't be made to call a tool; it may decline."
+        )
+        choice = replace(choice, mode="auto")
+    return choice, tools

@@ -1,0 +1,152 @@
+"""Small steps on message content that several dialects share."""
+
+from base64 import b64decode
+from collections.abc import Iterable
+from typing import Any
+
+import msgspec
+
+from streamfsm.context import CUSTOM_INPUT
+from streamfsm.opaque import Opaque
+from streamfsm.request.model import Json, Media, Message, Part, Result, Text, Thought, Turn
+from streamfsm.request.report import Report
+
+# Google documents this value for calls that its own models did not make.
+PLACEHOLDER_SIGNATURE = "skip_thought_signature_validator"
+
+
+def to_json(value: Any) -> str:
+    return msgspec.json.encode(value).decode()
+
+
+def custom_arguments(text: str) -> str:
+    return to_json({CUSTOM_INPUT: text})
+
+
+def present(**fields: Any) -> Json:
+    return {key: value for key, value in fields.items() if value is not None}
+
+
+def merge(body: Json, more: Json) -> None:
+    """Add `more` to `body`, object by object, sharing nothing with it that a caller could change."""
+    for key, value in more.items():
+        if isinstance(value, dict):
+            if not isinstance(body.get(key), dict):
+                body[key] = {}
+            merge(body[key], value)
+        else:
+            body[key] = msgspec.to_builtins(value)
+
+
+def data_url(mime: str, base64: str) -> str:
+    return f"data:{mime};base64,{base64}"
+
+
+def media_at(url: str, assumed_mime: str, path: str) -> Media:
+    stated = url[5:200].partition(",")[0].partition(";")[0] if url.startswith("data:") else ""
+    return Media(url, stated or assumed_mime, path)
+
+
+def file_media(data: str, name: str | None, path: str) -> Media:
+    """OpenAI's `file_data`, which is a data URL or bare base64."""
+    pdf = "application/pdf"
+    media = media_at(data if data.startswith("data:") else data_url(pdf, data), pdf, path)
+    media.name = name
+    return media
+
+
+def as_text(media: Media) -> str | None:
+    """The content of an inline text file, which any model can read."""
+    if media.mime.startswith("text/") and (data := media.base64) is not None:
+        try:
+            return b64decode(data).decode()
+        except ValueError:
+            return None
+    return None
+
+
+def stand_in(media: Media, report: Report) -> str:
+    """Text in place of media that the upstream can't take, so that the model knows of the gap."""
+    text = as_text(media)
+    if text is not None:
+        return text
+    kind = "image" if media.is_image else "file"
+    report.note(media.path, "dropped", f"The upstream does not accept this {kind}.")
+    return f"[{kind} omitted]"
+
+
+def text_of(parts: list[Part], report: Report) -> str:
+    """Parts for a place that holds only text."""
+    if len(parts) == 1 and type(parts[0]) is Text:
+        return parts[0].text
+    texts = []
+    for part in parts:
+        if isinstance(part, Text):
+            texts.append(part.text)
+        elif isinstance(part, Media):
+            texts.append(stand_in(part, report))
+        else:
+            texts.append(to_json(part.value))
+    return "\n\n".join(texts)
+
+
+def flagged(result: Result) -> list[Part]:
+    """A result's parts for a dialect with no error flag."""
+    if not result.is_error:
+        return result.parts
+    first = result.parts[0] if result.parts else None
+    if not isinstance(first, Text):
+        return [Text("Error"), *result.parts]
+    return (
+        result.parts
+        if "error" in first.text[:20].lower()
+        else [Text(f"Error: {first.text}"), *result.parts[1:]]
+    )
+
+
+def split_system(turns: list[Turn]) -> tuple[list[Message], list[Turn]]:
+    """The leading system messages, and the rest."""
+    leading = []
+    for turn in turns:
+        if not (isinstance(turn, Message) and turn.role == "system"):
+            break
+        leading.append(turn)
+    return leading, turns[len(leading) :]
+
+
+def note_late_system(message: Message, report: Report) -> None:
+    report.note(message.path, "late_system", "A system message inside the history is sent as a user message.")
+
+
+def alternate(turns: Iterable[tuple[str, list[Json]]], report: Report) -> list[tuple[str, list[Json]]]:
+    """Join neighbours of one role, and begin with the user."""
+    joined: list[tuple[str, list[Json]]] = []
+    for role, blocks in turns:
+        if joined and joined[-1][0] == role:
+            joined[-1][1].extend(blocks)
+        elif blocks:
+            joined.append((role, blocks))
+    if not joined or joined[0][0] != "user":
+        report.note("", "added_turn", "A user turn was added, since the upstream needs one first.")
+        joined.insert(0, ("user", []))
+    return joined
+
+
+def states_for(dialect: str, thought: Thought, report: Report) -> list[Opaque]:
+    """The state that an upstream of this dialect issued."""
+    own = []
+    for state in thought.states:
+        if state.dialect == dialect and state.data:
+            own.append(state)
+        elif state.data:
+            report.note_once(thought.path, "foreign_state", "Another vendor's opaque state is ignored.")
+    return own
+
+
+def text_behind(state: Opaque, thought: Thought) -> str:
+    """The reasoning that a signature signs."""
+    return state.text if any(other.text for other in thought.states) else thought.text
+
+
+def note_reasoning_dropped(thought: Thought, report: Report) -> None:
+    report.note_once(thought.path, "reasoning_dropped", "Earlier reasoning is not sent to this upstream.")

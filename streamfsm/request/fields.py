@@ -1,0 +1,149 @@
+"""Taking a JSON object apart: each field is checked as it is taken, and what is left is unknown."""
+
+from collections.abc import Collection, Iterator
+from typing import Any, Self, TypeVar
+
+from streamfsm.limits import Limits
+from streamfsm.opaque import Opaque, decode_blob
+from streamfsm.request.decoding import check_depth
+from streamfsm.request.model import Json, Native
+from streamfsm.request.report import Loss, Refusal, Report, quoted
+
+T = TypeVar("T")
+
+_TYPE_NAMES: dict[type, str] = {
+    str: "a string",
+    int: "an integer",
+    float: "a number",
+    bool: "a boolean",
+    list: "an array",
+    dict: "an object",
+    type(None): "null",
+}
+
+
+class Reading:
+    """What all the objects of one body share."""
+
+    def __init__(self, dialect: str, native: bool, report: Report, limits: Limits) -> None:
+        self.dialect = dialect
+        self.native = native
+        self.report = report
+        self.limits = limits
+
+
+def wrong_type(path: str, expected: str, value: Any) -> Refusal:
+    return Refusal(path, f"Expected {expected}, got {_TYPE_NAMES[type(value)]}.")
+
+
+class Fields:
+    """A null counts as an absent field throughout."""
+
+    __slots__ = ("data", "path", "reading")
+
+    def __init__(self, value: Any, path: str, reading: Reading) -> None:
+        if type(value) is not dict:
+            raise wrong_type(path, "an object", value)
+        self.data: Json = value
+        self.path = path
+        self.reading = reading
+
+    def at(self, key: str) -> str:
+        if not key.isidentifier() or len(key) > 80:
+            return f"{self.path}[{quoted(key)}]"
+        return f"{self.path}.{key}" if self.path else key
+
+    def holds(self, key: str, kind: type) -> bool:
+        return type(self.data.get(key)) is kind
+
+    def get(self, key: str, kind: type[T]) -> T | None:
+        value: Any = self.data.pop(key, None)
+        if type(value) is kind or value is None or (kind is float and type(value) is int):
+            return value  # type: ignore[return-value]
+        if kind is int and type(value) is float and value.is_integer():
+            return int(value)  # type: ignore[return-value]
+        raise wrong_type(self.at(key), _TYPE_NAMES[kind], value)
+
+    def need(self, key: str, kind: type[T]) -> T:
+        value = self.get(key, kind)
+        if value is None:
+            raise Refusal(self.at(key), "This field is required.")
+        return value
+
+    def one_of(self, key: str, choices: Collection[str], default: str | None = None) -> str:
+        value = self.need(key, str) if default is None else self.get(key, str) or default
+        if value not in choices:
+            raise Refusal(self.at(key), f"Expected one of {', '.join(choices)}, got {quoted(value)}.")
+        return value
+
+    def strings(self, key: str) -> list[str] | None:
+        values = self.get(key, list)
+        for index, value in enumerate(values or ()):
+            if type(value) is not str:
+                raise wrong_type(f"{self.at(key)}[{index}]", "a string", value)
+        return values
+
+    def free(self, key: str) -> Any:
+        """A value of any shape, such as a call's arguments."""
+        value = self.data.pop(key, None)
+        check_depth(value, self.at(key), self.reading.limits)
+        return value
+
+    def schema(self, key: str) -> Json | None:
+        value = self.get(key, dict)
+        check_depth(value, self.at(key), self.reading.limits)
+        return value
+
+    def child(self, key: str) -> Self:
+        """An inner object, empty if absent. It is a copy, so a snapshot of this one stays whole."""
+        return type(self)(dict(self.get(key, dict) or ()), self.at(key), self.reading)
+
+    def each(self, key: str) -> Iterator[Self]:
+        path, reading, cls = self.at(key), self.reading, type(self)
+        for index, value in enumerate(self.get(key, list) or ()):
+            yield cls(dict(value) if type(value) is dict else value, f"{path}[{index}]", reading)
+
+    def snapshot(self) -> Json | None:
+        """All that has not been taken yet, if the upstream speaks this dialect."""
+        if not self.reading.native:
+            return None
+        check_depth(self.data, self.path, self.reading.limits)
+        return dict(self.data)
+
+    def rest(self, bookkeeping: Collection[str] = ()) -> Json | None:
+        """The fields that nobody took: kept for the same dialect, else noted, bar those with no meaning."""
+        if not self.data:
+            return None
+        if self.reading.native:
+            return self.snapshot()
+        for key, value in self.data.items():
+            if key not in bookkeeping and value not in (None, [], {}):
+                self.reading.report.note(self.at(key), "unknown_field", "The upstream has no such field.")
+        return None
+
+    def discard(self, bookkeeping: Collection[str] = ()) -> None:
+        """Like `rest`, for an object that is rebuilt even for the same dialect."""
+        for key in self.rest(bookkeeping) or ():
+            if key not in bookkeeping:
+                self.reading.report.note(self.at(key), "unknown_field", "This field is not passed on.")
+
+    def lose(self, code: Loss, message: str, key: str | None = None) -> None:
+        """Note a loss that an upstream of the same dialect is spared."""
+        if not self.reading.native:
+            self.reading.report.note(self.path if key is None else self.at(key), code, message)
+
+    def untranslatable(self, what: str, by_assistant: bool = False) -> list[Native]:
+        """This object for the same dialect, or nothing and a note. Call it before taking any field."""
+        self.lose("dropped", f"The upstream has no form for {what}.")
+        value = self.snapshot()
+        return [] if value is None else [Native(value, by_assistant)]
+
+    def states(self, blob: str | None, own: Json) -> list[Opaque]:
+        """The provider state in an opaque field: a blob of ours, or else `own`, this dialect's."""
+        if not blob:
+            return []
+        states = decode_blob(blob)
+        if states is None:
+            return [Opaque(self.reading.dialect, own)]
+        check_depth([state.data for state in states], self.path, self.reading.limits)
+        return states

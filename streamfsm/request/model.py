@@ -1,0 +1,147 @@
+"""The neutral request.
+
+`path` is where a thing stood in the client's body. `extra` and `Native` hold what only the client's
+dialect can say; readers fill them only when the upstream speaks that dialect too.
+"""
+
+from typing import Any, Literal
+
+from msgspec import Struct, field
+
+from streamfsm.context import ToolRef
+from streamfsm.opaque import Opaque
+
+Json = dict[str, Any]
+Role = Literal["system", "user", "assistant"]
+
+
+class Text(Struct):
+    text: str
+    extra: Json | None = None
+
+
+class Media(Struct):
+    """An image, a sound or a document, by address or as a `data:` URL."""
+
+    url: str
+    mime: str  # "image/*" where only the kind is known
+    path: str
+    name: str | None = None
+    detail: str | None = None
+    extra: Json | None = None
+
+    @property
+    def is_image(self) -> bool:
+        return self.mime.startswith("image/")
+
+    @property
+    def base64(self) -> str | None:
+        if not self.url.startswith("data:"):
+            return None
+        header, _, data = self.url.partition(",")
+        return data if header.endswith(";base64") else None
+
+
+class Native(Struct):
+    """A part or an item that passes untouched."""
+
+    value: Json
+    by_assistant: bool = False
+
+
+Part = Text | Media | Native
+
+
+class Message(Struct):
+    role: Role
+    parts: list[Part]
+    path: str
+    extra: Json | None = None
+
+
+class Thought(Struct):
+    text: str
+    states: list[Opaque]
+    path: str
+    extra: Json | None = None
+
+
+class Result(Struct):
+    call_id: str  # "" in dialects that pair by name
+    parts: list[Part]
+    path: str
+    extra: Json | None = None
+    is_error: bool = False
+    name: str = ""
+
+
+class Call(Struct):
+    id: str
+    tool: ToolRef
+    arguments: str  # JSON text; a custom tool's input is already wrapped
+    path: str
+    extra: Json | None = None
+    name: str = ""  # as the upstream knows the tool; set by repair
+
+
+class Reply(Struct):
+    """One assistant turn of a repaired history. `results[n]` answers `calls[n]`."""
+
+    items: list[Message | Thought | Call | Native]
+    calls: list[Call]
+    results: list[Result]
+
+
+Item = Message | Thought | Call | Result | Native
+Turn = Message | Reply | Native
+
+
+class Tool(Struct):
+    ref: ToolRef
+    description: str
+    parameters: Json | None
+    path: str
+    strict: bool | None = None
+    extra: Json | None = None
+    name: str = ""  # as the upstream knows it
+
+
+class ToolChoice(Struct, frozen=True):
+    """One tool is `required` with one name; a subset is `auto` or `required` with any number."""
+
+    mode: Literal["auto", "none", "required"] = "auto"
+    names: tuple[str, ...] | None = None
+    allow_parallel: bool = True
+    path: str = "tool_choice"
+    parallel_path: str = "parallel_tool_calls"
+    native: Json | None = None  # the client's own fields, for a choice that no other dialect has
+
+
+class OutputFormat(Struct):
+    """JSON output, to a schema if there is one."""
+
+    path: str
+    schema: Json | None = None
+    name: str | None = None
+    description: str | None = None
+    strict: bool | None = None
+
+
+class Setting(Struct):
+    value: Any
+    path: str
+
+
+class Request(Struct, kw_only=True):
+    native: bool  # the upstream speaks the client's dialect
+    model: str = ""
+    stream: bool = False
+    history: list[Item] = []  # as the client sent it
+    turns: list[Turn] = []  # as repair left it
+    tools: list[Tool] = []
+    choice: ToolChoice = field(default_factory=ToolChoice)
+    output: OutputFormat | None = None
+    settings: dict[str, Setting] = {}  # by the names in `settings.py`
+    extra: Json = {}
+    echo: Json = {}
+    cache_prompt: bool = False

@@ -1,0 +1,150 @@
+"""From a history as clients keep it to one that strict endpoints accept.
+
+Afterwards, neighbouring assistant items are one `Reply`, every call has a unique id, arguments that are a
+JSON object and exactly one result, and no turn is empty. Nothing here refuses a request: a client resends
+its history for ever, so one bad item would end the conversation.
+"""
+
+import re
+from collections import deque
+
+import msgspec
+
+from streamfsm.context import ToolRef
+from streamfsm.jsontext import JSON_ERRORS, UNPARSED_ARGUMENTS
+from streamfsm.request.content import flagged, to_json
+from streamfsm.request.model import Call, Item, Message, Native, Part, Reply, Result, Text, Thought, Turn
+from streamfsm.request.names import ToolNames, fresh_call_id
+from streamfsm.request.report import Report, quoted
+
+_NO_RESULT = "No result was recorded for this call."
+_AWAITED = Result("", [], "")
+
+
+class _AnyObject(msgspec.Struct):
+    """Decoding into this checks the syntax and builds nothing."""
+
+
+_check_object = msgspec.json.Decoder(_AnyObject).decode
+
+
+def repair(history: list[Item], names: ToolNames, call_id: str, report: Report) -> list[Turn]:
+    return _Repair(names, re.compile(call_id), report).run(history)
+
+
+def _is_blank(parts: list[Part]) -> bool:
+    for part in parts:  # noqa: SIM110  (a generator costs three times as much, for every message)
+        if type(part) is not Text or (part.text and not part.text.isspace()):
+            return False
+    return True
+
+
+class _Repair:
+    def __init__(self, names: ToolNames, accepted_id: re.Pattern[str], report: Report) -> None:
+        self._names = names
+        self._accepted_id = accepted_id
+        self._report = report
+        self._turns: list[Turn] = []
+        self._ids: set[str] = set()
+        self._known_names: dict[ToolRef, str] = {}
+        # Unanswered calls by the client's id, or by name where it gave none, each within one reply.
+        self._waiting: dict[str | tuple[str], tuple[Reply, deque[int]]] = {}
+
+    def run(self, history: list[Item]) -> list[Turn]:
+        turns = self._turns
+        reply: Reply | None = None  # the one still open to further assistant items
+        for item in history:
+            if type(item) is Result:
+                reply = None
+                self._answer(item)
+                continue
+            if type(item) is Message:
+                if _is_blank(item.parts) and not (item.extra and item.role == "assistant"):
+                    self._report.note(item.path, "empty_turn", "An empty message was left out.")
+                    continue
+                if item.role != "assistant":
+                    reply = None
+                    turns.append(item)
+                    continue
+                if reply and reply.calls:
+                    self._report.note(item.path, "moved", "Text after a call joins the turn of that call.")
+            elif type(item) is Native and not item.by_assistant:
+                reply = None
+                turns.append(item)
+                continue
+            if reply is None:
+                turns.append(reply := Reply([], [], []))
+            reply.items.append(item)  # type: ignore[arg-type]
+            if type(item) is Call:
+                self._call(item, reply)
+        return [turn for turn in turns if type(turn) is not Reply or self._close(turn)]
+
+    def _call(self, call: Call, reply: Reply) -> None:
+        key = call.id or (call.tool.name,)
+        waiting = self._waiting.get(key)
+        if waiting and waiting[0] is reply:
+            waiting[1].append(len(reply.calls))
+        else:
+            self._waiting[key] = reply, deque((len(reply.calls),))
+        reply.calls.append(call)
+        reply.results.append(_AWAITED)
+
+        if call.id in self._ids or not self._accepted_id.fullmatch(call.id):
+            self._replace_id(call)
+        self._ids.add(call.id)
+        name = self._known_names.get(call.tool)
+        if name is None:
+            name = self._known_names[call.tool] = self._names.name(call.tool, call.path)
+        call.name = name
+        try:
+            _check_object(call.arguments)
+        except JSON_ERRORS:
+            self._wrap_arguments(call)
+
+    def _replace_id(self, call: Call) -> None:
+        fresh = fresh_call_id(call.id, len(self._ids), self._accepted_id, self._ids)
+        if call.id:
+            fault = "is used twice" if call.id in self._ids else "does not suit the upstream"
+            self._report.note(call.path, "call_id", f"The id {quoted(call.id)} {fault}; it is now {fresh!r}.")
+        call.id = fresh
+
+    def _wrap_arguments(self, call: Call) -> None:
+        if call.arguments.strip():
+            call.arguments = to_json({UNPARSED_ARGUMENTS: call.arguments})
+            message = f"Arguments that are no JSON object are sent whole, under {UNPARSED_ARGUMENTS!r}."
+        else:
+            call.arguments = "{}"
+            message = "Empty arguments are sent as {}."
+        self._report.note(call.path, "bad_arguments", message)
+
+    def _answer(self, result: Result) -> None:
+        key = result.call_id if result.call_id in self._waiting else (result.name,)
+        waiting = self._waiting.get(key)
+        if waiting is None:
+            self._report.note(result.path, "stray_result", "A result with no call is sent as user text.")
+            label = Text(f"Result of the tool call {result.name or result.call_id}:")
+            self._turns.append(Message("user", [label, *flagged(result)], result.path))
+            return
+        reply, positions = waiting
+        reply.results[positions.popleft()] = result
+        if not positions:
+            del self._waiting[key]
+        if self._turns[-1] is not reply:
+            self._report.note(result.path, "moved", "A result was moved up to follow its call.")
+
+    def _close(self, reply: Reply) -> bool:
+        """Answer the calls still waiting, and say whether the reply is worth sending."""
+        if reply.calls:
+            for position, result in enumerate(reply.results):
+                if result is _AWAITED:
+                    path = reply.calls[position].path
+                    self._report.note(path, "missing_result", "A call with no result was given a stand-in.")
+                    reply.results[position] = Result("", [Text(_NO_RESULT)], path)
+            return True
+        path = ""
+        for item in reply.items:
+            if not isinstance(item, Thought) and not (isinstance(item, Message) and _is_blank(item.parts)):
+                return True
+            path = path or item.path
+        self._report.note(path, "empty_turn", "An assistant turn with no text and no call was left out.")
+        return False

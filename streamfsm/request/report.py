@@ -1,0 +1,75 @@
+"""How a conversion tells what it dropped, changed or refused."""
+
+from typing import Any, Literal, get_args
+
+from streamfsm.failure import INVALID_REQUEST, Failure
+from streamfsm.notes import Note
+
+Loss = Literal[
+    "unknown_field",
+    "dropped",
+    "changed",
+    "hosted_tool",
+    "narrowed_tools",
+    "force_relaxed",
+    "foreign_state",
+]
+Repair = Literal[
+    "moved",
+    "missing_result",
+    "stray_result",
+    "call_id",
+    "bad_arguments",
+    "empty_turn",
+    "added_turn",
+    "late_system",
+    "renamed_tool",
+    "reasoning_dropped",
+    "placeholder_signature",
+    "repeated_force",
+    "bad_unicode",
+    "defaulted",
+]
+LOSSES = frozenset(get_args(Loss))
+
+
+class Refusal(ValueError):
+    """A request that can't be converted. Callers meet it as `RequestError`, which knows the dialects."""
+
+    def __init__(self, path: str, reason: str, status: int = 400) -> None:
+        super().__init__(path, reason, status)
+        self.path = path
+        self.status = status
+        self.message = f"{path}: {reason}" if path else reason
+
+    def __str__(self) -> str:
+        return self.message
+
+    @property
+    def failure(self) -> Failure:
+        return Failure(INVALID_REQUEST, self.message, self.status)
+
+
+class Report:
+    def __init__(self) -> None:
+        self.notes: list[Note] = []
+        self._said: set[str] = set()
+
+    def note(self, path: str, code: Loss | Repair, message: str) -> None:
+        self.notes.append(Note(path, code, message))
+
+    def note_once(self, path: str, code: Loss | Repair, message: str) -> None:
+        """For what befalls every turn alike: the first path stands for the rest."""
+        if message not in self._said:
+            self._said.add(message)
+            self.note(path, code, message)
+
+    def refuse_losses(self) -> None:
+        for note in self.notes:
+            if note.code in LOSSES:
+                raise Refusal(note.path, f"{note.message} Strict conversion allows no loss.")
+
+
+def quoted(value: Any) -> str:
+    """A client's value, short and safe in a log."""
+    return repr(value[:80]) if isinstance(value, str) else repr(value)[:80]

@@ -1,0 +1,97 @@
+"""Sampling, token caps and reasoning effort.
+
+Settings go by their Chat names, with `max_tokens` for the cap, `effort` for how hard to think, and `budget`
+for the same in tokens. A reader that finds a budget sets both.
+"""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from streamfsm.request.fields import Fields
+from streamfsm.request.model import Json, Request, Setting
+from streamfsm.request.report import Refusal, Report, quoted
+
+EFFORTS = ("none", "minimal", "low", "medium", "high", "xhigh", "max")
+BUDGETS = dict(zip(EFFORTS, (0, 1024, 2048, 8192, 16384, 24576, 32768), strict=True))
+
+_TYPES: dict[str, type] = {
+    "temperature": float,
+    "top_p": float,
+    "top_k": int,
+    "seed": int,
+    "presence_penalty": float,
+    "frequency_penalty": float,
+    "max_tokens": int,
+    "logprobs": bool,
+    "top_logprobs": int,
+    "effort": str,
+    "verbosity": str,
+    "prompt_cache_key": str,
+}
+_HINTS = ("prompt_cache_key", "budget")  # dropping these changes nothing that `effort` does not report
+
+
+def same_names(*names: str) -> dict[str, str]:
+    return {name: name for name in names}
+
+
+def read_settings(request: Request, fields: Fields, spelling: Mapping[str, str]) -> None:
+    """Take the settings that `spelling` lists, as neutral name -> this dialect's."""
+    for name, key in spelling.items():
+        if key not in fields.data:
+            continue
+        value: Any
+        if name == "stop":
+            value = [fields.get(key, str)] if fields.holds(key, str) else fields.strings(key) or None
+        else:
+            value = fields.get(key, _TYPES[name])
+        if name == "max_tokens" and value is not None and value < 0:
+            raise Refusal(fields.at(key), "A token cap can't be negative.")
+        if name == "effort" and value is not None and (value := value.lower()) not in EFFORTS:
+            fields.lose("dropped", f"The effort {quoted(value)} is unknown.", key)
+        elif value is not None and value is not False:
+            request.settings[name] = Setting(value, fields.at(key))
+
+
+def read_budget(request: Request, budget: int, path: str) -> None:
+    effort = next((name for name in EFFORTS if BUDGETS[name] >= budget), EFFORTS[-1])
+    request.settings["budget"] = Setting(budget, path)
+    request.settings.setdefault("effort", Setting(effort, path))
+
+
+def take(request: Request, name: str) -> Any:
+    setting = request.settings.pop(name, None)
+    return setting and setting.value
+
+
+def write_settings(request: Request, spelling: Mapping[str, str]) -> Json:
+    return {key: take(request, name) for name, key in spelling.items() if name in request.settings}
+
+
+def clamp(request: Request, name: str, least: float, most: float, report: Report) -> None:
+    setting = request.settings.get(name)
+    if setting and not least <= setting.value <= most:
+        setting.value = min(max(setting.value, least), most)
+        report.note(setting.path, "changed", f"Sent as {setting.value}, the nearest that the upstream takes.")
+
+
+def take_effort(request: Request, accepted: Sequence[str], report: Report) -> str | None:
+    """The nearest accepted effort. One that has none stays among the settings, to be noted as dropped."""
+    setting = request.settings.get("effort")
+    if setting is None:
+        return None
+    if setting.value in accepted:
+        return str(take(request, "effort"))
+    thinking = [effort for effort in reversed(EFFORTS[1:]) if effort in accepted]
+    if setting.value == "none" or not thinking:
+        return None
+    wanted = EFFORTS.index(take(request, "effort"))
+    nearest = min(thinking, key=lambda effort: abs(EFFORTS.index(effort) - wanted))
+    report.note(setting.path, "changed", f"The effort is sent as {nearest!r}, the nearest that is accepted.")
+    return nearest
+
+
+def note_unwritten(request: Request, report: Report) -> None:
+    for name, setting in request.settings.items():
+        if name not in _HINTS:
+            report.note(setting.path, "dropped", "The upstream does not take this setting.")
