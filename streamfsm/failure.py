@@ -20,7 +20,13 @@ UNUSABLE_CALL = "invalid_tool_call"
 
 _LONGEST_MESSAGE = 4000
 _BAD_GATEWAY = 502
-_STATUS_OF = {CONTEXT_OVERFLOW: 400, INVALID_REQUEST: 400, RATE_LIMIT: 429, QUOTA: 429, "overloaded_error": 529}
+_STATUS_OF = {
+    CONTEXT_OVERFLOW: 400,
+    INVALID_REQUEST: 400,
+    RATE_LIMIT: 429,
+    QUOTA: 429,
+    "overloaded_error": 529,
+}
 _CODE_OF = {401: "invalid_api_key", 402: QUOTA, 403: "permission_denied", 404: "not_found", 429: RATE_LIMIT}
 
 # Searched in this order, in the code, the type and the message together. A rate limit comes before an

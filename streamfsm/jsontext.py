@@ -17,12 +17,23 @@ _NOT_STRUCTURE = bytes(set(range(256)) - set(b'"[]{}'))
 _STEPS = bytes.maketrans(b"[{]}", b"\x01\x01\xff\xff")  # as signed bytes, +1 and -1
 
 
+def _steps(text: bytes) -> bytes:
+    """+1 or -1 for each bracket outside a string."""
+    structure = text.replace(b"\\\\", b"").replace(b'\\"', b"").translate(_STEPS, _NOT_STRUCTURE)
+    return b"".join(structure.replace(b'""', b"").split(b'"')[::2])
+
+
+def is_unclosed(text: bytes) -> bool:
+    """Whether an array or object is still open at the end."""
+    steps = _steps(text)
+    return steps.count(1) * 2 > len(steps)
+
+
 def nests_deeper(text: bytes, limit: int) -> bool:
     """Whether arrays and objects nest more than `limit` deep. Linear, and safe on any bytes."""
     if text.count(b"{") + text.count(b"[") <= limit:
         return False
-    structure = text.replace(b"\\\\", b"").replace(b'\\"', b"").translate(_STEPS, _NOT_STRUCTURE)
-    steps = b"".join(structure.replace(b'""', b"").split(b'"')[::2])
+    steps = _steps(text)
     return b"\x01" * (limit + 1) in steps or max(accumulate(array("b", steps)), default=0) > limit
 
 

@@ -1,0 +1,3 @@
+from streamfsm.cli import main
+
+main(prog_name="streamfsm")

@@ -1,0 +1,31 @@
+"""The `streamfsm` command."""
+
+from importlib import import_module
+
+import click
+
+from streamfsm import __version__
+from streamfsm.fastpath import COMPILED
+
+_COMMANDS = ["translate", "trace", "convert", "check", "serve", "replay"]
+
+
+class _Commands(click.Group):
+    """Imports a command's module only when it is asked for."""
+
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return _COMMANDS
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in _COMMANDS:
+            return None
+        command: click.Command = getattr(import_module(f"{__name__}.{cmd_name}"), cmd_name)
+        return command
+
+
+@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(
+    __version__, message=f"streamfsm %(version)s ({'compiled' if COMPILED else 'pure Python'} fast path)"
+)
+def main() -> None:
+    """Translate between the Chat Completions, Responses, Anthropic and Gemini APIs."""

@@ -1,0 +1,65 @@
+"""What the commands share."""
+
+from collections.abc import Iterable
+from functools import partial
+from io import BufferedReader
+from typing import BinaryIO, NoReturn, cast
+
+import click
+
+from streamfsm import Note
+from streamfsm.dialects import DIALECTS
+from streamfsm.limits import DEFAULT_LIMITS
+from streamfsm.recordings import Recording, RecordingError, read_recording
+
+EXIT_CODES = {"completed": 0, "incomplete": 3, "failed": 4}
+
+
+class Unreadable(click.ClickException):
+    exit_code = 5
+
+
+class _File(click.File):
+    def fail(
+        self, message: str, param: click.Parameter | None = None, ctx: click.Context | None = None
+    ) -> NoReturn:
+        raise Unreadable(printable(message))
+
+
+INPUT_FILE = _File("rb")
+
+client_option = click.option(
+    "--client",
+    type=click.Choice(DIALECTS),
+    default="responses",
+    show_default=True,
+    help="The client's dialect.",
+)
+upstream_option = click.option(
+    "--upstream",
+    type=click.Choice(DIALECTS),
+    default="chat",
+    show_default=True,
+    help="The upstream's dialect.",
+)
+file_argument = click.argument("file", type=INPUT_FILE, default="-")
+
+
+def printable(text: str) -> str:
+    """Text from a file or an upstream, unable to move a terminal's cursor or forge a line."""
+    return text if text.isprintable() else "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)
+
+
+def report_notes(notes: Iterable[Note]) -> None:
+    for note in notes:
+        click.echo(printable(f"note: {note.path}: {note.message} [{note.code}]"), err=True)
+
+
+def open_recording(file: BinaryIO, longest_line: int = DEFAULT_LIMITS.max_event_bytes) -> Recording:
+    read = cast(BufferedReader, file).read1  # returns what a pipe has, without waiting for more
+    try:
+        return read_recording(iter(partial(read, 1 << 16), b""), longest_line)
+    except RecordingError as error:
+        raise Unreadable(
+            printable(f"{getattr(file, 'name', 'The input')} is not a recording: {error}")
+        ) from None

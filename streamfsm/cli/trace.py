@@ -1,0 +1,92 @@
+"""`streamfsm trace`."""
+
+from collections.abc import Iterator
+from itertools import groupby
+from typing import Any
+
+import click
+
+from streamfsm import Outcome, State, Step, Usage, parse_events
+from streamfsm.cli.common import printable
+from streamfsm.cli.playback import Playback, playback_options
+from streamfsm.machine.answer import Citation, Item
+from streamfsm.opaque import Opaque
+
+_COLOURS = {State.COMPLETED: "green", State.INCOMPLETE: "yellow", State.FAILED: "red"}
+_WIDTH = 44
+
+
+@click.command()
+@playback_options
+def trace(**options: Any) -> None:
+    """Show what the machine does with a recorded stream.
+
+    One line a step: the input, the change of state and the events written. Runs of deltas are folded
+    into one line. It reads the same files as `translate`, and has the same exit codes.
+    """
+    taken: list[Step] = []
+    playback = Playback(trace=taken.append, **options)
+
+    def steps() -> Iterator[Step]:
+        for _ in playback.frames():
+            yield from taken
+            taken.clear()
+
+    for _, run in groupby(_without_running_usage(steps()), _run_key):
+        click.echo(_line(list(run)))
+    playback.report()
+
+
+def _without_running_usage(steps: Iterator[Step]) -> Iterator[Step]:
+    """Only the last usage is shown, or a provider that repeats it would break every run of deltas."""
+    usage = None
+    for step in steps:
+        if isinstance(step.value, Usage):
+            usage = step
+            continue
+        if usage and isinstance(step.value, Outcome):
+            yield usage._replace(before=step.before, after=step.before)
+        yield step
+
+
+def _run_key(step: Step) -> object:
+    return (
+        (step.input, step.before)
+        if step.before is step.after and isinstance(step.value, str | bytes)
+        else object()
+    )
+
+
+def _line(run: list[Step]) -> str:
+    step = run[0]
+    label = step.input.upper() + (f" x{len(run)}" if len(run) > 1 else "")
+    said = printable(_describe("".join(s.value for s in run) if isinstance(step.value, str) else step.value))
+    if len(said) > _WIDTH:
+        said = said[: _WIDTH - 3] + "..."
+    change = step.after if step.before is step.after else f"{step.before} -> {step.after}"
+    names = [event.type or "chunk" for s in run for event in parse_events(s.frames)]
+    counted = [(name.removeprefix("response."), len(list(same))) for name, same in groupby(names)]
+    events = ", ".join(name if count == 1 else f"{name} x{count}" for name, count in counted)
+    return "".join([
+        click.style(f"{label:<15} ", fg="cyan"),
+        f"{said:<{_WIDTH}} ",
+        click.style(f"{change:<24} ", fg=_COLOURS.get(step.after, "magenta"), dim=step.before is step.after),
+        click.style(events, fg="blue"),
+    ])  # fmt: skip
+
+
+def _describe(value: object) -> str:
+    match value:
+        case str():
+            return repr(value)
+        case Item():
+            return f"{value.tool.name} ({value.call_id})"
+        case Usage():
+            return f"{value.input_tokens} in, {value.output_tokens} out"
+        case Outcome():
+            return value.reason or ""
+        case Citation():
+            return value.url
+        case Opaque():
+            return ", ".join(value.data)
+    return ""

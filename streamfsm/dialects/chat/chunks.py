@@ -1,0 +1,149 @@
+"""The parts of a Chat chunk that are read. Fields that cannot change the answer take any type."""
+
+from typing import Any
+
+import msgspec
+from msgspec import Raw, Struct
+
+from streamfsm.machine.answer import Usage
+from streamfsm.machine.ports import count
+
+_IMPOSSIBLE = -9999.0  # OpenAI's logprob for a token that is too unlikely to rank
+
+
+class Function(Struct, gc=False):
+    name: str | None = None
+    arguments: Any = None
+
+
+class CustomCall(Struct, gc=False):
+    name: str | None = None
+    input: str | None = None
+
+
+class Fragment(Struct, gc=False):
+    index: int | None = None
+    id: str | int | None = None
+    function: Function | None = None
+    custom: CustomCall | None = None
+    extra_content: dict[str, Any] | None = None
+
+
+class Delta(Struct, gc=False):
+    content: str | list[Any] | None = None
+    reasoning_content: str | None = None
+    reasoning: Any = None
+    reasoning_text: str | None = None
+    thinking: Any = None
+    reasoning_details: list[dict[str, Any]] | None = None
+    refusal: str | None = None
+    tool_calls: list[Fragment] | None = None
+    function_call: Function | None = None
+    annotations: list[Any] | None = None
+    extra_content: dict[str, Any] | None = None
+    audio: Any = None
+    images: Any = None
+    executed_tools: Any = None
+
+
+class Choice(Struct, gc=False):
+    index: int | None = None
+    delta: Delta | None = None
+    finish_reason: str | None = None
+    logprobs: Raw = Raw()
+    usage: Any = None
+    error: Any = None
+    # Where some providers put what belongs in the delta.
+    message: Raw = Raw()
+    text: Any = None
+    tool_calls: list[Fragment] | None = None
+
+
+class Chunk(Struct, gc=False):
+    choices: list[Choice] | None = None
+    model: Any = None
+    usage: Any = None
+    error: Any = None
+    x_groq: Any = None
+    base_resp: Any = None
+    citations: Raw = Raw()
+
+
+class _Alternative(Struct, gc=False):
+    token: str
+    logprob: float
+    bytes: list[int]
+
+
+class _Logprob(_Alternative, gc=False):
+    top_logprobs: list[_Alternative] = []
+
+
+class _Logprobs(Struct, gc=False):
+    content: list[_Logprob]
+
+
+decode_chunk = msgspec.json.Decoder(Chunk).decode
+decode_message = msgspec.json.Decoder(Delta | None).decode
+_decode_logprobs = msgspec.json.Decoder(_Logprobs).decode
+
+
+def read_usage(usage: dict[str, Any]) -> Usage | None:
+    get = usage.get
+    prompt, completion = count(get("prompt_tokens")), count(get("completion_tokens"))
+    if not prompt and not completion:
+        return None
+    cached = get("prompt_cache_hit_tokens") or get("cached_tokens") or get("cache_read_input_tokens")
+    written, reasoning = get("cache_creation_input_tokens"), get("reasoning_tokens")
+    if type(details := get("prompt_tokens_details")) is dict:
+        cached = details.get("cached_tokens") or cached
+        written = details.get("cache_write_tokens") or written
+    if type(details := get("completion_tokens_details")) is dict:
+        reasoning = details.get("reasoning_tokens") or reasoning
+    reasoning = count(reasoning) if reasoning else 0
+    if reasoning and get("total_tokens") == prompt + completion + reasoning:  # xAI counts them apart
+        completion += reasoning
+    return Usage(
+        prompt, completion, count(cached) if cached else 0, count(written) if written else 0, reasoning
+    )
+
+
+def read_logprobs(raw: Raw) -> bytes | None:
+    """The text's logprobs as `Item.logprobs` holds them: b"" if there are none, None if they are of other tokens."""
+    try:
+        return msgspec.json.encode(_decode_logprobs(raw).content)[1:-1]
+    except msgspec.ValidationError:
+        logprobs = msgspec.json.decode(raw)
+    if not isinstance(logprobs, dict):
+        return None
+    entries = logprobs.get("content")
+    if not entries and isinstance(tokens := logprobs.get("tokens"), list):  # the older, columnar form
+        values = logprobs.get("token_logprobs")
+        pairs = zip(tokens, values if isinstance(values, list) else (), strict=False)
+        entries = [{"token": token, "logprob": value} for token, value in pairs]
+    if not entries:
+        return None if any(logprobs.values()) else b""
+    filled = [
+        _fill(entry) | {"top_logprobs": _fill_all(entry.get("top_logprobs"))} for entry in _objects(entries)
+    ]
+    return msgspec.json.encode(filled)[1:-1]
+
+
+def _objects(entries: Any) -> list[dict[str, Any]]:
+    return [entry for entry in entries if isinstance(entry, dict)] if isinstance(entries, list) else []
+
+
+def _fill_all(entries: Any) -> list[dict[str, Any]]:
+    return [_fill(entry) for entry in _objects(entries)]
+
+
+def _fill(entry: dict[str, Any]) -> dict[str, Any]:
+    """Chat allows nulls where the other dialects do not."""
+    token, logprob, data = str(entry.get("token") or ""), entry.get("logprob"), entry.get("bytes")
+    if not (isinstance(data, list) and all(type(byte) is int for byte in data)):
+        data = list(token.encode())
+    return {
+        "token": token,
+        "logprob": logprob if type(logprob) in (int, float) else _IMPOSSIBLE,
+        "bytes": data,
+    }

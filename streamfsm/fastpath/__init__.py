@@ -1,0 +1,25 @@
+"""The machine's self-loop without JSON parsing.
+
+Most delta frames repeat the one before but for the delta. `Shape.envelope` cuts such a frame into
+literal bytes and holes. A `Splicer` then matches later frames against it and copies each delta, still
+escaped, into a prepared output frame. The run of matched frames means the same as one frame that
+carries all their deltas, which `fold` builds, so the general path alone ever changes the machine.
+"""
+
+import os
+from typing import TYPE_CHECKING
+
+from streamfsm.fastpath._pure import Splicer
+from streamfsm.fastpath.envelope import Envelope, Shape, fold
+
+COMPILED = False
+
+if not TYPE_CHECKING and os.environ.get("STREAMFSM_PURE", "0") in ("", "0"):
+    try:
+        from streamfsm.fastpath._compiled import Splicer
+    except ImportError:  # installed without a C compiler
+        pass
+    else:
+        COMPILED = True
+
+__all__ = ["COMPILED", "Envelope", "Shape", "Splicer", "fold"]

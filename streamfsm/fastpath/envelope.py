@@ -1,0 +1,86 @@
+"""Which bytes of a delta frame may vary without changing what the frame means."""
+
+import re
+from collections.abc import Iterable
+
+# Kinds of hole. The compiled twin repeats these numbers and patterns.
+DELTA, PADDING, COUNTER, SPACES = range(4)
+_PADDING = rb"[ !#-\[\]-~]*+"
+_COUNTER = rb"[1-9][0-9]{0,14}+"  # never zero, so that a run's last usage stands for all of the run
+HOLES = (
+    # Only the escapes that the general path would write the same, so that both give the same bytes.
+    # That leaves out \u, and with it split surrogates and a disguised "<".
+    re.compile(rb'(?:[^"\\\x00-\x1f]++|\\["\\bfnrt])++').match,
+    re.compile(_PADDING).match,
+    re.compile(_COUNTER).match,
+    re.compile(rb" *+").match,
+)
+
+# Literals and the holes between them: one literal more than there are holes.
+Envelope = tuple[list[bytes], list[int]]
+
+
+class Shape:
+    """The keys of one dialect's delta frames: those that hold the delta, and those that do not matter."""
+
+    def __init__(
+        self,
+        *,
+        deltas: Iterable[str],
+        padding: Iterable[str] = (),
+        counters: Iterable[str] = (),
+        spaced: bool = False,
+    ) -> None:
+        self._delta_keys = tuple(f'"{key}":{gap}"'.encode() for key in deltas for gap in ("", " "))
+        self._spaced = spaced  # spaces before the last brace vary
+        padding_keys, counter_keys = ("|".join(keys).encode() or b"(?!)" for keys in (padding, counters))
+        self._find_varying = re.compile(
+            rb'"(?:(?:%b)": ?"(%b)(?=")|(?:%b)": ?(%b))' % (padding_keys, _PADDING, counter_keys, _COUNTER)
+        ).finditer
+
+    def envelope(self, frame: bytes, quoted: bytes) -> Envelope | None:
+        """Cut up a frame of valid JSON whose only effect was to append the JSON string `quoted`.
+
+        In valid JSON, `"key":"` can only open that key's value, so each hole is a whole value. And as
+        no literal has a backslash, the delta that was read cannot be hiding in one under another spelling.
+        """
+        pieces = frame.split(quoted)
+        last = len(pieces) - 1
+        if not last:
+            return None
+        literals: list[bytes] = []
+        holes: list[int] = []
+        for number, piece in enumerate(pieces):
+            if number:
+                piece = b'"' + piece
+                holes.append(DELTA)
+            if number < last:
+                piece += b'"'
+                if not piece.endswith(self._delta_keys):
+                    return None
+            if 92 in piece:
+                return None
+            start = 0
+            for match in self._find_varying(piece):
+                padded = match.lastindex == 1
+                literals.append(piece[start : match.start(1 if padded else 2)])
+                holes.append(PADDING if padded else COUNTER)
+                start = match.end()
+            literals.append(piece[start:])
+        if self._spaced and literals[-1].endswith(b"}\n\n"):
+            literals[-1:] = literals[-1][:-3].rstrip(b" "), b"}\n\n"
+            holes.append(SPACES)
+        return literals, holes
+
+
+def fold(envelope: Envelope, last_frame: bytes, deltas: bytes) -> bytes:
+    """One frame that means the same as a whole run: its last, carrying all the run's deltas."""
+    literals, holes = envelope
+    pieces = []
+    at = 0
+    for literal, hole in zip(literals, holes, strict=False):
+        match = HOLES[hole](last_frame, at + len(literal))
+        assert match is not None, "the frame has matched before"
+        pieces += literal, deltas if hole == DELTA else match[0]
+        at = match.end()
+    return b"".join([*pieces, literals[-1]])

@@ -1,0 +1,66 @@
+"""A custom tool's free text, taken out of the one-string JSON object that the upstream writes it in."""
+
+import json
+import re
+
+from streamfsm.context import CUSTOM_INPUT
+
+# For readers whose upstream sends the text bare: these two around `wrap` of each fragment.
+WRAPPER_OPEN, WRAPPER_CLOSE = f'{{"{CUSTOM_INPUT}":"', '"}'
+
+_OPENING = re.compile(rf'\s*\{{\s*"{CUSTOM_INPUT}"\s*:\s*"')
+_LONGEST_OPENING = 64
+# Characters and whole escapes. A high surrogate waits until what follows it is known.
+_SETTLED = re.compile(
+    r'(?:[^"\\]++|\\["\\/bfnrt]|\\u(?![dD][89abAB])[0-9a-fA-F]{4}'
+    r"|\\u[dD][89abAB][0-9a-fA-F]{2}(?:\\u[dD][c-fC-F][0-9a-fA-F]{2}|(?=[^\\]|\\[^u]|\\u(?![dD][c-fC-F]).{4})))*+"
+)
+_LONGEST_ESCAPE = 12
+_SURROGATE = re.compile("[\ud800-\udfff]")
+# Models often leave a patch's line breaks unescaped, which loses nothing.
+_decode = json.JSONDecoder(strict=False).decode
+
+
+class Unwrapper:
+    """Gives the text as its fragments arrive. What it gives is always a prefix of `unwrap` of the whole."""
+
+    __slots__ = ("_held", "_inside")
+
+    def __init__(self) -> None:
+        self._held: str | None = ""  # None once there is nothing more to stream
+        self._inside = False
+
+    def feed(self, fragment: str) -> str:
+        if self._held is None:
+            return ""
+        text = self._held + fragment
+        if not self._inside:
+            opening = _OPENING.match(text, 0, _LONGEST_OPENING)
+            if opening is None:
+                self._held = text if len(text) < _LONGEST_OPENING else None
+                return ""
+            self._inside = True
+            text = text[opening.end() :]
+        match = _SETTLED.match(text)
+        assert match is not None, "the pattern matches the empty string"
+        rest = text[match.end() :]
+        self._held = None if rest.startswith('"') or len(rest) >= _LONGEST_ESCAPE else rest
+        return _SURROGATE.sub("\ufffd", _decode(f'"{match[0]}"'))
+
+
+def unwrap(arguments: str) -> str | None:
+    """The whole text, or None if the wrapper is unclosed or holds no single string."""
+    if arguments.strip() and not arguments.lstrip().startswith("{"):
+        return arguments  # the model wrote the text bare
+    try:
+        wrapper = _decode(arguments)
+    except (ValueError, RecursionError):
+        return None
+    if _OPENING.match(arguments, 0, _LONGEST_OPENING):
+        return Unwrapper().feed(arguments)
+    value = next(iter(wrapper.values())) if len(wrapper) == 1 else wrapper.get(CUSTOM_INPUT)
+    return _SURROGATE.sub("\ufffd", value) if isinstance(value, str) else None
+
+
+def wrap(fragment: str) -> str:
+    return json.dumps(fragment, ensure_ascii=False)[1:-1]

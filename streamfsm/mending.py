@@ -1,0 +1,52 @@
+"""JSON that providers really send but a strict parser refuses: half a surrogate pair, and -Infinity."""
+
+import json
+import re
+from typing import Any
+
+import msgspec
+
+_MENDABLE = re.compile(rb"\\u[dD][89a-fA-F]|Infinity|NaN")
+_MOST_HELD = 64
+
+_Path = tuple[Any, ...]
+
+
+class Mender:
+    """Moves the first half of a split pair to the next frame's string at the same place."""
+
+    def __init__(self) -> None:
+        self._held: dict[_Path, str] = {}
+        self._replaced = False
+
+    @property
+    def lost_halves(self) -> bool:
+        return self._replaced or bool(self._held)
+
+    def mend(self, payload: bytes) -> bytes | None:
+        """The payload as strict JSON, or None if something else is wrong with it."""
+        if not _MENDABLE.search(payload):
+            return None
+        try:
+            value = json.loads(payload.decode(), parse_constant=lambda _: None)
+            return msgspec.json.encode(self._walk(value, ()))
+        except (ValueError, RecursionError):
+            return None
+
+    def _walk(self, value: Any, path: _Path) -> Any:
+        if isinstance(value, dict):
+            # Interleaved calls differ only in their index.
+            path = (hash(path), str(value.get("index", value.get("output_index"))))
+            return {key: self._walk(child, (*path, key)) for key, child in value.items()}
+        if isinstance(value, list):
+            return [self._walk(child, path) for child in value]
+        if not isinstance(value, str) or value.isascii():
+            return value
+        if "\udc00" <= value[0] <= "\udfff":
+            value = self._held.pop(path, "") + value
+        if "\ud800" <= value[-1] <= "\udbff" and len(self._held) < _MOST_HELD:
+            self._replaced |= path in self._held
+            value, self._held[path] = value[:-1], value[-1]
+        mended = value.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
+        self._replaced |= mended.count("\ufffd") > value.count("\ufffd")
+        return mended

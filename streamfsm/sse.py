@@ -1,0 +1,73 @@
+"""Server-sent events: cut a byte stream into frames, and a frame into its name and payload."""
+
+import re
+
+_BOM = b"\xef\xbb\xbf"
+_FIELDS = (b"data:", b"event:", b"id:", b"retry:", b"error:")
+_OTHER_FIELD = re.compile(rb"[A-Za-z][\w-]*:")
+
+
+class NotAFrame(ValueError):
+    """A line is no SSE field. The standard skips such lines, which would hide an HTML page or a JSON error."""
+
+    def __init__(self, text: bytes) -> None:
+        self.text = text  # from that line on
+
+
+class Framer:
+    """Frames come out with LF line ends and their closing blank line, however the bytes were cut."""
+
+    __slots__ = ("_after_cr", "buffer")
+
+    def __init__(self) -> None:
+        self.buffer = bytearray()  # the frame in progress; never scanned twice
+        self._after_cr = False
+
+    def feed(self, data: bytes) -> list[bytes]:
+        if self._after_cr and data:
+            self._after_cr = False
+            data = data.removeprefix(b"\n")
+        if 13 in data:
+            self._after_cr = data.endswith(b"\r")
+            data = data.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
+        buffer = self.buffer
+        if buffer:
+            if b"\n\n" not in buffer[-1:] + data:
+                buffer += data
+                return []
+            data = bytes(buffer) + data
+            buffer.clear()
+        elif data.find(b"\n\n") == len(data) - 2 >= 0:
+            return [data]
+        *frames, rest = data.split(b"\n\n")
+        buffer += rest
+        return [frame + b"\n\n" for frame in frames]
+
+    def close(self) -> bytes:
+        """What is left of a last frame that had no blank line, less a field name cut short."""
+        rest = bytes(self.buffer)
+        self.buffer.clear()
+        whole_lines, _, last = rest.rpartition(b"\n")
+        last = last.removeprefix(_BOM)
+        return whole_lines if any(field.startswith(last) for field in (*_FIELDS, _BOM)) else rest
+
+
+def parse_frame(frame: bytes) -> tuple[bytes, bytes]:
+    """The frame's event name and data, each maybe empty. An `error:` field reads as an event named error."""
+    if frame.startswith(b"data: ") and frame.find(b"\n") == len(frame) - 2:
+        return b"", frame[6:-2].strip()
+    name = b""
+    data = []
+    lines = frame.removeprefix(_BOM).split(b"\n")
+    for number, line in enumerate(lines):
+        field, _, value = line.partition(b":")
+        if field == b"data":
+            data.append(value)
+        elif field == b"event":
+            name = value.strip()
+        elif field.lower() == b"error":
+            name = b"error"
+            data.append(value)
+        elif field and line.strip() and not _OTHER_FIELD.match(line):
+            raise NotAFrame(b"\n".join(lines[number:]).strip())
+    return name, b"\n".join(data).strip()

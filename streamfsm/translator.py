@@ -1,0 +1,345 @@
+"""One stream's wiring: framing, the upstream's reader, the machine, the client's writer and the fast path."""
+
+import json
+import os
+import time
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from typing import Any, Literal, Protocol
+
+import msgspec
+
+from streamfsm import dialects
+from streamfsm.context import Context
+from streamfsm.failure import OVER_LIMIT, UNREADABLE, Failure, StreamFault, excerpt, read_failure
+from streamfsm.fastpath import Envelope, Splicer, fold
+from streamfsm.jsontext import JSON_ERRORS, is_unclosed, nests_deeper
+from streamfsm.limits import DEFAULT_LIMITS, Limits
+from streamfsm.machine.answer import Answer, Outcome
+from streamfsm.machine.endings import Cause, Ending, decide
+from streamfsm.machine.ports import Reader, Writer
+from streamfsm.machine.table import KEEPALIVE, Machine, State
+from streamfsm.machine.tracing import Step, TracedMachine
+from streamfsm.mending import Mender
+from streamfsm.notes import Note
+from streamfsm.sse import Framer, NotAFrame, parse_frame
+
+_NO_CONTEXT = Context()
+_DONE, _EOF, _BROKE = Cause
+_PINGS = (b"ping", b"keepalive", b"keep-alive", b"heartbeat")
+_SHORTEST_RUN = 8192  # bytes of deltas that the fast path may always hold before the machine catches up
+_LONGEST_PAUSE = 64  # frames between attempts to learn from a provider that always misses
+
+
+class Model(Protocol):
+    """A pydantic model, such as an SDK's chunk."""
+
+    def model_dump_json(self, *, by_alias: bool, exclude_unset: bool) -> str: ...
+
+
+def _random_id() -> str:
+    return os.urandom(12).hex()
+
+
+class Translator:
+    """Translates one answer from the upstream's dialect to the client's.
+
+    Every method returns whole SSE frames, maybe none. Bad input never raises: it ends the stream as
+    failed. Exactly one terminal event is written, and after it every method returns b"".
+
+    `truncation="failed"` reports every cut stream as failed, which Codex retries. `starts_in_think` is
+    for models whose prompt opens the <think> block. `clock` and `new_id` (letters and digits, called
+    once) make a replay repeatable. `trace` is called with each transition, and turns the fast path off.
+    `context` is how `Exchange.translator` passes on what it knows of the request.
+    """
+
+    def __init__(
+        self,
+        upstream: str = "chat",
+        client: str = "responses",
+        *,
+        limits: Limits = DEFAULT_LIMITS,
+        truncation: Literal["incomplete", "failed"] = "incomplete",
+        starts_in_think: bool = False,
+        fast_path: bool = True,
+        clock: Callable[[], float] = time.time,
+        new_id: Callable[[], str] = _random_id,
+        trace: Callable[[Step], object] | None = None,
+        context: Context = _NO_CONTEXT,
+    ) -> None:
+        if truncation not in ("incomplete", "failed"):
+            raise ValueError(f"truncation must be 'incomplete' or 'failed', not {truncation!r}")
+        token = new_id()
+        if not token.replace("-", "").replace("_", "").isalnum():
+            raise ValueError(f"new_id must return letters and digits, not {token!r}")
+        reading = dialects.load(upstream, "stream_reader")
+        self._answer = answer = Answer(context, limits, token, clock, int(clock()), limits.max_output_bytes)
+        self._writer: Writer = dialects.load(client, "stream_writer").StreamWriter(answer)
+        self._machine = TracedMachine(answer, self._writer, trace) if trace else Machine(answer, self._writer)
+        self._reader: Reader = reading.StreamReader(self._machine, starts_in_think)
+        self._framer = Framer()
+        self._partial = self._framer.buffer
+        self._mender: Mender | None = None
+        self._limits = limits
+        self._truncation_fails = truncation == "failed"
+
+        self._shape = reading.SHAPE if fast_path and not trace else None
+        self._splicer = Splicer(limits.max_event_bytes)
+        self._envelope: Envelope | None = None  # of the run in progress
+        self._past_hits = 0
+        self._pause = 0  # repeatable frames to let pass before learning again
+        self._next_pause = 0
+
+    @property
+    def state(self) -> State:
+        return self._machine.state
+
+    @property
+    def outcome(self) -> Outcome | None:
+        """None until the terminal event has been written."""
+        return self._machine.outcome
+
+    @property
+    def notes(self) -> list[Note]:
+        return list(self._answer.notes)
+
+    @property
+    def has_output(self) -> bool:
+        """Whether any reasoning, text, refusal or call has begun."""
+        return bool(self._answer.items)
+
+    @property
+    def fast_path_hits(self) -> int:
+        return self._past_hits + (self._splicer.hits if self._envelope else 0)
+
+    def feed(self, data: bytes) -> bytes:
+        """Take the upstream's next bytes, cut anywhere."""
+        if self._partial:
+            return self._feed_frames(data)
+        return self._splicer.splice(data) or self._feed_frames(data)
+
+    def feed_chunk(self, chunk: Mapping[str, Any] | Model) -> bytes:
+        """Take one upstream event that is already parsed."""
+        return self._feed_payload(chunk, self._read)
+
+    def feed_response(self, body: bytes | Mapping[str, Any] | Model, status: int = 200) -> bytes:
+        """Take a whole, non-streaming answer, or an HTTP error. The frames run to the terminal event."""
+        if status >= 300 and self._machine.outcome is None:
+            self._end(read_failure(body, status))
+        return self._feed_payload(body, self._read_whole) + self.close()
+
+    def close(self) -> bytes:
+        """The upstream's body has ended."""
+        return self._stop(Ending(_EOF, "", self._truncation_fails))
+
+    def fail(self, message: str) -> bytes:
+        """The transport broke, timed out or is shutting down."""
+        return self._stop(Ending(_BROKE, message.encode(errors="replace").decode() or "The upstream broke."))
+
+    def keepalive(self) -> bytes:
+        """A frame that resets this client's idle timer."""
+        self._catch_up()
+        self._machine.send(KEEPALIVE)
+        return self._take()
+
+    def response(self) -> dict[str, Any]:
+        """The ended answer as the client's non-streaming body, to be sent with `outcome.http_status`."""
+        if self._machine.outcome is None:
+            raise RuntimeError("the stream has not ended: call close() first")
+        return self._writer.body(self._machine.outcome)
+
+    def _take(self) -> bytes:
+        out = self._writer.out
+        frames = b"".join(out)
+        out.clear()
+        return frames
+
+    def _feed_frames(self, data: bytes) -> bytes:
+        machine = self._machine
+        if machine.outcome is not None:
+            return b""
+        out, splice, longest = self._writer.out, self._splicer.splice, self._limits.max_event_bytes
+        try:
+            for frame in self._framer.feed(data):
+                if self._envelope and (spliced := splice(frame)):
+                    out.append(spliced)
+                    continue
+                if len(frame) > longest:
+                    raise self._too_long()
+                delta = self._read_frame(frame)
+                if machine.outcome is not None:
+                    break
+                if delta and self._shape:
+                    self._learn(frame, delta)
+            else:
+                if len(self._partial) > longest:
+                    raise self._too_long()
+        except StreamFault as fault:
+            self._end(fault.failure)
+        frames = b"".join(out)
+        out.clear()
+        return frames
+
+    def _feed_payload(self, value: Any, read: Callable[[bytes], object]) -> bytes:
+        if self._machine.outcome is None:
+            self._catch_up()
+            try:
+                read(_as_json(value))
+            except StreamFault as fault:
+                self._end(fault.failure)
+        return self._take()
+
+    def _read_frame(self, frame: bytes) -> str | None:
+        try:
+            name, payload = parse_frame(frame)
+        except NotAFrame as error:
+            raise StreamFault(*_not_a_stream(error.text)) from None
+        if name:
+            if name == b"error":
+                raise StreamFault(*read_failure(payload))
+            if name in _PINGS:
+                return None
+        if not payload:
+            return None
+        if self._envelope:
+            self._catch_up()
+        return self._read(payload)
+
+    def _read(self, payload: bytes) -> str | None:
+        delta = self._parse(payload, self._reader.read)
+        if self._reader.done:
+            self._end(Ending(_DONE, "", self._truncation_fails))
+        return delta
+
+    def _read_whole(self, body: bytes) -> None:
+        if len(body) > self._limits.max_output_bytes:
+            self._answer.charge(len(body))
+        self._parse(body.removeprefix(b"\xef\xbb\xbf"), self._reader.read_whole)
+        if self._reader.done:
+            self._end(Ending(_DONE, "", self._truncation_fails))
+
+    def _parse(self, payload: bytes, read: Callable[[bytes], str | None]) -> str | None:
+        depth = self._limits.max_depth
+        if len(payload) > 2 * depth and nests_deeper(payload, depth):
+            raise StreamFault(OVER_LIMIT, f"An event nests deeper than max_depth ({depth}).")
+        try:
+            return read(payload)
+        except JSON_ERRORS as error:
+            problem = error
+        if isinstance(problem, msgspec.DecodeError) and not isinstance(problem, msgspec.ValidationError):
+            if payload in _PINGS:
+                return None
+            self._mender = self._mender or Mender()
+            if mended := self._mender.mend(payload):
+                with suppress(*JSON_ERRORS):
+                    read(mended)
+                    return None
+        message = f"The upstream sent an event that cannot be read ({problem}): {excerpt(payload)}"
+        raise StreamFault(UNREADABLE, message)
+
+    def _too_long(self) -> StreamFault:
+        return StreamFault(
+            OVER_LIMIT, f"An event is larger than max_event_bytes ({self._limits.max_event_bytes})."
+        )
+
+    def _stop(self, ending: Ending) -> bytes:
+        if self._machine.outcome is not None:
+            return b""
+        try:
+            if self._partial:
+                self._read_last_frame(self._framer.close() + b"\n\n")
+        except StreamFault as fault:
+            self._end(fault.failure)
+        if self._machine.outcome is None:
+            self._end(ending)
+        return self._take()
+
+    def _read_last_frame(self, frame: bytes) -> None:
+        """A frame without its blank line counts if it is whole."""
+        with suppress(NotAFrame):
+            name, payload = parse_frame(frame)
+            if name != b"error" and _is_cut(payload):
+                self._answer.note("$", "cut_event", "The stream ended inside an event, which was left out.")
+                return
+        self._read_frame(frame)
+
+    def _end(self, why: Ending | Failure) -> None:
+        answer = self._answer
+        self._partial.clear()
+        try:
+            self._catch_up()
+            self._reader.flush()
+        except StreamFault as fault:
+            why = why if isinstance(why, Failure) else fault.failure
+        if self._mender and self._mender.lost_halves:
+            answer.note("$", "lone_surrogate", "Half of a surrogate pair came without its other half.")
+        self._machine.end(answer.failed(why) if isinstance(why, Failure) else decide(answer, why))
+
+    def _learn(self, frame: bytes, delta: str) -> None:
+        """Start a run of the fast path from a frame that only appended `delta`."""
+        if self._pause:
+            self._pause -= 1
+            return
+        assert self._shape is not None
+        output = self._writer.delta_frame(self._machine.current)
+        self._envelope = envelope = output and self._shape.envelope(frame, msgspec.json.encode(delta))
+        if output is None or envelope is None:
+            self._back_off()
+            return
+        # Runs grow with the answer, so that they stay a small part of its memory and catching up stays rare.
+        room = self._answer.room
+        budget = min(room, max(_SHORTEST_RUN, (self._limits.max_output_bytes - room) // 4))
+        self._splicer.arm(envelope, output, self._writer.sequence, budget, self._reader.awaits_tag())
+
+    def _catch_up(self) -> None:
+        """End the run, and take the machine through it as one frame whose output has already gone."""
+        envelope, self._envelope = self._envelope, None
+        if envelope is None:
+            return
+        hits = self._splicer.hits
+        last_frame, deltas = self._splicer.disarm()
+        if hits > 1:
+            self._next_pause = 0
+        else:
+            self._back_off()
+        if hits:
+            writer = self._writer
+            written, sequence = len(writer.out), writer.sequence
+            self._parse(parse_frame(fold(envelope, last_frame, deltas))[1], self._reader.read)
+            del writer.out[written:]
+            if sequence >= 0:
+                writer.sequence = sequence + hits
+            self._past_hits += hits
+
+    def _back_off(self) -> None:
+        self._pause = self._next_pause
+        self._next_pause = min(2 * self._next_pause + 1, _LONGEST_PAUSE)
+
+
+def _is_cut(payload: bytes) -> bool:
+    """Whether this is the beginning of an event, rather than a whole one, readable or not."""
+    return payload not in (b"", b"[DONE]") and (b"[DONE]".startswith(payload) or is_unclosed(payload))
+
+
+def _as_json(value: Any) -> bytes:
+    if isinstance(value, bytes):
+        return value
+    try:
+        if hasattr(value, "model_dump_json"):
+            return str(value.model_dump_json(by_alias=True, exclude_unset=True)).encode()
+        return json.dumps(value, default=dict).encode()  # unlike msgspec, it can write half a surrogate pair
+    except (TypeError, ValueError, RecursionError) as error:
+        raise StreamFault(UNREADABLE, f"The upstream's event is not JSON data: {error}") from None
+
+
+def _not_a_stream(text: bytes) -> Failure:
+    """Some servers answer 200 with a bare JSON error, or write one into the stream."""
+    with suppress(*JSON_ERRORS):
+        body = msgspec.json.decode(text)
+        first = body[0] if isinstance(body, list) and body else body
+        if isinstance(first, dict) and (first.get("error") or first.get("message") or first.get("detail")):
+            return read_failure(body)
+    kind = {b"{": "JSON", b"[": "JSON", b"<": "HTML"}.get(text[:1], "text")
+    return Failure(
+        UNREADABLE, f"The upstream sent {kind} where an event stream was expected: {excerpt(text)}"
+    )
