@@ -1,0 +1,50 @@
+"""Judge a client-side stream from any proxy.
+
+This package imports nothing else from streamfsm, not even the framing, so that it can judge the writers.
+"""
+
+from streamfsm.check.anthropic import AnthropicChecker
+from streamfsm.check.base import Checker, Fault
+from streamfsm.check.chat import ChatChecker
+from streamfsm.check.frames import Frame, read_frames
+from streamfsm.check.gemini import GeminiChecker
+from streamfsm.check.responses import ResponsesChecker
+
+__all__ = ["Fault", "check_stream"]
+
+_CHECKERS: dict[str, type[Checker]] = {
+    "responses": ResponsesChecker,
+    "anthropic": AnthropicChecker,
+    "chat": ChatChecker,
+    "gemini": GeminiChecker,
+}
+
+
+def check_stream(data: bytes, dialect: str = "responses", *, source: bytes | None = None) -> list[Fault]:
+    """The faults in a whole SSE stream, in order of event; none if it is legal.
+
+    Text that was cut and then closed tidily looks like a short answer. To catch that, pass as `source` the
+    upstream stream, in any dialect, that `data` was translated from.
+    """
+    if dialect not in _CHECKERS:
+        raise ValueError(f"unknown dialect {dialect!r}: choose from {', '.join(_CHECKERS)}")
+    frames = read_frames(data)
+    if (found := _guess_dialect(frames)) not in (None, dialect):
+        return [Fault(1, "dialect", f"this is a {found} stream, not {dialect}", "No client can read it.")]
+    checker = _CHECKERS[dialect]().run(frames)
+    if source is not None and checker.succeeded and not _succeeded(source):
+        checker.fault("masked-ending", "it reports success, but its source did not finish", checker.ended_at)
+    return sorted(checker.faults, key=lambda fault: fault.event)
+
+
+def _guess_dialect(frames: list[Frame]) -> str | None:
+    for frame in frames:
+        for name, checker in _CHECKERS.items():
+            if frame.value is not None and checker.recognises(frame.value):
+                return name
+    return None
+
+
+def _succeeded(source: bytes) -> bool:
+    frames = read_frames(source)
+    return _CHECKERS[_guess_dialect(frames) or "chat"]().run(frames).succeeded

@@ -1,0 +1,51 @@
+"""The events of a saved SSE stream."""
+
+import json
+from dataclasses import dataclass
+from typing import Any, NoReturn
+
+Json = dict[str, Any]
+_BOM = b"\xef\xbb\xbf"
+
+
+@dataclass(frozen=True, slots=True)
+class Frame:
+    name: str | None  # the `event:` field
+    data: bytes | None  # None for a comment
+    value: Json | None = None  # the data, if it is a JSON object
+
+    @property
+    def is_done(self) -> bool:
+        return self.data is not None and self.data.strip() == b"[DONE]"
+
+
+def read_frames(stream: bytes) -> list[Frame]:
+    """Other fields, such as the headers of `curl -i`, are skipped. The last blank line may be missing."""
+    frames: list[Frame] = []
+    name: str | None = None
+    lines: list[bytes] = []
+    for line in [*stream.removeprefix(_BOM).splitlines(), b""]:
+        field, _, value = line.partition(b":")
+        if not line:
+            if data := b"\n".join(lines):
+                frames.append(Frame(name, data, parse_object(data)))
+            name, lines = None, []
+        elif not field:
+            frames.append(Frame(None, None))
+        elif field == b"event":
+            name = value.strip().decode(errors="replace")
+        elif field == b"data":
+            lines.append(value.removeprefix(b" "))
+    return frames
+
+
+def parse_object(text: bytes | str) -> Json | None:
+    try:
+        value = json.loads(text.decode() if isinstance(text, bytes) else text, parse_constant=_refuse)
+    except (ValueError, RecursionError):
+        return None
+    return value if isinstance(value, dict) else None
+
+
+def _refuse(constant: str) -> NoReturn:
+    raise ValueError(f"{constant} is not JSON")

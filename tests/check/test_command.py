@@ -1,0 +1,52 @@
+from click.testing import CliRunner
+
+from streamfsm.cli import main
+from tests.check.streams import MISSING, build, keep, put
+
+
+def check(data, *arguments):
+    result = CliRunner().invoke(main, ["check", *arguments], input=data)
+    return result.exit_code, result.output.splitlines()
+
+
+def test_a_legal_stream_exits_0():
+    assert check(build("responses")) == (0, ["A legal responses stream."])
+    assert check(build("gemini"), "--client", "gemini") == (0, ["A legal gemini stream."])
+
+
+def test_a_fault_has_its_event_and_its_effect():
+    assert check(build("responses", put(12, "response.status", "incomplete"))) == (
+        1,
+        [
+            "event 12: masked-ending: `response.completed` has the status 'incomplete'",
+            "  Codex takes `response.completed` as success whatever it holds, and exits 0.",
+            "1 fault.",
+        ],
+    )
+
+
+def test_a_repeated_fault_is_folded_unless_all_are_asked_for():
+    data = build("responses", *(put(number, "sequence_number", MISSING) for number in range(1, 13)))
+    _, folded = check(data)
+    assert (folded[3], folded[-1], len(folded)) == ("  and 9 more", "12 faults.", 6)
+    assert len(check(data, "--all")[1]) == 14
+
+
+def test_the_source_is_compared(tmp_path):
+    source = tmp_path / "upstream.sse"
+    source.write_bytes(build("chat", keep(1)))
+    code, lines = check(build("responses"), "--source", str(source))
+    assert (code, lines[0]) == (
+        1,
+        "event 12: masked-ending: it reports success, but its source did not finish",
+    )
+
+
+def test_what_is_no_stream_is_not_legal():
+    code, lines = check(b"<html>Bad gateway</html>")
+    assert (code, lines[0]) == (1, "event 0: no-ending: no SSE event found")
+
+
+def test_a_missing_file_exits_5(tmp_path):
+    assert check(b"", str(tmp_path / "absent.sse"))[0] == 5
+    assert check(b"", "--source", str(tmp_path / "absent.sse"))[0] == 5
