@@ -132,7 +132,8 @@ def convert_request(
         if not request.turns:
             raise Refusal(reader.HISTORY, "Every message is empty.")
         choice_fields = _settle_choice(request, upstream, profile, reset_tool_choice, report)
-        converted = _write(request, upstream, profile, report) | choice_fields
+        converted = _write(request, upstream, profile, report)
+        merge(converted, choice_fields)
         merge(converted, profile.body)
         for key in profile.omit:
             if converted.pop(key, None) is not None:

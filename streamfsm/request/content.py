@@ -13,6 +13,7 @@ from streamfsm.request.report import Report
 
 # Google documents this value for calls that its own models did not make.
 PLACEHOLDER_SIGNATURE = "skip_thought_signature_validator"
+OPENING = "Begin."  # for the user turn that `alternate` may add
 
 
 def to_json(value: Any) -> str:
@@ -118,17 +119,20 @@ def note_late_system(message: Message, report: Report) -> None:
     report.note(message.path, "late_system", "A system message inside the history is sent as a user message.")
 
 
-def alternate(turns: Iterable[tuple[str, list[Json]]], report: Report) -> list[tuple[str, list[Json]]]:
-    """Join neighbours of one role, and begin with the user."""
-    joined: list[tuple[str, list[Json]]] = []
-    for role, blocks in turns:
+def alternate(
+    turns: Iterable[tuple[str, list[Json], Json]], report: Report
+) -> list[tuple[str, list[Json], Json]]:
+    """Join neighbouring (role, blocks, other fields) of one role, and begin with a user turn."""
+    joined: list[tuple[str, list[Json], Json]] = []
+    for role, blocks, extra in turns:
         if joined and joined[-1][0] == role:
             joined[-1][1].extend(blocks)
+            joined[-1][2].update(extra)
         elif blocks:
-            joined.append((role, blocks))
+            joined.append((role, blocks, extra))
     if not joined or joined[0][0] != "user":
         report.note("", "added_turn", "A user turn was added, since the upstream needs one first.")
-        joined.insert(0, ("user", []))
+        joined.insert(0, ("user", [], {}))
     return joined
 
 

@@ -105,8 +105,9 @@ class Fields:
 
     def snapshot(self) -> Json | None:
         """All that has not been taken yet, if the upstream speaks this dialect."""
-        if not self.reading.native:
-            return None
+        return self.whole() if self.reading.native else None
+
+    def whole(self) -> Json:
         check_depth(self.data, self.path, self.reading.limits)
         return dict(self.data)
 

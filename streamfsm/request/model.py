@@ -4,6 +4,7 @@
 dialect can say; readers fill them only when the upstream speaks that dialect too.
 """
 
+from collections.abc import Iterator
 from typing import Any, Literal
 
 from msgspec import Struct, field
@@ -40,6 +41,14 @@ class Media(Struct):
             return None
         header, _, data = self.url.partition(",")
         return data if header.endswith(";base64") else None
+
+    @property
+    def is_on_the_web(self) -> bool:
+        return self.url.startswith(("https://", "http://"))
+
+    @property
+    def filename(self) -> str:
+        return self.name or f"file.{self.mime.rpartition('/')[2]}"
 
 
 class Native(Struct):
@@ -82,6 +91,7 @@ class Call(Struct):
     path: str
     extra: Json | None = None
     name: str = ""  # as the upstream knows the tool; set by repair
+    had_no_id: bool = False
 
 
 class Reply(Struct):
@@ -90,6 +100,15 @@ class Reply(Struct):
     items: list[Message | Thought | Call | Native]
     calls: list[Call]
     results: list[Result]
+
+    def pairs(self) -> Iterator[tuple[Call, Result]]:
+        return zip(self.calls, self.results, strict=True)
+
+    def in_speaking_order(self) -> list[Message | Thought | Call | Native]:
+        """Reasoning first and calls last, wherever the client's dialect had to put them."""
+        if any(isinstance(item, Native) or item.extra for item in self.items):
+            return self.items  # already in the upstream's own order
+        return sorted(self.items, key=lambda item: isinstance(item, Call) - isinstance(item, Thought))
 
 
 Item = Message | Thought | Call | Result | Native
@@ -103,6 +122,7 @@ class Tool(Struct):
     path: str
     strict: bool | None = None
     extra: Json | None = None
+    hosted: bool = False  # run by the provider; all of it is in `extra`
     name: str = ""  # as the upstream knows it
 
 

@@ -57,6 +57,10 @@ class ToolNames:
         """Name the tools. One defined again keeps its place and takes the later definition."""
         unique: dict[tuple[str, str, bool], Tool] = {}
         for tool in tools:
+            if tool.hosted:
+                tool.name = tool.ref.name
+                unique["", tool.path, False] = tool
+                continue
             tool.name = self.name(tool.ref, tool.path)
             earlier = unique.get(key := identity(tool.ref))
             if earlier and (earlier.description, earlier.parameters) != (tool.description, tool.parameters):

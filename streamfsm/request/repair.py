@@ -33,8 +33,8 @@ def repair(history: list[Item], names: ToolNames, call_id: str, report: Report) 
 
 
 def _is_blank(parts: list[Part]) -> bool:
-    for part in parts:  # noqa: SIM110  (a generator costs three times as much, for every message)
-        if type(part) is not Text or (part.text and not part.text.isspace()):
+    for part in parts:
+        if type(part) is not Text or part.extra or (part.text and not part.text.isspace()):
             return False
     return True
 
@@ -106,7 +106,7 @@ class _Repair:
         if call.id:
             fault = "is used twice" if call.id in self._ids else "does not suit the upstream"
             self._report.note(call.path, "call_id", f"The id {quoted(call.id)} {fault}; it is now {fresh!r}.")
-        call.id = fresh
+        call.id, call.had_no_id = fresh, not call.id
 
     def _wrap_arguments(self, call: Call) -> None:
         if call.arguments.strip():

@@ -5,7 +5,7 @@ from typing import Any
 
 from streamfsm.context import CUSTOM_INPUT, ToolRef
 from streamfsm.request.fields import Fields
-from streamfsm.request.model import Json, Tool
+from streamfsm.request.model import Json, OutputFormat, Tool
 
 _HOLD_SCHEMAS = frozenset(
     ("items", "prefixItems", "additionalProperties", "anyOf", "oneOf", "allOf", "not", "if", "then", "else")
@@ -45,13 +45,16 @@ def isolate_ref(schema: Json) -> Json:
     return {key: value for key, value in schema.items() if key != "type"}
 
 
-def custom_tool(ref: ToolRef, tool: Fields, grammar: Fields) -> Tool:
+def custom_tool(ref: ToolRef, tool: Fields, grammar: Fields, kept_whole: bool = False) -> Tool:
     """A free-text tool as a function of one string, its grammar shown since it can't be enforced."""
     description = tool.get("description", str) or ""
     description += f"\n\nPass the whole raw input as the string argument `{CUSTOM_INPUT}`."
     if definition := grammar.get("definition", str):
         description += f" It must match this {grammar.get('syntax', str) or 'formal'} grammar:\n{definition}"
-        grammar.lose("changed", "The grammar is shown to the model, but not enforced.")
+        if not kept_whole:
+            tool.reading.report.note(
+                grammar.path, "changed", "The grammar is shown to the model, not enforced."
+            )
     parameters = {
         "type": "object",
         "properties": {CUSTOM_INPUT: {"type": "string", "description": "The tool's raw input."}},
@@ -59,3 +62,13 @@ def custom_tool(ref: ToolRef, tool: Fields, grammar: Fields) -> Tool:
         "additionalProperties": False,
     }
     return Tool(ref, description.lstrip(), parameters, tool.path)
+
+
+def read_output_format(kind: str, form: Fields) -> OutputFormat | None:
+    """The fields that both of OpenAI's dialects use."""
+    schema = form.need("schema", dict) if kind == "json_schema" else None
+    output = OutputFormat(
+        form.path, schema, form.get("name", str), form.get("description", str), form.get("strict", bool)
+    )
+    form.rest()
+    return None if kind == "text" else output

@@ -86,7 +86,7 @@ def take_effort(request: Request, accepted: Sequence[str], report: Report) -> st
     if setting.value == "none" or not thinking:
         return None
     wanted = EFFORTS.index(take(request, "effort"))
-    nearest = min(thinking, key=lambda effort: abs(EFFORTS.index(effort) - wanted))
+    nearest: str = min(thinking, key=lambda effort: abs(EFFORTS.index(effort) - wanted))
     report.note(setting.path, "changed", f"The effort is sent as {nearest!r}, the nearest that is accepted.")
     return nearest
 

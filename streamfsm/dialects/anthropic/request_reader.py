@@ -76,7 +76,7 @@ def _read_tool(fields: Fields) -> list[Tool]:
     if kind != "custom":
         fields.lose("hosted_tool", f"The upstream has no {quoted(kind)} tool.")
         name = fields.get("name", str) or fields.path
-        return [Tool(ToolRef(name), "", None, fields.path, extra=sent)] if sent else []
+        return [Tool(ToolRef(name), "", None, fields.path, extra=sent, hosted=True)] if sent else []
     ref, description = ToolRef(fields.need("name", str)), fields.get("description", str) or ""
     tool = Tool(
         ref, description, fields.get("input_schema", dict), fields.path, fields.get("strict", bool), sent

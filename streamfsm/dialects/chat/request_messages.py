@@ -101,8 +101,7 @@ class MessageWriter:
             }
         if media.mime.startswith(("audio/", "video/")):
             return None
-        name = media.name or f"file.{media.mime.rpartition('/')[2]}"
-        return {"type": "file", "file": {"filename": name, "file_data": media.url}}
+        return {"type": "file", "file": {"filename": media.filename, "file_data": media.url}}
 
     def _write_reply(self, reply: Reply) -> None:
         message: Json = {"role": "assistant", "content": None}
@@ -143,7 +142,7 @@ class MessageWriter:
         else:
             message["tool_calls"] = calls
             self._messages.append(message)
-            for call, result in zip(reply.calls, reply.results, strict=True):
+            for call, result in reply.pairs():
                 written = {
                     "role": "tool",
                     "tool_call_id": call.id,

@@ -22,11 +22,13 @@ def path(request: Request) -> str:
 
 def write_conversation(request: Request, profile: Profile, report: Report) -> Json:
     body = present(model=request.model or None, messages=MessageWriter(request, profile, report).write())
-    functions = [_function(tool, profile, report) for tool in request.tools]
+    functions = [_function(tool, profile, report) for tool in request.tools if not tool.hosted]
     if functions and profile.legacy_functions:
         body["functions"] = functions
     elif functions:
         body["tools"] = [{"type": "function", "function": function} for function in functions]
+    if hosted := [tool.extra for tool in request.tools if tool.hosted]:
+        body["tools"] = body.get("tools", []) + hosted
     return body
 
 

@@ -36,9 +36,7 @@ def _functions(request: Request) -> list[Json]:
             "strict": tool.strict,
         }
         for tool in request.tools
-        if tool.ref.kind == "function"
-        and not tool.ref.namespace
-        and (tool.extra is None or tool.extra["type"] == "function")
+        if tool.ref.kind == "function" and not tool.ref.namespace and not tool.hosted
     ]
 
 

@@ -11,7 +11,6 @@ from streamfsm.request.model import (
     Call,
     Json,
     Message,
-    OutputFormat,
     Part,
     Request,
     Result,
@@ -20,6 +19,7 @@ from streamfsm.request.model import (
     Thought,
 )
 from streamfsm.request.report import Refusal, quoted
+from streamfsm.request.schemas import read_output_format
 from streamfsm.request.settings import read_settings, same_names
 
 __all__ = ["HISTORY", "Fields", "read_conversation", "read_options"]
@@ -111,22 +111,16 @@ def read_options(body: Fields, request: Request) -> None:
     reasoning, text = body.child("reasoning"), body.child("text")
     read_settings(request, reasoning, same_names("effort"))
     read_settings(request, text, same_names("verbosity"))
-    _read_format(text.child("format"), request)
+    form = text.child("format")
+    request.output = read_output_format(
+        form.one_of("type", ("text", "json_object", "json_schema"), "text"), form
+    )
     metadata = {key: value for key, value in (body.get("metadata", dict) or {}).items() if type(value) is str}
     request.echo |= echo(request, reasoning.get("summary", str))
     request.echo |= {"metadata": metadata, "safety_identifier": body.get("safety_identifier", str)}
     reasoning.rest(("generate_summary", "context"))
     text.rest()
     body.rest(_BODY_BOOKKEEPING)
-
-
-def _read_format(form: Fields, request: Request) -> None:
-    kind = form.one_of("type", ("text", "json_object", "json_schema"), "text")
-    if kind != "text":
-        schema = form.need("schema", dict) if kind == "json_schema" else None
-        name, description = form.get("name", str), form.get("description", str)
-        request.output = OutputFormat(form.path, schema, name, description, form.get("strict", bool))
-    form.rest()
 
 
 def _read_parts(item: Fields, key: str) -> list[Part]:

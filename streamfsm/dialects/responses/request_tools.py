@@ -23,12 +23,15 @@ def read_tools(holder: Fields, namespace: str | None = None) -> Iterator[Tool]:
             tool = _read_function(ToolRef(fields.need("name", str), namespace), fields)
         elif kind == "custom":
             tool = custom_tool(
-                ToolRef(fields.need("name", str), namespace, "custom"), fields, fields.child("format")
+                ToolRef(fields.need("name", str), namespace, "custom"),
+                fields,
+                fields.child("format"),
+                sent is not None,
             )
         elif kind == "tool_search" and fields.data.get("execution") == "client":
             tool = _read_function(SEARCH_TOOL, fields)
         elif sent is not None:
-            tool = Tool(ToolRef(kind), "", None, fields.path)
+            tool = Tool(ToolRef(kind), "", None, fields.path, hosted=True)
         else:
             fields.lose("hosted_tool", f"The upstream has no {quoted(kind)} tool.")
             continue

@@ -1,0 +1,62 @@
+"""`streamfsm convert`: a client's request body in, the upstream's out."""
+
+from typing import BinaryIO
+
+import click
+import msgspec
+
+from streamfsm.cli.common import (
+    Unreadable,
+    client_option,
+    file_argument,
+    printable,
+    report_notes,
+    upstream_option,
+)
+from streamfsm.exchange import RequestError, convert_request, load_profile
+from streamfsm.limits import DEFAULT_LIMITS
+
+
+@click.command()
+@file_argument
+@client_option
+@upstream_option
+@click.option("--profile", default="default", show_default=True, help="A provider's name, or a TOML file.")
+@click.option("--model", help="The model to ask for, in place of the request's.")
+@click.option("--strict", is_flag=True, help="Refuse a request that would lose anything.")
+@click.option("--reset-tool-choice", is_flag=True, help="Lift a force that the last turn has answered.")
+@click.option("--cache-prompt", is_flag=True, help="Place cache breakpoints for an Anthropic upstream.")
+def convert(
+    file: BinaryIO,
+    client: str,
+    upstream: str,
+    profile: str,
+    model: str | None,
+    strict: bool,
+    reset_tool_choice: bool,
+    cache_prompt: bool,
+) -> None:
+    """Convert the request body in FILE, or on standard input, for an upstream.
+
+    Prints the upstream's body, with notes on standard error. Exits with 5 if the request is refused.
+    """
+    try:
+        loaded = load_profile(profile)
+    except ValueError as error:
+        raise click.BadParameter(printable(str(error)), param_hint="--profile") from None
+    body = file.read(DEFAULT_LIMITS.max_request_bytes + 1)
+    try:
+        exchange = convert_request(
+            body,
+            client,
+            upstream,
+            loaded,
+            model,
+            strict=strict,
+            reset_tool_choice=reset_tool_choice,
+            cache_prompt=cache_prompt,
+        )
+    except RequestError as error:
+        raise Unreadable(printable(error.message)) from None
+    click.echo(msgspec.json.format(msgspec.json.encode(exchange.body)))
+    report_notes(exchange.notes)

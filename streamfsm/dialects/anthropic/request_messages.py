@@ -1,0 +1,126 @@
+"""A repaired history as Anthropic's `system` and `messages`."""
+
+from collections.abc import Iterator
+
+from streamfsm.jsontext import arguments_object
+from streamfsm.request.content import (
+    OPENING,
+    alternate,
+    note_late_system,
+    note_reasoning_dropped,
+    present,
+    split_system,
+    stand_in,
+    states_for,
+    text_behind,
+)
+from streamfsm.request.model import (
+    Call,
+    Json,
+    Message,
+    Native,
+    Part,
+    Reply,
+    Request,
+    Result,
+    Text,
+    Thought,
+    Turn,
+)
+from streamfsm.request.report import Report
+
+_IMAGE_TYPES = ("image/jpeg", "image/png", "image/gif", "image/webp")
+
+
+def write_messages(request: Request, report: Report) -> Json:
+    leading, turns = split_system(request.turns)
+    system = [block for message in leading for block in _blocks(message.parts, report, media=False)]
+    messages = [
+        {"role": role, "content": blocks or [{"type": "text", "text": OPENING}]} | extra
+        for role, blocks, extra in alternate(_turns(turns, request.native, report), report)
+    ]
+    return present(system=system or None, messages=messages)
+
+
+def _turns(turns: list[Turn], native: bool, report: Report) -> Iterator[tuple[str, list[Json], Json]]:
+    for turn in turns:
+        if isinstance(turn, Reply):
+            extras = (item.extra or {} for item in turn.items if isinstance(item, Message))
+            yield (
+                "assistant",
+                _reply(turn, native, report),
+                {k: v for extra in extras for k, v in extra.items()},
+            )
+            yield "user", [_result(call, result, report) for call, result in turn.pairs()], {}
+        elif isinstance(turn, Message):
+            if turn.role == "system" and not native:
+                note_late_system(turn, report)
+            yield turn.role if native else "user", _blocks(turn.parts, report), turn.extra or {}
+
+
+def _reply(reply: Reply, native: bool, report: Report) -> list[Json]:
+    blocks: list[Json] = []
+    for item in reply.items if native else reply.in_speaking_order():
+        if isinstance(item, Thought):
+            blocks += _thinking(item, report)
+        elif isinstance(item, Call):
+            use = {
+                "type": "tool_use",
+                "id": item.id,
+                "name": item.name,
+                "input": arguments_object(item.arguments),
+            }
+            blocks.append(use | (item.extra or {}))
+        elif isinstance(item, Message):
+            blocks += _blocks(item.parts, report, media=False)
+    return blocks
+
+
+def _thinking(thought: Thought, report: Report) -> list[Json]:
+    """Anthropic refuses thinking that it did not sign."""
+    blocks = []
+    for state in states_for("anthropic", thought, report):
+        if "redacted" in state.data:
+            block = {"type": "redacted_thinking", "data": state.data["redacted"]}
+        else:
+            block = {
+                "type": "thinking",
+                "thinking": text_behind(state, thought),
+                "signature": state.data.get("signature"),
+            }
+        blocks.append(block | (thought.extra or {}))
+    if not blocks and thought.text:
+        note_reasoning_dropped(thought, report)
+    return blocks
+
+
+def _result(call: Call, result: Result, report: Report) -> Json:
+    blocks = _blocks(result.parts, report)
+    is_plain = len(blocks) == 1 and blocks[0].keys() == {"type", "text"}
+    content = blocks[0]["text"] if is_plain else blocks or None
+    written = present(
+        type="tool_result", tool_use_id=call.id, content=content, is_error=result.is_error or None
+    )
+    return written | (result.extra or {})
+
+
+def _blocks(parts: list[Part], report: Report, media: bool = True) -> list[Json]:
+    """Anthropic refuses blank text."""
+    return [_block(part, report, media) for part in parts if not isinstance(part, Text) or part.text.strip()]
+
+
+def _block(part: Part, report: Report, media: bool) -> Json:
+    if isinstance(part, Native):
+        return part.value
+    if isinstance(part, Text):
+        return {"type": "text", "text": part.text} | (part.extra or {})
+    kind = "image" if part.is_image else "document"
+    title = {"title": part.name} if part.name and not part.is_image else {}
+    if media and part.base64 is not None and part.mime in (*_IMAGE_TYPES, "application/pdf"):
+        return {
+            "type": kind,
+            "source": {"type": "base64", "media_type": part.mime, "data": part.base64},
+        } | title
+    if media and part.is_on_the_web and (part.is_image or part.mime == "application/pdf"):
+        return {"type": kind, "source": {"type": "url", "url": part.url}} | title
+    return {"type": "text", "text": stand_in(part, report)}

@@ -1,0 +1,210 @@
+"""A Chat Completions request, read into the neutral one."""
+
+from streamfsm.context import ToolRef
+from streamfsm.opaque import Opaque, decode_blob
+from streamfsm.request.content import custom_arguments, data_url, file_media, media_at, present, to_json
+from streamfsm.request.fields import Fields
+from streamfsm.request.model import (
+    Call,
+    Item,
+    Json,
+    Media,
+    Message,
+    Part,
+    Request,
+    Result,
+    Text,
+    Thought,
+    Tool,
+)
+from streamfsm.request.report import Refusal, quoted
+from streamfsm.request.schemas import custom_tool, read_output_format
+from streamfsm.request.settings import read_settings, same_names
+
+__all__ = ["HISTORY", "Fields", "read_conversation", "read_options"]
+
+HISTORY = "messages"
+
+_ROLES = ("system", "developer", "user", "assistant", "tool", "function")
+_SETTINGS = {"effort": "reasoning_effort"} | same_names(
+    "max_tokens",
+    "temperature",
+    "top_p",
+    "top_k",
+    "stop",
+    "seed",
+    "presence_penalty",
+    "frequency_penalty",
+    "logprobs",
+    "top_logprobs",
+    "verbosity",
+    "prompt_cache_key",
+)
+_BODY_BOOKKEEPING = frozenset(
+    ("store", "metadata", "user", "safety_identifier", "prompt_cache_options", "prompt_cache_retention")
+)
+
+
+def read_conversation(body: Fields, request: Request) -> None:
+    body.data.pop("cache_control", None)
+    request.echo["legacy_functions"] = bool(body.data.get("functions") and not body.data.get("tools"))
+    request.tools += [_read_function(function) for function in body.each("functions")]
+    for tool in body.each("tools"):
+        request.tools += _read_tool(tool)
+    for message in body.each(HISTORY):
+        request.history += _read_message(message)
+
+
+def read_options(body: Fields, request: Request) -> None:
+    if not request.model:
+        raise Refusal("model", "This field is required.")
+    read_settings(request, body, _SETTINGS)
+    read_settings(request, body, {"max_tokens": "max_completion_tokens"})
+    if (body.get("n", int) or 1) != 1:
+        body.lose("dropped", "Only one answer is asked for.", "n")
+    request.echo["include_usage"] = bool(body.child("stream_options").get("include_usage", bool))
+    form = body.child("response_format")
+    kind = form.one_of("type", ("text", "json_object", "json_schema"), "text")
+    request.output = read_output_format(kind, form.child("json_schema") if kind == "json_schema" else form)
+    body.rest(_BODY_BOOKKEEPING)
+
+
+def _rest(fields: Fields) -> Json | None:
+    """What is left of an object, less what SDKs add to their echoes and strict endpoints refuse."""
+    for key in ("cache_control", "annotations", "index", "parsed", "parsed_arguments"):
+        fields.data.pop(key, None)
+    fields.data = {key: value for key, value in fields.data.items() if value is not None}
+    return fields.rest()
+
+
+def _read_tool(fields: Fields) -> list[Tool]:
+    kind = fields.get("type", str) or "function"
+    if kind == "function":
+        tool = _read_function(fields.child("function"))
+    elif kind == "custom":
+        custom = fields.child("custom")
+        ref = ToolRef(custom.need("name", str), kind="custom")
+        tool = custom_tool(ref, custom, custom.child("format").child("grammar"))
+    elif fields.reading.native:
+        return [
+            Tool(
+                ToolRef(kind),
+                "",
+                None,
+                fields.path,
+                extra={"type": kind} | (_rest(fields) or {}),
+                hosted=True,
+            )
+        ]
+    else:
+        fields.lose("hosted_tool", f"The upstream has no {quoted(kind)} tool.")
+        return []
+    fields.discard(("cache_control",))
+    return [tool]
+
+
+def _read_function(function: Fields) -> Tool:
+    ref, description = ToolRef(function.need("name", str)), function.get("description", str) or ""
+    parameters, strict = function.get("parameters", dict), function.get("strict", bool)
+    return Tool(ref, description, parameters, function.path, strict, _rest(function))
+
+
+def _read_message(message: Fields) -> list[Item]:
+    role = message.one_of("role", _ROLES)
+    parts = _read_parts(message)
+    if role == "assistant":
+        return _read_assistant(message, parts)
+    if role in ("tool", "function"):
+        call_id, name = message.get("tool_call_id", str) or "", message.get("name", str) or ""
+        return [Result(call_id, parts, message.path, _rest(message), name=name)]
+    return [Message("user" if role == "user" else "system", parts, message.path, _rest(message))]
+
+
+def _read_assistant(message: Fields, parts: list[Part]) -> list[Item]:
+    if refusal := message.get("refusal", str):
+        parts.append(Text(refusal))
+    shown = present(
+        reasoning_content=message.get("reasoning_content", str), reasoning=message.get("reasoning", str)
+    )
+    states = _read_details(message)
+    if (content := message.free("extra_content")) is not None:
+        states.append(Opaque("chat", {"extra_content": content}))
+    calls: list[Item] = []
+    for call in message.each("tool_calls"):
+        if (content := call.free("extra_content")) is not None:
+            states.append(Opaque("chat", {"extra_content": content, "call": len(calls)}))
+        kind = call.one_of("type", ("function", "custom"), "function")
+        calls.append(_read_call(call, call.child(kind), kind))
+    if (legacy := message.child("function_call")).data:
+        calls.append(_read_call(legacy, legacy, "function"))
+
+    items: list[Item] = []
+    if shown or states:
+        text = next(iter(shown.values()), "") or "".join(state.text for state in states)
+        items.append(Thought(text, states, message.path, shown if message.reading.native else None))
+    extra = _rest(message)
+    if extra or not calls or any(part != Text("") for part in parts):
+        items.append(Message("assistant", parts, message.path, extra))
+    return items + calls
+
+
+def _read_details(message: Fields) -> list[Opaque]:
+    """`reasoning_details`, in which a blob of ours may ride beside a provider's own entries."""
+    states: list[Opaque] = []
+    own = []
+    for detail in message.each("reasoning_details"):
+        blob = detail.data.get("data")
+        if isinstance(blob, str) and (
+            detail.data.get("format") == "streamfsm" or decode_blob(blob) is not None
+        ):
+            states += (
+                detail.states(blob, {}) if decode_blob(blob) is not None else [Opaque("", {"blob": blob})]
+            )
+        else:
+            own.append(detail.whole())
+    return [Opaque("chat", {"reasoning_details": own}), *states] if own else states
+
+
+def _read_call(call: Fields, inner: Fields, kind: str) -> Call:
+    name = inner.need("name", str)
+    if kind == "custom":
+        tool, arguments = ToolRef(name, kind="custom"), custom_arguments(inner.get("input", str) or "")
+    elif inner.holds("arguments", str):
+        tool, arguments = ToolRef(name), inner.need("arguments", str)
+    else:
+        tool, arguments = ToolRef(name), to_json(inner.free("arguments") or {})
+    return Call(call.get("id", str) or "", tool, arguments, call.path, _rest(call))
+
+
+def _read_parts(message: Fields) -> list[Part]:
+    if message.holds("content", str):
+        return [Text(message.need("content", str))]
+    return [part for fields in message.each("content") for part in _read_part(fields)]
+
+
+def _read_part(part: Fields) -> list[Part]:
+    kind = part.need("type", str)
+    if kind in ("text", "refusal"):
+        return [Text(part.need(kind, str), _rest(part))]
+    inner = part.data.get(kind)
+    if kind == "image_url":
+        image = (
+            Fields({"url": part.data.pop(kind)}, part.at(kind), part.reading)
+            if type(inner) is str
+            else part.child(kind)
+        )
+        media = media_at(image.need("url", str), "image/*", part.path)
+        media.detail = image.get("detail", str)
+    elif kind == "input_audio" and not part.reading.native:
+        audio = part.child(kind)
+        mime = f"audio/{audio.need('format', str)}"
+        media = Media(data_url(mime, audio.need("data", str)), mime, part.path)
+    elif kind == "file" and not part.reading.native and type(inner) is dict and inner.get("file_data"):
+        file = part.child(kind)
+        media = file_media(file.need("file_data", str), file.get("filename", str), part.path)
+    else:
+        part.data = {"type": kind} | part.data
+        part.data.pop("cache_control", None)
+        return [*part.untranslatable("a stored file" if kind == "file" else f"a part of type {quoted(kind)}")]
+    media.extra = _rest(part)
+    return [media]

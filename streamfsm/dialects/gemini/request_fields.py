@@ -1,0 +1,71 @@
+"""How Gemini spells things: its settings, keys in either case, and schemas in a dialect of OpenAPI's."""
+
+from typing import Any
+
+from streamfsm.request.fields import Fields, Reading
+from streamfsm.request.model import Json
+from streamfsm.request.schemas import rewrite
+
+SETTINGS = {
+    "max_tokens": "maxOutputTokens",
+    "temperature": "temperature",
+    "top_p": "topP",
+    "top_k": "topK",
+    "stop": "stopSequences",
+    "seed": "seed",
+    "presence_penalty": "presencePenalty",
+    "frequency_penalty": "frequencyPenalty",
+    "logprobs": "responseLogprobs",
+    "top_logprobs": "logprobs",
+}
+_COUNTS = ("minItems", "maxItems", "minLength", "maxLength", "minProperties", "maxProperties")
+
+
+def _camel(key: str) -> str:
+    if "_" not in key:
+        return key
+    first, *rest = key.split("_")
+    return first + "".join(word.capitalize() for word in rest)
+
+
+class CamelFields(Fields):
+    """Only the keys of objects that are taken apart change case, never those of arguments or properties."""
+
+    __slots__ = ()
+
+    def __init__(self, value: Any, path: str, reading: Reading) -> None:
+        super().__init__(value, path, reading)
+        self.data = {_camel(key): inner for key, inner in self.data.items()}
+
+    def listed(self, key: str) -> "CamelFields":
+        """Allow one object where a list is meant, as Google's servers do."""
+        if self.holds(key, dict):
+            self.data[key] = [self.data[key]]
+        return self
+
+
+def read_schema(holder: Fields, json_key: str, openapi_key: str) -> Json | None:
+    as_json, as_openapi = holder.get(json_key, dict), holder.get(openapi_key, dict)
+    schema: Json | None = rewrite(as_json, _lower_types) or rewrite(as_openapi, _from_openapi)
+    return schema
+
+
+def _lower_types(schema: Json) -> Json:
+    """Clients put upper-case types even in the fields meant for JSON Schema."""
+    kind = schema.get("type")
+    return schema | {"type": kind.lower()} if isinstance(kind, str) else schema
+
+
+def _from_openapi(schema: Json) -> Json:
+    schema = _lower_types({_camel(key): value for key, value in schema.items() if value is not None})
+    schema.pop("propertyOrdering", None)
+    if schema.get("type") == "type_unspecified":
+        del schema["type"]
+    if schema.pop("nullable", None) and isinstance(schema.get("type"), str):
+        schema["type"] = [schema["type"], "null"]
+        if isinstance(schema.get("enum"), list):
+            schema["enum"] = [*schema["enum"], None]
+    for key in _COUNTS:  # protobuf writes 64-bit integers as strings
+        if isinstance(count := schema.get(key), str) and count.isdecimal() and len(count) < 20:
+            schema[key] = int(count)
+    return schema

@@ -1,0 +1,164 @@
+"""A Gemini `generateContent` request, read into the neutral one. Its model is in the URL, not here."""
+
+from streamfsm.context import ToolRef
+from streamfsm.dialects.gemini.request_fields import SETTINGS, read_schema
+from streamfsm.dialects.gemini.request_fields import CamelFields as Fields
+from streamfsm.opaque import Opaque, decode_blob
+from streamfsm.request.content import PLACEHOLDER_SIGNATURE, data_url, to_json
+from streamfsm.request.model import (
+    Call,
+    Item,
+    Media,
+    Message,
+    OutputFormat,
+    Part,
+    Request,
+    Result,
+    Text,
+    Thought,
+    Tool,
+)
+from streamfsm.request.report import Refusal, quoted
+from streamfsm.request.settings import read_budget, read_settings
+
+__all__ = ["HISTORY", "Fields", "read_conversation", "read_options"]
+
+HISTORY = "contents"
+
+_ROLES = ("user", "model", "function", "tool", "system")
+
+
+def read_conversation(body: Fields, request: Request) -> None:
+    if body.holds("systemInstruction", str):
+        body.data["systemInstruction"] = {"parts": [{"text": body.data["systemInstruction"]}]}
+    system = body.child("systemInstruction")
+    if parts := [part for fields in system.listed("parts").each("parts") for part in _read_part(fields)]:
+        request.history.append(Message("system", parts, system.path))
+    tools = body.listed("tools").data.get("tools")
+    for group in body.each("tools"):
+        _read_tools(group, request)
+    if tools and request.native:
+        body.data["tools"] = tools
+    for content in body.listed(HISTORY).each(HISTORY):
+        request.history += _read_content(content)
+
+
+def read_options(body: Fields, request: Request) -> None:
+    if body.data.get("cachedContent") and not request.native:
+        raise Refusal("cachedContent", "Only a Gemini upstream can look up cached content.")
+    if not request.model:
+        body.lose("dropped", "No model is named: a Gemini client names it in the URL.", "model")
+    config = body.child("generationConfig")
+    if request.native and config.data:  # in one case, so that a cap can be found in it
+        request.extra["generationConfig"] = dict(config.data)
+    read_settings(request, config, SETTINGS)
+    if (config.get("candidateCount", int) or 1) != 1:
+        config.lose("dropped", "Only one answer is asked for.", "candidateCount")
+    schema = read_schema(config, "responseJsonSchema", "responseSchema")
+    mime = config.get("responseMimeType", str)
+    if mime == "application/json" or (schema and mime is None):
+        request.output = OutputFormat(config.at("responseMimeType"), schema)
+    elif mime not in (None, "text/plain"):
+        config.lose("dropped", "The upstream has no such output format.", "responseMimeType")
+
+    thinking = config.child("thinkingConfig")
+    request.echo["include_thoughts"] = bool(thinking.get("includeThoughts", bool))
+    read_settings(request, thinking, {"effort": "thinkingLevel"})
+    budget = thinking.get("thinkingBudget", int)
+    if budget is not None and budget >= 0:  # -1 leaves it to the model
+        read_budget(request, budget, thinking.at("thinkingBudget"))
+    thinking.rest()
+    config.rest()
+    body.rest(("labels",))
+
+
+def _read_tools(group: Fields, request: Request) -> None:
+    for declared in group.listed("functionDeclarations").each("functionDeclarations"):
+        ref, description = ToolRef(declared.need("name", str)), declared.get("description", str) or ""
+        parameters = read_schema(declared, "parametersJsonSchema", "parameters")
+        request.tools.append(Tool(ref, description, parameters, declared.path))
+        declared.rest()
+    for kind, value in group.data.items():
+        if value is not None:
+            group.lose("hosted_tool", f"The upstream has no {quoted(kind)} tool.", kind)
+
+
+def _read_content(content: Fields) -> list[Item]:
+    role = content.one_of("role", _ROLES, "user")
+    items: list[Item] = []
+    thought = Thought("", [], content.path)
+    for part in content.listed("parts").each("parts"):
+        thought.states += _take_signature(part)
+        if part.data.get("functionCall") is not None:
+            items.append(_read_call(part))
+        elif part.data.get("functionResponse") is not None:
+            items.append(_read_result(part))
+        elif part.data.get("thought") and not part.reading.native:
+            thought.text += part.get("text", str) or ""
+        elif items and isinstance(items[-1], Message):
+            items[-1].parts += _read_part(part)
+        elif parts := [read for read in _read_part(part) if read != Text("")]:
+            speaker = "assistant" if role == "model" else "system" if role == "system" else "user"
+            items.append(Message(speaker, parts, content.path))  # type: ignore[arg-type]
+    content.discard()
+    thought.text = thought.text or "".join(state.text for state in thought.states)
+    if thought.text or thought.states:
+        items.insert(0, thought)
+    return items or [Message("user", [], content.path)]
+
+
+def _take_signature(part: Fields) -> list[Opaque]:
+    """Gemini's own signature stays on its part if it is going back to Gemini."""
+    signature = part.get("thoughtSignature", str)
+    if signature and part.reading.native and decode_blob(signature) is None:
+        part.data["thoughtSignature"] = signature
+        return []
+    return [] if signature == PLACEHOLDER_SIGNATURE else part.states(signature, {"signature": signature})
+
+
+def _read_call(part: Fields) -> Call:
+    call = part.child("functionCall")
+    call_id, tool = call.get("id", str) or "", ToolRef(call.need("name", str))
+    arguments = to_json(call.free("args") or {})
+    call.discard()
+    return Call(call_id, tool, arguments, part.path, part.rest(("thought",)))
+
+
+def _read_result(part: Fields) -> Result:
+    answer = part.child("functionResponse")
+    call_id, name, sent = answer.get("id", str) or "", answer.need("name", str), answer.snapshot()
+    response = answer.free("response")
+    is_error = isinstance(response, dict) and response.keys() == {"error"}
+    if isinstance(response, dict) and (is_error or response.keys() == {"output"}):
+        (response,) = response.values()
+    parts: list[Part] = [Text(response if isinstance(response, str) else to_json(response or {}))]
+    parts += [media for fields in answer.each("parts") for media in _read_media(fields)]
+    answer.rest()
+    part.discard()
+    return Result(call_id, parts, part.path, sent, is_error, name)
+
+
+def _read_part(part: Fields) -> list[Part]:
+    if part.data.get("text") is not None:
+        return [Text(part.need("text", str), part.rest(("thought",)))]
+    if part.reading.native and part.data:
+        return [*part.untranslatable("this part")]
+    return _read_media(part)
+
+
+def _read_media(part: Fields) -> list[Part]:
+    inline, stored = part.child("inlineData"), part.child("fileData")
+    parts: list[Part] = []
+    if inline.data:
+        mime = inline.need("mimeType", str)
+        # Google's SDKs write the URL-safe alphabet, which no other provider reads.
+        data = inline.need("data", str).replace("-", "+").replace("_", "/")
+        parts.append(Media(data_url(mime, data), mime, part.path, inline.get("displayName", str)))
+    elif stored.data:
+        uri, mime = stored.need("fileUri", str), stored.get("mimeType", str) or "application/octet-stream"
+        if uri.startswith(("gs://", "https://generativelanguage.googleapis.com/")):
+            stored.lose("dropped", "Only a Gemini upstream can read a file that Google stores.")
+        else:
+            parts.append(Media(uri, mime, part.path, stored.get("displayName", str)))
+    part.rest(("thought",))
+    return parts

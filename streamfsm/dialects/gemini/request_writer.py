@@ -1,0 +1,179 @@
+"""The neutral request, written for Gemini's `generateContent`."""
+
+from collections.abc import Iterator
+from urllib.parse import quote
+
+from streamfsm.dialects.gemini.request_fields import SETTINGS
+from streamfsm.jsontext import arguments_object
+from streamfsm.request.content import (
+    OPENING,
+    PLACEHOLDER_SIGNATURE,
+    alternate,
+    note_late_system,
+    note_reasoning_dropped,
+    present,
+    split_system,
+    stand_in,
+    states_for,
+    text_of,
+)
+from streamfsm.request.model import (
+    Call,
+    Json,
+    Media,
+    Message,
+    Native,
+    Part,
+    Reply,
+    Request,
+    Result,
+    Text,
+    Thought,
+    Turn,
+)
+from streamfsm.request.names import Spelling
+from streamfsm.request.profile import Profile
+from streamfsm.request.report import Refusal, Report
+from streamfsm.request.schemas import object_schema
+from streamfsm.request.settings import BUDGETS, take, take_effort, write_settings
+
+_LEVELS = ("low", "medium", "high")
+_SIGNATURE = "thoughtSignature"
+
+
+def spelling(profile: Profile) -> Spelling:
+    return Spelling(r"[A-Za-z_][A-Za-z0-9_.:-]{0,63}", r"(?s).+")
+
+
+def path(request: Request) -> str:
+    if not request.model:
+        raise Refusal("model", "A Gemini upstream needs a model for its URL.")
+    model = quote(request.model.removeprefix("models/"), safe="")  # a client's text must not steer the URL
+    return f"/models/{model}:{'streamGenerateContent?alt=sse' if request.stream else 'generateContent'}"
+
+
+def write_conversation(request: Request, profile: Profile, report: Report) -> Json:
+    leading, turns = split_system(request.turns)
+    joined = alternate(_turns(turns, request.native, report), report)
+    body: Json = {
+        "contents": [{"role": role, "parts": parts or [{"text": OPENING}]} for role, parts, _ in joined]
+    }
+    if leading:
+        body["systemInstruction"] = {
+            "parts": [{"text": text_of(message.parts, report)} for message in leading]
+        }
+    if request.tools and not request.native:
+        declarations = []
+        for tool in request.tools:
+            if tool.strict:
+                report.note(tool.path, "changed", "The upstream does not enforce this tool's schema.")
+            # Unlike `parameters`, this field takes JSON Schema as it is, `additionalProperties` and all.
+            schema = object_schema(tool.parameters)
+            declarations.append(
+                present(name=tool.name, description=tool.description or None, parametersJsonSchema=schema)
+            )
+        body["tools"] = [{"functionDeclarations": declarations}]
+    return body
+
+
+def write_options(request: Request, body: Json, profile: Profile, report: Report) -> Json:
+    config = write_settings(request, SETTINGS)
+    if wanted := request.settings.get("effort"):
+        if wanted.value == "none":
+            config["thinkingConfig"] = {"thinkingBudget": BUDGETS[take(request, "effort")]}
+        elif profile.thinking_budgets:
+            by_effort = BUDGETS[take(request, "effort")]
+            budget = min(
+                take(request, "budget") or by_effort, BUDGETS["xhigh"]
+            )  # the most that all models take
+            config["thinkingConfig"] = {"includeThoughts": True, "thinkingBudget": budget}
+        else:
+            level = str(take_effort(request, _LEVELS, report)).upper()
+            config["thinkingConfig"] = {"includeThoughts": True, "thinkingLevel": level}
+    if output := request.output:
+        schema = output.schema and {key: value for key, value in output.schema.items() if key != "$schema"}
+        config |= present(responseMimeType="application/json", responseJsonSchema=schema)
+    return {"generationConfig": config} if config else {}
+
+
+def finish(request: Request, body: Json, profile: Profile, report: Report) -> None:
+    """The model and the wish to stream are in the path, so nothing is left to add."""
+
+
+def _turns(turns: list[Turn], native: bool, report: Report) -> Iterator[tuple[str, list[Json], Json]]:
+    for turn in turns:
+        if isinstance(turn, Reply):
+            yield "model", _reply(turn, native, report), {}
+            yield "user", [_result(call, result, report) for call, result in turn.pairs()], {}
+            # Beside the responses rather than inside them, where only the newer models take media.
+            media = [part for result in turn.results if not result.extra for part in result.parts]
+            yield "user", _parts([part for part in media if isinstance(part, Media)], report), {}
+        elif isinstance(turn, Message):
+            if turn.role == "system":
+                note_late_system(turn, report)
+            yield "user", _parts(turn.parts, report), {}
+
+
+def _reply(reply: Reply, native: bool, report: Report) -> list[Json]:
+    parts: list[Json] = []
+    calls: list[Json] = []
+    for item in reply.items if native else reply.in_speaking_order():
+        if isinstance(item, Call):
+            call = present(id=_id(item), name=item.name, args=arguments_object(item.arguments))
+            calls.append({"functionCall": call} | (item.extra or {}))
+            parts.append(calls[-1])
+        elif isinstance(item, Message):
+            parts += _parts(item.parts, report)
+    for item in reply.items:
+        if isinstance(item, Thought):
+            _sign(item, parts, calls, report)
+    if calls and _SIGNATURE not in calls[0]:
+        calls[0][_SIGNATURE] = PLACEHOLDER_SIGNATURE
+        report.note_once(
+            reply.calls[0].path, "placeholder_signature", "Unsigned calls are given a placeholder."
+        )
+    return parts
+
+
+def _sign(thought: Thought, parts: list[Json], calls: list[Json], report: Report) -> None:
+    """Put each signature back on the part that it came with."""
+    states = states_for("gemini", thought, report)
+    if thought.text and not states:
+        note_reasoning_dropped(thought, report)
+    for state in states:
+        position = state.data.get("call")
+        if type(position) is int and 0 <= position < len(calls):
+            signed = calls[position]
+        else:
+            signed = next((part for part in reversed(parts) if "text" in part), {})
+            if not signed or _SIGNATURE in signed:
+                parts.append(signed := {"text": ""})
+        signed[_SIGNATURE] = state.data.get("signature")
+
+
+def _id(call: Call) -> str | None:
+    return None if call.had_no_id else call.id
+
+
+def _result(call: Call, result: Result, report: Report) -> Json:
+    text = text_of([part for part in result.parts if not isinstance(part, Media)], report)
+    content = result.extra or {"response": {"error" if result.is_error else "output": text}}
+    return {"functionResponse": present(id=_id(call), name=call.name) | content}
+
+
+def _parts(parts: list[Part], report: Report) -> list[Json]:
+    return [_part(part, report) for part in parts if part != Text("")]
+
+
+def _part(part: Part, report: Report) -> Json:
+    if isinstance(part, Native):
+        return part.value
+    if isinstance(part, Text):
+        return {"text": part.text} | (part.extra or {})
+    if part.base64 is not None:
+        return {"inlineData": {"mimeType": part.mime, "data": part.base64}}
+    if part.is_on_the_web:
+        return {
+            "fileData": present(mimeType=None if part.mime.endswith("/*") else part.mime, fileUri=part.url)
+        }
+    return {"text": stand_in(part, report)}
