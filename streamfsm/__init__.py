@@ -1,6 +1,14 @@
 """Translate LLM API streams and requests. The public API is what `__all__` lists."""
 
 from streamfsm.events import Event, parse_events
+from streamfsm.exchange import (
+    Exchange,
+    Profile,
+    RequestError,
+    convert_request,
+    convert_tool_choice,
+    load_profile,
+)
 from streamfsm.limits import Limits
 from streamfsm.machine.answer import Outcome, Usage
 from streamfsm.machine.table import State
@@ -10,4 +18,20 @@ from streamfsm.translator import Translator
 
 __version__ = "0.1.0"
 
-__all__ = ["Event", "Limits", "Note", "Outcome", "State", "Step", "Translator", "Usage", "parse_events"]
+__all__ = [
+    "Event",
+    "Exchange",
+    "Limits",
+    "Note",
+    "Outcome",
+    "Profile",
+    "RequestError",
+    "State",
+    "Step",
+    "Translator",
+    "Usage",
+    "convert_request",
+    "convert_tool_choice",
+    "load_profile",
+    "parse_events",
+]

@@ -64,7 +64,7 @@ def excerpt(data: bytes) -> str:
 
 
 def read_failure(error: Any, status: int | None = None) -> Failure:
-    """Read an error of any provider, given as a body's bytes or as parsed JSON, with its HTTP status if any."""
+    """Read any provider's error, as a body's bytes or as parsed JSON, with its HTTP status if any."""
     if isinstance(error, bytes):
         try:
             error = msgspec.json.decode(error)

@@ -8,7 +8,7 @@ _OTHER_FIELD = re.compile(rb"[A-Za-z][\w-]*:")
 
 
 class NotAFrame(ValueError):
-    """A line is no SSE field. The standard skips such lines, which would hide an HTML page or a JSON error."""
+    """A line is no SSE field. Skipping it, as the standard does, would hide an HTML page or an error."""
 
     def __init__(self, text: bytes) -> None:
         self.text = text  # from that line on

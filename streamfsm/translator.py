@@ -17,9 +17,10 @@ from streamfsm.jsontext import JSON_ERRORS, is_unclosed, nests_deeper
 from streamfsm.limits import DEFAULT_LIMITS, Limits
 from streamfsm.machine.answer import Answer, Outcome
 from streamfsm.machine.endings import Cause, Ending, decide
-from streamfsm.machine.ports import Reader, Writer
+from streamfsm.machine.reader import Reader
 from streamfsm.machine.table import KEEPALIVE, Machine, State
 from streamfsm.machine.tracing import Step, TracedMachine
+from streamfsm.machine.writer import Writer
 from streamfsm.mending import Mender
 from streamfsm.notes import Note
 from streamfsm.sse import Framer, NotAFrame, parse_frame

@@ -76,7 +76,7 @@ class Shape:
 def fold(envelope: Envelope, last_frame: bytes, deltas: bytes) -> bytes:
     """One frame that means the same as a whole run: its last, carrying all the run's deltas."""
     literals, holes = envelope
-    pieces = []
+    pieces: list[bytes] = []
     at = 0
     for literal, hole in zip(literals, holes, strict=False):
         match = HOLES[hole](last_frame, at + len(literal))

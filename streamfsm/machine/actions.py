@@ -7,7 +7,7 @@ import msgspec
 from streamfsm.context import ToolRef
 from streamfsm.jsontext import JSON_ERRORS
 from streamfsm.machine.answer import CLEAN, ITEM_COST, Answer, Citation, Item, Outcome, Usage
-from streamfsm.machine.ports import Writer
+from streamfsm.machine.writer import Writer
 from streamfsm.opaque import Opaque
 
 _check_json = msgspec.json.Decoder(msgspec.Raw).decode

@@ -110,7 +110,34 @@ class Answer(Struct, eq=False):
             self.notes.append(note)
 
     def dropped(self, path: str, what: str) -> None:
-        self.note(path, "output_dropped", f"{what} cannot be carried and was left out.")
+        self.note(path, "output_dropped", f"{what} cannot be carried.")
+
+    @property
+    def model_name(self) -> str:
+        return self.model or self.context.model
+
+    def said(self, kind: ItemKind) -> str:
+        return "".join(item.text for item in self.items if item.kind == kind)
+
+    def citations(self) -> list[Citation]:
+        """All citations, placed in the text of all messages joined."""
+        placed, offset = [], 0
+        for item in self.items:
+            if item.kind == "text":
+                placed += [
+                    Citation(c.url, c.title, c.start_index + offset, c.end_index + offset)
+                    for c in item.citations
+                ]
+                offset += len(item.text)
+        return placed
+
+    def opaque_states(self) -> list[Opaque]:
+        """All opaque state with its reasoning, for clients that do not echo reasoning item by item."""
+        return [
+            Opaque(state.dialect, state.data, "" if number else item.text)
+            for item in self.items
+            for number, state in enumerate(item.opaque)
+        ]
 
     def has_substance(self) -> bool:
         return any(item.kind == "call" or item.text.strip() for item in self.items)

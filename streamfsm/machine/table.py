@@ -14,7 +14,7 @@ from typing import Any
 
 from streamfsm.machine.actions import Actions as Do
 from streamfsm.machine.answer import Answer, Outcome
-from streamfsm.machine.ports import Writer
+from streamfsm.machine.writer import Writer
 
 
 class State(StrEnum):
@@ -71,7 +71,7 @@ def _leaving(*close: Action) -> Rows:
         BOUNDARY:   ((*close, Do.set_phase),                     WAITING),
         COMPLETE:   ((*close, Do.release_calls, Do.conclude),    COMPLETED),
         STOP_SHORT: ((Do.conclude,),                             INCOMPLETE),
-        FAIL:       ((Do.conclude,),                             FAILED),  # closes nothing: a retry starts clean
+        FAIL:       ((Do.conclude,),                             FAILED),  # so a retry starts clean
     }  # fmt: skip
 
 

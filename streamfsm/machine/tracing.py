@@ -4,8 +4,8 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from streamfsm.machine.answer import Answer
-from streamfsm.machine.ports import Writer
 from streamfsm.machine.table import Input, Machine, State
+from streamfsm.machine.writer import Writer
 
 
 class Step(NamedTuple):

@@ -6,9 +6,8 @@ import msgspec
 from msgspec import Raw, Struct
 
 from streamfsm.machine.answer import Usage
-from streamfsm.machine.ports import count
-
-_IMPOSSIBLE = -9999.0  # OpenAI's logprob for a token that is too unlikely to rank
+from streamfsm.machine.logprobs import encode_logprobs
+from streamfsm.machine.reader import count
 
 
 class Function(Struct, gc=False):
@@ -109,7 +108,7 @@ def read_usage(usage: dict[str, Any]) -> Usage | None:
 
 
 def read_logprobs(raw: Raw) -> bytes | None:
-    """The text's logprobs as `Item.logprobs` holds them: b"" if there are none, None if they are of other tokens."""
+    """The text's logprobs as `Item.logprobs` holds them, or None if there are only others."""
     try:
         return msgspec.json.encode(_decode_logprobs(raw).content)[1:-1]
     except msgspec.ValidationError:
@@ -123,27 +122,4 @@ def read_logprobs(raw: Raw) -> bytes | None:
         entries = [{"token": token, "logprob": value} for token, value in pairs]
     if not entries:
         return None if any(logprobs.values()) else b""
-    filled = [
-        _fill(entry) | {"top_logprobs": _fill_all(entry.get("top_logprobs"))} for entry in _objects(entries)
-    ]
-    return msgspec.json.encode(filled)[1:-1]
-
-
-def _objects(entries: Any) -> list[dict[str, Any]]:
-    return [entry for entry in entries if isinstance(entry, dict)] if isinstance(entries, list) else []
-
-
-def _fill_all(entries: Any) -> list[dict[str, Any]]:
-    return [_fill(entry) for entry in _objects(entries)]
-
-
-def _fill(entry: dict[str, Any]) -> dict[str, Any]:
-    """Chat allows nulls where the other dialects do not."""
-    token, logprob, data = str(entry.get("token") or ""), entry.get("logprob"), entry.get("bytes")
-    if not (isinstance(data, list) and all(type(byte) is int for byte in data)):
-        data = list(token.encode())
-    return {
-        "token": token,
-        "logprob": logprob if type(logprob) in (int, float) else _IMPOSSIBLE,
-        "bytes": data,
-    }
+    return encode_logprobs(entries)

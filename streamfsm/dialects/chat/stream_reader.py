@@ -18,10 +18,9 @@ from streamfsm.dialects.chat.reasoning_details import ReasoningDetails, text_of
 from streamfsm.dialects.chat.think_tags import AFTER, INSIDE, ThinkTags
 from streamfsm.failure import SERVER_ERROR, StreamFault
 from streamfsm.fastpath import Shape
-from streamfsm.machine.answer import CLEAN, FILTERED, LENGTH, Citation
-from streamfsm.machine.ports import Reader, count
+from streamfsm.machine.answer import CLEAN, FILTERED, LENGTH
+from streamfsm.machine.reader import Reader
 from streamfsm.machine.table import (
-    CITATION,
     FINISH,
     IDLE,
     LOGPROBS,
@@ -121,7 +120,7 @@ class StreamReader(Reader):
         sources, self._sources = self._sources, b""
         if sources and isinstance(urls := msgspec.json.decode(sources.decode(errors="replace")), list):
             for url in urls:
-                self._cite({"url": url} if isinstance(url, str) else url)
+                self.cite({"url": url} if isinstance(url, str) else url)
 
     def _read_choice(self, choice: Choice, error: Any) -> str | None:
         delta = choice.delta or self._stand_in(choice)
@@ -245,7 +244,7 @@ class StreamReader(Reader):
 
     def _read_extras(self, delta: Delta) -> None:
         for annotation in delta.annotations or ():
-            self._cite(annotation)
+            self.cite(annotation.get("url_citation", annotation) if isinstance(annotation, dict) else None)
         if delta.extra_content:
             self.machine.send(OPAQUE, Opaque("chat", {"extra_content": delta.extra_content}))
         for field, what in (
@@ -255,14 +254,6 @@ class StreamReader(Reader):
         ):
             if getattr(delta, field):
                 self.answer.dropped(f"delta.{field}", what)
-
-    def _cite(self, annotation: Any) -> None:
-        cited = annotation.get("url_citation", annotation) if isinstance(annotation, dict) else None
-        if not isinstance(cited, dict) or not isinstance(cited.get("url"), str):
-            self.answer.dropped("delta.annotations", "An annotation without a URL")
-            return
-        span = count(cited.get("start_index")), count(cited.get("end_index"))
-        self.machine.send(CITATION, Citation(cited["url"], str(cited.get("title") or ""), *span))
 
     def _read_usage(self, counts: Any) -> None:
         if type(counts) is dict and (usage := read_usage(counts)):
@@ -276,11 +267,7 @@ class StreamReader(Reader):
                 return
             if reason in _FAULTY_STOPS:
                 raise StreamFault(SERVER_ERROR, f"The upstream gave up with the finish reason {reason!r}.")
-            if reason not in _STOPS:
-                self.answer.note(
-                    "finish_reason", "unknown_finish", f"{reason!r} was taken for a normal finish."
-                )
-            stop = _STOPS.get(reason, CLEAN)
+            stop = _STOPS.get(reason) or self.unknown_finish(reason)
         if self._calls and stop == CLEAN:
             self._calls.close_wrappers()
         self.machine.send(FINISH, stop)

@@ -11,7 +11,7 @@ from msgspec.json import encode
 from streamfsm.jsontext import arguments_object
 from streamfsm.machine.answer import Answer, Citation, Item, Outcome, Usage
 from streamfsm.machine.custom_input import Unwrapper, unwrap
-from streamfsm.machine.ports import Writer
+from streamfsm.machine.writer import Writer
 from streamfsm.opaque import encode_blob
 
 # Every field that the openai SDK or the Open Responses schema requires, and that a request may set.
@@ -245,7 +245,7 @@ class StreamWriter(Writer):
             b'{"id":"resp_%b","object":"response","created_at":%d,"completed_at":%b,"status":"%b","model":%b,'
             b'"error":%b,"incomplete_details":%b,"output":[%b],"usage":%b,%b'
         ) % (
-            self._token, answer.created, completed_at, status, encode(answer.model or answer.context.model),
+            self._token, answer.created, completed_at, status, encode(answer.model_name),
             error, details, output, usage, encode({**_SETTINGS, **echo})[1:] if echo else _DEFAULT_SETTINGS,
         )  # fmt: skip
 

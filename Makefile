@@ -1,0 +1,66 @@
+PYTHON ?= python3
+BIN = .venv/bin
+# The editable install compiles the fast path, so it is redone when that changes.
+BUILD_INPUTS = pyproject.toml setup.py streamfsm/fastpath/_compiled.pyx
+
+.PHONY: demo test lint e2e fuzz mutate packaging bench bench-short compare docs
+
+demo: .venv/demo
+	$(BIN)/streamfsm --version
+	@printf '\n== A finished answer: its call is released ==\n'
+	$(BIN)/streamfsm trace examples/recordings/tool-call.sse
+	@printf '\n== The same answer, cut inside "rm -r build/cache": no call is released ==\n'
+	$(BIN)/streamfsm trace examples/recordings/cut.sse || test $$? = 3
+	@printf '\n== Its last event, as the client gets it ==\n'
+	$(BIN)/streamfsm translate examples/recordings/cut.sse | tail -n 3
+	@printf '== A real HTTP request through the proxy ==\n'
+	$(BIN)/python examples/demo.py
+
+test: .venv/dev
+	$(BIN)/pytest -q
+
+lint: .venv/dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+e2e: .venv/dev
+	tests/e2e/run $(BIN)/python
+
+fuzz: .venv/dev
+	fuzz/run $(BIN)/python $(SECONDS_EACH)
+
+mutate: .venv/dev
+	$(BIN)/python -m fuzz.mutate
+
+packaging: .venv/dev
+	tests/packaging/run $(BIN)/python
+
+bench: .venv-bench/ready
+	.venv-bench/bin/python -m benchmarks.run
+
+bench-short: .venv/dev
+	$(BIN)/python -m benchmarks.run --short
+
+compare: .venv-bench/ready
+	.venv-bench/bin/python -m benchmarks.compare
+
+docs: .venv/dev
+	$(BIN)/python docs/generate.py
+
+$(BIN)/python:
+	$(PYTHON) -m venv .venv
+
+.venv/demo: $(BUILD_INPUTS) | $(BIN)/python
+	$(BIN)/pip install -q -e '.[server]'
+	touch $@
+
+.venv/dev: $(BUILD_INPUTS) | $(BIN)/python
+	$(BIN)/pip install -q -e '.[dev]'
+	touch $@
+
+.venv-bench/ready: $(BUILD_INPUTS) benchmarks/requirements.txt
+	$(PYTHON) -m venv .venv-bench
+	.venv-bench/bin/pip install -q -e '.[server]' -r benchmarks/requirements.txt
+	touch $@

@@ -1,0 +1,181 @@
+"""The machine's items as Chat Completions chunks.
+
+Chat has no event that releases a call: clients run whatever fragments they have gathered, often without
+looking at the finish reason. So calls are held, and leave whole after a clean finish.
+"""
+
+from typing import Any
+
+import msgspec
+from msgspec.json import encode
+
+from streamfsm.dialects.chat.errors import error_body
+from streamfsm.machine.answer import FILTERED, LENGTH, Citation, Item, Outcome, Usage
+from streamfsm.machine.custom_input import unwrap
+from streamfsm.machine.writer import Writer, failure_of
+from streamfsm.opaque import encode_blob
+
+_FIELDS = {"text": b"content", "refusal": b"refusal", "reasoning": b"reasoning_content"}
+_FINISH_REASONS = {LENGTH: "length", FILTERED: "content_filter"}
+
+
+class StreamWriter(Writer):
+    _head = b""  # of every chunk, up to its choices
+
+    def start(self) -> None:
+        self._head = b"data: " + encode(self._identity("chat.completion.chunk"))[:-1] + b',"choices":['
+        self._emit({"role": "assistant"})
+
+    def keepalive(self) -> None:
+        self._emit({})
+
+    def open(self, item: Item) -> None:
+        pass
+
+    def delta(self, item: Item, text: str, logprobs: bytes) -> None:
+        if item.kind != "call":
+            extra = b',"logprobs":{"content":[%b]}' % logprobs if logprobs else b""
+            frame = b'%b{"index":0,"delta":{"%b":%b}%b,"finish_reason":null}]}\n\n'
+            self.out.append(frame % (self._head, _FIELDS[item.kind], encode(text), extra))
+
+    def delta_frame(self, item: Item) -> tuple[bytes, bytes, bytes] | None:
+        if item.kind == "call":
+            return None
+        return (
+            self._head,
+            b'{"index":0,"delta":{"%b":"' % _FIELDS[item.kind],
+            b'"},"finish_reason":null}]}\n\n',
+        )
+
+    def cite(self, item: Item, citation: Citation) -> None:
+        pass  # all leave together at the end: the openai SDK cannot join a list that has no indexes
+
+    def close(self, item: Item) -> None:
+        pass
+
+    def end(self, outcome: Outcome) -> None:
+        if failure := failure_of(outcome):
+            self.out.append(b"data: %b\n\n" % encode(error_body(failure)))
+            return
+        if extras := self._extras():
+            self._emit(extras)
+        calls = self._calls(outcome)
+        if calls and self._legacy():
+            self._emit(self._legacy_call(calls))
+        else:
+            for index, call in enumerate(calls):
+                self._emit({"tool_calls": [{"index": index, **call}]})
+        usage = b',"usage":' + encode(_usage(outcome.usage)) if outcome.usage else b""
+        # A chunk without choices breaks clients that did not ask for one.
+        apart = bool(usage and self.answer.context.echo.get("include_usage"))
+        self._emit({}, self._finish_reason(outcome), b"" if apart else usage)
+        if apart:
+            self.out.append(b"%b]%b}\n\n" % (self._head, usage))
+        self.out.append(b"data: [DONE]\n\n")
+
+    def body(self, outcome: Outcome) -> dict[str, Any]:
+        if failure := failure_of(outcome):
+            return error_body(failure)
+        answer = self.answer
+        message = {"role": "assistant", "content": answer.said("text") or None, **self._extras()}
+        message["refusal"] = answer.said("refusal") or None
+        if reasoning := answer.said("reasoning"):
+            message["reasoning_content"] = reasoning
+        if calls := self._calls(outcome):
+            message |= self._legacy_call(calls) if self._legacy() else {"tool_calls": calls}
+        entries = b",".join(item.logprobs for item in answer.items if item.logprobs)
+        logprobs = {"content": msgspec.json.decode(b"[%b]" % entries), "refusal": None} if entries else None
+        choice = {
+            "index": 0,
+            "message": message,
+            "logprobs": logprobs,
+            "finish_reason": self._finish_reason(outcome),
+        }
+        usage = outcome.usage and _usage(outcome.usage)
+        return self._identity("chat.completion") | {"choices": [choice], "usage": usage}
+
+    def _identity(self, kind: str) -> dict[str, Any]:
+        answer = self.answer
+        return {
+            "id": f"chatcmpl-{answer.token}",
+            "object": kind,
+            "created": answer.created,
+            "model": answer.model_name,
+        }
+
+    def _emit(self, delta: dict[str, Any], finish_reason: str | None = None, extra: bytes = b"") -> None:
+        choice = encode({"index": 0, "delta": delta, "finish_reason": finish_reason})
+        self.out.append(b"%b%b]%b}\n\n" % (self._head, choice, extra))
+
+    def _finish_reason(self, outcome: Outcome) -> str:
+        called = "function_call" if self._legacy() else "tool_calls"
+        return _FINISH_REASONS.get(outcome.reason or "") or (called if self.answer.calls else "stop")
+
+    def _legacy(self) -> bool:
+        """Whether the client declared `functions`, and so expects one `function_call`."""
+        return bool(self.answer.context.echo.get("legacy_functions"))
+
+    def _legacy_call(self, calls: list[dict[str, Any]]) -> dict[str, Any]:
+        if len(calls) > 1:
+            self.answer.dropped("function_call", "Calls after the first")
+        return {"function_call": calls[0].get("function")}
+
+    def _extras(self) -> dict[str, Any]:
+        """The message's citations and opaque state."""
+        extras: dict[str, Any] = {}
+        details, foreign = [], []
+        for state in self.answer.opaque_states():
+            if state.dialect != "chat":
+                foreign.append(state)
+            elif "call" not in state.data:
+                details += state.data.get("reasoning_details", ())
+                extras |= {key: value for key, value in state.data.items() if key == "extra_content"}
+        if foreign:
+            details.append(
+                {"type": "reasoning.encrypted", "data": encode_blob(foreign), "format": "streamfsm"}
+            )
+        annotations = [
+            {"type": "url_citation", "url_citation": msgspec.structs.asdict(c)}
+            for c in self.answer.citations()
+        ]
+        return extras | {
+            key: value
+            for key, value in (("reasoning_details", details), ("annotations", annotations))
+            if value
+        }
+
+    def _calls(self, outcome: Outcome) -> list[dict[str, Any]]:
+        if outcome.status != "completed":
+            return []
+        calls = [_call(item) for item in self.answer.calls.values()]
+        for state in self.answer.opaque_states():
+            if state.dialect == "chat" and "call" in state.data:
+                calls[state.data["call"]]["extra_content"] = state.data["extra_content"]
+        return calls
+
+
+def _call(item: Item) -> dict[str, Any]:
+    if item.tool.kind == "custom":
+        return {
+            "id": item.call_id,
+            "type": "custom",
+            "custom": {"name": item.tool.name, "input": unwrap(item.text)},
+        }
+    return {
+        "id": item.call_id,
+        "type": "function",
+        "function": {"name": item.tool.name, "arguments": item.text},
+    }
+
+
+def _usage(usage: Usage) -> dict[str, Any]:
+    return {
+        "prompt_tokens": usage.input_tokens,
+        "completion_tokens": usage.output_tokens,
+        "total_tokens": usage.total_tokens,
+        "prompt_tokens_details": {
+            "cached_tokens": usage.cached_tokens,
+            "cache_write_tokens": usage.cache_write_tokens,
+        },
+        "completion_tokens_details": {"reasoning_tokens": usage.reasoning_tokens},
+    }

@@ -1,0 +1,128 @@
+"""The machine's items as Gemini's `streamGenerateContent` chunks.
+
+Gemini CLI runs a `functionCall` as soon as it sees one, so calls leave only in the chunk that finishes.
+"""
+
+from typing import Any
+
+from msgspec.json import encode
+
+from streamfsm.dialects.gemini.errors import error_body
+from streamfsm.jsontext import arguments_object
+from streamfsm.machine.answer import FILTERED, LENGTH, Citation, Item, Outcome, Usage
+from streamfsm.machine.writer import Writer, failure_of
+from streamfsm.opaque import Opaque, encode_blob
+
+_HEAD = b'data: {"candidates":[{"content":{"role":"model","parts":[{"text":'
+_FINISH_REASONS = {LENGTH: "MAX_TOKENS", FILTERED: "SAFETY"}
+
+
+class StreamWriter(Writer):
+    _tail = b""  # of every delta's chunk, from the end of its part
+
+    def start(self) -> None:
+        self._tail = b'}]},"index":0}],' + encode(self._identity())[1:] + b"\n\n"
+
+    def keepalive(self) -> None:
+        self.out.append(b"data: {}\n\n")  # a comment breaks Gemini CLI's parser
+
+    def open(self, item: Item) -> None:
+        if item.kind == "refusal":
+            self.answer.note("refusal", "refusal_as_text", "A refusal was sent as text.")
+
+    def delta(self, item: Item, text: str, logprobs: bytes) -> None:
+        if logprobs:
+            self.answer.dropped("logprobs", "Logprobs")
+        if text and self._shows(item):
+            self.out.append(_HEAD + encode(text) + self._after_text(item))
+
+    def delta_frame(self, item: Item) -> tuple[bytes, bytes, bytes] | None:
+        return (_HEAD, b'"', b'"' + self._after_text(item)) if self._shows(item) else None
+
+    def cite(self, item: Item, citation: Citation) -> None:
+        pass  # sources are metadata of the last chunk
+
+    def close(self, item: Item) -> None:
+        pass
+
+    def end(self, outcome: Outcome) -> None:
+        failure = failure_of(outcome)
+        self.out.append(b"data: %b\n\n" % encode(error_body(failure) if failure else self._last(outcome, [])))
+
+    def body(self, outcome: Outcome) -> dict[str, Any]:
+        if failure := failure_of(outcome):
+            return error_body(failure)
+        parts: list[dict[str, Any]] = [
+            {"text": item.text} | ({"thought": True} if item.kind == "reasoning" else {})
+            for item in self.answer.items
+            if self._shows(item) and item.content
+        ]
+        return self._last(outcome, parts)
+
+    def _shows(self, item: Item) -> bool:
+        """Thoughts go only to a client that asked for them: others would print them as the answer."""
+        if item.kind == "reasoning" and not self.answer.context.echo.get("include_thoughts", True):
+            self.answer.note(
+                "thought", "thoughts_withheld", "Reasoning was left out: includeThoughts is not set."
+            )
+            return False
+        return item.kind != "call"
+
+    def _identity(self) -> dict[str, Any]:
+        return {"modelVersion": self.answer.model_name, "responseId": self.answer.token}
+
+    def _after_text(self, item: Item) -> bytes:
+        return b',"thought":true' + self._tail if item.kind == "reasoning" else self._tail
+
+    def _last(self, outcome: Outcome, parts: list[dict[str, Any]]) -> dict[str, Any]:
+        answer = self.answer
+        released = answer.calls.values() if outcome.status == "completed" else ()
+        calls: list[dict[str, Any]] = [
+            {
+                "functionCall": {
+                    "id": call.call_id,
+                    "name": call.tool.name,
+                    "args": arguments_object(call.text),
+                }
+            }
+            for call in released
+        ]
+        if not calls and not (parts and "thought" not in parts[-1]):
+            parts.append({"text": ""})
+        self._sign(calls, calls[0] if calls else parts[-1])
+        candidate = {
+            "content": {"role": "model", "parts": parts + calls},
+            "finishReason": _FINISH_REASONS.get(outcome.reason or "", "STOP"),
+            "index": 0,
+        }
+        if sources := dict.fromkeys((cited.url, cited.title) for cited in answer.citations()):
+            chunks = [{"web": {"uri": url, "title": title}} for url, title in sources]
+            candidate["groundingMetadata"] = {"groundingChunks": chunks}
+        usage = {"usageMetadata": _usage(outcome.usage)} if outcome.usage else {}
+        return {"candidates": [candidate], **usage, **self._identity()}
+
+    def _sign(self, calls: list[dict[str, Any]], carrier: dict[str, Any]) -> None:
+        """Clients drop thought parts from their history, so all state rides on a call or on the text."""
+        states = self.answer.opaque_states()
+        if not states and calls and (reasoning := self.answer.said("reasoning")):
+            states = [Opaque(text=reasoning)]  # some providers demand the reasoning that led to a call
+        if foreign := [state for state in states if state.dialect != "gemini"]:
+            carrier["thoughtSignature"] = encode_blob(foreign)
+            return
+        for state in states:
+            ordinal = state.data.get("call")
+            if ordinal is None:
+                carrier.setdefault("thoughtSignature", state.data["signature"])
+            elif ordinal < len(calls):
+                calls[ordinal]["thoughtSignature"] = state.data["signature"]
+
+
+def _usage(usage: Usage) -> dict[str, int]:
+    reasoning = min(usage.reasoning_tokens, usage.output_tokens)
+    return {
+        "promptTokenCount": usage.input_tokens,
+        "cachedContentTokenCount": usage.cached_tokens,
+        "candidatesTokenCount": usage.output_tokens - reasoning,
+        "thoughtsTokenCount": reasoning,
+        "totalTokenCount": usage.total_tokens,
+    }
