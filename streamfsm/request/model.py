@@ -1,7 +1,8 @@
 """The neutral request.
 
 `path` is where a thing stood in the client's body. `extra` and `Native` hold what only the client's
-dialect can say; readers fill them only when the upstream speaks that dialect too.
+dialect can say; readers fill them only when the upstream speaks that dialect too. A history is a tree,
+so its many nodes are kept from the garbage collector.
 """
 
 from collections.abc import Iterator
@@ -16,7 +17,7 @@ Json = dict[str, Any]
 Role = Literal["system", "user", "assistant"]
 
 
-class Text(Struct):
+class Text(Struct, gc=False):
     text: str
     extra: Json | None = None
 
@@ -61,21 +62,21 @@ class Native(Struct):
 Part = Text | Media | Native
 
 
-class Message(Struct):
+class Message(Struct, gc=False):
     role: Role
     parts: list[Part]
     path: str
     extra: Json | None = None
 
 
-class Thought(Struct):
+class Thought(Struct, gc=False):
     text: str
     states: list[Opaque]
     path: str
     extra: Json | None = None
 
 
-class Result(Struct):
+class Result(Struct, gc=False):
     call_id: str  # "" in dialects that pair by name
     parts: list[Part]
     path: str
@@ -84,7 +85,7 @@ class Result(Struct):
     name: str = ""
 
 
-class Call(Struct):
+class Call(Struct, gc=False):
     id: str
     tool: ToolRef
     arguments: str  # JSON text; a custom tool's input is already wrapped
@@ -94,7 +95,7 @@ class Call(Struct):
     had_no_id: bool = False
 
 
-class Reply(Struct):
+class Reply(Struct, gc=False):
     """One assistant turn of a repaired history. `results[n]` answers `calls[n]`."""
 
     items: list[Message | Thought | Call | Native]

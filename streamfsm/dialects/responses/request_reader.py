@@ -4,6 +4,7 @@ from collections.abc import Callable
 
 from streamfsm.context import ToolRef
 from streamfsm.dialects.responses.request_echo import echo
+from streamfsm.dialects.responses.request_plain import ROLES, read_plain
 from streamfsm.dialects.responses.request_tools import SEARCH_TOOL, read_tools
 from streamfsm.request.content import custom_arguments, file_media, media_at, present, to_json
 from streamfsm.request.fields import Fields
@@ -14,7 +15,6 @@ from streamfsm.request.model import (
     Part,
     Request,
     Result,
-    Role,
     Text,
     Thought,
 )
@@ -26,15 +26,10 @@ __all__ = ["HISTORY", "Fields", "read_conversation", "read_options"]
 
 HISTORY = "input"
 
-_ROLES: dict[str, Role] = {
-    "user": "user",
-    "assistant": "assistant",
-    "system": "system",
-    "developer": "system",
-}
 _TEXT_KEYS = {
     "input_text": "text",
     "output_text": "text",
+    "summary_text": "text",
     "text": "text",
     "refusal": "refusal",
     "encrypted_content": "encrypted_content",  # what one agent wrote to another: only OpenAI encrypts it
@@ -79,13 +74,12 @@ def read_conversation(body: Fields, request: Request) -> None:
 
     if body.holds(HISTORY, str):
         request.history.append(Message("user", [Text(body.need(HISTORY, str))], HISTORY))
-    for item in body.each(HISTORY):
-        kind = item.data.get("type") or (
-            "message" if "role" in item.data or "id" not in item.data else "item_reference"
-        )
-        if type(kind) is not str:
-            item.need("type", str)
-        _ITEM_READERS.get(kind, _read_other)(item, request)
+    for index, item in enumerate(body.get(HISTORY, list) or ()):
+        path = f"{HISTORY}[{index}]"
+        if not request.native and (plain := read_plain(item, path)):
+            request.history.append(plain)
+        else:
+            _read_item(Fields(item, path, body.reading), request)
 
 
 def read_options(body: Fields, request: Request) -> None:
@@ -121,6 +115,12 @@ def read_options(body: Fields, request: Request) -> None:
     reasoning.rest(("generate_summary", "context"))
     text.rest()
     body.rest(_BODY_BOOKKEEPING)
+
+
+def _read_item(item: Fields, request: Request) -> None:
+    is_reference = "id" in item.data and "role" not in item.data
+    kind = item.data["type"] = item.get("type", str) or ("item_reference" if is_reference else "message")
+    _ITEM_READERS.get(kind, _read_other)(item, request)
 
 
 def _read_parts(item: Fields, key: str) -> list[Part]:
@@ -159,12 +159,12 @@ def _read_media(part: Fields, kind: str) -> list[Part]:
 
 
 def _read_message(item: Fields, request: Request) -> None:
-    role = item.one_of("role", _ROLES)
+    role = item.one_of("role", ROLES)
     parts = _read_parts(item, "content")
     extra = item.rest(_ITEM_BOOKKEEPING)
     if request.native:
         extra = (extra or {}) | {"role": role}
-    request.history.append(Message(_ROLES[role], parts, item.path, extra))
+    request.history.append(Message(ROLES[role], parts, item.path, extra))
 
 
 def _read_reasoning(item: Fields, request: Request) -> None:
@@ -247,7 +247,7 @@ def _refuse_compaction(item: Fields, request: Request) -> None:
 
 
 def _read_other(item: Fields, request: Request) -> None:
-    kind = item.data.get("type") or "item_reference"
+    kind = item.data["type"]
     request.history += item.untranslatable(
         f"an item of type {quoted(kind)}", by_assistant=kind.endswith("_call")
     )
