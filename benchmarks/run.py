@@ -16,20 +16,20 @@ from benchmarks.works import EVERYONE, OURS, WITH_ROSETTA, recordings_work, synt
 
 DEFAULT_RECORDINGS = ROOT.parent / "shared" / "recordings" / "chat"
 CHARTED = ("text", "short", "recordings")
-#: The multiples of llm-rosetta's speed, (compiled, pure), below which `--short` fails.
+#: The multiples of llm-rosetta's speed, (compiled, pure), below which `--short` fails: about half the usual.
 FLOORS = {
-    "text": (12, 2.4),
-    "obfuscation": (12, 2.4),
-    "agent": (12, 2.4),
-    "short": (3.6, 1.8),
-    "to-anthropic": (9, 2.4),
-    "from-anthropic": (9, 2.4),
-    "request": (2.4, 2.4),
-    "import": (1.2, 1.2),
+    "text": (18, 4),
+    "obfuscation": (18, 3.2),
+    "agent": (18, 4),
+    "short": (3, 2),
+    "to-anthropic": (15, 3.5),
+    "from-anthropic": (15, 2.8),
+    "request": (2, 2),
+    "import": (1.3, 1.3),
 }
-#: Ten times the input may cost this many times the time. Quadratic work would cost a hundred.
-SCALING_CEILING = 30
-SHORT_SECONDS = 45
+#: For ten times the input. Quadratic work costs 100; linear work can cost 30 where memory must be paged in.
+SCALING_CEILING = 50
+RETRY_SECONDS = 20
 
 
 def check(works, workers):
@@ -74,8 +74,9 @@ def regressions(works, seconds):
                     yield {work.key, work.ten_times}, message
 
 
-def confirmed_regressions(works, pairs, seconds, deadline):
+def confirmed_regressions(works, pairs, seconds):
     """Noise only adds time, so a suspect is timed again until it passes or the time is up."""
+    deadline = time.monotonic() + RETRY_SECONDS
     while (found := list(regressions(works, seconds))) and time.monotonic() < deadline:
         suspects = set().union(*(keys for keys, _ in found))
         time_round([pair for pair in pairs if pair[0].key in suspects], seconds)
@@ -174,11 +175,13 @@ def choose_works(arguments, rosetta):
         raise SystemExit(f"No such work: {', '.join(unknown)}. Choose from {', '.join(keys)}.")
     if "recordings" in wanted:
         works.insert(keys.index("to-anthropic"), recordings_work(arguments.recordings, rosetta))
+    for work in works:
+        if arguments.short and work.ten_times:
+            work.contenders = OURS  # only our own growth is judged
     return [work for work in works if work.key in wanted]
 
 
 def main():
-    deadline = time.monotonic() + SHORT_SECONDS
     arguments = parse_arguments()
     whole = not (arguments.short or arguments.only)
     contenders = EVERYONE if whole else WITH_ROSETTA
@@ -195,7 +198,7 @@ def main():
             print(f"Round {number} of {arguments.rounds}", file=sys.stderr)
             time_round(pairs, seconds)
         if arguments.short:
-            problems += confirmed_regressions(works, pairs, seconds, deadline)
+            problems += confirmed_regressions(works, pairs, seconds)
         for work in works:
             if work.key == "recordings":
                 results["fast_path"] = hit_rate(work, workers[PURE])

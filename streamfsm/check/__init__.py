@@ -47,4 +47,7 @@ def _guess_dialect(frames: list[Frame]) -> str | None:
 
 def _succeeded(source: bytes) -> bool:
     frames = read_frames(source)
-    return _CHECKERS[_guess_dialect(frames) or "chat"]().run(frames).succeeded
+    checker = _CHECKERS[_guess_dialect(frames) or "chat"]().run(frames)
+    events = [frame for frame in frames if frame.data is not None]
+    # A damaged event took part of the answer with it, unless the answer was over.
+    return checker.succeeded and not any(frame.is_damaged for frame in events[: checker.ended_at or -1])

@@ -18,6 +18,17 @@ class Frame:
     def is_done(self) -> bool:
         return self.data is not None and self.data.strip() == b"[DONE]"
 
+    @property
+    def is_damaged(self) -> bool:
+        """Whether it starts as an object, but not even a lenient parser reads it."""
+        if self.value is not None or not self.data or not self.data.startswith(b"{"):
+            return False
+        try:
+            json.loads(self.data.decode(errors="replace"), strict=False)
+        except (ValueError, RecursionError):
+            return True
+        return False
+
 
 def read_frames(stream: bytes) -> list[Frame]:
     """Other fields, such as the headers of `curl -i`, are skipped. The last blank line may be missing."""

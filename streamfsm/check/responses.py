@@ -215,8 +215,9 @@ class ResponsesChecker(Checker):
 
     def check_success(self, response: Json) -> None:
         closed = [item.done for item in self.items.values() if item.done is not None]
+        status = self.need(response, "status", str)
         signs = {
-            f"has the status {show(response.get('status'))}": response.get("status") != "completed",
+            f"has the status {show(status)}": status not in ("", "completed"),
             "has `incomplete_details`": response.get("incomplete_details"),
             "has an `error`": response.get("error"),
             "follows an `error` event": self.errored,

@@ -51,6 +51,7 @@ BREAKS = {
             (8, put(8, "item.call_id", MISSING)),
             (8, put(8, "item.arguments", {})),
             (4, put(4, "item_id", MISSING)),
+            (12, put(12, "response.status", MISSING)),
             (4, put(4, "content_index", False)),
         ],
         "start": [(1, drop(1)), (2, repeat(1, 2)), (12, put(12, "response.id", "resp_2"))],
@@ -269,6 +270,9 @@ def test_the_source_shows_a_cut_that_the_stream_hides(upstream, client):
         ([put(3, "choices.0.finish_reason", "length")], True),
         ([keep(2, ERROR, DONE)], True),
         ([keep(0)], True),
+        ([insert(2, '{"choices":[{"delta":{"content":"not')], True),
+        ([insert(2, '{"choices":[],"logprob":-Infinity}'), insert(2, "ping")], False),
+        ([keep(3, '{"usage":{"prompt_')], False),
     ],
 )
 def test_which_chat_sources_finished(edits, masked):
