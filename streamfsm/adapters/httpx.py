@@ -10,13 +10,12 @@ from typing import Any
 import httpx2
 import msgspec
 
-from streamfsm import Translator
+from streamfsm import Exchange, Profile, RequestError, Translator, convert_request, load_profile
 from streamfsm.adapters import sources
 from streamfsm.adapters.intake import Intake, http_failure, whole_answer
 from streamfsm.adapters.iterators import translate
 from streamfsm.adapters.wire import KEY_HEADERS, Route, client_keys, find_route, upstream_headers
 from streamfsm.dialects import load
-from streamfsm.exchange import Exchange, Profile, RequestError, convert_request, load_profile
 
 __all__ = ["AsyncTranslatingTransport", "TranslatingTransport"]
 

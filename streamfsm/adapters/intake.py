@@ -42,7 +42,8 @@ def whole_answer(translator: Translator) -> tuple[int, dict[str, Any]]:
 
 
 def describe(error: BaseException) -> str:
-    return f"{type(error).__name__}: {error}".removesuffix(": ")
+    said = str(error).partition(": <")[0]  # aiohttp appends its parser's error, with a misleading 400
+    return f"{type(error).__name__}: {said}".removesuffix(": ")
 
 
 class Intake:

@@ -91,15 +91,15 @@ class Pump:
                         await self._keepalive_sent.wait()
                     if self._aborted:
                         break
+                    self._sending = True
                     if frames := feed(chunk):
-                        self._sending = True
                         await send(frames)
-                        self._sending = False
                         self._ticks_since_sent = 0
-                        if translator.outcome is not None or self._aborted:
-                            break
+                    self._sending = False
+                    if translator.outcome is not None or self._aborted:
+                        break
             except Exception as error:
-                if self._sending:  # the client's side broke, so there is nobody to tell
+                if self._sending:  # not the upstream's doing
                     raise
                 return error
         return None

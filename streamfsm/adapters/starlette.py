@@ -13,6 +13,8 @@ from streamfsm.translator import Translator
 
 __all__ = ["TranslatedResponse"]
 
+SHUTTING_DOWN = "The proxy is shutting down."
+
 _LAST_SEND_SECONDS = 2.0
 
 
@@ -65,7 +67,7 @@ class TranslatedResponse(EventSourceResponse):
         async def end_on_shutdown() -> None:
             await self._stopping.wait()
             await anyio.sleep(self._grace)
-            pump.abort("The proxy is shutting down.")
+            pump.abort(SHUTTING_DOWN)
 
         async with helpers() as group:
             group.start_soon(end_on_shutdown)

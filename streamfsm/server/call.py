@@ -7,17 +7,17 @@ from typing import Any
 import aiohttp
 import anyio
 import msgspec
+from sse_starlette.sse import AppStatus
 from starlette.requests import ClientDisconnect, Request
 from starlette.responses import Response
 
-from streamfsm import Translator
+from streamfsm import Profile, RequestError, Translator, convert_request
 from streamfsm.adapters.intake import Refused, describe, http_failure, whole_answer
 from streamfsm.adapters.pump import Pump, helpers
 from streamfsm.adapters.sources import aiohttp_chunks, aread_start
-from streamfsm.adapters.starlette import TranslatedResponse
+from streamfsm.adapters.starlette import SHUTTING_DOWN, TranslatedResponse
 from streamfsm.adapters.wire import Route, upstream_headers
 from streamfsm.dialects import load
-from streamfsm.exchange import Profile, RequestError, convert_request
 from streamfsm.failure import BROKEN, INVALID_REQUEST, UNREADABLE, excerpt
 from streamfsm.jsontext import JSON_ERRORS, nests_deeper
 from streamfsm.server import catalog
@@ -28,6 +28,7 @@ from streamfsm.server.settings import Settings, fits_header, redact
 from streamfsm.server.upstream import Upstream, kept_headers
 
 _LAST_CHUNK_SECONDS = 0.5
+_SHUTDOWN_POLL_SECONDS = 1
 
 
 class Call:
@@ -147,16 +148,23 @@ class Call:
 
     @asynccontextmanager
     async def _waiting(self, seconds: float) -> AsyncIterator[None]:
-        """Wait on the upstream for no longer than `seconds`, or than the client does."""
+        """Wait on the upstream for no longer than `seconds`, the client, or the server does."""
 
         async def watch_client() -> None:
             while (await self._request.receive())["type"] != "http.disconnect":
                 pass
             present.cancel()
 
+        async def watch_shutdown() -> None:
+            while not AppStatus.should_exit:
+                await anyio.sleep(_SHUTDOWN_POLL_SECONDS)
+            await anyio.sleep(self._settings.shutdown_grace)
+            raise refusal(503, SHUTTING_DOWN, BROKEN)
+
         with anyio.move_on_after(seconds) as in_time, anyio.CancelScope() as present:
             async with helpers() as group:
                 group.start_soon(watch_client)
+                group.start_soon(watch_shutdown)
                 yield
         if present.cancelled_caught:
             raise ClientDisconnect
