@@ -1,0 +1,27 @@
+from contextlib import ExitStack
+
+import pytest
+
+from benchmarks.proxy_process import serve
+from tests.e2e.clients import Clients
+from tests.e2e.upstream import scripted
+
+
+@pytest.fixture
+def clients(tmp_path):
+    clients = Clients(tmp_path)
+    (clients.project / "notes.txt").write_text("old\n")
+    return clients
+
+
+@pytest.fixture
+def proxy():
+    """Start a scripted upstream with `streamfsm serve` before it; give the upstream and the proxy's URL."""
+    with ExitStack() as stack:
+
+        def start(provider, script, faults=()):
+            upstream = stack.enter_context(scripted(provider, script, faults))
+            server = stack.enter_context(serve(upstream.url, "--upstream-dialect", provider.name))
+            return upstream, server.url
+
+        yield start

@@ -1,0 +1,89 @@
+"""A loopback server that plays a script as a provider, and keeps every objection it had."""
+
+import json
+import threading
+import traceback
+from contextlib import contextmanager, suppress
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+from tests.e2e.script import Answer
+
+# Each comes after the last call's arguments are whole, when running it is most tempting.
+EOF = "eof"  # the HTTP body ends properly, with no finish reason
+DROP = "drop"  # the connection closes inside the HTTP body
+LENGTH = "length"  # the finish reason says that the tokens ran out
+
+
+class Upstream(ThreadingHTTPServer):
+    """`script` is a list of turns, each a list of calls. After the last, the model says `FINAL`.
+
+    The turn is read from the request's history, so a retry gets the same answer.
+    `faults` spoil the answers that have calls, one each, until they run out.
+    """
+
+    def __init__(self, provider, script, faults):
+        super().__init__(("127.0.0.1", 0), _Handler)
+        self.provider, self.script, self.faults = provider, script, iter(faults)
+        self.url = f"http://127.0.0.1:{self.server_port}{provider.base}"
+        self.objections = []
+        self.spoiled = 0
+        self.finished = False
+
+    def answer(self, body):
+        history = self.provider.history(body)
+        for calls, results in zip(self.script[: len(history)], history, strict=True):
+            for call, result in zip(calls, results, strict=True):
+                assert call.result in result, f"{call.tool} gave {result}"
+        if len(history) == len(self.script):
+            self.finished = True
+            return Answer(len(history), []), None
+        tools = self.provider.tools(body)
+        calls = [call.bind(tools) for call in self.script[len(history)]]
+        fault = next(self.faults, None)
+        self.spoiled += fault is not None
+        return Answer(len(history), calls), fault
+
+
+class _Handler(BaseHTTPRequestHandler):
+    protocol_version = "HTTP/1.1"
+
+    def do_POST(self):
+        provider = self.server.provider
+        try:
+            body = json.loads(self.rfile.read(int(self.headers["content-length"])))
+            streams = provider.streams(self.path, self.headers, body)
+            answer, fault = self.server.answer(body)
+            if streams:
+                content, closing = provider.stream(answer, fault == LENGTH)
+            else:
+                whole = json.dumps(provider.whole(answer, fault == LENGTH)).encode()
+                content, closing = [whole[:-1]], [whole[-1:]]
+        except Exception as error:
+            self.server.objections.append(traceback.format_exc())
+            self.send(400, "application/json", [json.dumps({"error": {"message": repr(error)}}).encode()])
+            return
+        kind = "text/event-stream" if streams else "application/json"
+        self.send(200, kind, content if fault in (EOF, DROP) else content + closing, drop=fault == DROP)
+
+    def send(self, status, kind, chunks, drop=False):
+        self.send_response(status)
+        self.send_header("content-type", kind)
+        self.send_header("transfer-encoding", "chunked")
+        self.end_headers()
+        self.close_connection = drop
+        with suppress(ConnectionError):  # the proxy may leave once it has read the last event
+            for chunk in chunks if drop else [*chunks, b""]:
+                self.wfile.write(b"%x\r\n%s\r\n" % (len(chunk), chunk))
+
+    def log_message(self, *args):
+        pass
+
+
+@contextmanager
+def scripted(provider, script, faults=()):
+    with Upstream(provider, script, faults) as upstream:
+        threading.Thread(target=upstream.serve_forever, args=(0.05,), daemon=True).start()
+        try:
+            yield upstream
+        finally:
+            upstream.shutdown()
