@@ -2,9 +2,15 @@
 
 import json
 import re
+from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
 import msgspec
+
+from streamfsm.failure import UNREADABLE, StreamFault, excerpt
+from streamfsm.jsontext import JSON_ERRORS
+from streamfsm.payloads import PINGS
 
 _MENDABLE = re.compile(rb"\\u[dD][89a-fA-F]|Infinity|NaN")
 _MOST_HELD = 64
@@ -23,7 +29,20 @@ class Mender:
     def lost_halves(self) -> bool:
         return self._replaced or bool(self._held)
 
-    def mend(self, payload: bytes) -> bytes | None:
+    def read_again(self, payload: bytes, error: Exception, read: Callable[[bytes], object]) -> None:
+        """Read a payload that raised `error`, mended. If that cannot be, the stream has to fail."""
+        if payload in PINGS:
+            return
+        # Only a first parse raises this, so the payload has had no effect yet.
+        if type(error) is msgspec.DecodeError and (mended := self._mend(payload)):
+            with suppress(*JSON_ERRORS):
+                read(mended)
+                return
+        raise StreamFault(
+            UNREADABLE, f"The upstream sent an event that cannot be read ({error}): {excerpt(payload)}"
+        )
+
+    def _mend(self, payload: bytes) -> bytes | None:
         """The payload as strict JSON, or None if something else is wrong with it."""
         if not _MENDABLE.search(payload):
             return None

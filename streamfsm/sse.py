@@ -37,11 +37,9 @@ class Framer:
                 return []
             data = bytes(buffer) + data
             buffer.clear()
-        elif data.find(b"\n\n") == len(data) - 2 >= 0:
-            return [data]
         *frames, rest = data.split(b"\n\n")
         buffer += rest
-        return [frame + b"\n\n" for frame in frames]
+        return [b"%b\n\n" % frame for frame in frames]
 
     def close(self) -> bytes:
         """What is left of a last frame that had no blank line, less a field name cut short."""
@@ -52,10 +50,17 @@ class Framer:
         return whole_lines if any(field.startswith(last) for field in (*_FIELDS, _BOM)) else rest
 
 
+def lone_payload(data: bytes) -> bytes:
+    """The data of what is exactly one frame of one `data: ` line, else b""."""
+    if data[:6] == b"data: " and data.find(10) == len(data) - 2 and data[-1] == 10 and 13 not in data:
+        return data[6:-2].strip()
+    return b""
+
+
 def parse_frame(frame: bytes) -> tuple[bytes, bytes]:
     """The frame's event name and data, each maybe empty. An `error:` field reads as an event named error."""
-    if frame.startswith(b"data: ") and frame.find(b"\n") == len(frame) - 2:
-        return b"", frame[6:-2].strip()
+    if payload := lone_payload(frame):
+        return b"", payload
     name = b""
     data = []
     lines = frame.removeprefix(_BOM).split(b"\n")

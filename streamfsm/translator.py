@@ -1,19 +1,17 @@
 """One stream's wiring: framing, the upstream's reader, the machine, the client's writer and the fast path."""
 
-import json
 import os
 import time
 from collections.abc import Callable, Mapping
-from contextlib import suppress
 from typing import Any, Literal, Protocol
 
 import msgspec
 
 from streamfsm import dialects
 from streamfsm.context import Context
-from streamfsm.failure import OVER_LIMIT, UNREADABLE, Failure, StreamFault, excerpt, read_failure
-from streamfsm.fastpath import Envelope, Splicer, fold
-from streamfsm.jsontext import JSON_ERRORS, is_unclosed, nests_deeper
+from streamfsm.failure import OVER_LIMIT, Failure, StreamFault, read_failure
+from streamfsm.fastpath import COUNTER, Envelope, Splicer, fold
+from streamfsm.jsontext import JSON_ERRORS, nests_deeper
 from streamfsm.limits import DEFAULT_LIMITS, Limits
 from streamfsm.machine.answer import Answer, Outcome
 from streamfsm.machine.endings import Cause, Ending, decide
@@ -23,11 +21,11 @@ from streamfsm.machine.tracing import Step, TracedMachine
 from streamfsm.machine.writer import Writer
 from streamfsm.mending import Mender
 from streamfsm.notes import Note
-from streamfsm.sse import Framer, NotAFrame, parse_frame
+from streamfsm.payloads import as_json, is_cut, payload_of
+from streamfsm.sse import Framer, lone_payload
 
 _NO_CONTEXT = Context()
 _DONE, _EOF, _BROKE = Cause
-_PINGS = (b"ping", b"keepalive", b"keep-alive", b"heartbeat")
 _SHORTEST_RUN = 8192  # bytes of deltas that the fast path may always hold before the machine catches up
 _LONGEST_PAUSE = 64  # frames between attempts to learn from a provider that always misses
 
@@ -117,17 +115,17 @@ class Translator:
         """Take the upstream's next bytes, cut anywhere."""
         if self._partial:
             return self._feed_frames(data)
-        return self._splicer.splice(data) or self._feed_frames(data)
+        return self._splicer.splice(data) or self._feed_missed(data)
 
     def feed_chunk(self, chunk: Mapping[str, Any] | Model) -> bytes:
         """Take one upstream event that is already parsed."""
-        return self._feed_payload(chunk, self._read)
+        return self._feed_parsed(chunk, whole=False)
 
     def feed_response(self, body: bytes | Mapping[str, Any] | Model, status: int = 200) -> bytes:
         """Take a whole, non-streaming answer, or an HTTP error. The frames run to the terminal event."""
         if status >= 300 and self._machine.outcome is None:
             self._end(read_failure(body, status))
-        return self._feed_payload(body, self._read_whole) + self.close()
+        return self._feed_parsed(body, whole=True) + self.close()
 
     def close(self) -> bytes:
         """The upstream's body has ended."""
@@ -155,6 +153,17 @@ class Translator:
         out.clear()
         return frames
 
+    def _feed_missed(self, data: bytes) -> bytes:
+        """Most feeds are one frame of one line, which needs no framing."""
+        payload = lone_payload(data)
+        if not payload or self._machine.outcome is not None or len(data) > self._limits.max_event_bytes:
+            return self._feed_frames(data)
+        try:
+            self._read(payload, data)
+        except StreamFault as fault:
+            self._end(fault.failure)
+        return self._take()
+
     def _feed_frames(self, data: bytes) -> bytes:
         machine = self._machine
         if machine.outcome is not None:
@@ -167,76 +176,45 @@ class Translator:
                     continue
                 if len(frame) > longest:
                     raise self._too_long()
-                delta = self._read_frame(frame)
-                if machine.outcome is not None:
-                    break
-                if delta and self._shape:
-                    self._learn(frame, delta)
+                if payload := payload_of(frame):
+                    self._read(payload, frame)
+                    if machine.outcome is not None:
+                        break
             else:
                 if len(self._partial) > longest:
                     raise self._too_long()
         except StreamFault as fault:
             self._end(fault.failure)
-        frames = b"".join(out)
-        out.clear()
-        return frames
+        return self._take()
 
-    def _feed_payload(self, value: Any, read: Callable[[bytes], object]) -> bytes:
+    def _feed_parsed(self, value: Any, whole: bool) -> bytes:
         if self._machine.outcome is None:
-            self._catch_up()
             try:
-                read(_as_json(value))
+                payload = as_json(value)
+                if len(payload) > self._limits.max_output_bytes:
+                    self._answer.charge(len(payload))
+                self._read(payload, b"", whole)
             except StreamFault as fault:
                 self._end(fault.failure)
         return self._take()
 
-    def _read_frame(self, frame: bytes) -> str | None:
-        try:
-            name, payload = parse_frame(frame)
-        except NotAFrame as error:
-            raise StreamFault(*_not_a_stream(error.text)) from None
-        if name:
-            if name == b"error":
-                raise StreamFault(*read_failure(payload))
-            if name in _PINGS:
-                return None
-        if not payload:
-            return None
+    def _read(self, payload: bytes, frame: bytes, whole: bool = False) -> None:
+        """The general path. The fast path may learn from `frame`, which held the payload."""
         if self._envelope:
             self._catch_up()
-        return self._read(payload)
-
-    def _read(self, payload: bytes) -> str | None:
-        delta = self._parse(payload, self._reader.read)
-        if self._reader.done:
-            self._end(Ending(_DONE, "", self._truncation_fails))
-        return delta
-
-    def _read_whole(self, body: bytes) -> None:
-        if len(body) > self._limits.max_output_bytes:
-            self._answer.charge(len(body))
-        self._parse(body.removeprefix(b"\xef\xbb\xbf"), self._reader.read_whole)
-        if self._reader.done:
-            self._end(Ending(_DONE, "", self._truncation_fails))
-
-    def _parse(self, payload: bytes, read: Callable[[bytes], str | None]) -> str | None:
-        depth = self._limits.max_depth
+        reader, depth = self._reader, self._limits.max_depth
         if len(payload) > 2 * depth and nests_deeper(payload, depth):
             raise StreamFault(OVER_LIMIT, f"An event nests deeper than max_depth ({depth}).")
         try:
-            return read(payload)
+            delta = reader.read_whole(payload) if whole else reader.read(payload)
         except JSON_ERRORS as error:
-            problem = error
-        if isinstance(problem, msgspec.DecodeError) and not isinstance(problem, msgspec.ValidationError):
-            if payload in _PINGS:
-                return None
             self._mender = self._mender or Mender()
-            if mended := self._mender.mend(payload):
-                with suppress(*JSON_ERRORS):
-                    read(mended)
-                    return None
-        message = f"The upstream sent an event that cannot be read ({problem}): {excerpt(payload)}"
-        raise StreamFault(UNREADABLE, message)
+            self._mender.read_again(payload, error, reader.read_whole if whole else reader.read)
+            delta = None
+        if reader.done:
+            self._end(Ending(_DONE, "", self._truncation_fails))
+        elif delta and frame and self._shape:
+            self._learn(frame, delta)
 
     def _too_long(self) -> StreamFault:
         return StreamFault(
@@ -257,12 +235,11 @@ class Translator:
 
     def _read_last_frame(self, frame: bytes) -> None:
         """A frame without its blank line counts if it is whole."""
-        with suppress(NotAFrame):
-            name, payload = parse_frame(frame)
-            if name != b"error" and _is_cut(payload):
-                self._answer.note("$", "cut_event", "The stream ended inside an event, which was left out.")
-                return
-        self._read_frame(frame)
+        payload = payload_of(frame)
+        if is_cut(payload):
+            self._answer.note("$", "cut_event", "The stream ended inside an event, which was left out.")
+        elif payload:
+            self._read(payload, b"")
 
     def _end(self, why: Ending | Failure) -> None:
         answer = self._answer
@@ -303,44 +280,17 @@ class Translator:
             self._next_pause = 0
         else:
             self._back_off()
-        if hits:
-            writer = self._writer
-            written, sequence = len(writer.out), writer.sequence
-            self._parse(parse_frame(fold(envelope, last_frame, deltas))[1], self._reader.read)
+        if not hits:
+            return
+        writer, reader = self._writer, self._reader
+        written, sequence = len(writer.out), writer.sequence
+        if COUNTER in envelope[1] or not reader.absorb(msgspec.json.decode(b'"%b"' % deltas)):
+            reader.read(payload_of(fold(envelope, last_frame, deltas)))
             del writer.out[written:]
-            if sequence >= 0:
-                writer.sequence = sequence + hits
-            self._past_hits += hits
+        if sequence >= 0:
+            writer.sequence = sequence + hits
+        self._past_hits += hits
 
     def _back_off(self) -> None:
         self._pause = self._next_pause
         self._next_pause = min(2 * self._next_pause + 1, _LONGEST_PAUSE)
-
-
-def _is_cut(payload: bytes) -> bool:
-    """Whether this is the beginning of an event, rather than a whole one, readable or not."""
-    return payload not in (b"", b"[DONE]") and (b"[DONE]".startswith(payload) or is_unclosed(payload))
-
-
-def _as_json(value: Any) -> bytes:
-    if isinstance(value, bytes):
-        return value
-    try:
-        if hasattr(value, "model_dump_json"):
-            return str(value.model_dump_json(by_alias=True, exclude_unset=True)).encode()
-        return json.dumps(value, default=dict).encode()  # unlike msgspec, it can write half a surrogate pair
-    except (TypeError, ValueError, RecursionError) as error:
-        raise StreamFault(UNREADABLE, f"The upstream's event is not JSON data: {error}") from None
-
-
-def _not_a_stream(text: bytes) -> Failure:
-    """Some servers answer 200 with a bare JSON error, or write one into the stream."""
-    with suppress(*JSON_ERRORS):
-        body = msgspec.json.decode(text)
-        first = body[0] if isinstance(body, list) and body else body
-        if isinstance(first, dict) and (first.get("error") or first.get("message") or first.get("detail")):
-            return read_failure(body)
-    kind = {b"{": "JSON", b"[": "JSON", b"<": "HTML"}.get(text[:1], "text")
-    return Failure(
-        UNREADABLE, f"The upstream sent {kind} where an event stream was expected: {excerpt(text)}"
-    )

@@ -3,14 +3,14 @@
 Most delta frames repeat the one before but for the delta. `Shape.envelope` cuts such a frame into
 literal bytes and holes. A `Splicer` then matches later frames against it and copies each delta, still
 escaped, into a prepared output frame. The run of matched frames means the same as one frame that
-carries all their deltas, which `fold` builds, so the general path alone ever changes the machine.
+carries all their deltas, which `fold` builds for the general path to catch up with.
 """
 
 import os
 from typing import TYPE_CHECKING
 
 from streamfsm.fastpath._pure import Splicer
-from streamfsm.fastpath.envelope import Envelope, Shape, fold
+from streamfsm.fastpath.envelope import COUNTER, Envelope, Shape, fold
 
 COMPILED = False
 
@@ -22,4 +22,4 @@ if not TYPE_CHECKING and os.environ.get("STREAMFSM_PURE", "0") in ("", "0"):
     else:
         COMPILED = True
 
-__all__ = ["COMPILED", "Envelope", "Shape", "Splicer", "fold"]
+__all__ = ["COMPILED", "COUNTER", "Envelope", "Shape", "Splicer", "fold"]

@@ -4,9 +4,8 @@ from typing import Any
 
 import msgspec
 
-from streamfsm.context import ToolRef
 from streamfsm.jsontext import JSON_ERRORS
-from streamfsm.machine.answer import CLEAN, ITEM_COST, Answer, Citation, Item, Outcome, Usage
+from streamfsm.machine.answer import CLEAN, ITEM_COST, OTHER_LOGPROBS, Answer, Citation, Item, Outcome, Usage
 from streamfsm.machine.writer import Writer
 from streamfsm.opaque import Opaque
 
@@ -54,7 +53,7 @@ class Actions:
         self.append("", logprobs)
 
     def drop_logprobs(self, value: Any, detail: Any) -> None:
-        self.answer.dropped("logprobs", "Logprobs of anything but text")
+        self.answer.dropped("logprobs", OTHER_LOGPROBS)
 
     def cite(self, citation: Citation, _: None) -> None:
         self.answer.charge(ITEM_COST + len(citation.url) + len(citation.title))
@@ -87,7 +86,7 @@ class Actions:
         answer = self.answer
         answer.admit_call()
         answer.charge(len(call.tool.name) + len(call.call_id))
-        if call.tool == ToolRef(call.tool.name):
+        if call.tool.kind == "function" and call.tool.namespace is None:
             call.tool = answer.context.tools.get(call.tool.name, call.tool)
         if not self.writer.keeps_call_id(call.call_id):
             call.call_id = f"call_{answer.token}_{len(answer.items)}"

@@ -19,6 +19,7 @@ CLEAN = "stop"
 LENGTH = "max_output_tokens"
 FILTERED = "content_filter"
 
+OTHER_LOGPROBS = "Logprobs of anything but text"
 ITEM_COST = 256  # charged to the output limit, so that a flood of tiny items reaches it too
 _MOST_NOTES = 100
 
@@ -91,6 +92,7 @@ class Answer(Struct, eq=False):
     stop: str | None = None
     usage: Usage | None = None
     notes: list[Note] = []
+    dropped_kinds: set[str] = set()
 
     def charge(self, size: int) -> None:
         self.room -= size
@@ -110,7 +112,9 @@ class Answer(Struct, eq=False):
             self.notes.append(note)
 
     def dropped(self, path: str, what: str) -> None:
-        self.note(path, "output_dropped", f"{what} cannot be carried.")
+        if what not in self.dropped_kinds and len(self.notes) < _MOST_NOTES:
+            self.dropped_kinds.add(what)
+            self.note(path, "output_dropped", f"{what} cannot be carried.")
 
     @property
     def model_name(self) -> str:

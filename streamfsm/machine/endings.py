@@ -2,7 +2,8 @@
 
 from collections.abc import Callable
 from enum import Enum
-from typing import NamedTuple
+
+from msgspec import Struct
 
 from streamfsm.failure import BROKEN, TRUNCATED, UNREADABLE, UNUSABLE_CALL, Failure
 from streamfsm.machine.answer import CLEAN, Answer, Outcome
@@ -18,7 +19,7 @@ class Cause(Enum):
     BROKE = "a fault of the transport"
 
 
-class Ending(NamedTuple):
+class Ending(Struct, frozen=True):
     cause: Cause
     message: str = ""  # what broke
     truncation_fails: bool = False

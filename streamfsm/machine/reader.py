@@ -32,6 +32,11 @@ class Reader(ABC):
     def flush(self) -> None:  # noqa: B027
         """The stream is ending: send what was held back."""
 
+    def absorb(self, text: str) -> bool:
+        """Take in deltas that the fast path has sent on. False if their frame has to be read instead."""
+        self.machine.absorb(text)
+        return True
+
     def awaits_tag(self) -> bool:
         """Whether a "<" in the next delta may begin a tag, which the fast path must then leave alone."""
         return False

@@ -131,5 +131,11 @@ class Machine(Do):
         for action in actions:
             action(self, value, detail)
 
+    def absorb(self, text: str) -> None:
+        """Turns of the self-loop whose output the fast path has already written."""
+        data = text.encode()
+        self.answer.charge(len(data))
+        self.current.content += data
+
     def end(self, outcome: Outcome) -> None:
         self.send(_ENDING_INPUT[outcome.status], self.writer.settle(outcome))

@@ -123,6 +123,11 @@ class StreamReader(Reader):
             self.unknown(payload)
         return None
 
+    def absorb(self, text: str) -> bool:
+        if self.machine.state is SPEAKING:
+            self._characters += len(text)
+        return super().absorb(text)
+
     def read_whole(self, body: bytes) -> None:
         message = _decode_message(body)
         if message.error or message.type == "error":

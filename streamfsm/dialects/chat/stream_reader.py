@@ -15,10 +15,10 @@ from streamfsm.dialects.chat.chunks import (
     read_usage,
 )
 from streamfsm.dialects.chat.reasoning_details import ReasoningDetails, text_of
-from streamfsm.dialects.chat.think_tags import AFTER, INSIDE, ThinkTags
+from streamfsm.dialects.chat.think_tags import INSIDE, ThinkTags
 from streamfsm.failure import SERVER_ERROR, StreamFault
 from streamfsm.fastpath import Shape
-from streamfsm.machine.answer import CLEAN, FILTERED, LENGTH
+from streamfsm.machine.answer import CLEAN, FILTERED, LENGTH, OTHER_LOGPROBS
 from streamfsm.machine.reader import Reader
 from streamfsm.machine.table import (
     FINISH,
@@ -26,8 +26,8 @@ from streamfsm.machine.table import (
     LOGPROBS,
     OPAQUE,
     REFUSAL,
+    SPEAKING,
     START,
-    TEXT,
     THOUGHT,
     USAGE,
     Machine,
@@ -70,6 +70,9 @@ class StreamReader(Reader):
         self._calls: CallFragments | None = None
         self._details: ReasoningDetails | None = None
         self._sources = b""  # Perplexity's list of URLs, repeated on every chunk
+
+    def absorb(self, text: str) -> bool:
+        return self._details is None and super().absorb(text)
 
     def awaits_tag(self) -> bool:
         return self._think.place is INSIDE
@@ -124,29 +127,28 @@ class StreamReader(Reader):
 
     def _read_choice(self, choice: Choice, error: Any) -> str | None:
         delta = choice.delta or self._stand_in(choice)
-        machine = self.machine
-        logprobs = self._read_logprobs(choice.logprobs) if len(choice.logprobs) > _NULL else None
+        content = delta.content
         # What each part of the delta appended, or None where it did anything else.
-        effects: list[str | None] = [None] if logprobs else []
+        effects: list[str | None] = []
 
         thought = delta.reasoning_content or delta.reasoning or delta.reasoning_text or delta.thinking
         if thought or delta.reasoning_details:
             effects.append(self._read_reasoning(thought, delta.reasoning_details))
-        if content := delta.content:
-            if type(content) is not str:
+        logprobs = None
+        if len(choice.logprobs) > _NULL and (logprobs := self._read_logprobs(choice.logprobs, content)):
+            effects.append(None)
+        if content and type(content) is str:
+            if self._details:
+                self._leave_reasoning()
+            effects.append(content if self._think.feed(content, logprobs) else None)
+        else:
+            if content:
                 effects += self._read_parts(content)
-            elif self._think.place is AFTER and not self._details:
-                machine.send(TEXT, content, logprobs)
-                effects.append(content)
-                logprobs = None
-            else:
-                effects.append(self._read_text(content, logprobs))
-                logprobs = None
-        if logprobs:
-            machine.send(LOGPROBS, logprobs)
+            if logprobs:
+                self.machine.send(LOGPROBS, logprobs)
         if delta.refusal:
             self._leave_reasoning()
-            machine.send(REFUSAL, delta.refusal)
+            self.machine.send(REFUSAL, delta.refusal)
             effects.append(delta.refusal)
         if delta.tool_calls or delta.function_call or choice.tool_calls:
             effects += self._read_calls(delta, choice)
@@ -158,8 +160,7 @@ class StreamReader(Reader):
             self._read_usage(choice.usage)
         if choice.error:
             raise self.upstream_error({"error": choice.error})
-        if choice.finish_reason and not error:
-            self._finish(choice.finish_reason)
+        if choice.finish_reason and not error and self._finish(choice.finish_reason):
             return None
         return effects[0] if len(effects) == 1 and choice.delta else None
 
@@ -172,10 +173,13 @@ class StreamReader(Reader):
             return delta
         return Delta(content=choice.text) if isinstance(choice.text, str) else _NO_DELTA
 
-    def _read_logprobs(self, raw: msgspec.Raw) -> bytes | None:
-        logprobs = read_logprobs(raw)
+    def _read_logprobs(self, raw: msgspec.Raw, content: object) -> bytes | None:
+        if (content and self._think.place is not INSIDE) or self.machine.state is SPEAKING:
+            logprobs = read_logprobs(raw)
+        else:  # not worth parsing, since there is no text to put them on
+            logprobs = None if b'"token' in bytes(raw) else b""
         if logprobs is None:
-            self.answer.dropped("logprobs", "Logprobs of anything but text")
+            self.answer.dropped("logprobs", OTHER_LOGPROBS)
         return logprobs
 
     def _read_reasoning(self, thought: Any, details: list[dict[str, Any]] | None) -> str | None:
@@ -201,10 +205,6 @@ class StreamReader(Reader):
             self._details = None
             details.flush()
 
-    def _read_text(self, text: str, logprobs: bytes | None) -> str | None:
-        self._leave_reasoning()
-        return text if self._think.feed(text, logprobs) else None
-
     def _read_parts(self, parts: Any) -> list[str | None]:
         effects: list[str | None] = []
         for part in parts:
@@ -225,7 +225,8 @@ class StreamReader(Reader):
                 self.machine.send(REFUSAL, text)
                 effects.append(None)
             else:
-                self._read_text(text, None)
+                self._leave_reasoning()
+                self._think.feed(text, None)
                 effects.append(None)
         return effects
 
@@ -259,18 +260,19 @@ class StreamReader(Reader):
         if type(counts) is dict and (usage := read_usage(counts)):
             self.machine.send(USAGE, usage)
 
-    def _finish(self, reason: str) -> None:
+    def _finish(self, reason: str) -> bool:
         stop = _STOPS.get(reason)
         if stop is None:
             reason = reason.lower().partition(":")[0].strip()[:80]
             if reason in ("", "null", "none"):  # a null that went through str()
-                return
+                return False
             if reason in _FAULTY_STOPS:
                 raise StreamFault(SERVER_ERROR, f"The upstream gave up with the finish reason {reason!r}.")
             stop = _STOPS.get(reason) or self.unknown_finish(reason)
         if self._calls and stop == CLEAN:
             self._calls.close_wrappers()
         self.machine.send(FINISH, stop)
+        return True
 
     def _read_stranger(self, payload: bytes) -> None:
         """An object without choices: an error spread over the top level, a ping, or something unknown."""

@@ -2,6 +2,7 @@
 
 from enum import Enum
 
+from streamfsm.machine.answer import OTHER_LOGPROBS
 from streamfsm.machine.table import TEXT, THOUGHT, Machine
 
 _OPEN, _CLOSE = "<think>", "</think>"
@@ -30,6 +31,9 @@ class ThinkTags:
 
     def feed(self, content: str, logprobs: bytes | None) -> bool:
         """Returns whether the content went on whole, as one delta."""
+        if self.place is AFTER:
+            self._machine.send(TEXT, content, logprobs)
+            return True
         text = self._held + content
         self._held = ""
         if self.place is BEFORE or self.place is BEFORE_INSIDE:
@@ -55,7 +59,7 @@ class ThinkTags:
         if text:
             self._machine.send(TEXT, text, logprobs)
         elif logprobs:
-            self._machine.answer.dropped("logprobs", "Logprobs of anything but text")
+            self._machine.answer.dropped("logprobs", OTHER_LOGPROBS)
         return text == content and self.place is AFTER
 
     def flush(self) -> None:
