@@ -11,6 +11,7 @@ from contextlib import asynccontextmanager
 
 import anyio
 from anyio.abc import TaskGroup
+from anyio.lowlevel import checkpoint_if_cancelled
 
 from streamfsm.adapters import sources
 from streamfsm.adapters.intake import Intake
@@ -59,6 +60,7 @@ class Pump:
         self._ticks_since_read = self._ticks_since_sent = 0
         self._sending = False
         self._keepalive_sent: anyio.Event | None = None  # while one is on its way
+        self._halted = False
         self._aborted = ""
 
     async def run(self, send: Send) -> None:
@@ -67,6 +69,7 @@ class Pump:
             async with helpers() as group:
                 group.start_soon(self._watch, send)
                 error = await self._relay(send)
+                await checkpoint_if_cancelled()
                 if self._keepalive_sent is not None:
                     await self._keepalive_sent.wait()
                 self._sending = True  # no keep-alive may start now
@@ -77,7 +80,7 @@ class Pump:
 
     def abort(self, message: str) -> None:
         """End the stream as broken. A send is never interrupted, since its frames would be lost."""
-        self._aborted = message
+        self._aborted, self._halted = message, True
         if not self._sending:
             self._reading.cancel()
 
@@ -89,14 +92,14 @@ class Pump:
                     self._ticks_since_read = 0
                     if self._keepalive_sent is not None:
                         await self._keepalive_sent.wait()
-                    if self._aborted:
+                    if self._halted:
                         break
                     self._sending = True
                     if frames := feed(chunk):
                         await send(frames)
                         self._ticks_since_sent = 0
                     self._sending = False
-                    if translator.outcome is not None or self._aborted:
+                    if translator.outcome is not None or self._halted:
                         break
             except Exception as error:
                 if self._sending:  # not the upstream's doing
@@ -105,6 +108,14 @@ class Pump:
         return None
 
     async def _watch(self, send: Send) -> None:
+        try:
+            await self._keep_time(send)
+        finally:
+            # On asyncio, anyio passes over a task whose wait has just ended. Under load the relay's always
+            # has, so it would read on after its client left. This task does get cancelled, and tells it.
+            self._halted = True
+
+    async def _keep_time(self, send: Send) -> None:
         tick = min(self._keepalive, self._idle_timeout) / _TICKS
         while True:
             await anyio.sleep(tick)

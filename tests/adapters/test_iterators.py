@@ -1,5 +1,6 @@
 """The sync and async iterators. Time is tested on trio's virtual clock, so no test waits."""
 
+import asyncio
 import json
 from itertools import pairwise
 
@@ -13,6 +14,7 @@ import trio.testing
 
 from streamfsm import Limits, Translator, parse_events
 from streamfsm.adapters import atranslate, translate
+from streamfsm.adapters.pump import Pump
 from tests.server.rig import DONE, HEL, HELLO, LO, STOP, ending, text_of, whole
 
 COMPLETED = ("response.completed", None)
@@ -220,3 +222,27 @@ def test_waiting_for_the_reader_is_not_the_upstreams_silence():
 async def test_periods_must_be_positive():
     with pytest.raises(ValueError, match="positive"):
         await collect(Script(), keepalive=0)
+
+
+def test_cancellation_reaches_a_source_that_is_never_idle():
+    """On a busy server every wait for a chunk is over by the next turn, and anyio cancels only real waits."""
+    taken = 0
+
+    async def busy():
+        nonlocal taken
+        for taken in range(1000):  # noqa: B007
+            with anyio.CancelScope(shield=True):
+                await anyio.sleep(0)
+            yield HEL
+
+    async def send(frames):
+        scope.cancel()
+
+    async def main():
+        nonlocal scope
+        with anyio.CancelScope() as scope:
+            await Pump(busy(), translator, None, None).run(send)
+
+    scope, translator = None, Translator()
+    asyncio.run(main())
+    assert taken < 10 and translator.outcome is None

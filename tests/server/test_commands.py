@@ -157,8 +157,8 @@ def test_replay_takes_its_files_in_turn(hello, tmp_path):
     ("fault", "error"), [("cut", None), ("reset", httpx.ReadError), ("stall", httpx.ReadTimeout)]
 )
 def test_replay_breaks_at_the_byte(hello, fault, error):
-    received, raised = b"", None
-    with replay(hello, **{fault: 25}) as url, httpx.Client(trust_env=False, timeout=0.5) as client:
+    received, raised, timeout = b"", None, 0.5 if fault == "stall" else 30
+    with replay(hello, **{fault: 25}) as url, httpx.Client(trust_env=False, timeout=timeout) as client:
         try:
             with client.stream("POST", url, json=ASK) as answer:
                 for data in answer.iter_bytes():

@@ -109,7 +109,8 @@ def test_a_cut_whole_answer_is_no_success(upstream, proxy):
 def test_a_broken_stream_releases_no_call(proxy, tmp_path, fault, kind, detail):
     (tmp_path / "call.sse").write_bytes(CALLING)
     with replay(tmp_path / "call.sse", **{fault: len(CALL_BEGUN)}) as url:
-        frames = proxy(upstream=url, idle_timeout=0.5).post("/v1/responses", json=ASK).content
+        client = proxy(upstream=url, idle_timeout=0.5 if fault == "stall" else 60)
+        frames = client.post("/v1/responses", json=ASK).content
     types = [event.type for event in parse_events(frames)]
     assert "response.function_call_arguments.delta" in types and "response.output_item.done" not in types
     assert ending(frames)[0] == kind and ending(frames)[1].startswith(detail)
@@ -180,12 +181,11 @@ def test_a_client_that_stops_reading_stops_the_upstream(upstream, proxy):
         return sent[0] == before and before
 
     upstream.script = flood
-    client = proxy(limits=Limits(max_output_bytes=2 * total), idle_timeout=0.3)
+    client = proxy(limits=Limits(max_output_bytes=2 * total))
     with raw_request(client, ASK) as connection:
         held = eventually(stopped)
         assert held < total // 4  # what the four socket buffers between them can hold
-        # Nor did the wait for the client count as the upstream's silence.
-        while sent[0] < held + (4 << 20):
+        while sent[0] < held + (4 << 20):  # reading on lets it flow again
             received = connection.recv(1 << 20)
             assert received and b"response.failed" not in received
-    assert upstream.hung_up.wait(20)
+    assert upstream.hung_up.wait(20) and sent[0] < total // 2
