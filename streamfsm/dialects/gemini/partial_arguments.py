@@ -3,8 +3,9 @@
 import re
 from typing import Any
 
-_KEY = r"""\.([^.\[]+)|\[(\d{1,9})\]|\['([^']*)'\]|\["([^"]*)"\]"""
-_PATH = re.compile(rf"\$(?:{_KEY})++")
+from streamfsm.machine.answer import ITEM_COST, Answer
+
+_KEY = re.compile(r"""\.([^.\[]+)|\[(\d{1,9})\]|\['([^']*)'\]|\["([^"]*)"\]""")
 
 
 class _Pieces(list[str]):
@@ -12,17 +13,14 @@ class _Pieces(list[str]):
 
 
 class PartialArguments:
-    def __init__(self, max_depth: int) -> None:
+    def __init__(self, answer: Answer) -> None:
         self._root: dict[str, Any] = {}
-        self._max_depth = max_depth
+        self._answer = answer
 
     def add(self, piece: dict[str, Any]) -> bool:
         """Returns False if the piece does not fit what came before."""
-        path = str(piece.get("jsonPath"))
-        if not _PATH.fullmatch(path):
-            return False
-        keys = [int(m[2]) if m[2] else m[m.lastindex or 0] for m in re.finditer(_KEY, path)]
-        if len(keys) > self._max_depth:
+        keys = _keys(str(piece.get("jsonPath")), self._answer.limits.max_depth)
+        if not keys:
             return False
         node: Any = self._root
         for key, next_key in zip(keys, [*keys[1:], None], strict=True):
@@ -34,7 +32,9 @@ class PartialArguments:
                 node.append(None)
             child = node[key] if isinstance(key, int) else node.get(key)
             if next_key is not None:
-                child = child if child is not None else [] if isinstance(next_key, int) else {}
+                if child is None:
+                    self._answer.charge(ITEM_COST)  # two bytes of path make a whole container
+                    child = [] if isinstance(next_key, int) else {}
             elif isinstance(text := piece.get("stringValue"), str):
                 child = child if isinstance(child, _Pieces) else _Pieces()
                 child.append(text)
@@ -46,6 +46,15 @@ class PartialArguments:
 
     def value(self) -> Any:
         return _joined(self._root)
+
+
+def _keys(path: str, most: int) -> list[int | str] | None:
+    keys: list[int | str] = []
+    at = 1
+    while len(keys) < most and (match := _KEY.match(path, at)):
+        keys.append(int(match[2]) if match[2] else match[match.lastindex or 0])
+        at = match.end()
+    return keys if path.startswith("$") and at == len(path) else None
 
 
 def _takes(node: Any, key: int | str) -> bool:

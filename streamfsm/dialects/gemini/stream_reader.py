@@ -174,7 +174,7 @@ class StreamReader(Reader):
             if call.args or not (call.will_continue or call.partial_args):
                 machine.send(ARGUMENTS, arguments_text(call.args or {}), item)
                 return
-            self._partial = item, PartialArguments(self.answer.limits.max_depth)
+            self._partial = item, PartialArguments(self.answer)
         if self._partial is None:
             self.answer.nameless_calls += bool(call.args or call.partial_args)
             return
