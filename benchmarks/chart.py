@@ -4,7 +4,7 @@ from html import escape
 
 from benchmarks.report import figure
 
-WIDTH, LABELS, BARS, ROW = 760, 190, 400, 26
+WIDTH, LABELS, BARS, ROW = 760, 190, 380, 26
 # Its own background keeps it readable on a dark page.
 STYLE = (
     "text{font:13px system-ui,Helvetica,Arial,sans-serif;fill:#1f2328}"

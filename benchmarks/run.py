@@ -146,11 +146,11 @@ def parse_arguments():
     add = parser.add_argument
     add("--short", action="store_true", help="against llm-rosetta alone; save nothing; fail on a regression")
     add("--only", nargs="+", metavar="KEY", help="just these works, against llm-rosetta alone; save nothing")
-    add("--rounds", type=int, help="default: 7, or 3 with --short")
+    add("--rounds", type=int, help="default: 5, or 3 with --short")
     add("--recordings", type=Path, metavar="DIR", help="a folder of real Chat streams, as *.sse")
     arguments = parser.parse_args()
     if arguments.rounds is None:
-        arguments.rounds = 3 if arguments.short else 7
+        arguments.rounds = 3 if arguments.short else 5
     if arguments.rounds < 1:
         parser.error("--rounds must be at least 1")
     if arguments.recordings is None and DEFAULT_RECORDINGS.is_dir() and not arguments.short:
