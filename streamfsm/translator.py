@@ -213,6 +213,8 @@ class Translator:
             delta = None
         if reader.done:
             self._end(Ending(_DONE, "", self._truncation_fails))
+        elif delta and self._pause:
+            self._pause -= 1
         elif delta and frame and self._shape:
             self._learn(frame, delta)
 
@@ -255,9 +257,6 @@ class Translator:
 
     def _learn(self, frame: bytes, delta: str) -> None:
         """Start a run of the fast path from a frame that only appended `delta`."""
-        if self._pause:
-            self._pause -= 1
-            return
         assert self._shape is not None
         output = self._writer.delta_frame(self._machine.current)
         self._envelope = envelope = output and self._shape.envelope(frame, msgspec.json.encode(delta))

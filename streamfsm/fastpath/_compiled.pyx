@@ -9,7 +9,7 @@ from libc.string cimport memchr, memcmp, memcpy
 ctypedef const unsigned char *text
 
 cdef enum:
-    DELTA, PADDING, COUNTER, SPACES
+    DELTA, PADDING, NUMBER, COUNTER, SPACES
 
 
 # The scanners need no length: a bytes object ends in a NUL, which stops every one of them.
@@ -44,7 +44,7 @@ cdef inline text skip_hole(text start, int hole) noexcept:
             else:
                 at = skip_character(at)
         return at if at != start else NULL
-    if hole == COUNTER:
+    if hole == NUMBER or hole == COUNTER:
         while c"0" <= at[0] <= c"9" and at - start < 15:
             at += 1
         return at if at != start and start[0] != b"0" else NULL

@@ -4,15 +4,16 @@ import re
 from collections.abc import Iterable
 
 # Kinds of hole. The compiled twin repeats these numbers and patterns.
-DELTA, PADDING, COUNTER, SPACES = range(4)
+DELTA, PADDING, NUMBER, COUNTER, SPACES = range(5)
 _PADDING = rb"[ !#-\[\]-~]*+"
-_COUNTER = rb"[1-9][0-9]{0,14}+"  # never zero, so that a run's last usage stands for all of the run
+_NUMBER = rb"[1-9][0-9]{0,14}+"  # never zero, so that a run's last usage stands for all of the run
 HOLES = (
     # Only the escapes that the general path would write the same, so that both give the same bytes.
     # That leaves out \u, and with it split surrogates and a disguised "<".
     re.compile(rb'(?:[^"\\\x00-\x1f]++|\\["\\bfnrt])++').match,
     re.compile(_PADDING).match,
-    re.compile(_COUNTER).match,
+    re.compile(_NUMBER).match,
+    re.compile(_NUMBER).match,
     re.compile(rb" *+").match,
 )
 
@@ -21,7 +22,11 @@ Envelope = tuple[list[bytes], list[int]]
 
 
 class Shape:
-    """The keys of one dialect's delta frames: those that hold the delta, and those that do not matter."""
+    """The keys of one dialect's delta frames.
+
+    `deltas` hold the delta or a copy of it. The reader ignores `padding`, be it a string or a number.
+    `counters` are running usage. With `spaced`, the spaces before a frame's last brace vary.
+    """
 
     def __init__(
         self,
@@ -32,10 +37,12 @@ class Shape:
         spaced: bool = False,
     ) -> None:
         self._delta_keys = tuple(f'"{key}":{gap}"'.encode() for key in deltas for gap in ("", " "))
-        self._spaced = spaced  # spaces before the last brace vary
+        self._spaced = spaced
         padding_keys, counter_keys = ("|".join(keys).encode() or b"(?!)" for keys in (padding, counters))
+        # A group's number is its kind of hole.
         self._find_varying = re.compile(
-            rb'"(?:(?:%b)": ?"(%b)(?=")|(?:%b)": ?(%b))' % (padding_keys, _PADDING, counter_keys, _COUNTER)
+            rb'"(?:(?:%b)": ?(?:"(%b)(?=")|(%b))|(?:%b)": ?(%b))'
+            % (padding_keys, _PADDING, _NUMBER, counter_keys, _NUMBER)
         ).finditer
 
     def envelope(self, frame: bytes, quoted: bytes) -> Envelope | None:
@@ -62,9 +69,9 @@ class Shape:
                 return None
             start = 0
             for match in self._find_varying(piece):
-                padded = match.lastindex == 1
-                literals.append(piece[start : match.start(1 if padded else 2)])
-                holes.append(PADDING if padded else COUNTER)
+                hole = match.lastindex or 0
+                literals.append(piece[start : match.start(hole)])
+                holes.append(hole)
                 start = match.end()
             literals.append(piece[start:])
         if self._spaced and literals[-1].endswith(b"}\n\n"):

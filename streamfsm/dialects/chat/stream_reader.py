@@ -1,5 +1,6 @@
 """Chat Completions chunks, as providers really send them, into the machine's inputs."""
 
+import re
 from typing import Any
 
 import msgspec
@@ -45,8 +46,8 @@ SHAPE = Shape(
         "refusal",
         "arguments",
     ),
-    padding=("obfuscation", "p"),
-    counters=("completion_tokens", "total_tokens", "reasoning_tokens", "token_id"),
+    padding=("obfuscation", "p", "token_id"),
+    counters=("completion_tokens", "total_tokens", "reasoning_tokens"),
 )
 
 _STOPS = {
@@ -59,6 +60,7 @@ _STOPS = {
 }
 _FAULTY_STOPS = {"error", "network_error", "insufficient_system_resource", "malformed_function_call"}
 _FAULTY_STOPS |= {"abort", "aborted", "cancelled", "canceled", "timeout", "time_limit"}
+_HAS_TOKENS = re.compile(rb'"token').search
 _NO_DELTA = Delta()
 _NULL = len(b"null")  # a Raw no longer than this is absent, null or empty
 
@@ -132,8 +134,11 @@ class StreamReader(Reader):
         effects: list[str | None] = []
 
         thought = delta.reasoning_content or delta.reasoning or delta.reasoning_text or delta.thinking
-        if thought or delta.reasoning_details:
+        if delta.reasoning_details or (thought and type(thought) is not str):
             effects.append(self._read_reasoning(thought, delta.reasoning_details))
+        elif thought:
+            self.machine.send(THOUGHT, thought)
+            effects.append(thought)
         logprobs = None
         if len(choice.logprobs) > _NULL and (logprobs := self._read_logprobs(choice.logprobs, content)):
             effects.append(None)
@@ -177,7 +182,7 @@ class StreamReader(Reader):
         if (content and self._think.place is not INSIDE) or self.machine.state is SPEAKING:
             logprobs = read_logprobs(raw)
         else:  # not worth parsing, since there is no text to put them on
-            logprobs = None if b'"token' in bytes(raw) else b""
+            logprobs = None if _HAS_TOKENS(raw) else b""
         if logprobs is None:
             self.answer.dropped("logprobs", OTHER_LOGPROBS)
         return logprobs

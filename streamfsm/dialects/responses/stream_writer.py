@@ -41,12 +41,9 @@ _SETTINGS: dict[str, Any] = {
 _DEFAULT_SETTINGS = encode(_SETTINGS)[1:]
 
 
-def _head(name: str) -> bytes:
-    return f'event: response.{name}\ndata: {{"type":"response.{name}","sequence_number":'.encode()
-
-
 def _event(name: str, fields: bytes) -> bytes:
-    return _head(name) + b"%d," + fields + b"}\n\n"
+    head = f'event: response.{name}\ndata: {{"type":"response.{name}","sequence_number":%d,'
+    return head.encode() + fields + b"}\n\n"
 
 
 _LIFECYCLE = {
@@ -70,13 +67,14 @@ _INPUT_DONE = _event("custom_tool_call_input.done", b'%b,"input":%b')
 _TEXT_PART = b'{"type":"output_text","text":%b,"annotations":[%b],"logprobs":[%b]}'
 _REFUSAL_PART = b'{"type":"refusal","refusal":%b}'
 
-# By an item's kind, or a call's tool's: the id's prefix, the part's index, and the delta event.
+# By an item's kind, or a call's tool's: the id's prefix, the part's index, and the delta event, with @
+# for the item's place.
 _FORMS = {
-    "text": (b"msg", b',"content_index":0', _head("output_text.delta")),
-    "refusal": (b"msg", b',"content_index":0', _head("refusal.delta")),
-    "reasoning": (b"rs", b',"summary_index":0', _head("reasoning_summary_text.delta")),
-    "function": (b"fc", b"", _head("function_call_arguments.delta")),
-    "custom": (b"ctc", b"", _head("custom_tool_call_input.delta")),
+    "text": (b"msg", b',"content_index":0', _event("output_text.delta", b'@,"delta":%b,"logprobs":[%b]')),
+    "refusal": (b"msg", b',"content_index":0', _event("refusal.delta", b'@,"delta":%b')),
+    "reasoning": (b"rs", b',"summary_index":0', _event("reasoning_summary_text.delta", b'@,"delta":%b')),
+    "function": (b"fc", b"", _event("function_call_arguments.delta", b'@,"delta":%b')),
+    "custom": (b"ctc", b"", _event("custom_tool_call_input.delta", b'@,"delta":%b')),
     "search": (b"tsc", b"", b""),
 }
 
@@ -87,7 +85,7 @@ class _Written(msgspec.Struct, gc=False):
     form: str
     id: bytes
     place: bytes
-    delta_head: bytes
+    delta: bytes  # the template of its delta events
     unwrapper: Unwrapper | None = None
     streamed: int = 0  # characters of a custom tool's input
 
@@ -109,11 +107,13 @@ class StreamWriter(Writer):
 
     def open(self, item: Item) -> None:
         form = item.tool.kind if item.kind == "call" else item.kind
-        prefix, part, delta_head = _FORMS[form]
+        prefix, part, delta = _FORMS[form]
         item_id = b"%b_%b_%d" % (prefix, self._token, item.index)
         place = b'"item_id":"%b","output_index":%d%b' % (item_id, item.index, part)
         self._written.append(
-            _Written(form, item_id, place, delta_head, Unwrapper() if form == "custom" else None)
+            _Written(
+                form, item_id, place, delta.replace(b"@", place), Unwrapper() if form == "custom" else None
+            )
         )
         self._emit(_ITEM_ADDED, item.index, self._item(item, None))
         if form == "text":
@@ -126,23 +126,21 @@ class StreamWriter(Writer):
     def delta(self, item: Item, text: str, logprobs: bytes) -> None:
         written = self._written[item.index]
         if written.form == "text":
-            frame = b'%b%d,%b,"delta":%b,"logprobs":[%b]}\n\n'
-            self.out.append(
-                frame % (written.delta_head, self.sequence, written.place, encode(text), logprobs)
-            )
+            self.out.append(written.delta % (self.sequence, encode(text), logprobs))
             self.sequence += 1
-            return
-        if written.unwrapper:
-            text = written.unwrapper.feed(text)
-            written.streamed += len(text)
-        self._plain_delta(written, text)
+        elif written.unwrapper:
+            self._input_delta(written, written.unwrapper.feed(text))
+        elif written.delta:
+            self.out.append(written.delta % (self.sequence, encode(text)))
+            self.sequence += 1
 
     def delta_frame(self, item: Item) -> tuple[bytes, bytes, bytes] | None:
         written = self._written[item.index]
         if written.form in ("custom", "search"):
             return None
-        tail = b'","logprobs":[]}\n\n' if written.form == "text" else b'"}\n\n'
-        return written.delta_head, b',%b,"delta":"' % written.place, tail
+        head, _, rest = written.delta.partition(b"%d")
+        middle, _, tail = rest.partition(b"%b")
+        return head, middle + b'"', b'"' + tail.replace(b"%b", b"")
 
     def cite(self, item: Item, citation: Citation) -> None:
         self._emit(
@@ -166,7 +164,7 @@ class StreamWriter(Writer):
         elif form == "function":
             self._emit(_ARGUMENTS_DONE, place, encode(item.tool.name), quoted)
         elif form == "custom":
-            self._plain_delta(written, text[written.streamed :])
+            self._input_delta(written, text[written.streamed :])
             self._emit(_INPUT_DONE, place, quoted)
         self._emit(_ITEM_DONE, item.index, self._item(item, quoted))
 
@@ -183,12 +181,10 @@ class StreamWriter(Writer):
         self.out.append(template % (self.sequence, *fields))
         self.sequence += 1
 
-    def _plain_delta(self, written: _Written, text: str) -> None:
-        if text and written.delta_head:
-            self.out.append(
-                b'%b%d,%b,"delta":%b}\n\n' % (written.delta_head, self.sequence, written.place, encode(text))
-            )
-            self.sequence += 1
+    def _input_delta(self, written: _Written, text: str) -> None:
+        if text:
+            written.streamed += len(text)
+            self._emit(written.delta, encode(text))
 
     def _text(self, item: Item) -> str:
         if item.tool.kind != "custom":
