@@ -1,5 +1,6 @@
 """Translate LLM API streams and requests. The public API is what `__all__` lists."""
 
+from streamfsm.check import Fault, check_stream
 from streamfsm.events import Event, parse_events
 from streamfsm.exchange import (
     Exchange,
@@ -21,6 +22,7 @@ __version__ = "0.1.0"
 __all__ = [
     "Event",
     "Exchange",
+    "Fault",
     "Limits",
     "Note",
     "Outcome",
@@ -30,6 +32,7 @@ __all__ = [
     "Step",
     "Translator",
     "Usage",
+    "check_stream",
     "convert_request",
     "convert_tool_choice",
     "load_profile",

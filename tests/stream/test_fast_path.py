@@ -1,0 +1,117 @@
+"""The fast path must hit where it should, and nothing may fool it."""
+
+import os
+import subprocess
+import sys
+from unittest import mock
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from streamfsm.fastpath import Shape
+from tests.support import DIALECTS, DONE, MODES, SPLICERS, Run, call, chunk, finish, frame, text, thought
+
+WORDS = [f' w{n}\n"é\U0001f389' for n in range(30)]
+
+
+def agree(*pieces, **options):
+    runs = [Run(*pieces, mode=mode, **options) for mode in MODES]
+    assert len({(run.output, run.outcome, *run.notes) for run in runs}) == 1
+    assert len({run.translator.fast_path_hits for run in runs[:-1]}) == 1
+    return runs[0]
+
+
+def test_ci_has_the_compiled_twin():
+    assert "compiled" in SPLICERS or not os.environ.get("CI")
+
+
+@pytest.mark.parametrize(
+    ("pure", "said"), [("1", "pure Python"), ("", "compiled" if "compiled" in SPLICERS else "pure Python")]
+)
+def test_version_says_which_twin_is_in_use(pure, said):
+    command = [sys.executable, "-m", "streamfsm", "--version"]
+    assert f"({said} fast path)" in subprocess.check_output(
+        command, env=os.environ | {"STREAMFSM_PURE": pure}, text=True
+    )
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda n, word: text(word),
+        lambda n, word: thought(word),
+        lambda n, word: call(0, "a", "f", word),
+        lambda n, word: text(word, obfuscation="x" * (n % 7)),
+        lambda n, word: text(word, choice={"text": word}),
+        lambda n, word: text(word, usage={"prompt_tokens": 5, "completion_tokens": 1 + 9 * n}),
+        lambda n, word: text(word).replace(b"\n\n", b"\r\n\r\n"),
+        lambda n, word: text(word).replace(b'":', b'": '),
+        lambda n, word: text(word) + b": still here\n\n",
+    ],
+)
+def test_a_repeated_envelope_hits(make):
+    assert agree(*map(make, range(30), WORDS), DONE).translator.fast_path_hits >= 28
+
+
+@pytest.mark.parametrize("client", DIALECTS)
+@pytest.mark.parametrize("upstream", DIALECTS)
+def test_every_pair_hits(upstream, client):
+    stream = Run(*map(text, WORDS), finish(), client=upstream).output
+    assert agree(stream, upstream=upstream, client=client).translator.fast_path_hits == 29
+
+
+@pytest.mark.parametrize(
+    "raw",
+    [
+        b"", b'"', b"\\", b'x","refusal":"no', b'x"},"finish_reason":"length","y":{"z":"', b"\t", b"\0", b"\\x",
+        b"\xff", b"\xc0\xaf", b"\xed\xa0\x80", b"\xf4\x90\x80\x80", b"\xe2\x82", b"\\ud83c", b"\\u0041", b"\\/",
+        b"</think>", b"<", b"\\u003c/think>", b"x\n\ndata: [DONE]\n\n", b"\r",
+    ],
+)  # fmt: skip
+@pytest.mark.parametrize("lead", ["a", "<think>"])
+def test_no_delta_fools_it(raw, lead):
+    agree(text(lead), text("b"), text("c"), text("d"), text("@").replace(b"@", raw), text("/think>"), DONE)
+
+
+@pytest.mark.parametrize(
+    "pieces",
+    [
+        # The delta is spelled with an escape, and only an ignored copy of it is spelled plainly.
+        [
+            text("a", choice={"text": copy}).replace(b'"content":"a"', rb'"content":"\u0061"')
+            for copy in "aabc"
+        ],
+        [text(word, **{word: {"message": "x"}}) for word in ("a", "b", "c", "error")],
+        [text(word, finish=word) for word in ("null", "null", "null", "length")],
+        [text(word) for word in ("content", "m", ",", ":", "c1", "x")],
+        [chunk({"content": "a", "reasoning": word}) for word in "aabc"],
+        [text("a", choice={"text": copy}) for copy in "aaab"],
+        [chunk({"content": [{"text": "a"}, {"text": word}]}) for word in "aabc"],
+        [text("a", usage={"prompt_tokens": 1, "completion_tokens": n}) for n in (1, 2, 3, 0, 0)],
+        [call(0, "a", "f", "1"), call(1, "b", "f", "2"), text("x"), *[call(0, None, None, "3")] * 4],
+        [text("a", obfuscation=pad) for pad in ("x", "y", "@")][:2]
+        + [text("a", obfuscation="x", error="no")],
+    ],
+)
+def test_no_envelope_fools_it(pieces):
+    agree(*pieces, DONE)
+
+
+@settings(max_examples=300)
+@given(
+    st.lists(st.tuples(st.integers(0, 200), st.integers(0, 2), st.binary(max_size=3)), min_size=1, max_size=3)
+)
+def test_no_damage_to_a_frame_fools_it(edits):
+    good = text("héllo", obfuscation="pad", usage={"prompt_tokens": 3, "completion_tokens": 17})
+    damaged = bytearray(good)
+    for at, size, new in edits:
+        damaged[at % len(good) : at % len(good) + size] = new
+    agree(good, good, good, bytes(damaged), good, DONE)
+
+
+def test_a_provider_that_always_misses_is_rarely_learned_from():
+    with mock.patch.object(Shape, "envelope", autospec=True, side_effect=Shape.envelope) as learn:
+        run = Run(*[frame({"n": n, "choices": [{"delta": {"content": "a"}}]}) for n in range(1000)], DONE)
+    assert (run.text, run.translator.fast_path_hits) == ("a" * 1000, 0)
+    assert learn.call_count < 25

@@ -1,0 +1,114 @@
+"""What the stream tests share: building upstream streams, running them, and reading the result."""
+
+import json
+from pathlib import Path
+from unittest import mock
+
+import pytest
+
+from streamfsm import Translator, parse_events
+from streamfsm.fastpath import _pure
+
+ROOT = Path(__file__).parents[1]
+SHARED = ROOT.parent / "shared"
+DIALECTS = ["chat", "responses", "anthropic", "gemini"]
+DONE = b"data: [DONE]\n\n"
+
+try:
+    from streamfsm.fastpath import _compiled
+except ImportError:
+    _compiled = None
+
+SPLICERS = {"pure": _pure.Splicer} | ({"compiled": _compiled.Splicer} if _compiled else {})
+MODES = [*SPLICERS, "off"]
+
+
+def shared_files(pattern):
+    """Third-party recordings are not part of the project, so tests of them skip where they are absent."""
+    files = sorted(SHARED.glob(pattern))
+    absent = pytest.param(None, marks=pytest.mark.skip(reason=f"no {pattern} beside the checkout"))
+    return [pytest.param(file, id=file.name) for file in files] or [absent]
+
+
+def frame(payload, name=None, **dumps):
+    data = json.dumps(payload, **{"separators": (",", ":"), "ensure_ascii": False} | dumps)
+    return (f"event: {name}\n" if name else "").encode() + f"data: {data}\n\n".encode()
+
+
+def chunk(delta=None, finish=None, choice=None, **top):
+    choices = [{"index": 0, "delta": delta or {}, "finish_reason": finish, **(choice or {})}]
+    return frame({"id": "c1", "model": "m", "choices": choices, **top})
+
+
+def text(content, **rest):
+    return chunk({"content": content}, **rest)
+
+
+def thought(content):
+    return chunk({"reasoning_content": content})
+
+
+def call(index=0, id=None, name=None, arguments=None, **extra):
+    function = {key: value for key, value in (("name", name), ("arguments", arguments)) if value is not None}
+    return chunk({"tool_calls": [{"index": index, "id": id, "function": function, **extra}]})
+
+
+def finish(reason="stop"):
+    return chunk(finish=reason)
+
+
+def translator(upstream="chat", client="responses", mode=MODES[-2], **options):
+    with mock.patch("streamfsm.translator.Splicer", SPLICERS.get(mode, _pure.Splicer)):
+        return Translator(
+            upstream, client, fast_path=mode != "off", clock=lambda: 7, new_id=lambda: "T", **options
+        )
+
+
+class Run:
+    """Pieces fed one by one to a translator, which is then closed."""
+
+    def __init__(self, *pieces, broke=None, **options):
+        self.translator = t = translator(**options)
+        self.output = b"".join(map(t.feed, pieces)) + (t.fail(broke) if broke else t.close())
+        self.outcome = t.outcome
+        self.ending = t.outcome.status, t.outcome.reason
+        self.notes = [note.code for note in t.notes]
+
+    @property
+    def events(self):
+        return parse_events(self.output)
+
+    # The rest read Responses events.
+
+    @property
+    def names(self):
+        return [event.type.removeprefix("response.") for event in self.events]
+
+    @property
+    def final(self):
+        return self.events[-1].data["response"]
+
+    def said(self, kind):
+        return "".join(event.data["delta"] for event in self.events if event.type == f"response.{kind}.delta")
+
+    @property
+    def text(self):
+        return self.said("output_text")
+
+    @property
+    def reasoning(self):
+        return self.said("reasoning_summary_text")
+
+    @property
+    def released(self):
+        """The calls that a client would run."""
+        items = [event.data["item"] for event in self.events if event.type == "response.output_item.done"]
+        return [item for item in items if "call_id" in item]
+
+    @property
+    def calls(self):
+        return [(item["name"], item.get("arguments", item.get("input"))) for item in self.released]
+
+
+def bytewise(data):
+    return [data[i : i + 1] for i in range(len(data))]

@@ -1,0 +1,117 @@
+"""`streamfsm translate` and `streamfsm trace`."""
+
+import json
+import re
+
+import pytest
+from click.testing import CliRunner
+
+from streamfsm import parse_events
+from streamfsm.cli import main
+from tests.support import DIALECTS, DONE, ROOT, Run, call, frame, text
+
+FINISHED = (ROOT / "examples/recordings/tool-call.sse").read_bytes()
+CUT = (ROOT / "examples/recordings/cut.sse").read_bytes()
+CURL_HEAD = b"HTTP/1.1 100 Continue\r\n\r\nHTTP/2 200 \r\ncontent-type: text/event-stream\r\n\r\n"
+
+
+def run(data, *arguments, **options):
+    return CliRunner().invoke(main, arguments or ["translate"], input=data, catch_exceptions=False, **options)
+
+
+def without_ids(result):
+    return re.sub(r"[0-9a-f]{24}|(?<=_at\":)\d+", "", result.stdout)
+
+
+def json_lines(data):
+    return data.replace(b"data: ", b"").replace(b"\n\n", b"\n")
+
+
+@pytest.mark.parametrize(
+    ("data", "code", "said"),
+    [
+        (FINISHED, 0, "completed [112 tokens in, 24 out]"),
+        (CUT, 3, "incomplete (stream_truncated)"),
+        (frame({"error": "No\x1b[2J\nway"}), 4, r"failed (server_error): No\x1b[2J\nway"),
+        (b'HTTP/1.1 429 Too Many\r\n\r\n{"error":"Slow."}', 4, "failed (rate_limit_exceeded): Slow."),
+        (b"Dear diary", 5, "neither SSE nor JSON"),
+        (b"\n", 5, "it is empty"),
+        (FINISHED.decode().encode("utf-16"), 5, "UTF-16"),
+    ],
+)
+def test_exit_codes_and_the_report(data, code, said):
+    result = run(data)
+    assert (result.exit_code, said in result.stderr, result.stderr.count("\n")) == (code, True, 1)
+
+
+def test_a_missing_file_is_unreadable():
+    assert run(b"", "translate", "no-such-file").exit_code == 5
+
+
+@pytest.mark.parametrize("clean", [FINISHED, CUT, CUT[:-40]], ids=["finished", "cut", "cut in a frame"])
+@pytest.mark.parametrize(
+    "save",
+    [
+        lambda data: b"\xef\xbb\xbf" + data.replace(b"\n", b"\r\n"),
+        lambda data: data.replace(b"\n", b"\r"),
+        lambda data: b"\n\n" + data.rstrip(),
+        lambda data: data.replace(b"\n\n", b"\n"),
+        lambda data: data.replace(b"\n", b" \n\n"),
+        lambda data: data.replace(b',"choices"', b',\ndata: "choices"'),
+        lambda data: CURL_HEAD + data,
+        json_lines,
+        lambda data: CURL_HEAD + json_lines(data).replace(b"\n", b"\r\n\r\n"),
+    ],
+)
+def test_a_file_reads_the_same_however_it_was_saved(clean, save):
+    assert without_ids(run(save(clean))) == without_ids(run(clean))
+
+
+def test_a_whole_answer():
+    body = {"choices": [{"message": {"content": "Hi"}, "finish_reason": "stop"}]}
+    final = parse_events(run(json.dumps(body, indent=2)).stdout_bytes)[-1]
+    assert (final.type, final.data["response"]["output"][0]["content"][0]["text"]) == (
+        "response.completed",
+        "Hi",
+    )
+
+
+@pytest.mark.parametrize("dialect", DIALECTS[1:])
+def test_another_dialect_is_named(dialect):
+    stream = Run(FINISHED, client=dialect).output
+    assert (run(stream).exit_code, f"--upstream {dialect}" in run(stream).stderr) == (5, True)
+    result = run(stream, "translate", "--upstream", dialect, "--client", "chat")
+    assert (result.exit_code, result.stdout.endswith("data: [DONE]\n\n")) == (0, True)
+
+
+def test_a_request_gives_calls_their_tools(tmp_path):
+    request = tmp_path / "request.json"
+    request.write_text(
+        json.dumps({"model": "m", "input": "hi", "tools": [{"type": "custom", "name": "patch"}]})
+    )
+    result = run(call(0, "a", "patch", '{"input":"p"}') + DONE, "translate", "--request", str(request))
+    [item] = parse_events(result.stdout_bytes)[-1].data["response"]["output"]
+    assert (item["type"], item["input"]) == ("custom_tool_call", "p")
+
+
+def test_a_limit_can_be_set():
+    assert "max_event_bytes (50)" in run(FINISHED, "translate", "--max-event-bytes", "50").stderr
+
+
+def test_trace_folds_runs_of_deltas():
+    usage = {"prompt_tokens": 1, "completion_tokens": 2}
+    result = run(b"".join(text(word, usage=usage) for word in ("a", "b", "\x1b", "d")), "trace")
+    assert [re.split(r"\s\s+", line.strip()) for line in result.stdout.splitlines()] == [
+        ["START", "idle -> waiting", "created, in_progress"],
+        ["TEXT", "'a'", "waiting -> speaking", "output_item.added, content_part.added, output_text.delta"],
+        ["TEXT x3", r"'b\x1bd'", "speaking", "output_text.delta x3"],
+        ["USAGE", "1 in, 2 out", "speaking"],
+        [
+            "STOP_SHORT",
+            "stream_truncated",
+            "speaking -> incomplete",
+            "output_text.done, content_part.done, output_item.done, incomplete",
+        ],
+    ]
+    assert result.exit_code == 3
+    assert "\x1b[36m" in run(CUT, "trace", color=True).stdout
