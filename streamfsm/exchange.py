@@ -17,7 +17,7 @@ from streamfsm.request.fields import Fields, Reading
 from streamfsm.request.model import Call, Json, Request
 from streamfsm.request.names import ToolNames
 from streamfsm.request.profile import Profile, load_profile
-from streamfsm.request.repair import repair
+from streamfsm.request.repair import end_with_the_user, repair
 from streamfsm.request.report import Refusal, Report
 from streamfsm.request.settings import clamp, note_unwritten
 
@@ -121,8 +121,6 @@ def convert_request(
         request.stream = bool(stated_stream if stream is None else stream)
         request.extra = fields.snapshot() or {}
         reader.read_options(fields, request)
-        if not request.history:
-            raise Refusal(reader.HISTORY, "The request has no messages.")
         used_call_ids = {item.id for item in request.history if type(item) is Call}
 
         spelling = writer.spelling(profile)
@@ -130,7 +128,9 @@ def convert_request(
         request.tools = names.declare(request.tools)
         request.turns = repair(request.history, names, spelling.call_id, report)
         if not request.turns:
-            raise Refusal(reader.HISTORY, "Every message is empty.")
+            raise Refusal(reader.HISTORY, "The request has no message that says anything.")
+        if not (request.native or reader.PREFILLS):
+            end_with_the_user(request.turns, report)
         choice_fields = _settle_choice(request, upstream, profile, reset_tool_choice, report)
         converted = _write(request, upstream, profile, report)
         merge(converted, choice_fields)
@@ -187,6 +187,8 @@ def _reporting(strict: bool) -> Iterator[Report]:
             report.refuse_losses()
     except Refusal as refusal:
         raise RequestError(*refusal.args) from None
+    except RecursionError:  # only with a `max_depth` beyond what the stack holds
+        raise RequestError("", "The JSON nests too deep.") from None
 
 
 def _read_conversation(
@@ -198,10 +200,20 @@ def _read_conversation(
     fields = reader.Fields(
         decode_body(body, limits, report), "", Reading(client, request.native, report, limits)
     )
+    if fields.data.get(reader.HISTORY) is None:
+        _refuse_other_dialects(fields, reader.HISTORY)
     check_depth({key: value for key, value in fields.data.items() if key != reader.HISTORY}, "", limits)
     request.choice = dialects.load(client, "tool_choice").read(fields)
     reader.read_conversation(fields, request)
     return fields, request
+
+
+def _refuse_other_dialects(body: Fields, missing: str) -> None:
+    likely = [
+        name for name in dialects.DIALECTS if body.data.get(dialects.load(name, "request_reader").HISTORY)
+    ]
+    if likely:
+        raise Refusal(missing, f"This field is missing. Is the client's dialect {' or '.join(likely)}?")
 
 
 def _settle_choice(request: Request, upstream: str, profile: Profile, reset: bool, report: Report) -> Json:

@@ -43,9 +43,8 @@ def resolve(choice: ToolChoice, tools: list[Tool], report: Report) -> ToolChoice
 
 def guard_loop(choice: ToolChoice, history: list[Item], reset: bool, report: Report) -> ToolChoice:
     """A loop that reuses its body forces the same call after every result, and so never ends."""
-    if choice.mode != "required" or not any(
-        choice.names is None or call.name in choice.names for call in _just_answered(history)
-    ):
+    answered = {call.name for call in _just_answered(history)} if choice.mode == "required" else set()
+    if not answered or (choice.names is not None and answered.isdisjoint(choice.names)):
         return choice
     outcome = "the choice was reset to auto" if reset else "the model can only call again"
     report.note(choice.path, "repeated_force", f"The last turn already answered this force; {outcome}.")

@@ -137,19 +137,16 @@ def alternate(
 
 
 def states_for(dialect: str, thought: Thought, report: Report) -> list[Opaque]:
-    """The state that an upstream of this dialect issued."""
+    """The state that an upstream of this dialect issued, each with the reasoning that it signs."""
     own = []
     for state in thought.states:
         if state.dialect == dialect and state.data:
             own.append(state)
         elif state.data:
             report.note_once(thought.path, "foreign_state", "Another vendor's opaque state is ignored.")
+    if own and not any(state.text for state in thought.states):
+        own[-1] = Opaque(dialect, own[-1].data, thought.text)
     return own
-
-
-def text_behind(state: Opaque, thought: Thought) -> str:
-    """The reasoning that a signature signs."""
-    return state.text if any(other.text for other in thought.states) else thought.text
 
 
 def note_reasoning_dropped(thought: Thought, report: Report) -> None:

@@ -83,6 +83,7 @@ class Result(Struct, gc=False):
     extra: Json | None = None
     is_error: bool = False
     name: str = ""
+    loaded: tuple[ToolRef, ...] = ()  # tools that a search found, to be told by their upstream names
 
 
 class Call(Struct, gc=False):
@@ -103,7 +104,7 @@ class Reply(Struct, gc=False):
     results: list[Result]
 
     def pairs(self) -> Iterator[tuple[Call, Result]]:
-        return zip(self.calls, self.results, strict=True)
+        return zip(self.calls, self.results)  # noqa: B905  (equal by construction, and `strict` is slow)
 
     def in_speaking_order(self) -> list[Message | Thought | Call | Native]:
         """Reasoning first and calls last, wherever the client's dialect had to put them."""

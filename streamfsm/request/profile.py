@@ -42,7 +42,7 @@ class Profile(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=T
     default_max_tokens: _Tokens = 32000
     thinking_budgets: bool = False
 
-    # For Chat upstreams.
+    # For Chat upstreams; `tool_choice` holds for Anthropic ones too.
     system_role: Literal["system", "developer"] = "system"
     late_system: bool = False
     user_after_tool: bool = True

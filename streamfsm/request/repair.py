@@ -32,6 +32,13 @@ def repair(history: list[Item], names: ToolNames, call_id: str, report: Report) 
     return _Repair(names, re.compile(call_id), report).run(history)
 
 
+def end_with_the_user(turns: list[Turn], report: Report) -> None:
+    """A retry may end with the assistant's words, which upstreams refuse or take for a prefill."""
+    if isinstance(turns[-1], Reply) and not turns[-1].calls:
+        report.note("", "added_turn", "A user turn was added, since the history ends with the assistant.")
+        turns.append(Message("user", [Text("Continue.")], ""))
+
+
 def _is_blank(parts: list[Part]) -> bool:
     for part in parts:
         if type(part) is not Text or part.extra or (part.text and not part.text.isspace()):
@@ -47,8 +54,10 @@ class _Repair:
         self._turns: list[Turn] = []
         self._ids: set[str] = set()
         self._known_names: dict[ToolRef, str] = {}
-        # Unanswered calls by the client's id, or by name where it gave none, each within one reply.
-        self._waiting: dict[str | tuple[str], tuple[Reply, deque[int]]] = {}
+        # The positions of unanswered calls: by the client's id, and for the latest reply by name too.
+        self._by_id: dict[str, tuple[Reply, deque[int]]] = {}
+        self._by_name: dict[str, deque[int]] = {}
+        self._latest = Reply([], [], [])
 
     def run(self, history: list[Item]) -> list[Turn]:
         turns = self._turns
@@ -80,12 +89,12 @@ class _Repair:
         return [turn for turn in turns if type(turn) is not Reply or self._close(turn)]
 
     def _call(self, call: Call, reply: Reply) -> None:
-        key = call.id or (call.tool.name,)
-        waiting = self._waiting.get(key)
+        waiting = self._by_id.get(call.id)
         if waiting and waiting[0] is reply:
             waiting[1].append(len(reply.calls))
         else:
-            self._waiting[key] = reply, deque((len(reply.calls),))
+            self._by_id[call.id] = reply, deque((len(reply.calls),))
+        self._latest, self._by_name = reply, {}
         reply.calls.append(call)
         reply.results.append(_AWAITED)
 
@@ -118,19 +127,33 @@ class _Repair:
         self._report.note(call.path, "bad_arguments", message)
 
     def _answer(self, result: Result) -> None:
-        key = result.call_id if result.call_id in self._waiting else (result.name,)
-        waiting = self._waiting.get(key)
-        if waiting is None:
-            self._report.note(result.path, "stray_result", "A result with no call is sent as user text.")
-            label = Text(f"Result of the tool call {result.name or result.call_id}:")
-            self._turns.append(Message("user", [label, *flagged(result)], result.path))
+        if result.loaded:
+            names = ", ".join(self._names.name(tool, result.path) for tool in result.loaded)
+            result.parts.append(Text(f"These tools can now be called: {names}"))
+        waiting = self._by_id.get(result.call_id) if result.call_id or not result.name else None
+        if (waiting and self._place(result, *waiting)) or self._place_by_name(result):
             return
-        reply, positions = waiting
-        reply.results[positions.popleft()] = result
-        if not positions:
-            del self._waiting[key]
-        if self._turns[-1] is not reply:
-            self._report.note(result.path, "moved", "A result was moved up to follow its call.")
+        self._report.note(result.path, "stray_result", "A result with no call is sent as user text.")
+        label = Text(f"Result of the tool call {result.name or result.call_id}:")
+        self._turns.append(Message("user", [label, *flagged(result)], result.path))
+
+    def _place(self, result: Result, reply: Reply, positions: deque[int]) -> bool:
+        while positions:
+            position = positions.popleft()
+            if reply.results[position] is _AWAITED:
+                reply.results[position] = result
+                if self._turns[-1] is not reply:
+                    self._report.note(result.path, "moved", "A result was moved up to follow its call.")
+                return True
+        return False
+
+    def _place_by_name(self, result: Result) -> bool:
+        """Gemini's clients and the legacy functions need not repeat a call's id."""
+        if not self._by_name:
+            for position, call in enumerate(self._latest.calls):
+                self._by_name.setdefault(call.tool.name, deque()).append(position)
+        positions = self._by_name.get(result.name)
+        return positions is not None and self._place(result, self._latest, positions)
 
     def _close(self, reply: Reply) -> bool:
         """Answer the calls still waiting, and say whether the reply is worth sending."""

@@ -12,7 +12,6 @@ from streamfsm.request.content import (
     split_system,
     stand_in,
     states_for,
-    text_behind,
 )
 from streamfsm.request.model import (
     Call,
@@ -85,7 +84,7 @@ def _thinking(thought: Thought, report: Report) -> list[Json]:
         else:
             block = {
                 "type": "thinking",
-                "thinking": text_behind(state, thought),
+                "thinking": state.text,
                 "signature": state.data.get("signature"),
             }
         blocks.append(block | (thought.extra or {}))

@@ -21,11 +21,13 @@ from streamfsm.request.model import (
 from streamfsm.request.report import Refusal, quoted
 from streamfsm.request.settings import read_budget, read_settings, same_names
 
-__all__ = ["HISTORY", "Fields", "read_conversation", "read_options"]
+__all__ = ["HISTORY", "PREFILLS", "Fields", "read_conversation", "read_options"]
 
 HISTORY = "messages"
+PREFILLS = True  # a last assistant turn is the start of the answer
 
 _ROLES: dict[str, Role] = {"user": "user", "assistant": "assistant", "system": "system"}
+_BLOCKS = ("image", "document", "search_result", "tool_reference")  # and text
 _SETTINGS = same_names("max_tokens", "temperature", "top_p", "top_k") | {"stop": "stop_sequences"}
 _BOOKKEEPING = frozenset(
     ("type", "cache_control", "citations", "caller", "defer_loading", "eager_input_streaming")
@@ -115,7 +117,17 @@ def _read_call(block: Fields) -> Call:
 
 def _read_result(block: Fields) -> Result:
     call_id, is_error = block.need("tool_use_id", str), bool(block.get("is_error", bool))
-    return Result(call_id, _read_parts(block, "content"), block.path, block.rest(_BOOKKEEPING), is_error)
+    loaded = () if block.reading.native else _references(block)
+    parts = _read_parts(block, "content")
+    return Result(call_id, parts, block.path, block.rest(_BOOKKEEPING), is_error, loaded=loaded)
+
+
+def _references(result: Fields) -> tuple[ToolRef, ...]:
+    """The deferred tools that a search found. They are already among the request's tools."""
+    content = result.data.get("content")
+    blocks = [block for block in content if type(block) is dict] if type(content) is list else []
+    names = [block.get("tool_name") for block in blocks if block.get("type") == "tool_reference"]
+    return tuple(ToolRef(name) for name in names if type(name) is str)
 
 
 def _read_thinking(block: Fields) -> Thought:
@@ -128,26 +140,27 @@ def _read_thinking(block: Fields) -> Thought:
     return Thought(text, states, block.path, block.rest(_BOOKKEEPING))
 
 
-def _read_parts(holder: Fields, key: str) -> list[Part]:
+def _read_parts(holder: Fields, key: str, kinds: tuple[str, ...] = _BLOCKS) -> list[Part]:
     if holder.holds(key, str):
         text = holder.need(key, str)
         return [Text(text)] if text else []
-    return [part for block in holder.each(key) for part in _read_part(block)]
+    return [part for block in holder.each(key) for part in _read_part(block, kinds)]
 
 
-def _read_part(block: Fields) -> list[Part]:
+def _read_part(block: Fields, kinds: tuple[str, ...] = _BLOCKS) -> list[Part]:
     kind = block.need("type", str)
     if kind == "text":
         return [Text(block.need("text", str), block.rest(_BOOKKEEPING))]
     block.data["type"] = kind
-    if block.reading.native or kind not in ("image", "document", "search_result", "tool_reference"):
+    if block.reading.native or kind not in kinds:
         return [*block.untranslatable(f"a block of type {quoted(kind)}")]
     parts: list[Part]
     if kind == "tool_reference":
-        parts = [Text(f"The tool {block.need('tool_name', str)} can now be called.")]
+        block.need("tool_name", str)
+        parts = []  # its result lists it
     elif kind == "search_result":
         heading = f"{block.get('title', str) or ''} ({block.get('source', str) or ''})"
-        parts = [Text(heading), *_read_parts(block, "content")]
+        parts = [Text(heading), *_read_parts(block, "content", ())]
     else:
         parts = _read_source(block, "image/*" if kind == "image" else "application/pdf")
     block.rest(_BOOKKEEPING)
@@ -159,7 +172,8 @@ def _read_source(block: Fields, assumed_mime: str) -> list[Part]:
     kind = source.need("type", str)
     about: list[Part] = [Text(context)] if context else []
     if kind in ("text", "content"):
-        content = _read_parts(source, "data" if kind == "text" else "content")
+        inner = () if assumed_mime == "image/*" else ("image",)  # so that blocks can't nest without end
+        content = _read_parts(source, "data" if kind == "text" else "content", inner)
         return [Text(title), *about, *content] if title else about + content
     if kind == "base64":
         mime = source.need("media_type", str)

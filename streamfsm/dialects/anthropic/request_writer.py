@@ -32,7 +32,8 @@ def write_options(request: Request, body: Json, profile: Profile, report: Report
     options = write_settings(request, {"max_tokens": "max_tokens", "stop": "stop_sequences"})
     thinking = _thinking(request, body, options.get("max_tokens", _default_cap(profile)), profile, report)
     options |= thinking
-    if thinking.get("thinking", {}).get("type") in (None, "disabled"):  # thinking fixes the sampling
+    # The models that take an effort refuse sampling settings, and the older ones do while they think.
+    if profile.thinking_budgets and thinking.get("thinking", {}).get("type") != "enabled":
         clamp(request, "temperature", 0, 1, report)
         first = "temperature" if "temperature" in request.settings else "top_p"  # never both
         options |= write_settings(request, same_names(first, "top_k"))

@@ -1,6 +1,6 @@
 """`tool_choice` as Anthropic spells it: `any` for required, and the parallel flag inside and inverted."""
 
-from streamfsm.request.choice import ALL_FORMS, Form
+from streamfsm.request.choice import Form
 from streamfsm.request.fields import Fields
 from streamfsm.request.model import Json, Tool, ToolChoice
 from streamfsm.request.profile import Profile
@@ -9,7 +9,7 @@ _SERIAL = "disable_parallel_tool_use"
 
 
 def forms(profile: Profile) -> frozenset[Form]:
-    return ALL_FORMS - {"subset"}
+    return frozenset(profile.tool_choice) - {"subset"}  # some models refuse any force
 
 
 def read(body: Fields) -> ToolChoice:

@@ -55,9 +55,7 @@ class MessageWriter:
         messages, content = self._messages, self._content(parts)
         previous = messages[-1]["role"] if messages else None
         if previous == "user" and self._profile.join_user_turns and not extra:
-            before = messages[-1]["content"]
-            messages[-1]["content"] = _as_parts(before) if isinstance(before, str) else before
-            messages[-1]["content"] += _as_parts(content) if isinstance(content, str) else content
+            self._join(messages[-1], content)
             return
         if previous == "tool" and not self._profile.user_after_tool:
             self._report.note(
@@ -66,6 +64,13 @@ class MessageWriter:
             messages.append({"role": "assistant", "content": "I have the results."})
         message = {"role": "user", "content": content}
         messages.append(message | extra if extra else message)
+
+    @staticmethod
+    def _join(message: Json, content: str | list[Json]) -> None:
+        """As parts, which the server joins: a growing string would be copied for each."""
+        if isinstance(message["content"], str):
+            message["content"] = [{"type": "text", "text": message["content"]}]
+        message["content"] += [{"type": "text", "text": content}] if isinstance(content, str) else content
 
     def _content(self, parts: list[Part]) -> str | list[Json]:
         if len(parts) == 1 and type(parts[0]) is Text and not parts[0].extra:
@@ -90,7 +95,8 @@ class MessageWriter:
     def _media(self, media: Media) -> Json | None:
         if media.is_image:
             detail = "high" if media.detail == "original" and not self._request.native else media.detail
-            image = {"type": "image_url", "image_url": present(url=media.url, detail=detail)}
+            source = present(url=media.url, detail=None if detail == "auto" else detail)
+            image = {"type": "image_url", "image_url": source}
             return image if self._profile.images else None
         if not self._profile.files or media.base64 is None or as_text(media) is not None:
             return None
@@ -169,14 +175,18 @@ class MessageWriter:
 
     def _add_reasoning(self, message: Json, calls: list[Json], thoughts: list[Thought]) -> None:
         field = self._profile.reasoning_field
+        if (
+            field is not None
+            and field != "none"
+            and (text := "".join([thought.text for thought in thoughts]))
+        ):
+            message[field] = text
         for thought in thoughts:
             if thought.states:
                 self._add_states(message, calls, thought)
             if field is None and thought.extra:  # a Chat client's own fields
                 message |= thought.extra
-            elif thought.text and field is not None and field != "none":
-                message[field] = message.get(field, "") + thought.text
-            elif thought.text and "reasoning_details" not in message:
+            elif thought.text and field in (None, "none") and "reasoning_details" not in message:
                 note_reasoning_dropped(thought, self._report)
 
     def _add_states(self, message: Json, calls: list[Json], thought: Thought) -> None:
@@ -201,7 +211,3 @@ class MessageWriter:
         if profile.signature_required and "extra_content" not in first_call:
             first_call["extra_content"] = {"google": {"thought_signature": PLACEHOLDER_SIGNATURE}}
             self._report.note_once(path, "placeholder_signature", "Unsigned calls are given a placeholder.")
-
-
-def _as_parts(text: str) -> list[Json]:
-    return [{"type": "text", "text": text}]

@@ -21,9 +21,10 @@ from streamfsm.request.report import Refusal, quoted
 from streamfsm.request.schemas import custom_tool, read_output_format
 from streamfsm.request.settings import read_settings, same_names
 
-__all__ = ["HISTORY", "Fields", "read_conversation", "read_options"]
+__all__ = ["HISTORY", "PREFILLS", "Fields", "read_conversation", "read_options"]
 
 HISTORY = "messages"
+PREFILLS = False
 
 _ROLES = ("system", "developer", "user", "assistant", "tool", "function")
 _SETTINGS = {"effort": "reasoning_effort"} | same_names(

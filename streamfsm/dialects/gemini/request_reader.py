@@ -21,9 +21,10 @@ from streamfsm.request.model import (
 from streamfsm.request.report import Refusal, quoted
 from streamfsm.request.settings import read_budget, read_settings
 
-__all__ = ["HISTORY", "Fields", "read_conversation", "read_options"]
+__all__ = ["HISTORY", "PREFILLS", "Fields", "read_conversation", "read_options"]
 
 HISTORY = "contents"
+PREFILLS = False
 
 _ROLES = ("user", "model", "function", "tool", "system")
 
@@ -86,7 +87,7 @@ def _read_tools(group: Fields, request: Request) -> None:
 def _read_content(content: Fields) -> list[Item]:
     role = content.one_of("role", _ROLES, "user")
     items: list[Item] = []
-    thought = Thought("", [], content.path)
+    thought, thinking = Thought("", [], content.path), []
     for part in content.listed("parts").each("parts"):
         thought.states += _take_signature(part)
         if part.data.get("functionCall") is not None:
@@ -94,14 +95,14 @@ def _read_content(content: Fields) -> list[Item]:
         elif part.data.get("functionResponse") is not None:
             items.append(_read_result(part))
         elif part.data.get("thought") and not part.reading.native:
-            thought.text += part.get("text", str) or ""
+            thinking.append(part.get("text", str) or "")
         elif items and isinstance(items[-1], Message):
             items[-1].parts += _read_part(part)
         elif parts := [read for read in _read_part(part) if read != Text("")]:
             speaker = "assistant" if role == "model" else "system" if role == "system" else "user"
             items.append(Message(speaker, parts, content.path))  # type: ignore[arg-type]
     content.discard()
-    thought.text = thought.text or "".join(state.text for state in thought.states)
+    thought.text = "".join(thinking) or "".join(state.text for state in thought.states)
     if thought.text or thought.states:
         items.insert(0, thought)
     return items or [Message("user", [], content.path)]

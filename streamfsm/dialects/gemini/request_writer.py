@@ -145,8 +145,8 @@ def _sign(thought: Thought, parts: list[Json], calls: list[Json], report: Report
         if type(position) is int and 0 <= position < len(calls):
             signed = calls[position]
         else:
-            signed = next((part for part in reversed(parts) if "text" in part), {})
-            if not signed or _SIGNATURE in signed:
+            signed = parts[-1] if parts else {}
+            if "text" not in signed or _SIGNATURE in signed:
                 parts.append(signed := {"text": ""})
         signed[_SIGNATURE] = state.data.get("signature")
 

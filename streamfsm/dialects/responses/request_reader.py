@@ -22,9 +22,10 @@ from streamfsm.request.report import Refusal, quoted
 from streamfsm.request.schemas import read_output_format
 from streamfsm.request.settings import read_settings, same_names
 
-__all__ = ["HISTORY", "Fields", "read_conversation", "read_options"]
+__all__ = ["HISTORY", "PREFILLS", "Fields", "read_conversation", "read_options"]
 
 HISTORY = "input"
+PREFILLS = False
 
 _TEXT_KEYS = {
     "input_text": "text",
@@ -120,6 +121,8 @@ def read_options(body: Fields, request: Request) -> None:
 def _read_item(item: Fields, request: Request) -> None:
     is_reference = "id" in item.data and "role" not in item.data
     kind = item.data["type"] = item.get("type", str) or ("item_reference" if is_reference else "message")
+    if request.native and kind in ("message", "reasoning", "function_call", "custom_tool_call"):
+        item.data.pop("id", None)  # ours, which the upstream would look up in vain
     _ITEM_READERS.get(kind, _read_other)(item, request)
 
 
@@ -216,11 +219,9 @@ def _read_search_output(item: Fields, request: Request) -> None:
         return
     found = list(read_tools(item))
     request.tools += found
-    names = [
-        f"{tool.ref.namespace}__{tool.ref.name}" if tool.ref.namespace else tool.ref.name for tool in found
-    ]
-    text = f"These tools can now be called: {', '.join(names)}" if names else "No tools were found."
-    request.history.append(Result(item.get("call_id", str) or "", [Text(text)], item.path, sent))
+    parts: list[Part] = [] if found else [Text("No tools were found.")]
+    loaded = tuple(tool.ref for tool in found)
+    request.history.append(Result(item.get("call_id", str) or "", parts, item.path, sent, loaded=loaded))
     item.rest(_ITEM_BOOKKEEPING)
 
 

@@ -5,10 +5,11 @@ from collections.abc import Iterator
 from streamfsm.context import ToolRef
 from streamfsm.request.fields import Fields
 from streamfsm.request.model import Tool
-from streamfsm.request.report import quoted
+from streamfsm.request.report import Refusal, quoted
 from streamfsm.request.schemas import custom_tool
 
 SEARCH_TOOL = ToolRef("tool_search", kind="search")
+_LONGEST_NAMESPACE = 1024  # it is repeated for each of its tools
 _BOOKKEEPING = ("defer_loading", "execution")  # a deferred tool is simply offered from the start
 
 
@@ -47,7 +48,10 @@ def _read_function(ref: ToolRef, fields: Fields) -> Tool:
 
 def _read_namespace(group: Fields) -> Iterator[Tool]:
     description = group.get("description", str)
-    for tool in read_tools(group, group.need("name", str)):
+    name = group.need("name", str)
+    if len(name) > _LONGEST_NAMESPACE:
+        raise Refusal(group.at("name"), f"A namespace's name is at most {_LONGEST_NAMESPACE} characters.")
+    for tool in read_tools(group, name):
         if description:  # said once, on the first tool, since it can be long
             tool.description = (
                 f"{tool.description}\n\nAbout the {tool.ref.namespace} tools: {description}".lstrip()

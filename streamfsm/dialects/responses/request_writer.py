@@ -7,7 +7,6 @@ from streamfsm.request.content import (
     present,
     stand_in,
     states_for,
-    text_behind,
     text_of,
 )
 from streamfsm.request.model import Call, Json, Message, Native, Part, Reply, Request, Result, Text, Thought
@@ -88,9 +87,9 @@ def _message(message: Message, report: Report) -> Json:
     content: list[Json] | str
     if message.role != "assistant":
         content = [_part(part, report) for part in message.parts]
-    elif message.extra and "id" in message.extra:
+    elif message.extra:  # a Responses client's own
         content = [_part(part, report, "output_text") for part in message.parts]
-    else:  # with no id it is not an output item, and so takes plain text
+    else:
         content = text_of(message.parts, report)
     return {"type": "message", "role": message.role, "content": content} | (message.extra or {})
 
@@ -132,7 +131,7 @@ def _reasoning(thought: Thought, report: Report) -> list[Json]:
         note_reasoning_dropped(thought, report)
     items = []
     for state in states:
-        text = text_behind(state, thought)
+        text = state.text
         item = thought.extra or {
             "type": "reasoning",
             "summary": [{"type": "summary_text", "text": text}] if text else [],

@@ -1,0 +1,41 @@
+import json
+
+import pytest
+from click.testing import CliRunner
+
+from streamfsm.cli import main
+from tests.request.support import minimal, responses
+
+BODY = json.dumps(responses(tools=[{"type": "web_search"}]))
+
+
+def run(*arguments, text=BODY):
+    return CliRunner().invoke(main, ["convert", *arguments], input=text)
+
+
+def test_the_body_goes_to_stdout_and_the_notes_to_stderr():
+    result = run("--model", "other")
+    assert (result.exit_code, json.loads(result.stdout)) == (0, minimal("chat", model="other"))
+    assert "tools[0]" in result.stderr and "hosted_tool" in result.stderr
+
+
+def test_a_file_and_any_pair(tmp_path):
+    (tmp_path / "body.json").write_text(json.dumps(minimal("anthropic")))
+    result = run(str(tmp_path / "body.json"), "--client", "anthropic", "--upstream", "gemini")
+    assert json.loads(result.stdout)["contents"] == minimal("gemini")["contents"]
+
+
+@pytest.mark.parametrize(
+    ("arguments", "text", "code", "complaint"),
+    [
+        (["--strict"], BODY, 5, "tools[0]"),
+        ([], "{", 5, "not valid JSON"),
+        (["missing.json"], "", 5, "missing.json"),
+        (["--profile", "nope"], BODY, 2, "unknown profile"),
+        ([], json.dumps(minimal("anthropic")), 5, "dialect chat or anthropic"),
+        (["--client", "chat"], json.dumps(minimal("gemini")), 5, "dialect gemini"),
+    ],
+)
+def test_bad_input(arguments, text, code, complaint):
+    result = run(*arguments, text=text)
+    assert (result.exit_code, result.stdout) == (code, "") and complaint in result.stderr
