@@ -1,21 +1,35 @@
 """Translate LLM API streams and requests. The public API is what `__all__` lists."""
 
-from streamfsm.check import Fault, check_stream
+from importlib import import_module
+from typing import TYPE_CHECKING
+
 from streamfsm.events import Event, parse_events
-from streamfsm.exchange import (
-    Exchange,
-    Profile,
-    RequestError,
-    convert_request,
-    convert_tool_choice,
-    load_profile,
-)
 from streamfsm.limits import Limits
 from streamfsm.machine.answer import Outcome, Usage
 from streamfsm.machine.table import State
 from streamfsm.machine.tracing import Step
 from streamfsm.notes import Note
 from streamfsm.translator import Translator
+
+if TYPE_CHECKING:
+    from streamfsm.check import Fault, check_stream
+    from streamfsm.exchange import (
+        Exchange,
+        Profile,
+        RequestError,
+        convert_request,
+        convert_tool_choice,
+        load_profile,
+    )
+else:
+
+    def __getattr__(name):
+        """Requests and the checker load on first use, so that translating streams does not pay for them."""
+        if name not in __all__:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        module = import_module(".check" if name in ("Fault", "check_stream") else ".exchange", __name__)
+        return globals().setdefault(name, getattr(module, name))
+
 
 __version__ = "0.1.0"
 

@@ -15,14 +15,12 @@ from streamfsm.payloads import PINGS
 _MENDABLE = re.compile(rb"\\u[dD][89a-fA-F]|Infinity|NaN")
 _MOST_HELD = 64
 
-_Path = tuple[Any, ...]
-
 
 class Mender:
     """Moves the first half of a split pair to the next frame's string at the same place."""
 
     def __init__(self) -> None:
-        self._held: dict[_Path, str] = {}
+        self._held: dict[int, str] = {}  # by the hash of the path, whose keys may be long
         self._replaced = False
 
     @property
@@ -48,15 +46,16 @@ class Mender:
             return None
         try:
             value = json.loads(payload.decode(), parse_constant=lambda _: None)
-            return msgspec.json.encode(self._walk(value, ()))
+            return msgspec.json.encode(self._walk(value, 0))
         except (ValueError, RecursionError):
             return None
 
-    def _walk(self, value: Any, path: _Path) -> Any:
+    def _walk(self, value: Any, path: int) -> Any:
         if isinstance(value, dict):
             # Interleaved calls differ only in their index.
-            path = (hash(path), str(value.get("index", value.get("output_index"))))
-            return {key: self._walk(child, (*path, key)) for key, child in value.items()}
+            index = value.get("index", value.get("output_index"))
+            index = index if isinstance(index, int) else None
+            return {key: self._walk(child, hash((path, index, key))) for key, child in value.items()}
         if isinstance(value, list):
             return [self._walk(child, path) for child in value]
         if not isinstance(value, str) or value.isascii():

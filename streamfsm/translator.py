@@ -69,7 +69,7 @@ class Translator:
         if truncation not in ("incomplete", "failed"):
             raise ValueError(f"truncation must be 'incomplete' or 'failed', not {truncation!r}")
         token = new_id()
-        if not token.replace("-", "").replace("_", "").isalnum():
+        if new_id is not _random_id and not token.replace("-", "").replace("_", "").isalnum():
             raise ValueError(f"new_id must return letters and digits, not {token!r}")
         reading = dialects.load(upstream, "stream_reader")
         self._answer = answer = Answer(context, limits, token, clock, int(clock()), limits.max_output_bytes)
@@ -101,6 +101,10 @@ class Translator:
     @property
     def notes(self) -> list[Note]:
         return list(self._answer.notes)
+
+    @property
+    def limits(self) -> Limits:
+        return self._limits
 
     @property
     def has_output(self) -> bool:

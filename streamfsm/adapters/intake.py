@@ -64,7 +64,7 @@ class Intake:
             self._streaming = True
             data, self._held = bytes(self._held), bytearray()
             return self._translator.feed(data)
-        if len(self._held) > (limit := self._translator._limits.max_output_bytes):
+        if len(self._held) > (limit := self._translator.limits.max_output_bytes):
             return self._translator.fail(f"The upstream's answer is longer than {limit} bytes.")
         return b""
 

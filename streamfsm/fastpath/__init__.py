@@ -7,16 +7,16 @@ carries all their deltas, which `fold` builds for the general path to catch up w
 """
 
 import os
-from typing import TYPE_CHECKING
+from importlib import import_module
 
 from streamfsm.fastpath._pure import Splicer
 from streamfsm.fastpath.envelope import COUNTER, Envelope, Shape, fold
 
 COMPILED = False
 
-if not TYPE_CHECKING and os.environ.get("STREAMFSM_PURE", "0") in ("", "0"):
+if os.environ.get("STREAMFSM_PURE", "0") in ("", "0"):
     try:
-        from streamfsm.fastpath._compiled import Splicer
+        Splicer = import_module(f"{__name__}._compiled").Splicer  # type: ignore[misc]
     except ImportError:  # installed without a C compiler
         pass
     else:

@@ -39,9 +39,9 @@ class Shape:
         self._delta_keys = tuple(f'"{key}":{gap}"'.encode() for key in deltas for gap in ("", " "))
         self._spaced = spaced
         padding_keys, counter_keys = ("|".join(keys).encode() or b"(?!)" for keys in (padding, counters))
-        # A group's number is its kind of hole.
+        # A group's number is its kind of hole. The start of a float, or of a longer integer, is none.
         self._find_varying = re.compile(
-            rb'"(?:(?:%b)": ?(?:"(%b)(?=")|(%b))|(?:%b)": ?(%b))'
+            rb'"(?:(?:%b)": ?(?:"(%b)(?=")|(%b))|(?:%b)": ?(%b))(?![0-9.eE])'
             % (padding_keys, _PADDING, _NUMBER, counter_keys, _NUMBER)
         ).finditer
 

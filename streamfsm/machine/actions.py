@@ -85,7 +85,7 @@ class Actions:
     def open_call(self, call: Item, _: None) -> None:
         answer = self.answer
         answer.admit_call()
-        answer.charge(len(call.tool.name) + len(call.call_id))
+        answer.charge(len(call.tool.name) + len(call.tool.namespace or "") + len(call.call_id))
         if call.tool.kind == "function" and call.tool.namespace is None:
             call.tool = answer.context.tools.get(call.tool.name, call.tool)
         if not self.writer.keeps_call_id(call.call_id):

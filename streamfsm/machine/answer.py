@@ -22,6 +22,7 @@ FILTERED = "content_filter"
 OTHER_LOGPROBS = "Logprobs of anything but text"
 ITEM_COST = 256  # charged to the output limit, so that a flood of tiny items reaches it too
 _MOST_NOTES = 100
+_LONGEST_MODEL = 512  # some dialects repeat the name in every frame
 
 
 class Usage(Struct, frozen=True):
@@ -118,7 +119,7 @@ class Answer(Struct, eq=False):
 
     @property
     def model_name(self) -> str:
-        return self.model or self.context.model
+        return (self.model or self.context.model)[:_LONGEST_MODEL]
 
     def said(self, kind: ItemKind) -> str:
         return "".join(item.text for item in self.items if item.kind == kind)

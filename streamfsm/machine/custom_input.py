@@ -10,12 +10,9 @@ WRAPPER_OPEN, WRAPPER_CLOSE = f'{{"{CUSTOM_INPUT}":"', '"}'
 
 _OPENING = re.compile(rf'\s*\{{\s*"{CUSTOM_INPUT}"\s*:\s*"')
 _LONGEST_OPENING = 64
-# Characters and whole escapes. A high surrogate waits until what follows it is known.
-_SETTLED = re.compile(
-    r'(?:[^"\\]++|\\["\\/bfnrt]|\\u(?![dD][89abAB])[0-9a-fA-F]{4}'
-    r"|\\u[dD][89abAB][0-9a-fA-F]{2}(?:\\u[dD][c-fC-F][0-9a-fA-F]{2}|(?=[^\\]|\\[^u]|\\u(?![dD][c-fC-F]).{4})))*+"
-)
-_LONGEST_ESCAPE = 12
+# Characters and whole escapes. It has no lookahead, which possessive repeats mishandle before Python 3.11.5.
+_SETTLED = re.compile(r'(?:[^"\\]++|\\["\\/bfnrt]|\\u[0-9a-fA-F]{4})*+')
+_LONGEST_ESCAPE = 6
 _SURROGATE = re.compile("[\ud800-\udfff]")
 # Models often leave a patch's line breaks unescaped, which loses nothing.
 _decode = json.JSONDecoder(strict=False).decode
@@ -43,9 +40,11 @@ class Unwrapper:
             text = text[opening.end() :]
         match = _SETTLED.match(text)
         assert match is not None, "the pattern matches the empty string"
-        rest = text[match.end() :]
+        settled, rest = _decode(f'"{match[0]}"'), text[match.end() :]
         self._held = None if rest.startswith('"') or len(rest) >= _LONGEST_ESCAPE else rest
-        return _SURROGATE.sub("\ufffd", _decode(f'"{match[0]}"'))
+        if self._held is not None and "\ud800" <= settled[-1:] <= "\udbff":  # its other half may follow
+            settled, self._held = settled[:-1], text[match.end() - _LONGEST_ESCAPE :]
+        return _SURROGATE.sub("\ufffd", settled)
 
 
 def unwrap(arguments: str) -> str | None:

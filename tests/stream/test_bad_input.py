@@ -138,17 +138,37 @@ def test_an_open_translator_holds_16_kib_and_twice_its_text(mode, count, field):
 @pytest.mark.parametrize(
     ("status", "body", "code", "told"),
     [
-        (400, {"error": {"message": "This model's maximum context length is 8 tokens."}}, "context_length_exceeded", 400),
-        (400, {"error": {"message": "prompt is too long: 9 tokens > 8 maximum"}}, "context_length_exceeded", 400),
+        (
+            400,
+            {"error": {"message": "This model's maximum context length is 8 tokens."}},
+            "context_length_exceeded",
+            400,
+        ),
+        (
+            400,
+            {"error": {"message": "prompt is too long: 9 tokens > 8 maximum"}},
+            "context_length_exceeded",
+            400,
+        ),
         (500, {"error": {"message": "Context size has been exceeded."}}, "context_length_exceeded", 400),
-        (400, [{"error": {"message": "The input token count (9) exceeds the maximum"}}], "context_length_exceeded", 400),
-        (413, {"error": {"message": "Too large on tokens per minute", "code": "rate_limit_exceeded"}}, "rate_limit_exceeded", 413),
+        (
+            400,
+            [{"error": {"message": "The input token count (9) exceeds the maximum"}}],
+            "context_length_exceeded",
+            400,
+        ),
+        (
+            413,
+            {"error": {"message": "Too large on tokens per minute", "code": "rate_limit_exceeded"}},
+            "rate_limit_exceeded",
+            413,
+        ),
         (504, {"error": "context deadline exceeded"}, "server_error", 504),
         (402, {"error": "Pay up."}, "insufficient_quota", 402),
         (429, {"error": {"code": "insufficient_quota"}}, "insufficient_quota", 429),
         (401, b"<html>No</html>", "invalid_api_key", 401),
     ],
-)  # fmt: skip
+)
 def test_an_error_gets_the_code_that_clients_act_on(status, body, code, told):
     failure = read_failure(body, status)
     assert (failure.code, failure.status) == (code, told)

@@ -59,8 +59,24 @@ def test_think_tags_however_they_are_split(content, inside, reasoning, said):
 @pytest.mark.parametrize(
     ("pieces", "calls"),
     [
-        ([call(0, "a", "f", "{"), call(1, "b", "g", "["), call(0, None, None, "}"), call(1, None, None, "]")], "f{} g[]"),
-        ([call(0, "a", "f", "{"), call(0, "b", "g", "["), call(0, "a", None, "}"), call(0, "b", None, "]")], "f{} g[]"),
+        (
+            [
+                call(0, "a", "f", "{"),
+                call(1, "b", "g", "["),
+                call(0, None, None, "}"),
+                call(1, None, None, "]"),
+            ],
+            "f{} g[]",
+        ),
+        (
+            [
+                call(0, "a", "f", "{"),
+                call(0, "b", "g", "["),
+                call(0, "a", None, "}"),
+                call(0, "b", None, "]"),
+            ],
+            "f{} g[]",
+        ),
         ([call(0, "a", "f", "{}"), call(1, "a", "f", "[]")], "f{} f[]"),
         ([call(None, "a", "f", "{"), call(None, None, None, "}"), call(None, "b", "g", "[]")], "f{} g[]"),
         ([call(0, "", "f", "{}"), call(0, "", "f", '{"a":1}'), call(0, "", "g", "{}")], 'f{} f{"a":1} g{}'),
@@ -69,10 +85,26 @@ def test_think_tags_however_they_are_split(content, inside, reasoning, said):
         ([call(0, "a", None, "{"), call(0, None, "f", "}")], "f{}"),
         ([call(0, "a", "f", {"a": 1})], 'f{"a":1}'),
         ([call(0, "a", "f")], "f{}"),
-        ([chunk({"function_call": {"name": "f", "arguments": "{"}}), chunk({"function_call": {"arguments": "}"}})], "f{}"),
-        ([chunk(choice={"tool_calls": [{"index": -1, "id": "a", "function": {"name": "f", "arguments": "{}"}}]})] * 2, "f{}"),
+        (
+            [
+                chunk({"function_call": {"name": "f", "arguments": "{"}}),
+                chunk({"function_call": {"arguments": "}"}}),
+            ],
+            "f{}",
+        ),
+        (
+            [
+                chunk(
+                    choice={
+                        "tool_calls": [{"index": -1, "id": "a", "function": {"name": "f", "arguments": "{}"}}]
+                    }
+                )
+            ]
+            * 2,
+            "f{}",
+        ),
     ],
-)  # fmt: skip
+)
 def test_fragments_find_their_call(pieces, calls):
     run = Run(*pieces, finish("tool_calls"))
     assert " ".join(name + arguments for name, arguments in run.calls) == calls

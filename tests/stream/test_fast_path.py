@@ -64,11 +64,29 @@ def test_every_pair_hits(upstream, client):
 @pytest.mark.parametrize(
     "raw",
     [
-        b"", b'"', b"\\", b'x","refusal":"no', b'x"},"finish_reason":"length","y":{"z":"', b"\t", b"\0", b"\\x",
-        b"\xff", b"\xc0\xaf", b"\xed\xa0\x80", b"\xf4\x90\x80\x80", b"\xe2\x82", b"\\ud83c", b"\\u0041", b"\\/",
-        b"</think>", b"<", b"\\u003c/think>", b"x\n\ndata: [DONE]\n\n", b"\r",
+        b"",
+        b'"',
+        b"\\",
+        b'x","refusal":"no',
+        b'x"},"finish_reason":"length","y":{"z":"',
+        b"\t",
+        b"\0",
+        b"\\x",
+        b"\xff",
+        b"\xc0\xaf",
+        b"\xed\xa0\x80",
+        b"\xf4\x90\x80\x80",
+        b"\xe2\x82",
+        b"\\ud83c",
+        b"\\u0041",
+        b"\\/",
+        b"</think>",
+        b"<",
+        b"\\u003c/think>",
+        b"x\n\ndata: [DONE]\n\n",
+        b"\r",
     ],
-)  # fmt: skip
+)
 @pytest.mark.parametrize("lead", ["a", "<think>"])
 def test_no_delta_fools_it(raw, lead):
     agree(text(lead), text("b"), text("c"), text("d"), text("@").replace(b"@", raw), text("/think>"), DONE)
@@ -90,8 +108,7 @@ def test_no_delta_fools_it(raw, lead):
         [chunk({"content": [{"text": "a"}, {"text": word}]}) for word in "aabc"],
         [text("a", usage={"prompt_tokens": 1, "completion_tokens": n}) for n in (1, 2, 3, 0, 0)],
         [call(0, "a", "f", "1"), call(1, "b", "f", "2"), text("x"), *[call(0, None, None, "3")] * 4],
-        [text("a", obfuscation=pad) for pad in ("x", "y", "@")][:2]
-        + [text("a", obfuscation="x", error="no")],
+        [*(text("a", obfuscation=pad) for pad in "xyz"), text("a", obfuscation="x", error="no")],
     ],
 )
 def test_no_envelope_fools_it(pieces):

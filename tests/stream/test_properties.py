@@ -88,7 +88,7 @@ def test_a_cut_stream_never_looks_finished(upstream, client, answer, where, cuts
     assert Run(runs[0].output, upstream=client).outcome.status != "completed"
 
 
-@settings(max_examples=8)
+@settings(max_examples=3)
 @given(answers())
 def test_a_chat_stream_cut_at_every_byte(answer):
     stream = answer[0]

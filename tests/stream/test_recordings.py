@@ -117,7 +117,6 @@ def test_each_sdk_rebuilds_the_answer(file, client):
         wanted = [
             (item["name"], parsed(item["arguments"]) if "arguments" in item else {"input": item["input"]})
             for item in direct.released
-            if "arguments" in item or client != "chat"
         ]
         assert [(name, parsed(arguments)) for name, arguments in calls] == wanted
 

@@ -127,7 +127,8 @@ def test_pair(state, name):
 def test_every_sequence_keeps_the_invariants(client):
     taken = set()
     running = [name for name in Input if name not in ENDED]
-    for *path, ending in product(running, running, running, ENDED):
+    paths = [path for depth in range(4) for path in product(running, repeat=depth)]
+    for path, ending in product(paths, ENDED):
         if "arguments" in path and "call" not in path[: path.index("arguments")]:
             continue
         driver = Driver(client)
@@ -142,7 +143,7 @@ def test_every_sequence_keeps_the_invariants(client):
             VALUES[name] * path.count(name) for name in ("thought", "text", "refusal")
         ]
         assert check_stream(stream, client) == [], (path, ending)
-        for name in Input if path[0] == path[1] == "call" else ():
+        for name in Input if len(path) < 2 else ():
             taken.add((driver.machine.state, name))
             assert driver.send(name) == b""
     assert taken == set(PAIRS)

@@ -80,8 +80,8 @@ class _Event(Struct):
 class _Open(Struct):
     """A block between its start and its stop."""
 
-    start: _Block
     call: Item | None = None
+    arguments: str = ""  # that its start held, in case none are streamed
     signature: bytearray = bytearray()
     citations: list[dict[str, Any]] = []
     first_character: int = 0
@@ -150,8 +150,11 @@ class StreamReader(Reader):
     def _start(self, index: int, block: _Block) -> None:
         machine = self.machine
         self._stop(index)
-        self.answer.charge(ITEM_COST)
-        opened = self._blocks[index] = _Open(block, signature=bytearray((block.signature or "").encode()))
+        opened = self._blocks[index] = _Open(signature=bytearray((block.signature or "").encode()))
+        if block.input and block.type == "tool_use":
+            opened.arguments = arguments_text(block.input)
+        cited = msgspec.json.encode(block.citations) if block.citations else b""
+        self.answer.charge(ITEM_COST + len(opened.signature) + len(opened.arguments) + len(cited))
         if block.type == "text":
             opened.first_character = self._characters if machine.state is SPEAKING else 0
             opened.citations += block.citations or ()
@@ -176,7 +179,7 @@ class StreamReader(Reader):
         if opened is None:
             if delta.partial_json:
                 raise self.out_of_order("arguments for a block that is not open")
-            opened = self._blocks[index] = _Open(_Block("text"))
+            opened = self._blocks[index] = _Open()
             self.answer.charge(ITEM_COST)
         if delta.text:
             return self._text(delta.text)
@@ -207,8 +210,8 @@ class StreamReader(Reader):
         machine = self.machine
         if opened.signature:
             machine.send(OPAQUE, Opaque("anthropic", {"signature": opened.signature.decode()}))
-        if opened.call and opened.start.input and not opened.call.content:
-            machine.send(ARGUMENTS, arguments_text(opened.start.input), opened.call)
+        if opened.call and opened.arguments and not opened.call.content:
+            machine.send(ARGUMENTS, opened.arguments, opened.call)
         for cited in opened.citations:
             self.cite(cited | {"start_index": opened.first_character, "end_index": self._characters})
 

@@ -57,6 +57,7 @@ class CallFragments:
         repeatable = verbatim and call is not None and (not name or call_id != "")
         if call is None:
             if call_id and not slot.id:
+                machine.answer.charge(len(call_id))
                 slot.id = call_id
                 self._by_id[call_id] = slot
             if not name:

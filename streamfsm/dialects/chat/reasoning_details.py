@@ -8,6 +8,7 @@ from streamfsm.machine.table import OPAQUE, REASONING, Machine
 from streamfsm.opaque import Opaque
 
 _TEXT_KEY = {"reasoning.text": "text", "reasoning.summary": "summary"}
+_LABELS = ("type", "format", "index", "id")
 
 
 def text_of(details: list[dict[str, Any]]) -> str:
@@ -44,7 +45,7 @@ class ReasoningDetails:
                 self._lengths[-1] += len(text_of([detail]))
         if mirrored:
             self._lengths[-1] += len(thought)
-        return mirrored and _continues(entries[-1], fields)
+        return mirrored and _continues(entries[-1], fields) and _are_labels(fields)
 
     def flush(self) -> None:
         """Hand over what has gathered, while the reasoning that it describes is still open."""
@@ -52,13 +53,20 @@ class ReasoningDetails:
         if not entries:
             return
         self._entries, self._lengths = [], []
-        text = machine.current.text if machine.state is REASONING else ""
+        # Only the end of the reasoning is theirs, and a character is at most four bytes.
+        content = machine.current.content if machine.state is REASONING else b""
+        text = content[max(len(content) - 4 * sum(lengths), 0) :].decode(errors="ignore")
         start = max(len(text) - sum(lengths), 0)
         for entry, length in zip(entries, lengths, strict=True):
             if key := _TEXT_KEY.get(str(entry.get("type")), "text" if length else None):
                 entry[key] = text[start : start + length]
             start += length
         machine.send(OPAQUE, Opaque("chat", {"reasoning_details": entries}))
+
+
+def _are_labels(fields: dict[str, Any]) -> bool:
+    """Anything else is kept as it came, yet could be taken by the fast path for a delta or padding."""
+    return all(not value or (key in _LABELS and type(value) in (str, int)) for key, value in fields.items())
 
 
 def _continues(entry: dict[str, Any], fields: dict[str, Any]) -> bool:

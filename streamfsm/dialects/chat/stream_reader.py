@@ -19,6 +19,7 @@ from streamfsm.dialects.chat.reasoning_details import ReasoningDetails, text_of
 from streamfsm.dialects.chat.think_tags import INSIDE, ThinkTags
 from streamfsm.failure import SERVER_ERROR, StreamFault
 from streamfsm.fastpath import Shape
+from streamfsm.jsontext import JSON_ERRORS
 from streamfsm.machine.answer import CLEAN, FILTERED, LENGTH, OTHER_LOGPROBS
 from streamfsm.machine.reader import Reader
 from streamfsm.machine.table import (
@@ -71,6 +72,7 @@ class StreamReader(Reader):
         self._think = ThinkTags(machine, starts_in_think)
         self._calls: CallFragments | None = None
         self._details: ReasoningDetails | None = None
+        self._had_details = False
         self._sources = b""  # Perplexity's list of URLs, repeated on every chunk
 
     def absorb(self, text: str) -> bool:
@@ -123,9 +125,12 @@ class StreamReader(Reader):
         if self._calls and self.done:
             self._calls.close_wrappers()
         sources, self._sources = self._sources, b""
-        if sources and isinstance(urls := msgspec.json.decode(sources.decode(errors="replace")), list):
-            for url in urls:
-                self.cite({"url": url} if isinstance(url, str) else url)
+        try:
+            urls = msgspec.json.decode(sources) if sources else None
+        except JSON_ERRORS:
+            urls = [None]
+        for url in urls if isinstance(urls, list) else ():
+            self.cite({"url": url} if isinstance(url, str) else url)
 
     def _read_choice(self, choice: Choice, error: Any) -> str | None:
         delta = choice.delta or self._stand_in(choice)
@@ -197,6 +202,11 @@ class StreamReader(Reader):
         else:
             repeatable = True
         if details:
+            first, self._had_details = not self._had_details, True
+            if first and not thought and "" != text_of(details) == self.answer.said("reasoning"):
+                # Not a delta, but a closing restatement of what came in another field.
+                self.machine.send(OPAQUE, Opaque("chat", {"reasoning_details": details}))
+                return None
             thought = thought or text_of(details)
             if self._details is None:
                 self._details = ReasoningDetails(self.machine)
@@ -222,9 +232,8 @@ class StreamReader(Reader):
             elif kind in ("thinking", "reasoning"):
                 self.machine.send(THOUGHT, text)
                 # Mistral nests a list here, and only a single piece of it can be repeated.
-                effects.append(
-                    text if isinstance(pieces := part.get("thinking"), list) and len(pieces) == 1 else None
-                )
+                alone = part.get("thinking") == [{"type": "text", "text": text}] and "text" not in part
+                effects.append(text if alone else None)
             elif kind == "refusal":
                 self._leave_reasoning()
                 self.machine.send(REFUSAL, text)

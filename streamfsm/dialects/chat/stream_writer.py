@@ -9,6 +9,7 @@ from typing import Any
 import msgspec
 from msgspec.json import encode
 
+from streamfsm.context import Context
 from streamfsm.dialects.chat.errors import error_body
 from streamfsm.machine.answer import FILTERED, LENGTH, Citation, Item, Outcome, Usage
 from streamfsm.machine.custom_input import unwrap
@@ -147,15 +148,16 @@ class StreamWriter(Writer):
     def _calls(self, outcome: Outcome) -> list[dict[str, Any]]:
         if outcome.status != "completed":
             return []
-        calls = [_call(item) for item in self.answer.calls.values()]
+        calls = [_call(item, self.answer.context) for item in self.answer.calls.values()]
         for state in self.answer.opaque_states():
             if state.dialect == "chat" and "call" in state.data:
                 calls[state.data["call"]]["extra_content"] = state.data["extra_content"]
         return calls
 
 
-def _call(item: Item) -> dict[str, Any]:
-    if item.tool.kind == "custom":
+def _call(item: Item, context: Context) -> dict[str, Any]:
+    # Few Chat clients can read a custom call, so only one that declared the tool gets one.
+    if item.tool.kind == "custom" and item.tool in context.tools.values():
         return {
             "id": item.call_id,
             "type": "custom",

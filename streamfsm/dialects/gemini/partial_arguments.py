@@ -13,8 +13,8 @@ class _Pieces(list[str]):
 
 
 class PartialArguments:
-    def __init__(self, answer: Answer) -> None:
-        self._root: dict[str, Any] = {}
+    def __init__(self, answer: Answer, so_far: Any) -> None:
+        self._root = so_far
         self._answer = answer
 
     def add(self, piece: dict[str, Any]) -> bool:

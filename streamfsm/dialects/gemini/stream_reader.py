@@ -171,10 +171,11 @@ class StreamReader(Reader):
                 raise self.out_of_order("a new call inside another's arguments")
             item = Item("call", tool=ToolRef(call.name), call_id=call.id or "")
             machine.send(CALL, item)
-            if call.args or not (call.will_continue or call.partial_args):
-                machine.send(ARGUMENTS, arguments_text(call.args or {}), item)
+            so_far = call.args or {}
+            if not (call.will_continue or call.partial_args):
+                machine.send(ARGUMENTS, arguments_text(so_far), item)
                 return
-            self._partial = item, PartialArguments(self.answer)
+            self._partial = item, PartialArguments(self.answer, so_far)
         if self._partial is None:
             self.answer.nameless_calls += bool(call.args or call.partial_args)
             return

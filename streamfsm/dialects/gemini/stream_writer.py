@@ -92,7 +92,7 @@ class StreamWriter(Writer):
         self._sign(calls, calls[0] if calls else parts[-1])
         candidate = {
             "content": {"role": "model", "parts": parts + calls},
-            "finishReason": _FINISH_REASONS.get(outcome.reason or "", "STOP"),
+            "finishReason": self._finish_reason(outcome),
             "index": 0,
         }
         if sources := dict.fromkeys((cited.url, cited.title) for cited in answer.citations()):
@@ -100,6 +100,11 @@ class StreamWriter(Writer):
             candidate["groundingMetadata"] = {"groundingChunks": chunks}
         usage = {"usageMetadata": _usage(outcome.usage)} if outcome.usage else {}
         return {"candidates": [candidate], **usage, **self._identity()}
+
+    def _finish_reason(self, outcome: Outcome) -> str:
+        if outcome.reason == LENGTH and self.answer.calls:
+            return "MALFORMED_FUNCTION_CALL"  # Gemini CLI takes MAX_TOKENS for success, and would just stop
+        return _FINISH_REASONS.get(outcome.reason or "", "STOP")
 
     def _sign(self, calls: list[dict[str, Any]], carrier: dict[str, Any]) -> None:
         """Clients drop thought parts from their history, so all state rides on a call or on the text."""

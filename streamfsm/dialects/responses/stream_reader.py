@@ -8,7 +8,7 @@ from msgspec import Raw, Struct
 from streamfsm.context import ToolKind, ToolRef
 from streamfsm.failure import TRUNCATED
 from streamfsm.fastpath import Shape
-from streamfsm.jsontext import arguments_text
+from streamfsm.jsontext import arguments_object, arguments_text
 from streamfsm.machine.answer import CLEAN, ITEM_COST, LENGTH, Item, Usage
 from streamfsm.machine.custom_input import WRAPPER_CLOSE, WRAPPER_OPEN, wrap
 from streamfsm.machine.logprobs import encode_logprobs
@@ -106,6 +106,10 @@ class _Seen(Struct):
     citations: int = 0
     done: bool = False
 
+    @property
+    def is_open_call(self) -> bool:
+        return self.call is not None and not self.done
+
 
 _decode_event = msgspec.json.Decoder(_Event).decode
 _decode_response = msgspec.json.Decoder(_Response).decode
@@ -115,6 +119,7 @@ class StreamReader(Reader):
     def __init__(self, machine: Machine, starts_in_think: bool) -> None:
         super().__init__(machine, starts_in_think)
         self._items: dict[int, _Seen] = {}
+        self._lost_call = False  # an unfinished call's index was given to another item
         self._declared: set[str] | None = None  # the client's tools, if the upstream has hosted ones too
 
     def read(self, payload: bytes) -> str | None:
@@ -165,7 +170,8 @@ class StreamReader(Reader):
 
     def _add(self, index: int, item: _Item) -> _Seen:
         machine = self.machine
-        self._items.pop(index, None)
+        if displaced := self._items.pop(index, None):
+            self._lost_call |= displaced.is_open_call
         seen = self._seen(index)
         if item.type == "message":
             machine.send(BOUNDARY, item.phase if item.phase in ("commentary", "final_answer") else None)
@@ -255,11 +261,13 @@ class StreamReader(Reader):
     def _finish_call(self, seen: _Seen, call: Item, item: _Item) -> None:
         whole = item.input if seen.wrapped else item.arguments
         text = whole if isinstance(whole, str) else "" if whole is None else arguments_text(whole)
-        text = WRAPPER_OPEN + wrap(text) if seen.wrapped else text
-        sent = call.text
-        rest = text[len(sent) :] if text.startswith(sent) else ""
-        if item.status == "incomplete":
+        data = (WRAPPER_OPEN + wrap(text) if seen.wrapped else text).encode()
+        follows = data.startswith(call.content)
+        rest = data[len(call.content) :].decode() if follows else ""
+        if item.status == "incomplete" or item.type not in _CALLS:
             seen.done = False
+        elif text and not follows and (seen.wrapped or arguments_object(text) != arguments_object(call.text)):
+            raise self.out_of_order("a finished call whose arguments are not those that it streamed")
         elif seen.wrapped:
             rest += WRAPPER_CLOSE
         if rest:
@@ -280,8 +288,10 @@ class StreamReader(Reader):
         if "incomplete" in (verdict, response.status):
             reason = str((response.incomplete_details or {}).get("reason") or "unknown")[:80]
             stop = {"max_tokens": LENGTH, "length": LENGTH, CLEAN: "unknown"}.get(reason, reason)
-        elif response.status not in (None, "completed") or any(
-            s.call and not s.done for s in self._items.values()
+        elif (
+            response.status not in (None, "completed")
+            or self._lost_call
+            or any(seen.is_open_call for seen in self._items.values())
         ):
             stop = TRUNCATED  # whatever the event is called, this answer is not whole
         self.machine.send(FINISH, stop)

@@ -64,6 +64,8 @@ _SUMMARY_DONE = _event("reasoning_summary_part.done", b'%b,"part":{"type":"summa
 _ARGUMENTS_DONE = _event("function_call_arguments.done", b'%b,"name":%b,"arguments":%b')
 _INPUT_DONE = _event("custom_tool_call_input.done", b'%b,"input":%b')
 
+_LARGEST_KEPT = 1024
+
 _TEXT_PART = b'{"type":"output_text","text":%b,"annotations":[%b],"logprobs":[%b]}'
 _REFUSAL_PART = b'{"type":"refusal","refusal":%b}'
 
@@ -87,6 +89,7 @@ class _Written(msgspec.Struct, gc=False):
     place: bytes
     delta: bytes  # the template of its delta events
     unwrapper: Unwrapper | None = None
+    whole: bytes = b""  # a small closed item, ready for the terminal event
     streamed: int = 0  # characters of a custom tool's input
 
 
@@ -166,7 +169,10 @@ class StreamWriter(Writer):
         elif form == "custom":
             self._input_delta(written, text[written.streamed :])
             self._emit(_INPUT_DONE, place, quoted)
-        self._emit(_ITEM_DONE, item.index, self._item(item, quoted))
+        whole = self._item(item, quoted)
+        self._emit(_ITEM_DONE, item.index, whole)
+        if len(whole) <= _LARGEST_KEPT:
+            written.whole = whole
 
     def end(self, outcome: Outcome) -> None:
         self._emit(_LIFECYCLE[outcome.status], self._response(outcome))
@@ -228,7 +234,12 @@ class StreamWriter(Writer):
         completed_at = error = details = usage = b"null"
         if outcome is not None:
             status = outcome.status.encode()
-            output = b",".join([self._item(item, encode(self._text(item))) for item in answer.items])
+            output = b",".join(
+                [
+                    self._written[item.index].whole or self._item(item, encode(self._text(item)))
+                    for item in answer.items
+                ]
+            )
             if outcome.usage:
                 usage = _usage(outcome.usage)
             if outcome.status == "completed":
