@@ -76,7 +76,7 @@ def _lines(chunks: Iterable[bytes], longest: int) -> Iterator[bytes]:
     """Lines with their ends as LF. One past the limit goes on in pieces, for the translator to refuse."""
     line = bytearray()
     after_cr = False
-    for chunk in chunks:
+    for chunk in filter(None, chunks):
         rest = chunk.removeprefix(b"\n") if after_cr else chunk
         after_cr = chunk.endswith(b"\r")
         for piece in rest.splitlines(keepends=True):

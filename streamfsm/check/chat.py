@@ -67,15 +67,16 @@ class ChatChecker(Checker):
         choice.finish_reason = self.optional(chunk, "finish_reason", str) or choice.finish_reason
 
     def on_fragment(self, choice: Choice, fragment: Json) -> None:
-        if fragment.get("type") == "custom":
-            return
-        index, function = self.need(fragment, "index", int), self.optional(fragment, "function", dict)
+        index = self.need(fragment, "index", int)
+        is_custom = "custom" in fragment  # its input is free text
+        function = self.optional(fragment, "custom" if is_custom else "function", dict)
         if index not in choice.calls:
             if index != len(choice.calls):
                 self.fault("order", f"a new call has the index {show(index)}, not {len(choice.calls)}")
             self.claim_call_id(self.need(fragment, "id", str))
             choice.calls[index] = self.need(function, "name", str), []
-        choice.calls[index][1].append(self.optional(function, "arguments", str))
+        if not is_custom:
+            choice.calls[index][1].append(self.optional(function, "arguments", str))
 
     @property
     def finished(self) -> bool:
@@ -104,4 +105,4 @@ class ChatChecker(Checker):
         # The dialect has no event that closes a call: the client has whatever was streamed.
         for choice in self.choices.values():
             for name, fragments in choice.calls.values():
-                self.release_call(name, "".join(fragments))
+                self.release_call(name, "".join(fragments) if fragments else None)
