@@ -6,10 +6,12 @@ from contextlib import ExitStack
 from typing import Any, BinaryIO
 
 import click
+import msgspec
 
 from streamfsm.cli.common import INPUT_FILE
 from streamfsm.cli.replay import PORT, read_answers, serving
 from streamfsm.dialects import DIALECTS
+from streamfsm.jsontext import JSON_ERRORS
 from streamfsm.limits import Limits
 
 _SECONDS = click.FloatRange(0, 86400, min_open=True)
@@ -39,8 +41,8 @@ def _body_fields(
     context: click.Context, parameter: click.Parameter, pairs: tuple[str, ...]
 ) -> dict[str, Any]:
     try:
-        return {name: json.loads(value) for name, value in _split(pairs, "=", parameter).items()}
-    except (ValueError, RecursionError):
+        return {name: msgspec.json.decode(value) for name, value in _split(pairs, "=", parameter).items()}
+    except JSON_ERRORS:
         raise click.BadParameter("the value must be JSON, so a string needs its double quotes") from None
 
 

@@ -104,6 +104,7 @@ def test_a_signal_answers_a_request_that_is_still_waiting(upstream):
         ([*UPSTREAM, "--key-env", "KEY", "--host", "0.0.0.0"], "--token-env"),
         ([*UPSTREAM, "--header", "a: secret\nb: c"], "HTTP does not allow"),
         ([*UPSTREAM, "--body-field", "a=b"], "must be JSON"),
+        ([*UPSTREAM, "--body-field", "a=NaN"], "must be JSON"),
         ([*UPSTREAM, "--limit", "max_nothing=1"], "max_request_bytes"),
         ([*UPSTREAM, "--profile", "nobody"], "nobody"),
     ],

@@ -2,6 +2,7 @@
 
 import json
 import logging
+import re
 import shutil
 import socket
 import ssl
@@ -63,6 +64,13 @@ def test_the_token_is_demanded_and_never_passed_on(upstream, proxy):
     for headers in ({"authorization": "bearer the-token"}, {"x-api-key": "the-token"}):
         assert client.post("/v1/responses", json=ASK, headers=headers).status_code == 200
     assert [seen.headers["authorization"] for seen in upstream.seen] == [None, None]
+
+
+@pytest.mark.parametrize("model", ["../../files", "tunedModels/../../files", "a?b#c", "a\r\nb é"])
+def test_a_model_name_cannot_steer_the_upstream_path(upstream, proxy, model):
+    proxy(upstream_dialect="gemini").post("/v1/responses", json=ASK | {"model": model})
+    [seen] = upstream.seen
+    assert re.fullmatch(r"/v1/\w+/[\w.%-]+:streamGenerateContent\?alt=sse", seen.path, re.ASCII)
 
 
 def test_a_key_cannot_add_a_header(upstream, proxy):
