@@ -144,6 +144,13 @@ def test_a_custom_tools_input_is_unwrapped_however_it_is_split(arguments, input)
         ]
 
 
+def test_loose_spellings_of_harmless_fields_are_read():
+    pieces = [text("null", choice={"index": "0"}), chunk(choice={"delta": []}), call(0.0, 7, "f", "1")]
+    run = Run(*pieces, chunk(usage={"input_tokens": 2, "output_tokens": 3}), DONE)
+    assert (run.text, run.calls, run.released[0]["call_id"]) == ("null", [("f", "1")], "7")
+    assert run.outcome.usage == Usage(2, 3)
+
+
 def test_a_native_custom_call():
     pieces = [
         chunk({"tool_calls": [{"index": 0, "id": "a", "custom": c}]})

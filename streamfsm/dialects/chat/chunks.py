@@ -30,7 +30,7 @@ class Fragment(Struct, gc=False):
 
 class Delta(Struct, gc=False):
     content: str | list[Any] | None = None
-    reasoning_content: str | None = None
+    reasoning_content: Any = None
     reasoning: Any = None
     reasoning_text: str | None = None
     thinking: Any = None
@@ -47,7 +47,7 @@ class Delta(Struct, gc=False):
 
 class Choice(Struct, gc=False):
     index: int | None = None
-    delta: Delta | None = None
+    delta: Delta | tuple[()] | None = None  # PHP writes an empty object as []
     finish_reason: str | None = None
     logprobs: Raw = Raw()
     usage: Any = None
@@ -82,14 +82,15 @@ class _Logprobs(Struct, gc=False):
     content: list[_Logprob]
 
 
-decode_chunk = msgspec.json.Decoder(Chunk).decode
+decode_chunk = msgspec.json.Decoder(Chunk, strict=False).decode  # an index may be "0" or 0.0
 decode_message = msgspec.json.Decoder(Delta | None).decode
 _decode_logprobs = msgspec.json.Decoder(_Logprobs).decode
 
 
 def read_usage(usage: dict[str, Any]) -> Usage | None:
     get = usage.get
-    prompt, completion = count(get("prompt_tokens")), count(get("completion_tokens"))
+    prompt = count(get("prompt_tokens") or get("input_tokens"))
+    completion = count(get("completion_tokens") or get("output_tokens"))
     if not prompt and not completion:
         return None
     cached = get("prompt_cache_hit_tokens") or get("cached_tokens") or get("cache_read_input_tokens")

@@ -61,7 +61,7 @@ _STOPS = {
 }
 _FAULTY_STOPS = {"error", "network_error", "insufficient_system_resource", "malformed_function_call"}
 _FAULTY_STOPS |= {"abort", "aborted", "cancelled", "canceled", "timeout", "time_limit"}
-_HAS_TOKENS = re.compile(rb'"token').search
+_HAS_TOKENS = re.compile(rb'"token|^-?[0-9]').search
 _NO_DELTA = Delta()
 _NULL = len(b"null")  # a Raw no longer than this is absent, null or empty
 
