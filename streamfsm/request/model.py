@@ -5,7 +5,6 @@ dialect can say; readers fill them only when the upstream speaks that dialect to
 so its many nodes are kept from the garbage collector.
 """
 
-from collections.abc import Iterator
 from typing import Any, Literal
 
 from msgspec import Struct, field
@@ -76,7 +75,7 @@ class Thought(Struct, gc=False):
     extra: Json | None = None
 
 
-class Result(Struct, gc=False):
+class Result(Struct, frozen=True, gc=False):
     call_id: str  # "" in dialects that pair by name
     parts: list[Part]
     path: str
@@ -86,25 +85,27 @@ class Result(Struct, gc=False):
     loaded: tuple[ToolRef, ...] = ()  # tools that a search found, to be told by their upstream names
 
 
+UNANSWERED = Result("", [], "")
+
+
 class Call(Struct, gc=False):
     id: str
     tool: ToolRef
     arguments: str  # JSON text; a custom tool's input is already wrapped
     path: str
     extra: Json | None = None
-    name: str = ""  # as the upstream knows the tool; set by repair
+    # Set by repair.
+    name: str = ""  # as the upstream knows the tool
+    result: Result = UNANSWERED
+    turn: int = 0  # its reply's place among the turns
     had_no_id: bool = False
 
 
 class Reply(Struct, gc=False):
-    """One assistant turn of a repaired history. `results[n]` answers `calls[n]`."""
+    """One assistant turn of a repaired history. The results of its calls follow it."""
 
     items: list[Message | Thought | Call | Native]
     calls: list[Call]
-    results: list[Result]
-
-    def pairs(self) -> Iterator[tuple[Call, Result]]:
-        return zip(self.calls, self.results)  # noqa: B905  (equal by construction, and `strict` is slow)
 
     def in_speaking_order(self) -> list[Message | Thought | Call | Native]:
         """Reasoning first and calls last, wherever the client's dialect had to put them."""

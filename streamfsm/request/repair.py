@@ -13,12 +13,23 @@ import msgspec
 from streamfsm.context import ToolRef
 from streamfsm.jsontext import JSON_ERRORS, UNPARSED_ARGUMENTS
 from streamfsm.request.content import flagged, to_json
-from streamfsm.request.model import Call, Item, Message, Native, Part, Reply, Result, Text, Thought, Turn
+from streamfsm.request.model import (
+    UNANSWERED,
+    Call,
+    Item,
+    Message,
+    Native,
+    Part,
+    Reply,
+    Result,
+    Text,
+    Thought,
+    Turn,
+)
 from streamfsm.request.names import ToolNames, fresh_call_id
 from streamfsm.request.report import Report, quoted
 
 _NO_RESULT = "No result was recorded for this call."
-_AWAITED = Result("", [], "")
 
 
 class _AnyObject(msgspec.Struct):
@@ -46,18 +57,27 @@ def _is_blank(parts: list[Part]) -> bool:
     return True
 
 
+def _next_unanswered(calls: deque[Call] | None) -> Call | None:
+    while calls:
+        if (call := calls.popleft()).result is UNANSWERED:
+            return call
+    return None
+
+
 class _Repair:
     def __init__(self, names: ToolNames, accepted_id: re.Pattern[str], report: Report) -> None:
         self._names = names
         self._accepted_id = accepted_id
         self._report = report
         self._turns: list[Turn] = []
+        self._calls: list[Call] = []
         self._ids: set[str] = set()
         self._known_names: dict[ToolRef, str] = {}
-        # The positions of unanswered calls: by the client's id, and for the latest reply by name too.
-        self._by_id: dict[str, tuple[Reply, deque[int]]] = {}
-        self._by_name: dict[str, deque[int]] = {}
-        self._latest = Reply([], [], [])
+        # Calls by the client's id. Those that repeat an id within one reply queue behind the first.
+        self._by_id: dict[str, Call] = {}
+        self._repeats: dict[str, deque[Call]] = {}
+        self._latest_calls: list[Call] = []
+        self._latest_by_name: dict[str, deque[Call]] | None = None
 
     def run(self, history: list[Item]) -> list[Turn]:
         turns = self._turns
@@ -75,28 +95,34 @@ class _Repair:
                     reply = None
                     turns.append(item)
                     continue
-                if reply and reply.calls:
+                if reply is not None and reply.calls:
                     self._report.note(item.path, "moved", "Text after a call joins the turn of that call.")
             elif type(item) is Native and not item.by_assistant:
                 reply = None
                 turns.append(item)
                 continue
             if reply is None:
-                turns.append(reply := Reply([], [], []))
+                turns.append(reply := Reply([], []))
             reply.items.append(item)  # type: ignore[arg-type]
             if type(item) is Call:
                 self._call(item, reply)
-        return [turn for turn in turns if type(turn) is not Reply or self._close(turn)]
+        for call in self._calls:
+            if call.result is UNANSWERED:
+                self._report.note(call.path, "missing_result", "A call with no result was given a stand-in.")
+                call.result = Result("", [Text(_NO_RESULT)], call.path)
+        return [turn for turn in turns if type(turn) is not Reply or turn.calls or self._says_something(turn)]
 
     def _call(self, call: Call, reply: Reply) -> None:
-        waiting = self._by_id.get(call.id)
-        if waiting and waiting[0] is reply:
-            waiting[1].append(len(reply.calls))
-        else:
-            self._by_id[call.id] = reply, deque((len(reply.calls),))
-        self._latest, self._by_name = reply, {}
+        call.turn = len(self._turns)
+        first = self._by_id.setdefault(call.id, call)
+        if first.turn != call.turn:  # a later reply takes the id over
+            self._by_id[call.id] = call
+            self._repeats.pop(call.id, None)
+        elif first is not call:
+            self._repeats.setdefault(call.id, deque()).append(call)
         reply.calls.append(call)
-        reply.results.append(_AWAITED)
+        self._calls.append(call)
+        self._latest_calls, self._latest_by_name = reply.calls, None
 
         if call.id in self._ids or not self._accepted_id.fullmatch(call.id):
             self._replace_id(call)
@@ -130,40 +156,29 @@ class _Repair:
         if result.loaded:
             names = ", ".join(self._names.name(tool, result.path) for tool in result.loaded)
             result.parts.append(Text(f"These tools can now be called: {names}"))
-        waiting = self._by_id.get(result.call_id) if result.call_id or not result.name else None
-        if (waiting and self._place(result, *waiting)) or self._place_by_name(result):
+        call = self._by_id.get(result.call_id) if result.call_id or not result.name else None
+        if call is not None and call.result is not UNANSWERED:
+            call = _next_unanswered(self._repeats.get(result.call_id))
+        if call is None:
+            call = self._called_by_name(result.name)
+        if call is None:
+            self._report.note(result.path, "stray_result", "A result with no call is sent as user text.")
+            label = Text(f"Result of the tool call {result.name or result.call_id}:")
+            self._turns.append(Message("user", [label, *flagged(result)], result.path))
             return
-        self._report.note(result.path, "stray_result", "A result with no call is sent as user text.")
-        label = Text(f"Result of the tool call {result.name or result.call_id}:")
-        self._turns.append(Message("user", [label, *flagged(result)], result.path))
+        call.result = result
+        if call.turn != len(self._turns):
+            self._report.note(result.path, "moved", "A result was moved up to follow its call.")
 
-    def _place(self, result: Result, reply: Reply, positions: deque[int]) -> bool:
-        while positions:
-            position = positions.popleft()
-            if reply.results[position] is _AWAITED:
-                reply.results[position] = result
-                if self._turns[-1] is not reply:
-                    self._report.note(result.path, "moved", "A result was moved up to follow its call.")
-                return True
-        return False
-
-    def _place_by_name(self, result: Result) -> bool:
+    def _called_by_name(self, name: str) -> Call | None:
         """Gemini's clients and the legacy functions need not repeat a call's id."""
-        if not self._by_name:
-            for position, call in enumerate(self._latest.calls):
-                self._by_name.setdefault(call.tool.name, deque()).append(position)
-        positions = self._by_name.get(result.name)
-        return positions is not None and self._place(result, self._latest, positions)
+        if self._latest_by_name is None:
+            self._latest_by_name = {}
+            for call in self._latest_calls:
+                self._latest_by_name.setdefault(call.tool.name, deque()).append(call)
+        return _next_unanswered(self._latest_by_name.get(name))
 
-    def _close(self, reply: Reply) -> bool:
-        """Answer the calls still waiting, and say whether the reply is worth sending."""
-        if reply.calls:
-            for position, result in enumerate(reply.results):
-                if result is _AWAITED:
-                    path = reply.calls[position].path
-                    self._report.note(path, "missing_result", "A call with no result was given a stand-in.")
-                    reply.results[position] = Result("", [Text(_NO_RESULT)], path)
-            return True
+    def _says_something(self, reply: Reply) -> bool:
         path = ""
         for item in reply.items:
             if not isinstance(item, Thought) and not (isinstance(item, Message) and _is_blank(item.parts)):

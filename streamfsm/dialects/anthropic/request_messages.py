@@ -21,7 +21,6 @@ from streamfsm.request.model import (
     Part,
     Reply,
     Request,
-    Result,
     Text,
     Thought,
     Turn,
@@ -50,7 +49,7 @@ def _turns(turns: list[Turn], native: bool, report: Report) -> Iterator[tuple[st
                 _reply(turn, native, report),
                 {k: v for extra in extras for k, v in extra.items()},
             )
-            yield "user", [_result(call, result, report) for call, result in turn.pairs()], {}
+            yield "user", [_result(call, report) for call in turn.calls], {}
         elif isinstance(turn, Message):
             if turn.role == "system" and not native:
                 note_late_system(turn, report)
@@ -93,7 +92,8 @@ def _thinking(thought: Thought, report: Report) -> list[Json]:
     return blocks
 
 
-def _result(call: Call, result: Result, report: Report) -> Json:
+def _result(call: Call, report: Report) -> Json:
+    result = call.result
     blocks = _blocks(result.parts, report)
     is_plain = len(blocks) == 1 and blocks[0].keys() == {"type", "text"}
     content = blocks[0]["text"] if is_plain else blocks or None

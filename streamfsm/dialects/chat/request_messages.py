@@ -12,7 +12,18 @@ from streamfsm.request.content import (
     states_for,
     text_of,
 )
-from streamfsm.request.model import Json, Media, Message, Native, Part, Reply, Request, Result, Text, Thought
+from streamfsm.request.model import (
+    Call,
+    Json,
+    Media,
+    Message,
+    Native,
+    Part,
+    Reply,
+    Request,
+    Text,
+    Thought,
+)
 from streamfsm.request.profile import Profile
 from streamfsm.request.report import Report
 
@@ -26,6 +37,8 @@ class MessageWriter:
         self._profile = profile
         self._report = report
         self._messages: list[Json] = []
+        self._needs_placeholders = profile.reasoning_required or profile.signature_required
+        self._dropped_reasoning = False
         # Unless the profile says otherwise, a Chat client's own state goes back and no other's does.
         unlisted = _STATE_FIELDS if request.native else ()
         self._state_fields = unlisted if profile.state_fields is None else profile.state_fields
@@ -113,8 +126,13 @@ class MessageWriter:
         message: Json = {"role": "assistant", "content": None}
         parts: list[Part] = []
         thoughts: list[Thought] = []
+        calls: list[Json] = []
         for item in reply.items:
-            if type(item) is Message:
+            if type(item) is Call:
+                function = {"name": item.name, "arguments": item.arguments}
+                written = {"id": item.id, "type": "function", "function": function}
+                calls.append(written | item.extra if item.extra else written)
+            elif type(item) is Message:
                 parts += item.parts
                 if item.extra:
                     message |= item.extra
@@ -122,52 +140,45 @@ class MessageWriter:
                 thoughts.append(item)
         if parts:
             message["content"] = text_of(parts, self._report)
-        calls: list[Json] = []
-        written: Json
-        for call in reply.calls:
-            written = {
-                "id": call.id,
-                "type": "function",
-                "function": {"name": call.name, "arguments": call.arguments},
-            }
-            calls.append(written | call.extra if call.extra else written)
         if thoughts:
             self._add_reasoning(message, calls, thoughts)
         if not calls:
             self._messages.append(message)
             return
-        self._add_placeholders(message, calls[0], reply.calls[0].path)
+        if self._needs_placeholders:
+            self._add_placeholders(message, calls[0], reply.calls[0].path)
 
         media: list[Part] = []
-        if self._profile.legacy_functions:  # one call a message
-            for written, result in zip(calls, reply.results, strict=True):
-                name, content = written["function"]["name"], self._result_text(result, written["id"], media)
-                self._messages.append(message | {"function_call": written["function"]})
-                self._messages.append({"role": "function", "name": name, "content": content})
-                message = {"role": "assistant", "content": None}
+        if self._profile.legacy_functions:
+            self._write_legacy_calls(message, reply.calls, media)
         else:
             message["tool_calls"] = calls
             self._messages.append(message)
-            for call, result in reply.pairs():
-                written = {
-                    "role": "tool",
-                    "tool_call_id": call.id,
-                    "content": self._result_text(result, call.id, media),
-                }
-                self._messages.append(written | result.extra if result.extra else written)
+            for call in reply.calls:
+                answer = {"role": "tool", "tool_call_id": call.id, "content": self._result_text(call, media)}
+                self._messages.append(answer | call.result.extra if call.result.extra else answer)
         if media:
-            self._write_user(media, reply.results[-1].path)
+            self._write_user(media, reply.calls[-1].result.path)
 
-    def _result_text(self, result: Result, call_id: str, media: list[Part]) -> str:
+    def _write_legacy_calls(self, message: Json, calls: list[Call], media: list[Part]) -> None:
+        """One call a message, each followed by its result."""
+        for call in calls:
+            self._messages += [
+                message | {"function_call": {"name": call.name, "arguments": call.arguments}},
+                {"role": "function", "name": call.name, "content": self._result_text(call, media)},
+            ]
+            message = {"role": "assistant", "content": None}
+
+    def _result_text(self, call: Call, media: list[Part]) -> str:
         """A tool message holds only text, so media is put aside for a user message after the results."""
-        parts = flagged(result) if result.is_error else result.parts
+        parts = flagged(call.result) if call.result.is_error else call.result.parts
         if len(parts) == 1 and type(parts[0]) is Text:
             return parts[0].text
         kept: list[Part] = []
         for part in parts:
             if isinstance(part, Media) and self._media(part):
                 self._report.note(part.path, "moved", "Media in a result follows it, in a user message.")
-                media += [Text(f"From the result of {call_id}:"), part]
+                media += [Text(f"From the result of {call.id}:"), part]
                 kept.append(Text("[attached in the next user message]"))
             else:
                 kept.append(part)
@@ -186,7 +197,12 @@ class MessageWriter:
                 self._add_states(message, calls, thought)
             if field is None and thought.extra:  # a Chat client's own fields
                 message |= thought.extra
-            elif thought.text and field in (None, "none") and "reasoning_details" not in message:
+            elif (
+                not self._dropped_reasoning
+                and thought.text
+                and not (field in message or "reasoning_details" in message)
+            ):
+                self._dropped_reasoning = True
                 note_reasoning_dropped(thought, self._report)
 
     def _add_states(self, message: Json, calls: list[Json], thought: Thought) -> None:

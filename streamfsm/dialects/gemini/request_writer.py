@@ -26,7 +26,6 @@ from streamfsm.request.model import (
     Part,
     Reply,
     Request,
-    Result,
     Text,
     Thought,
     Turn,
@@ -104,9 +103,9 @@ def _turns(turns: list[Turn], native: bool, report: Report) -> Iterator[tuple[st
     for turn in turns:
         if isinstance(turn, Reply):
             yield "model", _reply(turn, native, report), {}
-            yield "user", [_result(call, result, report) for call, result in turn.pairs()], {}
+            yield "user", [_result(call, report) for call in turn.calls], {}
             # Beside the responses rather than inside them, where only the newer models take media.
-            media = [part for result in turn.results if not result.extra for part in result.parts]
+            media = [part for call in turn.calls if not call.result.extra for part in call.result.parts]
             yield "user", _parts([part for part in media if isinstance(part, Media)], report), {}
         elif isinstance(turn, Message):
             if turn.role == "system":
@@ -155,7 +154,8 @@ def _id(call: Call) -> str | None:
     return None if call.had_no_id else call.id
 
 
-def _result(call: Call, result: Result, report: Report) -> Json:
+def _result(call: Call, report: Report) -> Json:
+    result = call.result
     text = text_of([part for part in result.parts if not isinstance(part, Media)], report)
     content = result.extra or {"response": {"error" if result.is_error else "output": text}}
     return {"functionResponse": present(id=_id(call), name=call.name) | content}

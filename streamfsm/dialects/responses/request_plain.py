@@ -8,7 +8,7 @@ from typing import Any, Literal
 from msgspec import Struct, ValidationError, convert
 
 from streamfsm.context import ToolRef
-from streamfsm.request.model import Call, Item, Message, Result, Role, Text, Thought
+from streamfsm.request.model import Call, Item, Message, Part, Result, Role, Text, Thought
 
 ROLES: dict[str, Role] = {"user": "user", "assistant": "assistant", "system": "system", "developer": "system"}
 
@@ -36,7 +36,10 @@ class _Message(_Item):
     content: list[_Part]
 
     def read(self, path: str) -> Item:
-        return Message(ROLES[self.role], [Text(part.text) for part in self.content], path)
+        parts: list[Part] = []
+        for part in self.content:  # a comprehension costs a call
+            parts.append(Text(part.text))
+        return Message(ROLES[self.role], parts, path)
 
 
 class _Reasoning(_Item):
@@ -45,7 +48,9 @@ class _Reasoning(_Item):
     encrypted_content: None = None
 
     def read(self, path: str) -> Item:
-        return Thought("\n\n".join([part.text for part in self.summary]), [], path)
+        summary = self.summary
+        text = summary[0].text if len(summary) == 1 else "\n\n".join(part.text for part in summary)
+        return Thought(text, [], path)
 
 
 class _Call(_Item):

@@ -75,10 +75,11 @@ def read_conversation(body: Fields, request: Request) -> None:
 
     if body.holds(HISTORY, str):
         request.history.append(Message("user", [Text(body.need(HISTORY, str))], HISTORY))
+    history, translating = request.history, not request.native
     for index, item in enumerate(body.get(HISTORY, list) or ()):
-        path = f"{HISTORY}[{index}]"
-        if not request.native and (plain := read_plain(item, path)):
-            request.history.append(plain)
+        path = f"input[{index}]"
+        if translating and (plain := read_plain(item, path)) is not None:
+            history.append(plain)
         else:
             _read_item(Fields(item, path, body.reading), request)
 

@@ -9,7 +9,7 @@ from streamfsm.request.content import (
     states_for,
     text_of,
 )
-from streamfsm.request.model import Call, Json, Message, Native, Part, Reply, Request, Result, Text, Thought
+from streamfsm.request.model import Call, Json, Message, Native, Part, Reply, Request, Text, Thought
 from streamfsm.request.names import Spelling
 from streamfsm.request.profile import Profile
 from streamfsm.request.report import Report
@@ -120,7 +120,7 @@ def _reply(reply: Reply, report: Report) -> list[Json]:
             items.append(written | {"call_id": item.id})
         else:
             items.append(item.value if isinstance(item, Native) else _message(item, report))
-    return items + [_output(call, result, report) for call, result in reply.pairs()]
+    return items + [_output(call, report) for call in reply.calls]
 
 
 def _reasoning(thought: Thought, report: Report) -> list[Json]:
@@ -142,7 +142,8 @@ def _reasoning(thought: Thought, report: Report) -> list[Json]:
     return items
 
 
-def _output(call: Call, result: Result, report: Report) -> Json:
+def _output(call: Call, report: Report) -> Json:
+    result = call.result
     kind = call.extra["type"] if call.extra else "function_call"
     written: Json
     if kind == "tool_search_call":
