@@ -24,7 +24,9 @@ def serving() -> Iterator[None]:
     try:
         yield
     except ModuleNotFoundError as error:
-        message = f"This command needs the server extra, for {error.name}: pip install 'streamfsm[server]'"
+        message = (
+            f"This command needs streamfsm[server], for {error.name}. In a clone: pip install '.[server]'"
+        )
         raise click.ClickException(message) from None
     except ValueError as error:
         raise click.UsageError(printable(str(error))) from None

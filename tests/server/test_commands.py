@@ -127,7 +127,7 @@ def test_without_the_extra_the_install_command_is_named():
     result = subprocess.run(
         [sys.executable, "-c", program, "serve", *UPSTREAM], capture_output=True, text=True
     )
-    assert result.returncode == 1 and "pip install 'streamfsm[server]'" in result.stderr
+    assert result.returncode == 1 and "pip install '.[server]'" in result.stderr
 
 
 def test_replay_serves_a_recording_in_another_dialect(hello):
