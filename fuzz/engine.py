@@ -63,12 +63,9 @@ def main(target: str, corpus: str, *flags: str) -> None:
         path for path in PACKAGE.glob(own) if path.name.startswith(("request", "tool")) == (side == "request")
     ]
     words = vocabulary([*sources, *PACKAGE.glob("request/*.py" if side == "request" else "failure.py")])
-    dictionary = Path(f"{corpus}.dict")
-    dictionary.write_text("".join(f'"{word}"\n' for word in words))
 
-    mutator = Mutator([seed for _, seed in inputs], words, atheris.Mutate)
-    arguments = [sys.argv[0], corpus, f"-dict={dictionary}", *flags]
-    atheris.Setup(arguments, lambda data: TARGETS[target](data), custom_mutator=mutator)
+    mutator = Mutator([seed for _, seed in inputs], words)
+    atheris.Setup([sys.argv[0], corpus, *flags], lambda data: TARGETS[target](data), custom_mutator=mutator)
     atheris.Fuzz()
 
 

@@ -3,7 +3,7 @@
 import ast
 import json
 import re
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from random import Random
 
@@ -84,10 +84,8 @@ def _places(holder) -> Iterator[tuple]:
 
 
 class Mutator:
-    def __init__(
-        self, seeds: list[bytes], words: list[str], mutate_bytes: Callable[[bytes, int], bytes]
-    ) -> None:
-        self._words, self._mutate_bytes = words, mutate_bytes
+    def __init__(self, seeds: list[bytes], words: list[str]) -> None:
+        self._words = words
         self._random = Random()
         self._frames = [frame for seed in seeds for frame in seed.split(b"\n\n") if 0 < len(frame) < 2000]
         # Values that the seeds hold, by key; and the keys that stand beside each key.
@@ -117,10 +115,13 @@ class Mutator:
 
     def _bytes(self, frame: bytes, _: list[bytes]) -> list[bytes]:
         random = self._random
-        if random.random() < 0.6:
-            return [self._mutate_bytes(frame, len(frame) + 40)]
-        at = random.choice((0, len(frame), random.randint(0, len(frame))))
-        return [frame[:at] + random.choice(_BYTES + _LINES) + frame[at:]]
+        at = random.choice((0, len(frame), random.randint(0, len(frame)), random.randint(0, len(frame))))
+        borrowed = random.choice(self._frames)[random.randrange(40) :][: random.randrange(40)]
+        word = random.choice(self._words).encode()
+        new = random.choice(
+            (b"", random.randbytes(random.randint(1, 4)), random.choice(_BYTES + _LINES), word, borrowed)
+        )
+        return [frame[:at] + new + frame[at + random.choice((0, 0, 1, random.randrange(30))) :]]
 
     def _reorder(self, frame: bytes, frames: list[bytes]) -> list[bytes]:
         other = self._random.choice(self._random.choice((frames, self._frames, self._frames, _LINES)))
