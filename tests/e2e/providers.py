@@ -5,6 +5,7 @@
 
 import json
 from base64 import b64encode
+from itertools import count, pairwise
 
 from tests.e2e.script import pieces, thought
 from tests.request.strict_chat import check_chat_request
@@ -17,13 +18,23 @@ def frame(data, named=False):
     return f"{name}data: {json.dumps(data, ensure_ascii=False)}\n\n".encode()
 
 
-def signature(turn):
-    return b64encode(b"\xfb\xff signature of turn %d" % turn).decode()  # has + and /
-
-
-def check_alternation(messages, model):
+def exchanges(messages, model, has_call):
+    """(The model's turn, the reply) wherever the model made calls. The user must speak first and last."""
     roles = [message["role"] for message in messages]
     assert roles == ["user", model] * (len(roles) // 2) + ["user"], roles
+    return [pair for pair in zip(messages[1::2], messages[2::2], strict=True) if has_call(pair[0])]
+
+
+class Signing:
+    """Signs every answer afresh, so that a spoiled answer's signature does not pass for its retry's."""
+
+    def __init__(self):
+        self.signatures = {}  # the latest, by turn
+        self._serials = count()
+
+    def sign(self, turn):
+        self.signatures[turn] = b64encode(b"\xfb\xff answer %d" % next(self._serials)).decode()  # has + and /
+        return self.signatures[turn]
 
 
 class Chat:
@@ -85,7 +96,7 @@ class Chat:
         ]
 
 
-class Anthropic:
+class Anthropic(Signing):
     name = "anthropic"
     base = "/v1"
 
@@ -99,31 +110,35 @@ class Anthropic:
 
     def history(self, body):
         assert body["max_tokens"] > 0
-        messages, turns = body["messages"], []
-        check_alternation(messages, "assistant")
-        for turn, (said, reply) in enumerate(zip(messages[1::2], messages[2::2], strict=True)):
-            assert said["content"][:2] == [
-                {"type": "thinking", "thinking": thought(turn), "signature": signature(turn)},
-                {"type": "redacted_thinking", "data": signature(-turn - 1)},
-            ], f"turn {turn} must begin with its thinking, unchanged: {said}"
+        turns = []
+        for turn, (said, reply) in enumerate(exchanges(body["messages"], "assistant", self._has_call)):
+            thinking = (
+                {"type": "thinking", "thinking": thought(turn), "signature": self.signatures[turn]},
+                {"type": "redacted_thinking", "data": "EmwK" + self.signatures[turn]},
+            )
+            assert said["content"][0]["type"] == "thinking", f"turn {turn} must begin with thinking: {said}"
+            assert thinking in pairwise(said["content"]), f"turn {turn} lost its thinking: {said}"
             ids = [block["id"] for block in said["content"] if block["type"] == "tool_use"]
             results = {block.get("tool_use_id"): block for block in reply["content"][: len(ids)]}
             assert set(results) == set(ids), f"results must come first: {reply}"
             turns.append([json.dumps(results[id]["content"]) for id in ids])
         return turns
 
+    def _has_call(self, message):
+        return any(isinstance(block, dict) and block["type"] == "tool_use" for block in message["content"])
+
     def stream(self, answer, length):
         def deltas(kind, field, text):
             return [{"type": kind, field: piece} for piece in pieces(text)]
 
-        turn = answer.turn
-        signed = {"type": "signature_delta", "signature": signature(turn)}
+        turn, signature = answer.turn, self.sign(answer.turn)
+        signed = {"type": "signature_delta", "signature": signature}
         blocks = [
             (
                 {"type": "thinking", "thinking": "", "signature": ""},
                 [*deltas("thinking_delta", "thinking", thought(turn)), signed],
             ),
-            ({"type": "redacted_thinking", "data": signature(-turn - 1)}, []),
+            ({"type": "redacted_thinking", "data": "EmwK" + signature}, []),
             ({"type": "text", "text": ""}, deltas("text_delta", "text", answer.text)),
         ]
         for n, (name, arguments) in enumerate(answer.calls):
@@ -144,7 +159,7 @@ class Anthropic:
         return [frame(event, named=True) for event in content], [frame(e, named=True) for e in closing]
 
 
-class Gemini:
+class Gemini(Signing):
     name = "gemini"
     base = "/v1beta"
 
@@ -162,17 +177,19 @@ class Gemini:
         }
 
     def history(self, body):
-        contents, turns = body["contents"], []
-        check_alternation(contents, "model")
-        for turn, (said, reply) in enumerate(zip(contents[1::2], contents[2::2], strict=True)):
+        turns = []
+        for turn, (said, reply) in enumerate(exchanges(body["contents"], "model", self._has_call)):
             calls = [part for part in said["parts"] if "functionCall" in part]
             signatures = [part.get("thoughtSignature") for part in calls]
-            assert signatures[:1] == [signature(turn)], f"turn {turn} lost its signature: {said}"
-            assert signature(turn) not in signatures[1:], f"only the first call was signed: {said}"
+            assert signatures[0] == self.signatures[turn], f"turn {turn} lost its signature: {said}"
+            assert not any(signatures[1:]), f"only the first call was signed: {said}"
             results = [part["functionResponse"] for part in reply["parts"] if "functionResponse" in part]
             assert [r["name"] for r in results] == [part["functionCall"]["name"] for part in calls], reply
             turns.append([json.dumps(dict(result["response"])) for result in results])
         return turns
+
+    def _has_call(self, content):
+        return any("functionCall" in part for part in content["parts"])
 
     def stream(self, answer, length):
         def chunk(part, **more):
@@ -184,6 +201,6 @@ class Gemini:
         parts += [{"text": piece} for piece in pieces(answer.text)]
         calls = [{"functionCall": {"name": name, "args": arguments}} for name, arguments in answer.calls]
         if calls:
-            calls[0]["thoughtSignature"] = signature(answer.turn)
+            calls[0]["thoughtSignature"] = self.sign(answer.turn)
         finish = chunk({"text": ""}, finishReason="MAX_TOKENS" if length else "STOP")
         return [chunk(part) for part in parts + calls], [finish]
