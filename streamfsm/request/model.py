@@ -149,6 +149,14 @@ class OutputFormat(Struct):
     description: str | None = None
     strict: bool | None = None
 
+    def described_schema(self) -> Json | None:
+        """For dialects with no field beside the schema to describe it."""
+        if self.schema is None or not self.description:
+            return self.schema
+        return self.schema | {
+            "description": f"{self.description} {self.schema.get('description', '')}".strip()
+        }
+
 
 class Setting(Struct):
     value: Any

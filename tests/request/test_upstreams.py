@@ -120,6 +120,13 @@ def test_a_cap_is_lowered_to_the_profile_s(dialect):
         assert codes(exchange) == ["changed"]
 
 
+@pytest.mark.parametrize("upstream", ["chat", "anthropic", "gemini"])
+def test_the_description_of_an_output_format_is_kept(upstream):
+    form = {"type": "json_schema", "name": "n", "description": "A plan.", "schema": SCHEMA}
+    body = convert_request(responses(text={"format": form}), upstream=upstream).body
+    assert [path.rpartition(".")[2] for path, node in nodes(body) if node == "A plan."] == ["description"]
+
+
 def test_sampling():
     chat = {"temperature": 0.5, "top_p": 0.9, "seed": 7, "stop": ["x"], "presence_penalty": 1}
     gemini = {"temperature": 0.5, "topP": 0.9, "seed": 7, "stopSequences": ["x"], "presencePenalty": 1}

@@ -41,7 +41,10 @@ def write_options(request: Request, body: Json, profile: Profile, report: Report
         report.note(output.path, "changed", "JSON is asked for in the system prompt, but not enforced.")
         body.setdefault("system", []).append({"type": "text", "text": "Answer with a JSON object alone."})
     elif output:
-        options.setdefault("output_config", {})["format"] = {"type": "json_schema", "schema": output.schema}
+        options.setdefault("output_config", {})["format"] = {
+            "type": "json_schema",
+            "schema": output.described_schema(),
+        }
     return options
 
 

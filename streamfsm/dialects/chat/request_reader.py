@@ -196,6 +196,7 @@ def _read_part(part: Fields) -> list[Part]:
         )
         media = media_at(image.need("url", str), "image/*", part.path)
         media.detail = image.get("detail", str)
+        image.discard()
     elif kind == "input_audio" and not part.reading.native:
         audio = part.child(kind)
         mime = f"audio/{audio.need('format', str)}"

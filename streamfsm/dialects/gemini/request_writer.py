@@ -90,7 +90,9 @@ def write_options(request: Request, body: Json, profile: Profile, report: Report
             level = str(take_effort(request, _LEVELS, report)).upper()
             config["thinkingConfig"] = {"includeThoughts": True, "thinkingLevel": level}
     if output := request.output:
-        schema = output.schema and {key: value for key, value in output.schema.items() if key != "$schema"}
+        schema = output.described_schema()
+        if schema:
+            schema.pop("$schema", None)
         config |= present(responseMimeType="application/json", responseJsonSchema=schema)
     return {"generationConfig": config} if config else {}
 
