@@ -11,7 +11,7 @@ from streamfsm.opaque import Opaque, encode_blob
 from streamfsm.recordings import RecordingError, read_recording
 
 _SAMPLES = Path(__file__).with_name("samples")
-_LONGEST = 6000
+_LONGEST = 4000
 _BLOB = encode_blob(
     [
         Opaque("chat", {"reasoning_details": [{"type": "reasoning.text", "text": "hm"}]}, "hm"),
