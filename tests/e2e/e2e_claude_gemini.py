@@ -6,7 +6,7 @@ import pytest
 
 from tests.e2e.providers import Chat
 from tests.e2e.script import FINAL, Call
-from tests.e2e.upstream import DROP, EOF, LENGTH
+from tests.e2e.upstream import DROP, EMPTY, EOF, LENGTH
 
 COMMAND = {"command": "echo ran >> log.txt; expr 6000 + 42"}
 NEW = 'new "é"'
@@ -26,12 +26,14 @@ def script(client, project):
 
 
 @each_client
-@pytest.mark.parametrize("faults", [[], [EOF], [DROP]], ids=["clean", "after-eof", "after-drop"])
+@pytest.mark.parametrize("faults", [[], [EOF], [DROP], [EMPTY]], ids=["clean", EOF, DROP, EMPTY])
 def test_runs_a_command_once_and_edits_a_file(clients, proxy, client, faults):
     upstream, url = proxy(Chat(), script(client, clients.project), faults)
     run = getattr(clients, client)(url)
     assert not upstream.objections, upstream.objections[0]
     assert upstream.finished and upstream.spoiled == len(faults)
+    # Claude Code answers an early error by asking again without streaming.
+    assert upstream.unstreamed == (client == "claude" and faults == [EMPTY])
     assert run.code == 0 and run.stdout.strip().endswith(FINAL)
     assert (clients.project / "log.txt").read_text() == "ran\n"
     assert (clients.project / "notes.txt").read_text("utf-8") == NEW + "\n"
@@ -45,4 +47,4 @@ def test_runs_nothing_from_an_unfinished_answer(clients, proxy, client, fault):
     assert not upstream.objections, upstream.objections[0]
     assert upstream.spoiled
     assert not (clients.project / "log.txt").exists()
-    assert "error" in (run.stdout + run.stderr).lower()
+    assert "API Error" in run.stdout if client == "claude" else "[ERROR] Model stream ended" in run.stderr

@@ -13,6 +13,8 @@ EOF = "eof"  # the HTTP body ends properly, with no finish reason
 DROP = "drop"  # the connection closes inside the HTTP body
 LENGTH = "length"  # the finish reason says that the tokens ran out
 
+EMPTY = "empty"  # a 200 with no body
+
 
 class Upstream(ThreadingHTTPServer):
     """`script` is a list of turns, each a list of calls. After the last, the model says `FINAL`.
@@ -26,7 +28,7 @@ class Upstream(ThreadingHTTPServer):
         self.provider, self.script, self.faults = provider, script, iter(faults)
         self.url = f"http://127.0.0.1:{self.server_port}{provider.base}"
         self.objections = []
-        self.spoiled = 0
+        self.spoiled = self.unstreamed = 0
         self.finished = False
 
     def answer(self, body):
@@ -56,6 +58,7 @@ class _Handler(BaseHTTPRequestHandler):
             if streams:
                 content, closing = provider.stream(answer, fault == LENGTH)
             else:
+                self.server.unstreamed += 1
                 whole = json.dumps(provider.whole(answer, fault == LENGTH)).encode()
                 content, closing = [whole[:-1]], [whole[-1:]]
         except Exception as error:
@@ -63,7 +66,8 @@ class _Handler(BaseHTTPRequestHandler):
             self.send(400, "application/json", [json.dumps({"error": {"message": repr(error)}}).encode()])
             return
         kind = "text/event-stream" if streams else "application/json"
-        self.send(200, kind, content if fault in (EOF, DROP) else content + closing, drop=fault == DROP)
+        chunks = {EOF: content, DROP: content, EMPTY: []}.get(fault, content + closing)
+        self.send(200, kind, chunks, drop=fault == DROP)
 
     def send(self, status, kind, chunks, drop=False):
         self.send_response(status)
