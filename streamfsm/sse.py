@@ -50,16 +50,18 @@ class Framer:
         return whole_lines if any(field.startswith(last) for field in (*_FIELDS, _BOM)) else rest
 
 
-def lone_payload(data: bytes) -> bytes:
-    """The data of what is exactly one frame of one `data: ` line, else b""."""
-    if data[:6] == b"data: " and data.find(10) == len(data) - 2 and data[-1] == 10 and 13 not in data:
-        return data[6:-2].strip()
-    return b""
+def lone_payload(data: bytes) -> bytes | None:
+    """The data of what is exactly one frame of one line, b"" if that is a comment, else None."""
+    line, _, rest = data.partition(b"\n")
+    if rest != b"\n" or 13 in line:
+        return None
+    field, _, value = line.partition(b":")
+    return value.strip() if field == b"data" else None if field else b""
 
 
 def parse_frame(frame: bytes) -> tuple[bytes, bytes]:
     """The frame's event name and data, each maybe empty. An `error:` field reads as an event named error."""
-    if payload := lone_payload(frame):
+    if (payload := lone_payload(frame)) is not None:
         return b"", payload
     name = b""
     data = []

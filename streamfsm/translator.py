@@ -118,7 +118,7 @@ class Translator:
     def feed(self, data: bytes) -> bytes:
         """Take the upstream's next bytes, cut anywhere."""
         if self._partial:
-            return self._feed_frames(data)
+            return self._feed_frames(bytes(data))
         return self._splicer.splice(data) or self._feed_missed(data)
 
     def feed_chunk(self, chunk: Mapping[str, Any] | Model) -> bytes:
@@ -153,15 +153,19 @@ class Translator:
 
     def _take(self) -> bytes:
         out = self._writer.out
+        if len(out) == 1:
+            return out.pop()
         frames = b"".join(out)
         out.clear()
         return frames
 
     def _feed_missed(self, data: bytes) -> bytes:
         """Most feeds are one frame of one line, which needs no framing."""
-        payload = lone_payload(data)
-        if not payload or self._machine.outcome is not None or len(data) > self._limits.max_event_bytes:
-            return self._feed_frames(data)
+        payload = lone_payload(data) if type(data) is bytes else None
+        if payload is None or self._machine.outcome is not None or len(data) > self._limits.max_event_bytes:
+            return self._feed_frames(bytes(data))
+        if not payload:
+            return b""
         try:
             self._read(payload, data)
         except StreamFault as fault:

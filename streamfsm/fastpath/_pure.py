@@ -52,6 +52,8 @@ class Splicer:
 
     def splice(self, frame: bytes) -> bytes | None:
         """The output for `frame`, or None if it is anything but one whole frame that matches."""
+        if type(frame) is not bytes:
+            return None
         at = 0
         delta = b""
         for literal, size, scan, is_delta in self._steps:

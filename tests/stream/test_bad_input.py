@@ -83,6 +83,13 @@ def test_a_limit_is_exact_and_named(limit, fits, over, mode):
     assert next(iter(limit)) in run.outcome.message
 
 
+@pytest.mark.parametrize("mode", MODES)
+@pytest.mark.parametrize("kind", [bytearray, memoryview])
+def test_other_buffers_read_like_bytes(kind, mode):
+    pieces = [text("a"), text("b"), text("c"), DONE[:3], DONE[3:]]
+    assert Run(*map(kind, pieces), mode=mode).output == Run(*pieces).output
+
+
 def test_a_line_that_never_ends_is_refused_at_the_limit():
     t = translator(limits=Limits(max_event_bytes=1000))
     fed = [t.feed(b"x" * 100) for _ in range(11)]

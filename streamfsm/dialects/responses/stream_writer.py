@@ -53,12 +53,10 @@ _LIFECYCLE = {
 _ITEM_ADDED = _event("output_item.added", b'"output_index":%d,"item":%b')
 _ITEM_DONE = _event("output_item.done", b'"output_index":%d,"item":%b')
 # In the rest, the first %b is the item's place: its id, its index and its part's index.
-_PART_ADDED = _event("content_part.added", b'%b,"part":%b')
 _PART_DONE = _event("content_part.done", b'%b,"part":%b')
 _TEXT_DONE = _event("output_text.done", b'%b,"text":%b,"logprobs":[%b]')
 _REFUSAL_DONE = _event("refusal.done", b'%b,"refusal":%b')
 _ANNOTATION = _event("output_text.annotation.added", b'%b,"annotation_index":%d,"annotation":%b')
-_SUMMARY_ADDED = _event("reasoning_summary_part.added", b'%b,"part":{"type":"summary_text","text":""}')
 _SUMMARY_TEXT_DONE = _event("reasoning_summary_text.done", b'%b,"text":%b')
 _SUMMARY_DONE = _event("reasoning_summary_part.done", b'%b,"part":{"type":"summary_text","text":%b}')
 _ARGUMENTS_DONE = _event("function_call_arguments.done", b'%b,"name":%b,"arguments":%b')
@@ -68,6 +66,11 @@ _LARGEST_KEPT = 1024
 
 _TEXT_PART = b'{"type":"output_text","text":%b,"annotations":[%b],"logprobs":[%b]}'
 _REFUSAL_PART = b'{"type":"refusal","refusal":%b}'
+_PART_ADDED = {
+    "text": _event("content_part.added", b'%b,"part":' + _TEXT_PART % (b'""', b"", b"")),
+    "refusal": _event("content_part.added", b'%b,"part":' + _REFUSAL_PART % b'""'),
+    "reasoning": _event("reasoning_summary_part.added", b'%b,"part":{"type":"summary_text","text":""}'),
+}
 
 # By an item's kind, or a call's tool's: the id's prefix, the part's index, and the delta event, with @
 # for the item's place.
@@ -119,12 +122,8 @@ class StreamWriter(Writer):
             )
         )
         self._emit(_ITEM_ADDED, item.index, self._item(item, None))
-        if form == "text":
-            self._emit(_PART_ADDED, place, _TEXT_PART % (b'""', b"", b""))
-        elif form == "refusal":
-            self._emit(_PART_ADDED, place, _REFUSAL_PART % b'""')
-        elif form == "reasoning" and not item.opaque:
-            self._emit(_SUMMARY_ADDED, place)
+        if form in _PART_ADDED and not item.opaque:
+            self._emit(_PART_ADDED[form], place)
 
     def delta(self, item: Item, text: str, logprobs: bytes) -> None:
         written = self._written[item.index]
