@@ -50,7 +50,7 @@ def starting_inputs(target: str) -> list[tuple[int, bytes]]:
 
 
 def main(target: str, corpus: str, *flags: str) -> None:
-    if not COMPILED:
+    if not COMPILED and target.endswith(("stream", "fast-path")):
         sys.exit("The compiled fast path is not built, so there is nothing to compare the pure one with.")
     inputs = starting_inputs(target)
     Path(corpus).mkdir(parents=True, exist_ok=True)
