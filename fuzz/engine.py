@@ -52,6 +52,7 @@ def starting_inputs(target: str) -> list[tuple[int, bytes]]:
 def main(target: str, corpus: str, *flags: str) -> None:
     if not COMPILED and target.endswith(("stream", "fast-path")):
         sys.exit("The compiled fast path is not built, so there is nothing to compare the pure one with.")
+    os.environ.pop("LD_PRELOAD", None)  # or the program that puts names to a stack trace cannot start
     inputs = starting_inputs(target)
     Path(corpus).mkdir(parents=True, exist_ok=True)
     for number, (options, seed) in enumerate(inputs):
