@@ -85,6 +85,7 @@ class Translator:
         self._shape = reading.SHAPE if fast_path and not trace else None
         self._splicer = Splicer(limits.max_event_bytes)
         self._envelope: Envelope | None = None  # of the run in progress
+        self._output = b"", b"", b""  # what its deltas are written between
         self._past_hits = 0
         self._pause = 0  # repeatable frames to let pass before learning again
         self._next_pause = 0
@@ -208,7 +209,8 @@ class Translator:
 
     def _read(self, payload: bytes, frame: bytes, whole: bool = False) -> None:
         """The general path. The fast path may learn from `frame`, which held the payload."""
-        if self._envelope:
+        if envelope := self._envelope:
+            next_pause = self._next_pause
             self._catch_up()
         reader, depth = self._reader, self._limits.max_depth
         if len(payload) > 2 * depth and nests_deeper(payload, depth):
@@ -221,9 +223,13 @@ class Translator:
             delta = None
         if reader.done:
             self._end(Ending(_DONE, "", self._truncation_fails))
-        elif delta and self._pause:
+        elif not delta:
+            if envelope and delta is not None:  # the frame was inert, so the run may go on after it
+                self._pause, self._next_pause = 0, min(next_pause, self._next_pause)
+                self._arm(envelope)
+        elif self._pause:
             self._pause -= 1
-        elif delta and frame and self._shape:
+        elif frame and self._shape:
             self._learn(frame, delta)
 
     def _too_long(self) -> StreamFault:
@@ -267,14 +273,20 @@ class Translator:
         """Start a run of the fast path from a frame that only appended `delta`."""
         assert self._shape is not None
         output = self._writer.delta_frame(self._machine.current)
-        self._envelope = envelope = output and self._shape.envelope(frame, msgspec.json.encode(delta))
-        if output is None or envelope is None:
+        if output and (envelope := self._shape.envelope(frame, msgspec.json.encode(delta))):
+            self._output = output
+            self._arm(envelope)
+        else:
             self._back_off()
-            return
+
+    def _arm(self, envelope: Envelope) -> None:
+        self._envelope = envelope
         # Runs grow with the answer, so that they stay a small part of its memory and catching up stays rare.
         room = self._answer.room
-        budget = min(room, max(_SHORTEST_RUN, (self._limits.max_output_bytes - room) // 4))
-        self._splicer.arm(envelope, output, self._writer.sequence, budget, self._reader.awaits_tag())
+        budget = _SHORTEST_RUN + (self._limits.max_output_bytes - room) // 4
+        if budget > room:
+            budget = room
+        self._splicer.arm(envelope, self._output, self._writer.sequence, budget, self._reader.awaits_tag())
 
     def _catch_up(self) -> None:
         """End the run, and take the machine through it as one frame whose output has already gone."""

@@ -25,7 +25,8 @@ class Shape:
     """The keys of one dialect's delta frames.
 
     `deltas` hold the delta or a copy of it. The reader ignores `padding`, be it a string or a number.
-    `counters` are running usage. With `spaced`, the spaces before a frame's last brace vary.
+    `counters` are running usage. Both are sought only after the delta, unless `leading` says that they may
+    come first. With `spaced`, the spaces before a frame's last brace vary.
     """
 
     def __init__(
@@ -34,9 +35,11 @@ class Shape:
         deltas: Iterable[str],
         padding: Iterable[str] = (),
         counters: Iterable[str] = (),
+        leading: bool = False,
         spaced: bool = False,
     ) -> None:
         self._delta_keys = tuple(f'"{key}":{gap}"'.encode() for key in deltas for gap in ("", " "))
+        self._leading = leading
         self._spaced = spaced
         padding_keys, counter_keys = ("|".join(keys).encode() or b"(?!)" for keys in (padding, counters))
         # A group's number is its kind of hole. The start of a float, or of a longer integer, is none.
@@ -68,7 +71,7 @@ class Shape:
             if 92 in piece:
                 return None
             start = 0
-            for match in self._find_varying(piece):
+            for match in self._find_varying(piece) if number or self._leading else ():
                 hole = match.lastindex or 0
                 literals.append(piece[start : match.start(hole)])
                 holes.append(hole)

@@ -23,6 +23,7 @@ class Reader(ABC):
 
         Returns the delta if the frame is repeatable: it appended one JSON string's value, unchanged, and
         the same frame with any other string would now do just that, and at most report usage.
+        Returns "" if it is inert: it left everything as it was, but for usage and notes. Otherwise None.
         """
 
     @abstractmethod

@@ -48,6 +48,7 @@ def test_version_says_which_twin_is_in_use(pure, said):
         lambda n, word: text(word).replace(b"\n\n", b"\r\n\r\n"),
         lambda n, word: text(word).replace(b'":', b'": '),
         lambda n, word: text(word) + b": still here\n\n",
+        lambda n, word: text(word) + text("other", choice={"index": 1}) + chunk({"content": ""}),
     ],
 )
 def test_a_repeated_envelope_hits(make):
@@ -127,8 +128,10 @@ def test_no_damage_to_a_frame_fools_it(edits):
     agree(good, good, good, bytes(damaged), good, DONE)
 
 
-def test_a_provider_that_always_misses_is_rarely_learned_from():
+@pytest.mark.parametrize("between", [b"", chunk({"content": ""})])
+def test_a_provider_that_always_misses_is_rarely_learned_from(between):
+    pieces = [frame({"n": n, "choices": [{"delta": {"content": "a"}}]}) + between for n in range(1000)]
     with mock.patch.object(Shape, "envelope", autospec=True, side_effect=Shape.envelope) as learn:
-        run = Run(*[frame({"n": n, "choices": [{"delta": {"content": "a"}}]}) for n in range(1000)], DONE)
+        run = Run(*pieces, DONE)
     assert (run.text, run.translator.fast_path_hits) == ("a" * 1000, 0)
     assert learn.call_count < 25

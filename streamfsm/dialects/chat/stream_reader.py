@@ -8,6 +8,7 @@ import msgspec
 from streamfsm.dialects.chat.call_fragments import CallFragments
 from streamfsm.dialects.chat.chunks import (
     Choice,
+    Chunk,
     Delta,
     Fragment,
     decode_chunk,
@@ -47,7 +48,7 @@ SHAPE = Shape(
         "refusal",
         "arguments",
     ),
-    padding=("obfuscation", "p", "token_id"),
+    padding=("obfuscation", "p"),
     counters=("completion_tokens", "total_tokens", "reasoning_tokens"),
 )
 
@@ -61,7 +62,8 @@ _STOPS = {
 }
 _FAULTY_STOPS = {"error", "network_error", "insufficient_system_resource", "malformed_function_call"}
 _FAULTY_STOPS |= {"abort", "aborted", "cancelled", "canceled", "timeout", "time_limit"}
-_HAS_TOKENS = re.compile(rb'"token|^-?[0-9]').search
+_HAS_TOKENS = re.compile(rb'"token').search
+_IS_OBJECT = re.compile(rb"\{").match
 _NO_DELTA = Delta()
 _NULL = len(b"null")  # a Raw no longer than this is absent, null or empty
 
@@ -95,6 +97,7 @@ class StreamReader(Reader):
             for choice in choices:
                 if choice.index:
                     self.answer.dropped("choices", "Choices after the first")
+                    repeatable = ""
                 else:
                     repeatable = self._read_choice(choice, chunk.error)
             if len(choices) > 1:
@@ -105,14 +108,8 @@ class StreamReader(Reader):
             self._read_usage(chunk.usage)
         if chunk.error:
             raise self.upstream_error(msgspec.json.decode(payload))
-        if type(extra := chunk.x_groq) is dict:
-            self._read_usage(extra.get("usage"))
-            if extra.get("error"):
-                raise self.upstream_error(extra)
-        if type(extra := chunk.base_resp) is dict and extra.get("status_code"):  # MiniMax
-            raise self.upstream_error({"message": extra.get("status_msg"), "code": extra["status_code"]})
-        if len(chunk.citations) > _NULL:
-            self._sources = bytes(chunk.citations)
+        if chunk.x_groq or chunk.base_resp or chunk.citations:
+            self._read_vendor_fields(chunk)
         return repeatable
 
     def read_whole(self, body: bytes) -> None:
@@ -131,6 +128,16 @@ class StreamReader(Reader):
             urls = [None]
         for url in urls if isinstance(urls, list) else ():
             self.cite({"url": url} if isinstance(url, str) else url)
+
+    def _read_vendor_fields(self, chunk: Chunk) -> None:
+        if type(extra := chunk.x_groq) is dict:
+            self._read_usage(extra.get("usage"))
+            if extra.get("error"):
+                raise self.upstream_error(extra)
+        if type(extra := chunk.base_resp) is dict and extra.get("status_code"):  # MiniMax
+            raise self.upstream_error({"message": extra.get("status_msg"), "code": extra["status_code"]})
+        if len(chunk.citations) > _NULL:
+            self._sources = bytes(chunk.citations)
 
     def _read_choice(self, choice: Choice, error: Any) -> str | None:
         delta = choice.delta or self._stand_in(choice)
@@ -172,7 +179,9 @@ class StreamReader(Reader):
             raise self.upstream_error({"error": choice.error})
         if choice.finish_reason and not error and self._finish(choice.finish_reason):
             return None
-        return effects[0] if len(effects) == 1 and choice.delta else None
+        if not effects:
+            return None if content else ""
+        return (effects[0] or None) if len(effects) == 1 and choice.delta else None
 
     def _stand_in(self, choice: Choice) -> Delta:
         """A whole answer has a `message` for a delta. After real deltas, one only repeats them."""
@@ -187,7 +196,7 @@ class StreamReader(Reader):
         if (content and self._think.place is not INSIDE) or self.machine.state is SPEAKING:
             logprobs = read_logprobs(raw)
         else:  # not worth parsing, since there is no text to put them on
-            logprobs = None if _HAS_TOKENS(raw) else b""
+            logprobs = None if _HAS_TOKENS(raw) or not _IS_OBJECT(raw) else b""
         if logprobs is None:
             self.answer.dropped("logprobs", OTHER_LOGPROBS)
         return logprobs

@@ -162,7 +162,7 @@ class StreamReader(Reader):
             self.answer.dropped("parts", "Generated media")
         if part.executable_code or part.code_execution_result or part.tool_call or part.tool_response:
             self.answer.dropped("parts", "What hosted tools did")
-        return None if call or part.thought_signature else part.text
+        return None if call or part.thought_signature else part.text or None
 
     def _call(self, call: _Call) -> None:
         machine = self.machine

@@ -30,7 +30,7 @@ from streamfsm.machine.table import (
 )
 from streamfsm.opaque import Opaque
 
-SHAPE = Shape(deltas=("delta",), padding=("obfuscation", "sequence_number"))
+SHAPE = Shape(deltas=("delta",), padding=("obfuscation", "sequence_number"), leading=True)
 
 _DELTAS = {
     "response.output_text.delta": TEXT,
