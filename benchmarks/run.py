@@ -21,11 +21,11 @@ FLOORS = {
     "text": (18, 4),
     "obfuscation": (18, 3.2),
     "agent": (18, 4),
-    "short": (3, 2),
+    "short": (4, 3),
     "to-anthropic": (15, 3.5),
     "from-anthropic": (15, 2.8),
-    "request": (2, 2),
-    "import": (1.3, 1.3),
+    "request": (2.8, 2.8),
+    "import": (2, 2),
 }
 #: For ten times the input. Quadratic work costs 100; linear work can cost 30 where memory must be paged in.
 SCALING_CEILING = 50

@@ -30,8 +30,10 @@ def is_unclosed(text: bytes) -> bool:
 
 
 def nests_deeper(text: bytes, limit: int) -> bool:
-    """Whether arrays and objects nest more than `limit` deep. Linear, and safe on any bytes."""
-    if len(text) - len(text.replace(b"{", b"").replace(b"[", b"")) <= limit:  # quicker than count()
+    """Whether arrays and objects of JSON nest more than `limit` deep. Linear, and safe on any bytes."""
+    # Each level of objects takes five bytes, as in {"":}, so most texts are too short to need a closer look.
+    arrays = len(text) - len(text.replace(b"[", b""))  # quicker than count()
+    if arrays + len(text) // 5 <= limit or arrays + text.count(b"{") <= limit:
         return False
     steps = _steps(text)
     return b"\x01" * (limit + 1) in steps or max(accumulate(array("b", steps)), default=0) > limit

@@ -55,8 +55,9 @@ def lone_payload(data: bytes) -> bytes | None:
     line, _, rest = data.partition(b"\n")
     if rest != b"\n" or 13 in line:
         return None
-    field, _, value = line.partition(b":")
-    return value.strip() if field == b"data" else None if field else b""
+    if line[:6] == b"data: ":
+        return line[6:].strip()
+    return b"" if line[:1] == b":" else None
 
 
 def parse_frame(frame: bytes) -> tuple[bytes, bytes]:

@@ -27,6 +27,7 @@ from streamfsm.sse import Framer, lone_payload
 _NO_CONTEXT = Context()
 _DONE, _EOF, _BROKE = Cause
 _SHORTEST_RUN = 8192  # bytes of deltas that the fast path may always hold before the machine catches up
+_LONGEST_ENVELOPE = 2048  # a longer one carries the whole answer so far, or its sources, and never repeats
 _LONGEST_PAUSE = 64  # frames between attempts to learn from a provider that always misses
 
 
@@ -134,11 +135,11 @@ class Translator:
 
     def close(self) -> bytes:
         """The upstream's body has ended."""
-        return self._stop(Ending(_EOF, "", self._truncation_fails))
+        return self._stop(_EOF)
 
     def fail(self, message: str) -> bytes:
         """The transport broke, timed out or is shutting down."""
-        return self._stop(Ending(_BROKE, message.encode(errors="replace").decode() or "The upstream broke."))
+        return self._stop(_BROKE, message.encode(errors="replace").decode() or "The upstream broke.")
 
     def keepalive(self) -> bytes:
         """A frame that resets this client's idle timer."""
@@ -229,7 +230,7 @@ class Translator:
                 self._arm(envelope)
         elif self._pause:
             self._pause -= 1
-        elif frame and self._shape:
+        elif self._shape and 0 < len(frame) - len(delta) <= _LONGEST_ENVELOPE:
             self._learn(frame, delta)
 
     def _too_long(self) -> StreamFault:
@@ -237,7 +238,7 @@ class Translator:
             OVER_LIMIT, f"An event is larger than max_event_bytes ({self._limits.max_event_bytes})."
         )
 
-    def _stop(self, ending: Ending) -> bytes:
+    def _stop(self, cause: Cause, message: str = "") -> bytes:
         if self._machine.outcome is not None:
             return b""
         try:
@@ -246,7 +247,7 @@ class Translator:
         except StreamFault as fault:
             self._end(fault.failure)
         if self._machine.outcome is None:
-            self._end(ending)
+            self._end(Ending(cause, message, self._truncation_fails))
         return self._take()
 
     def _read_last_frame(self, frame: bytes) -> None:

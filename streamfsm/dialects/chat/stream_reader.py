@@ -151,7 +151,7 @@ class StreamReader(Reader):
         elif thought:
             self.machine.send(THOUGHT, thought)
             effects.append(thought)
-        logprobs = None
+        logprobs: bytes | None = b""
         if len(choice.logprobs) > _NULL and (logprobs := self._read_logprobs(choice.logprobs, content)):
             effects.append(None)
         if content and type(content) is str:
@@ -181,7 +181,8 @@ class StreamReader(Reader):
             return None
         if not effects:
             return None if content else ""
-        return (effects[0] or None) if len(effects) == 1 and choice.delta else None
+        # Logprobs differ in every frame, even those that are dropped.
+        return (effects[0] or None) if len(effects) == 1 and choice.delta and logprobs == b"" else None
 
     def _stand_in(self, choice: Choice) -> Delta:
         """A whole answer has a `message` for a delta. After real deltas, one only repeats them."""
@@ -195,6 +196,8 @@ class StreamReader(Reader):
     def _read_logprobs(self, raw: msgspec.Raw, content: object) -> bytes | None:
         if (content and self._think.place is not INSIDE) or self.machine.state is SPEAKING:
             logprobs = read_logprobs(raw)
+        elif OTHER_LOGPROBS in self.answer.dropped_kinds:
+            return None
         else:  # not worth parsing, since there is no text to put them on
             logprobs = None if _HAS_TOKENS(raw) or not _IS_OBJECT(raw) else b""
         if logprobs is None:
