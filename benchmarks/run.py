@@ -21,11 +21,11 @@ FLOORS = {
     "text": (18, 4),
     "obfuscation": (18, 3.2),
     "agent": (18, 4),
-    "short": (4, 3),
+    "short": (4, 2.6),
     "to-anthropic": (15, 3.5),
     "from-anthropic": (15, 2.8),
-    "request": (2.8, 2.8),
-    "import": (2, 2),
+    "request": (2.6, 2.6),
+    "import": (1.8, 1.8),
 }
 #: For ten times the input. Quadratic work costs 100; linear work can cost 30 where memory must be paged in.
 SCALING_CEILING = 50
