@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from os import PathLike
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 from streamfsm import dialects
 from streamfsm.context import Context
@@ -20,9 +20,7 @@ from streamfsm.request.profile import Profile, load_profile
 from streamfsm.request.repair import end_with_the_user, repair
 from streamfsm.request.report import Refusal, Report
 from streamfsm.request.settings import clamp, note_unwritten
-
-if TYPE_CHECKING:
-    from streamfsm.translator import Translator
+from streamfsm.translator import Translator
 
 __all__ = ["Exchange", "Profile", "RequestError", "convert_request", "convert_tool_choice", "load_profile"]
 
@@ -74,10 +72,8 @@ class Exchange:
         self._context = context
         self._limits = limits
 
-    def translator(self, **options: Any) -> "Translator":
+    def translator(self, **options: Any) -> Translator:
         """A new `Translator` that knows this request's tools and echoes its settings."""
-        from streamfsm.translator import Translator
-
         options.setdefault("limits", self._limits)
         return Translator(upstream=self.upstream, client=self.client, context=self._context, **options)
 
