@@ -12,7 +12,7 @@ from streamfsm.request.choice import Form
 
 _Tokens = Annotated[int, msgspec.Meta(ge=1)]
 _Effort = Literal["none", "minimal", "low", "medium", "high", "xhigh", "max"]
-_Optional = Literal[
+OptionalSetting = Literal[
     "temperature",
     "top_p",
     "top_k",
@@ -56,7 +56,7 @@ class Profile(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=T
     strict_tools: bool = True
     type_beside_ref: bool = True
     structured_output: Literal["json_schema", "json_object", "prompt"] = "json_schema"
-    settings: tuple[_Optional, ...] = (
+    settings: tuple[OptionalSetting, ...] = (
         "temperature",
         "top_p",
         "stop",

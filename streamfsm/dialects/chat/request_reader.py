@@ -1,5 +1,7 @@
 """A Chat Completions request, read into the neutral one."""
 
+from typing import get_args
+
 from streamfsm.context import ToolRef
 from streamfsm.opaque import Opaque, decode_blob
 from streamfsm.request.content import custom_arguments, data_url, file_media, media_at, present, to_json
@@ -17,6 +19,7 @@ from streamfsm.request.model import (
     Thought,
     Tool,
 )
+from streamfsm.request.profile import OptionalSetting
 from streamfsm.request.report import Refusal, quoted
 from streamfsm.request.schemas import custom_tool, read_output_format
 from streamfsm.request.settings import read_settings, same_names
@@ -27,20 +30,7 @@ HISTORY = "messages"
 PREFILLS = False
 
 _ROLES = ("system", "developer", "user", "assistant", "tool", "function")
-_SETTINGS = {"effort": "reasoning_effort"} | same_names(
-    "max_tokens",
-    "temperature",
-    "top_p",
-    "top_k",
-    "stop",
-    "seed",
-    "presence_penalty",
-    "frequency_penalty",
-    "logprobs",
-    "top_logprobs",
-    "verbosity",
-    "prompt_cache_key",
-)
+_SETTINGS = {"effort": "reasoning_effort"} | same_names("max_tokens", *get_args(OptionalSetting))
 _BODY_BOOKKEEPING = frozenset(
     ("store", "metadata", "user", "safety_identifier", "prompt_cache_options", "prompt_cache_retention")
 )
