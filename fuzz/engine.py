@@ -15,7 +15,7 @@ import atheris
 with atheris.instrument_imports(include=["streamfsm"]):
     import streamfsm.dialects
     import streamfsm.exchange
-    import streamfsm.recordings
+    import streamfsm.testing.recordings
 
     for module in pkgutil.walk_packages(streamfsm.dialects.__path__, "streamfsm.dialects."):
         import_module(module.name)

@@ -6,9 +6,9 @@ from pathlib import Path
 
 from fuzz.targets import FIXED
 from streamfsm import RequestError, Translator, convert_request
+from streamfsm.core.opaque import Opaque, encode_blob
 from streamfsm.dialects import DIALECTS
-from streamfsm.opaque import Opaque, encode_blob
-from streamfsm.recordings import RecordingError, read_recording
+from streamfsm.testing.recordings import RecordingError, read_recording
 
 _SAMPLES = Path(__file__).with_name("samples")
 _LONGEST = 4000

@@ -14,12 +14,12 @@ from random import Random
 import streamfsm.translator
 from streamfsm import Limits, RequestError, Translator, convert_request, convert_tool_choice, fastpath
 from streamfsm.check import check_stream
-from streamfsm.context import Context, ToolRef
-from streamfsm.dialects import DIALECTS, load
+from streamfsm.core.context import Context, ToolRef
+from streamfsm.dialects import DIALECTS
 from streamfsm.fastpath import _pure, fold
-from streamfsm.recordings import RecordingError, read_recording
+from streamfsm.framing.sse import Framer, NotAFrame, parse_frame
 from streamfsm.request.profile import built_in
-from streamfsm.sse import Framer, NotAFrame, parse_frame
+from streamfsm.testing.recordings import RecordingError, read_recording
 
 OPTION_BYTES = 4
 KEEPALIVE = b"\x01"  # in a stream, stands for a call of keepalive()
@@ -202,7 +202,7 @@ def splicers(data: bytes) -> None:
     arming = (options.pick(-1, 0, 9, 99_999), options.pick(8192, 8192, 0, 12), options.flag())
     longest = options.pick(1 << 24, len(first))
     for shape, quoted in product(
-        [load(upstream, "stream_reader").SHAPE], dict.fromkeys(re.findall(rb': ?("(?:[^"\\]|\\.)+")', first))
+        [DIALECTS[upstream].streams().shape], dict.fromkeys(re.findall(rb': ?("(?:[^"\\]|\\.)+")', first))
     ):
         if envelope := shape.envelope(first, quoted):
             runs = []

@@ -3,12 +3,12 @@
 from importlib import import_module
 from typing import TYPE_CHECKING
 
+from streamfsm.core.limits import Limits
+from streamfsm.core.notes import Note
 from streamfsm.events import Event, parse_events
-from streamfsm.limits import Limits
 from streamfsm.machine.answer import Outcome, Usage
 from streamfsm.machine.table import State
 from streamfsm.machine.tracing import Step
-from streamfsm.notes import Note
 from streamfsm.translator import Translator
 
 if TYPE_CHECKING:

@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 import msgspec
 
-from streamfsm.sse import Framer, parse_frame
+from streamfsm.framing.sse import Framer, parse_frame
 
 
 class Event(NamedTuple):

@@ -5,16 +5,16 @@ from contextlib import contextmanager
 from os import PathLike
 from typing import Any, NamedTuple
 
-from streamfsm import dialects
-from streamfsm.context import Context
-from streamfsm.failure import read_failure
-from streamfsm.limits import DEFAULT_LIMITS, Limits
-from streamfsm.notes import Note
+from streamfsm.core.context import Context
+from streamfsm.core.failure import read_failure
+from streamfsm.core.limits import DEFAULT_LIMITS, Limits
+from streamfsm.core.notes import Note
+from streamfsm.dialects import DIALECTS, find_dialect
 from streamfsm.request.choice import fit, guard_loop, resolve
 from streamfsm.request.content import merge
 from streamfsm.request.decoding import check_depth, decode_body
 from streamfsm.request.fields import Fields, Reading
-from streamfsm.request.model import Call, Json, Request
+from streamfsm.request.model import Json, PastCall, Request
 from streamfsm.request.names import ToolNames
 from streamfsm.request.profile import Profile, load_profile
 from streamfsm.request.repair import end_with_the_user, repair
@@ -32,8 +32,7 @@ class RequestError(Refusal):
 
     def body(self, client: str = "responses") -> Json:
         """This error as a client of that dialect expects it."""
-        body: Json = dialects.load(client, "errors").error_body(self.failure, self.path or None)
-        return body
+        return find_dialect(client).error_body(self.failure, self.path or None)
 
 
 class ConvertedError(NamedTuple):
@@ -86,7 +85,7 @@ class Exchange:
     def convert_error(self, status: int, body: Json | bytes | str) -> ConvertedError:
         """An upstream's HTTP error, with the status and the wording that the client acts on."""
         failure = read_failure(body.encode(errors="replace") if isinstance(body, str) else body, status)
-        return ConvertedError(failure.status, dialects.load(self.client, "errors").error_body(failure))
+        return ConvertedError(failure.status, find_dialect(self.client).error_body(failure))
 
 
 def convert_request(
@@ -107,7 +106,7 @@ def convert_request(
     `model` and `stream` override the body's. `strict` makes any loss an error. `reset_tool_choice` lifts a
     force that the last turn has answered. `cache_prompt` places cache breakpoints for an Anthropic upstream.
     """
-    reader, writer = dialects.load(client, "request_reader"), dialects.load(upstream, "request_writer")
+    reader, writer = find_dialect(client).requests(), find_dialect(upstream).requests()
     profile = profile if isinstance(profile, Profile) else load_profile(profile)
     with _reporting(strict) as report:
         fields, request = _read_conversation(body, client, upstream, report, limits)
@@ -117,15 +116,15 @@ def convert_request(
         request.stream = bool(stated_stream if stream is None else stream)
         request.extra = fields.snapshot() or {}
         reader.read_options(fields, request)
-        used_call_ids = {item.id for item in request.history if type(item) is Call}
+        used_call_ids = {item.id for item in request.history if type(item) is PastCall}
 
         spelling = writer.spelling(profile)
         names = ToolNames(None if request.native and spelling.keeps_own_tools else spelling.tool_name, report)
         request.tools = names.declare(request.tools)
         request.turns = repair(request.history, names, spelling.call_id, report)
         if not request.turns:
-            raise Refusal(reader.HISTORY, "The request has no message that says anything.")
-        if not (request.native or reader.PREFILLS):
+            raise Refusal(reader.history, "The request has no message that says anything.")
+        if not (request.native or reader.prefills):
             end_with_the_user(request.turns, report)
         choice_fields = _settle_choice(request, upstream, profile, reset_tool_choice, report)
         converted = _write(request, upstream, profile, report)
@@ -159,7 +158,7 @@ def convert_tool_choice(
     limits: Limits = DEFAULT_LIMITS,
 ) -> ConvertedChoice:
     """Convert only a request's tool choice, for a proxy that converts the rest. Tools keep their names."""
-    dialects.load(upstream, "tool_choice")
+    find_dialect(upstream)
     profile = profile if isinstance(profile, Profile) else load_profile(profile)
     with _reporting(strict) as report:
         reading = Report()
@@ -167,7 +166,7 @@ def convert_tool_choice(
         report.notes += [note for note in reading.notes if note.path.startswith(request.choice.path)]
         tools = request.tools = ToolNames(None, Report()).declare(request.tools)
         for item in request.history:
-            if isinstance(item, Call):
+            if isinstance(item, PastCall):
                 item.name = item.tool.name
         fields = _settle_choice(request, upstream, profile, reset_tool_choice, report)
         narrowed = [tool.name for tool in request.tools] if len(request.tools) < len(tools) else None
@@ -191,37 +190,34 @@ def _read_conversation(
     body: Body, client: str, upstream: str, report: Report, limits: Limits
 ) -> tuple[Fields, Request]:
     """Take the tools, the history and the choice; the fields returned are the rest."""
-    reader = dialects.load(client, "request_reader")
+    reader = find_dialect(client).requests()
     request = Request(native=client == upstream)
-    fields = reader.Fields(
+    fields = reader.fields(
         decode_body(body, limits, report), "", Reading(client, request.native, report, limits)
     )
-    if fields.data.get(reader.HISTORY) is None:
-        _refuse_other_dialects(fields, reader.HISTORY)
-    check_depth({key: value for key, value in fields.data.items() if key != reader.HISTORY}, "", limits)
-    request.choice = dialects.load(client, "tool_choice").read(fields)
+    if fields.data.get(reader.history) is None:
+        _refuse_other_dialects(fields, reader.history)
+    check_depth({key: value for key, value in fields.data.items() if key != reader.history}, "", limits)
+    request.choice = reader.read_choice(fields)
     reader.read_conversation(fields, request)
     return fields, request
 
 
 def _refuse_other_dialects(body: Fields, missing: str) -> None:
-    likely = [
-        name for name in dialects.DIALECTS if body.data.get(dialects.load(name, "request_reader").HISTORY)
-    ]
+    likely = [name for name, dialect in DIALECTS.items() if body.data.get(dialect.requests().history)]
     if likely:
         raise Refusal(missing, f"This field is missing. Is the client's dialect {' or '.join(likely)}?")
 
 
 def _settle_choice(request: Request, upstream: str, profile: Profile, reset: bool, report: Report) -> Json:
-    spelling = dialects.load(upstream, "tool_choice")
+    writer = find_dialect(upstream).requests()
     choice = guard_loop(resolve(request.choice, request.tools, report), request.history, reset, report)
-    request.choice, request.tools = fit(choice, request.tools, spelling.forms(profile), report)
-    fields: Json = request.choice.native or spelling.write(request.choice, request.tools, profile)
-    return fields
+    request.choice, request.tools = fit(choice, request.tools, writer.choice_forms(profile), report)
+    return request.choice.native or writer.write_choice(request.choice, request.tools, profile)
 
 
 def _write(request: Request, upstream: str, profile: Profile, report: Report) -> Json:
-    writer = dialects.load(upstream, "request_writer")
+    writer = find_dialect(upstream).requests()
     body: Json = writer.write_conversation(request, profile, report)
     cap = request.settings.get("max_tokens")
     if profile.max_output_tokens:

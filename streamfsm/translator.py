@@ -7,22 +7,22 @@ from typing import Any, Literal, Protocol
 
 import msgspec
 
-from streamfsm import dialects
-from streamfsm.context import Context
-from streamfsm.failure import OVER_LIMIT, Failure, StreamFault, read_failure
+from streamfsm.core.context import Context
+from streamfsm.core.failure import OVER_LIMIT, Failure, StreamFault, read_failure
+from streamfsm.core.jsontext import JSON_ERRORS, nests_deeper
+from streamfsm.core.limits import DEFAULT_LIMITS, Limits
+from streamfsm.core.notes import Note
+from streamfsm.dialects import find_dialect
 from streamfsm.fastpath import COUNTER, Envelope, Splicer, fold
-from streamfsm.jsontext import JSON_ERRORS, nests_deeper
-from streamfsm.limits import DEFAULT_LIMITS, Limits
+from streamfsm.framing.mending import Mender
+from streamfsm.framing.payloads import as_json, is_cut, payload_of
+from streamfsm.framing.sse import Framer, lone_payload
 from streamfsm.machine.answer import Answer, Outcome
 from streamfsm.machine.endings import Cause, Ending, decide
 from streamfsm.machine.reader import Reader
 from streamfsm.machine.table import KEEPALIVE, Machine, State
 from streamfsm.machine.tracing import Step, TracedMachine
 from streamfsm.machine.writer import Writer
-from streamfsm.mending import Mender
-from streamfsm.notes import Note
-from streamfsm.payloads import as_json, is_cut, payload_of
-from streamfsm.sse import Framer, lone_payload
 
 _NO_CONTEXT = Context()
 _DONE, _EOF, _BROKE = Cause
@@ -72,18 +72,18 @@ class Translator:
         token = new_id()
         if new_id is not _random_id and not token.replace("-", "").replace("_", "").isalnum():
             raise ValueError(f"new_id must return letters and digits, not {token!r}")
-        reading = dialects.load(upstream, "stream_reader")
+        reading = find_dialect(upstream).streams()
         self._answer = answer = Answer(context, limits, token, clock, int(clock()), limits.max_output_bytes)
-        self._writer: Writer = dialects.load(client, "stream_writer").StreamWriter(answer)
+        self._writer: Writer = find_dialect(client).streams().writer(answer)
         self._machine = TracedMachine(answer, self._writer, trace) if trace else Machine(answer, self._writer)
-        self._reader: Reader = reading.StreamReader(self._machine, starts_in_think)
+        self._reader: Reader = reading.reader(self._machine, starts_in_think)
         self._framer = Framer()
         self._partial = self._framer.buffer
         self._mender: Mender | None = None
         self._limits = limits
         self._truncation_fails = truncation == "failed"
 
-        self._shape = reading.SHAPE if fast_path and not trace else None
+        self._shape = reading.shape if fast_path and not trace else None
         self._splicer = Splicer(limits.max_event_bytes)
         self._envelope: Envelope | None = None  # of the run in progress
         self._output = b"", b"", b""  # what its deltas are written between

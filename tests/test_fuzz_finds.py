@@ -11,7 +11,7 @@ from streamfsm import Limits, Translator
 from streamfsm.check import check_stream
 from streamfsm.dialects import DIALECTS
 from streamfsm.machine.custom_input import Unwrapper
-from streamfsm.recordings import read_recording
+from streamfsm.testing.recordings import read_recording
 
 LARGE = "x" * 100_000
 

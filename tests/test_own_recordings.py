@@ -6,7 +6,7 @@ import pytest
 
 from streamfsm import Translator, convert_request, parse_events
 from streamfsm.check import check_stream
-from streamfsm.recordings import read_recording
+from streamfsm.testing.recordings import read_recording
 
 RECORDINGS = Path(__file__).parents[1] / "examples" / "recordings"
 CLIENTS = ["responses", "chat", "anthropic", "gemini"]

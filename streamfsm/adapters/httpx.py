@@ -14,8 +14,8 @@ from streamfsm import Exchange, Profile, RequestError, Translator, convert_reque
 from streamfsm.adapters import sources
 from streamfsm.adapters.intake import Intake, http_failure, whole_answer
 from streamfsm.adapters.iterators import translate
-from streamfsm.adapters.wire import KEY_HEADERS, Route, client_keys, find_route, upstream_headers
-from streamfsm.dialects import load
+from streamfsm.dialects import find_dialect
+from streamfsm.dialects.routes import KEY_HEADERS, Route, client_keys, find_route, upstream_headers
 
 __all__ = ["AsyncTranslatingTransport", "TranslatingTransport"]
 
@@ -26,7 +26,7 @@ class _Conversion:
     """All that the two transports share, which is all but the I/O."""
 
     def __init__(self, upstream: str, profile: str | Profile, model: str | None) -> None:
-        load(upstream, "errors")  # a misspelt dialect fails here, not at the first request
+        find_dialect(upstream)  # a misspelt dialect fails here, not at the first request
         self._upstream = upstream
         self._profile = load_profile(profile) if isinstance(profile, str) else profile
         self._model = model
@@ -66,7 +66,7 @@ def _reply(answer: httpx2.Response, exchange: Exchange, status: int, **body: Any
 
 def _error(answer: httpx2.Response, exchange: Exchange, route: Route, page: bytes) -> httpx2.Response:
     failure = http_failure(answer.status_code, page)
-    return _reply(answer, exchange, failure.status, json=load(route.dialect, "errors").error_body(failure))
+    return _reply(answer, exchange, failure.status, json=find_dialect(route.dialect).error_body(failure))
 
 
 def _whole(answer: httpx2.Response, exchange: Exchange, translator: Translator) -> httpx2.Response:

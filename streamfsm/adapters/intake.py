@@ -4,7 +4,7 @@ import re
 from codecs import BOM_UTF8
 from typing import Any
 
-from streamfsm.failure import Failure, excerpt, read_failure
+from streamfsm.core.failure import Failure, excerpt, read_failure
 from streamfsm.translator import Translator
 
 MAX_ERROR_BYTES = 1 << 16

@@ -12,7 +12,7 @@ _OTHER_FAILURES = ("error", "network_error", "insufficient_system_resource", "ma
 
 
 @dataclass
-class Choice:
+class SeenChoice:
     finish_reason: str = ""
     calls: dict[int, tuple[str, list[str]]] = field(default_factory=dict)  # name and argument fragments
 
@@ -34,7 +34,7 @@ class ChatChecker(Checker):
 
     def __init__(self) -> None:
         super().__init__()
-        self.choices: dict[int, Choice] = {}
+        self.choices: dict[int, SeenChoice] = {}
         self.errored = False
 
     @staticmethod
@@ -54,9 +54,9 @@ class ChatChecker(Checker):
             usage = self.need(event, "usage", dict, "usage")
             self.need_counts(usage, "prompt_tokens", "completion_tokens", "total_tokens")
         for each in self.objects(event, "choices"):
-            self.on_choice(self.choices.setdefault(self.need(each, "index", int), Choice()), each)
+            self.on_choice(self.choices.setdefault(self.need(each, "index", int), SeenChoice()), each)
 
-    def on_choice(self, choice: Choice, chunk: Json) -> None:
+    def on_choice(self, choice: SeenChoice, chunk: Json) -> None:
         delta = self.need(chunk, "delta", dict)
         texts = [self.optional(delta, key, str) for key in ("content", "refusal")]
         fragments = self.objects(delta, "tool_calls", required=False)
@@ -66,7 +66,7 @@ class ChatChecker(Checker):
             self.on_fragment(choice, fragment)
         choice.finish_reason = self.optional(chunk, "finish_reason", str) or choice.finish_reason
 
-    def on_fragment(self, choice: Choice, fragment: Json) -> None:
+    def on_fragment(self, choice: SeenChoice, fragment: Json) -> None:
         index = self.need(fragment, "index", int)
         is_custom = "custom" in fragment  # its input is free text
         function = self.optional(fragment, "custom" if is_custom else "function", dict)
@@ -84,7 +84,7 @@ class ChatChecker(Checker):
 
     @property
     def cut_short(self) -> bool:
-        return self.choices.get(0, Choice()).finish_reason in (*_CUT_SHORT, *_OTHER_FAILURES)
+        return self.choices.get(0, SeenChoice()).finish_reason in (*_CUT_SHORT, *_OTHER_FAILURES)
 
     def on_done(self) -> None:
         if self.errored:

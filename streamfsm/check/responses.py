@@ -27,7 +27,7 @@ _ENDINGS = ("completed", "incomplete", "failed")
 
 
 @dataclass
-class Item:
+class SeenItem:
     id: str
     type: str
     deltas: dict[Place, list[str]] = field(default_factory=dict)
@@ -64,7 +64,7 @@ class ResponsesChecker(Checker):
         self.started = False
         self.sequence: int | None = None
         self.errored = False
-        self.items: dict[int, Item] = {}
+        self.items: dict[int, SeenItem] = {}
         self.item_ids: set[str] = set()
 
     @staticmethod
@@ -104,7 +104,7 @@ class ResponsesChecker(Checker):
 
     def on_item_added(self, event: Json) -> None:
         index, added = self.need(event, "output_index", int), self.need(event, "item", dict)
-        item = Item(self.need(added, "id", str), self.need(added, "type", str))
+        item = SeenItem(self.need(added, "id", str), self.need(added, "type", str))
         if index != len(self.items):
             self.fault("order", f"a new item has `output_index` {show(index)}, not {len(self.items)}")
         if item.id and item.id in self.item_ids:
@@ -139,7 +139,7 @@ class ResponsesChecker(Checker):
     def place(self, key: str, event: Json) -> Place:
         return key, self.need(event, f"{key}_index", int) if key in _PART_LISTS.values() else 0
 
-    def on_part(self, item: Item, place: Place, step: str, part: Json) -> None:
+    def on_part(self, item: SeenItem, place: Place, step: str, part: Json) -> None:
         key, index = place
         if step == "added":
             count = item.part_counts.get(key, 0)
@@ -153,7 +153,7 @@ class ResponsesChecker(Checker):
         else:
             self.fault("order", "a part that is not open is closed")
 
-    def on_text(self, item: Item, family: str, step: str, event: Json) -> None:
+    def on_text(self, item: SeenItem, family: str, step: str, event: Json) -> None:
         item_type, key, done_key = _TEXTS[family]
         place = self.place(key, event)
         if item.type != item_type:
@@ -166,13 +166,13 @@ class ResponsesChecker(Checker):
             item.finished.add(place)
             self.compare(item, place, self.need(event, done_key, str))
 
-    def compare(self, item: Item, place: Place, whole: object) -> None:
+    def compare(self, item: SeenItem, place: Place, whole: object) -> None:
         """A text may come whole with no deltas, but every statement of it must agree with the one before."""
         if place in item.deltas and (streamed := "".join(item.deltas[place])) != whole:
             self.fault("deltas", f"{show(streamed)} was streamed, but this event has {show(whole)}")
         item.deltas[place] = [whole if isinstance(whole, str) else ""]
 
-    def on_item_done(self, item: Item | None, done: Json) -> None:
+    def on_item_done(self, item: SeenItem | None, done: Json) -> None:
         self.check_item_fields(done)
         self.release_if_call(done)  # clients act on this event even when it is out of order
         if item is None or item.done is not None:

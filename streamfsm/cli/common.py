@@ -8,9 +8,9 @@ from typing import BinaryIO, NoReturn, cast
 import click
 
 from streamfsm import Note
+from streamfsm.core.limits import DEFAULT_LIMITS
 from streamfsm.dialects import DIALECTS
-from streamfsm.limits import DEFAULT_LIMITS
-from streamfsm.recordings import Recording, RecordingError, read_recording
+from streamfsm.testing.recordings import Recording, RecordingError, read_recording
 
 EXIT_CODES = {"completed": 0, "incomplete": 3, "failed": 4}
 

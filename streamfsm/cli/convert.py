@@ -13,8 +13,8 @@ from streamfsm.cli.common import (
     report_notes,
     upstream_option,
 )
+from streamfsm.core.limits import DEFAULT_LIMITS
 from streamfsm.exchange import RequestError, convert_request, load_profile
-from streamfsm.limits import DEFAULT_LIMITS
 
 
 @click.command()

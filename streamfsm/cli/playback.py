@@ -18,7 +18,7 @@ from streamfsm.cli.common import (
     report_notes,
     upstream_option,
 )
-from streamfsm.limits import DEFAULT_LIMITS
+from streamfsm.core.limits import DEFAULT_LIMITS
 
 _LIMITS = ("max_event_bytes", "max_output_bytes", "max_calls", "max_depth")
 _OPTIONS = [

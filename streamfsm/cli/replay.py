@@ -9,7 +9,7 @@ import click
 
 from streamfsm.cli.common import INPUT_FILE, Unreadable, open_recording, printable
 from streamfsm.dialects import DIALECTS
-from streamfsm.recordings import RecordingError
+from streamfsm.testing.recordings import RecordingError
 
 if TYPE_CHECKING:
     from streamfsm.server.provider import Answer

@@ -10,9 +10,9 @@ import msgspec
 
 from streamfsm.cli.common import INPUT_FILE
 from streamfsm.cli.replay import PORT, read_answers, serving
+from streamfsm.core.jsontext import JSON_ERRORS
+from streamfsm.core.limits import Limits
 from streamfsm.dialects import DIALECTS
-from streamfsm.jsontext import JSON_ERRORS
-from streamfsm.limits import Limits
 
 _SECONDS = click.FloatRange(0, 86400, min_open=True)
 

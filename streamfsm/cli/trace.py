@@ -9,8 +9,8 @@ import click
 from streamfsm import Outcome, State, Step, Usage, parse_events
 from streamfsm.cli.common import printable
 from streamfsm.cli.playback import Playback, playback_options
+from streamfsm.core.opaque import Opaque
 from streamfsm.machine.answer import Citation, Item
-from streamfsm.opaque import Opaque
 
 _COLOURS = {State.COMPLETED: "green", State.INCOMPLETE: "yellow", State.FAILED: "red"}
 _WIDTH = 44

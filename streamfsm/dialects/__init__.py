@@ -1,15 +1,18 @@
-"""One folder a dialect. Each has the same modules, found by name, so that no pair needs code of its own."""
+"""One folder a dialect, each gathered in a `Dialect` record, so that no pair needs code of its own."""
 
-from functools import cache
-from importlib import import_module
-from types import ModuleType
+from streamfsm.dialects import anthropic, chat, gemini, responses
+from streamfsm.dialects.dialect import Dialect
 
-DIALECTS = ("chat", "responses", "anthropic", "gemini")
+DIALECTS = {folder.name: folder for folder in (
+    chat.DIALECT,
+    responses.DIALECT,
+    anthropic.DIALECT,
+    gemini.DIALECT,
+)}  # fmt: skip
 
 
-@cache
-def load(dialect: str, module: str) -> ModuleType:
-    """Import one module of a dialect on first use: a process pays only for the dialects it speaks."""
-    if dialect not in DIALECTS:
-        raise ValueError(f"unknown dialect {dialect!r}: choose from {', '.join(DIALECTS)}")
-    return import_module(f"{__name__}.{dialect}.{module}")
+def find_dialect(name: str) -> Dialect:
+    try:
+        return DIALECTS[name]
+    except KeyError:
+        raise ValueError(f"unknown dialect {name!r}: choose from {', '.join(DIALECTS)}") from None

@@ -4,10 +4,10 @@ from typing import Any
 
 import msgspec
 
-from streamfsm.jsontext import JSON_ERRORS
+from streamfsm.core.jsontext import JSON_ERRORS
+from streamfsm.core.opaque import Opaque
 from streamfsm.machine.answer import CLEAN, ITEM_COST, OTHER_LOGPROBS, Answer, Citation, Item, Outcome, Usage
 from streamfsm.machine.writer import Writer
-from streamfsm.opaque import Opaque
 
 _check_json = msgspec.json.Decoder(msgspec.Raw).decode
 _NO_ITEM = Item("text")

@@ -5,11 +5,11 @@ from typing import Literal
 
 from msgspec import Struct
 
-from streamfsm.context import Context, ToolRef
-from streamfsm.failure import OVER_LIMIT, Failure, StreamFault
-from streamfsm.limits import Limits
-from streamfsm.notes import Note
-from streamfsm.opaque import Opaque
+from streamfsm.core.context import Context, ToolRef
+from streamfsm.core.failure import OVER_LIMIT, Failure, StreamFault
+from streamfsm.core.limits import Limits
+from streamfsm.core.notes import Note
+from streamfsm.core.opaque import Opaque
 
 Status = Literal["completed", "incomplete", "failed"]
 ItemKind = Literal["reasoning", "text", "refusal", "call"]

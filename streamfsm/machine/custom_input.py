@@ -3,7 +3,7 @@
 import json
 import re
 
-from streamfsm.context import CUSTOM_INPUT
+from streamfsm.core.context import CUSTOM_INPUT
 
 # For readers whose upstream sends the text bare: these two around `wrap` of each fragment.
 WRAPPER_OPEN, WRAPPER_CLOSE = f'{{"{CUSTOM_INPUT}":"', '"}'

@@ -5,7 +5,7 @@ from enum import Enum
 
 from msgspec import Struct
 
-from streamfsm.failure import BROKEN, TRUNCATED, UNREADABLE, UNUSABLE_CALL, Failure
+from streamfsm.core.failure import BROKEN, TRUNCATED, UNREADABLE, UNUSABLE_CALL, Failure
 from streamfsm.machine.answer import CLEAN, Answer, Outcome
 from streamfsm.machine.custom_input import unwrap
 

@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from typing import Any
 
-from streamfsm.failure import UNREADABLE, StreamFault, excerpt, read_failure
+from streamfsm.core.failure import UNREADABLE, StreamFault, excerpt, read_failure
 from streamfsm.machine.answer import CLEAN, Citation
 from streamfsm.machine.endings import UNKNOWN_EVENT
 from streamfsm.machine.table import CITATION, Machine

@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from typing import Any
 
-from streamfsm.failure import Failure
+from streamfsm.core.failure import Failure
 from streamfsm.machine.answer import FILTERED, LENGTH, Answer, Citation, Item, Outcome
 
 

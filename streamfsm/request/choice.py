@@ -6,7 +6,7 @@ from typing import Literal
 from msgspec.structs import replace
 
 from streamfsm.request.fields import Fields
-from streamfsm.request.model import Call, Item, Message, Result, Text, Tool, ToolChoice
+from streamfsm.request.model import Entry, Message, PastCall, Result, Text, Tool, ToolChoice
 from streamfsm.request.report import Refusal, Report, quoted
 
 # What an upstream can be told, beyond auto. "serial" is the switch that forbids parallel calls.
@@ -41,7 +41,7 @@ def resolve(choice: ToolChoice, tools: list[Tool], report: Report) -> ToolChoice
     return replace(choice, names=names) if names else replace(choice, mode="none", names=None)
 
 
-def guard_loop(choice: ToolChoice, history: list[Item], reset: bool, report: Report) -> ToolChoice:
+def guard_loop(choice: ToolChoice, history: list[Entry], reset: bool, report: Report) -> ToolChoice:
     """A loop that reuses its body forces the same call after every result, and so never ends."""
     answered = {call.name for call in _just_answered(history)} if choice.mode == "required" else set()
     if not answered or (choice.names is not None and answered.isdisjoint(choice.names)):
@@ -54,16 +54,16 @@ def guard_loop(choice: ToolChoice, history: list[Item], reset: bool, report: Rep
     return replace(choice, mode="auto", names=choice.names if is_subset else None, native=None)
 
 
-def _just_answered(history: list[Item]) -> list[Call]:
+def _just_answered(history: list[Entry]) -> list[PastCall]:
     """The last turn's calls, if results follow them and the user has said nothing since."""
-    calls: list[Call] = []
+    calls: list[PastCall] = []
     answered = False
     for item in reversed(history):
         if isinstance(item, Result):
             if calls:
                 break
             answered = True
-        elif isinstance(item, Call):
+        elif isinstance(item, PastCall):
             calls.append(item)
         elif isinstance(item, Message) and item.role != "system":
             speaks = any(isinstance(part, Text) for part in item.parts)

@@ -6,8 +6,8 @@ from typing import Any
 
 import msgspec
 
-from streamfsm.context import CUSTOM_INPUT
-from streamfsm.opaque import Opaque
+from streamfsm.core.context import CUSTOM_INPUT
+from streamfsm.core.opaque import Opaque
 from streamfsm.request.model import Json, Media, Message, Part, Result, Text, Thought, Turn
 from streamfsm.request.report import Report
 

@@ -7,8 +7,8 @@ from typing import Any
 
 import msgspec
 
-from streamfsm.jsontext import nests_deeper
-from streamfsm.limits import Limits
+from streamfsm.core.jsontext import nests_deeper
+from streamfsm.core.limits import Limits
 from streamfsm.request.report import Refusal, Report
 
 _TOO_LARGE = 413

@@ -3,8 +3,8 @@
 from collections.abc import Collection, Iterator
 from typing import Any, Self, TypeVar
 
-from streamfsm.limits import Limits
-from streamfsm.opaque import Opaque, decode_blob
+from streamfsm.core.limits import Limits
+from streamfsm.core.opaque import Opaque, decode_blob
 from streamfsm.request.decoding import check_depth
 from streamfsm.request.model import Json, Native
 from streamfsm.request.report import Loss, Refusal, Report, quoted
@@ -134,7 +134,7 @@ class Fields:
             self.reading.report.note(self.path if key is None else self.at(key), code, message)
 
     def untranslatable(self, what: str, by_assistant: bool = False) -> list[Native]:
-        """This object for the same dialect, or nothing and a note. Call it before taking any field."""
+        """This object for the same dialect, or nothing and a note. PastCall it before taking any field."""
         self.lose("dropped", f"The upstream has no form for {what}.")
         value = self.snapshot()
         return [] if value is None else [Native(value, by_assistant)]

@@ -9,8 +9,8 @@ from typing import Any, Literal
 
 from msgspec import Struct, field
 
-from streamfsm.context import ToolRef
-from streamfsm.opaque import Opaque
+from streamfsm.core.context import ToolRef
+from streamfsm.core.opaque import Opaque
 
 Json = dict[str, Any]
 Role = Literal["system", "user", "assistant"]
@@ -88,7 +88,7 @@ class Result(Struct, frozen=True, gc=False):
 UNANSWERED = Result("", [], "")
 
 
-class Call(Struct, gc=False):
+class PastCall(Struct, gc=False):
     id: str
     tool: ToolRef
     arguments: str  # JSON text; a custom tool's input is already wrapped
@@ -104,17 +104,17 @@ class Call(Struct, gc=False):
 class Reply(Struct, gc=False):
     """One assistant turn of a repaired history. The results of its calls follow it."""
 
-    items: list[Message | Thought | Call | Native]
-    calls: list[Call]
+    items: list[Message | Thought | PastCall | Native]
+    calls: list[PastCall]
 
-    def in_speaking_order(self) -> list[Message | Thought | Call | Native]:
+    def in_speaking_order(self) -> list[Message | Thought | PastCall | Native]:
         """Reasoning first and calls last, wherever the client's dialect had to put them."""
         if any(isinstance(item, Native) or item.extra for item in self.items):
             return self.items  # already in the upstream's own order
-        return sorted(self.items, key=lambda item: isinstance(item, Call) - isinstance(item, Thought))
+        return sorted(self.items, key=lambda item: isinstance(item, PastCall) - isinstance(item, Thought))
 
 
-Item = Message | Thought | Call | Result | Native
+Entry = Message | Thought | PastCall | Result | Native
 Turn = Message | Reply | Native
 
 
@@ -167,7 +167,7 @@ class Request(Struct, kw_only=True):
     native: bool  # the upstream speaks the client's dialect
     model: str = ""
     stream: bool = False
-    history: list[Item] = []  # as the client sent it
+    history: list[Entry] = []  # as the client sent it
     turns: list[Turn] = []  # as repair left it
     tools: list[Tool] = []
     choice: ToolChoice = field(default_factory=ToolChoice)

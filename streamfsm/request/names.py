@@ -6,7 +6,7 @@ from hashlib import sha256
 from itertools import count
 from typing import NamedTuple
 
-from streamfsm.context import ToolRef
+from streamfsm.core.context import ToolRef
 from streamfsm.request.model import Tool
 from streamfsm.request.report import Report, quoted
 

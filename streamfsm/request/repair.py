@@ -10,16 +10,16 @@ from collections import deque
 
 import msgspec
 
-from streamfsm.context import ToolRef
-from streamfsm.jsontext import JSON_ERRORS, UNPARSED_ARGUMENTS
+from streamfsm.core.context import ToolRef
+from streamfsm.core.jsontext import JSON_ERRORS, UNPARSED_ARGUMENTS
 from streamfsm.request.content import flagged, to_json
 from streamfsm.request.model import (
     UNANSWERED,
-    Call,
-    Item,
+    Entry,
     Message,
     Native,
     Part,
+    PastCall,
     Reply,
     Result,
     Text,
@@ -39,7 +39,7 @@ class _AnyObject(msgspec.Struct):
 _check_object = msgspec.json.Decoder(_AnyObject).decode
 
 
-def repair(history: list[Item], names: ToolNames, call_id: str, report: Report) -> list[Turn]:
+def repair(history: list[Entry], names: ToolNames, call_id: str, report: Report) -> list[Turn]:
     return _Repair(names, re.compile(call_id), report).run(history)
 
 
@@ -57,7 +57,7 @@ def _is_blank(parts: list[Part]) -> bool:
     return True
 
 
-def _next_unanswered(calls: deque[Call] | None) -> Call | None:
+def _next_unanswered(calls: deque[PastCall] | None) -> PastCall | None:
     while calls:
         if (call := calls.popleft()).result is UNANSWERED:
             return call
@@ -70,16 +70,16 @@ class _Repair:
         self._accepted_id = accepted_id
         self._report = report
         self._turns: list[Turn] = []
-        self._calls: list[Call] = []
+        self._calls: list[PastCall] = []
         self._ids: set[str] = set()
         self._known_names: dict[ToolRef, str] = {}
         # Calls by the client's id. Those that repeat an id within one reply queue behind the first.
-        self._by_id: dict[str, Call] = {}
-        self._repeats: dict[str, deque[Call]] = {}
-        self._latest_calls: list[Call] = []
-        self._latest_by_name: dict[str, deque[Call]] | None = None
+        self._by_id: dict[str, PastCall] = {}
+        self._repeats: dict[str, deque[PastCall]] = {}
+        self._latest_calls: list[PastCall] = []
+        self._latest_by_name: dict[str, deque[PastCall]] | None = None
 
-    def run(self, history: list[Item]) -> list[Turn]:
+    def run(self, history: list[Entry]) -> list[Turn]:
         turns = self._turns
         reply: Reply | None = None  # the one still open to further assistant items
         for item in history:
@@ -104,7 +104,7 @@ class _Repair:
             if reply is None:
                 turns.append(reply := Reply([], []))
             reply.items.append(item)  # type: ignore[arg-type]
-            if type(item) is Call:
+            if type(item) is PastCall:
                 self._call(item, reply)
         for call in self._calls:
             if call.result is UNANSWERED:
@@ -112,7 +112,7 @@ class _Repair:
                 call.result = Result("", [Text(_NO_RESULT)], call.path)
         return [turn for turn in turns if type(turn) is not Reply or turn.calls or self._says_something(turn)]
 
-    def _call(self, call: Call, reply: Reply) -> None:
+    def _call(self, call: PastCall, reply: Reply) -> None:
         call.turn = len(self._turns)
         first = self._by_id.setdefault(call.id, call)
         if first.turn != call.turn:  # a later reply takes the id over
@@ -136,14 +136,14 @@ class _Repair:
         except JSON_ERRORS:
             self._wrap_arguments(call)
 
-    def _replace_id(self, call: Call) -> None:
+    def _replace_id(self, call: PastCall) -> None:
         fresh = fresh_call_id(call.id, len(self._ids), self._accepted_id, self._ids)
         if call.id:
             fault = "is used twice" if call.id in self._ids else "does not suit the upstream"
             self._report.note(call.path, "call_id", f"The id {quoted(call.id)} {fault}; it is now {fresh!r}.")
         call.id, call.had_no_id = fresh, not call.id
 
-    def _wrap_arguments(self, call: Call) -> None:
+    def _wrap_arguments(self, call: PastCall) -> None:
         if call.arguments.strip():
             call.arguments = to_json({UNPARSED_ARGUMENTS: call.arguments})
             message = f"Arguments that are no JSON object are sent whole, under {UNPARSED_ARGUMENTS!r}."
@@ -170,7 +170,7 @@ class _Repair:
         if call.turn != len(self._turns):
             self._report.note(result.path, "moved", "A result was moved up to follow its call.")
 
-    def _called_by_name(self, name: str) -> Call | None:
+    def _called_by_name(self, name: str) -> PastCall | None:
         """Gemini's clients and the legacy functions need not repeat a call's id."""
         if self._latest_by_name is None:
             self._latest_by_name = {}

@@ -2,8 +2,8 @@
 
 from typing import Any, Literal, get_args
 
-from streamfsm.failure import INVALID_REQUEST, Failure
-from streamfsm.notes import Note
+from streamfsm.core.failure import INVALID_REQUEST, Failure
+from streamfsm.core.notes import Note
 
 Loss = Literal[
     "unknown_field",

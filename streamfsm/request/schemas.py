@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
-from streamfsm.context import CUSTOM_INPUT, ToolRef
+from streamfsm.core.context import CUSTOM_INPUT, ToolRef
 from streamfsm.request.fields import Fields
 from streamfsm.request.model import Json, OutputFormat, Tool
 

@@ -12,7 +12,7 @@ from starlette.routing import Route, WebSocketRoute
 from starlette.types import Receive, Scope, Send
 
 from streamfsm import load_profile
-from streamfsm.adapters.wire import WIRES, client_keys, find_route
+from streamfsm.dialects.routes import WIRES, client_keys, find_route
 from streamfsm.server.call import Call
 from streamfsm.server.guard import admit, refusal
 from streamfsm.server.report import Metrics, Report

@@ -16,10 +16,10 @@ from streamfsm.adapters.intake import Refused, describe, http_failure, whole_ans
 from streamfsm.adapters.pump import Pump, helpers
 from streamfsm.adapters.sources import aiohttp_chunks, aread_start
 from streamfsm.adapters.starlette import SHUTTING_DOWN, TranslatedResponse
-from streamfsm.adapters.wire import Route, upstream_headers
-from streamfsm.dialects import load
-from streamfsm.failure import BROKEN, INVALID_REQUEST, UNREADABLE, excerpt
-from streamfsm.jsontext import JSON_ERRORS, nests_deeper
+from streamfsm.core.failure import BROKEN, INVALID_REQUEST, UNREADABLE, excerpt
+from streamfsm.core.jsontext import JSON_ERRORS, nests_deeper
+from streamfsm.dialects import find_dialect
+from streamfsm.dialects.routes import Route, upstream_headers
 from streamfsm.server import catalog
 from streamfsm.server.guard import read_body, refusal
 from streamfsm.server.recorder import Recorder
@@ -57,9 +57,7 @@ class Call:
             message = redact(error.failure.message.encode(errors="replace"), self._report.secrets).decode()
             failure = error.failure._replace(message=message)
             self._note_error(failure.code, message)
-            return _json(
-                load(self._report.client, "errors").error_body(failure), failure.status, error.headers
-            )
+            return _json(find_dialect(self._report.client).error_body(failure), failure.status, error.headers)
 
     async def answer(self, route: Route, profile: Profile) -> Response:
         settings = self._settings

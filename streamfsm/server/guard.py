@@ -8,7 +8,7 @@ from starlette.requests import Request
 
 from streamfsm.adapters.intake import Refused
 from streamfsm.adapters.sources import aread_start
-from streamfsm.failure import INVALID_REQUEST, Failure
+from streamfsm.core.failure import INVALID_REQUEST, Failure
 from streamfsm.server.settings import Settings, fits_header
 
 

@@ -16,12 +16,12 @@ from anyio.from_thread import start_blocking_portal
 
 from streamfsm import Translator
 from streamfsm.adapters.intake import whole_answer
-from streamfsm.adapters.wire import WIRES, find_route
-from streamfsm.jsontext import JSON_ERRORS
-from streamfsm.limits import DEFAULT_LIMITS
-from streamfsm.recordings import Recording, read_recording
+from streamfsm.core.jsontext import JSON_ERRORS
+from streamfsm.core.limits import DEFAULT_LIMITS
+from streamfsm.dialects.routes import WIRES, find_route
 from streamfsm.server.catalog import model_list
 from streamfsm.server.settings import fits_header
+from streamfsm.testing.recordings import Recording, read_recording
 
 _AFTER_EVENT = re.compile(rb"(?<=\n\n)|(?<=\r\n\r\n)")
 _TRANSPORT_HEADERS = {"connection", "content-encoding", "content-length", "content-type", "transfer-encoding"}

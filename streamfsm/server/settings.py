@@ -7,8 +7,8 @@ from urllib.parse import urlsplit
 from msgspec import Struct
 
 from streamfsm.adapters.pump import IDLE_TIMEOUT, KEEPALIVE
-from streamfsm.adapters.wire import WIRES
-from streamfsm.limits import DEFAULT_LIMITS, Limits
+from streamfsm.core.limits import DEFAULT_LIMITS, Limits
+from streamfsm.dialects.routes import WIRES
 
 _HEADER_NAME = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
 _SHORTEST_SECRET = 8  # anything shorter is a placeholder, and hiding it would garble ordinary text

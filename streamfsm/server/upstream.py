@@ -9,7 +9,7 @@ from yarl import URL
 
 from streamfsm import __version__
 from streamfsm.adapters.intake import Refused, describe
-from streamfsm.failure import BROKEN, Failure
+from streamfsm.core.failure import BROKEN, Failure
 from streamfsm.server.guard import is_loopback
 from streamfsm.server.settings import Settings, fits_header
 

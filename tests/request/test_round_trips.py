@@ -7,7 +7,7 @@ import pytest
 from openai.types.responses import Response
 
 from streamfsm import convert_request, parse_events
-from streamfsm.opaque import Opaque, encode_blob
+from streamfsm.core.opaque import Opaque, encode_blob
 from tests.request.choice_table import MODES, TOOLS
 from tests.request.strict_chat import check_chat_request
 from tests.request.support import (

@@ -13,9 +13,9 @@ import pytest
 from starlette.testclient import TestClient
 
 from streamfsm import Limits
-from streamfsm.recordings import read_recording
 from streamfsm.server import Settings, create_app
 from streamfsm.server.recorder import Recorder
+from streamfsm.testing.recordings import read_recording
 from tests.server.rig import ASK, HELLO, Upstream, eventually
 
 KEY = "sk-held-by-the-proxy"

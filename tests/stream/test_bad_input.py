@@ -6,7 +6,7 @@ import tracemalloc
 import pytest
 
 from streamfsm import Limits, Translator
-from streamfsm.failure import read_failure
+from streamfsm.core.failure import read_failure
 from tests.support import DIALECTS, DONE, MODES, Run, bytewise, call, chunk, finish, text, thought, translator
 
 

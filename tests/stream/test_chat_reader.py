@@ -6,8 +6,8 @@ import pytest
 from openai.types.chat import ChatCompletionChunk
 
 from streamfsm import Usage, parse_events
-from streamfsm.context import Context, ToolRef
-from streamfsm.opaque import Opaque, decode_blob
+from streamfsm.core.context import Context, ToolRef
+from streamfsm.core.opaque import Opaque, decode_blob
 from tests.support import DONE, Run, call, chunk, finish, frame, text, thought, translator
 
 USAGE = {"prompt_tokens": 9, "completion_tokens": 4, "total_tokens": 13}

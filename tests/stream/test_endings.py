@@ -3,7 +3,7 @@
 import pytest
 
 from streamfsm import parse_events
-from streamfsm.context import Context, ToolRef
+from streamfsm.core.context import Context, ToolRef
 from tests.support import DIALECTS, DONE, Run, call, chunk, finish, frame, text, thought, translator
 
 HALF_CALL = call(0, "a", "shell", '{"cmd":"rm -r build')

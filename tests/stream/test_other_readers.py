@@ -3,7 +3,7 @@
 import pytest
 
 from streamfsm import Usage
-from streamfsm.opaque import Opaque, decode_blob, encode_blob
+from streamfsm.core.opaque import Opaque, decode_blob, encode_blob
 from tests.support import DIALECTS, DONE, Run, call, finish, frame, text, thought, translator
 
 

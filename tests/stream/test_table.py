@@ -5,11 +5,11 @@ from itertools import product
 import pytest
 
 from streamfsm import Limits, Outcome, State, Usage, check_stream, parse_events
-from streamfsm.context import Context, ToolRef
-from streamfsm.dialects import load
+from streamfsm.core.context import Context, ToolRef
+from streamfsm.core.opaque import Opaque
+from streamfsm.dialects import find_dialect
 from streamfsm.machine.answer import Answer, Citation, Item
 from streamfsm.machine.table import TRANSITIONS, Input, Machine
-from streamfsm.opaque import Opaque
 from tests.support import DIALECTS
 
 ENDED = {"complete": "completed", "stop_short": "incomplete", "fail": "failed"}
@@ -31,7 +31,7 @@ VALUES = {
 class Driver:
     def __init__(self, client="responses"):
         answer = Answer(Context(), Limits(), "T", lambda: 7, 7, 1 << 20)
-        self.machine = Machine(answer, load(client, "stream_writer").StreamWriter(answer))
+        self.machine = Machine(answer, find_dialect(client).streams().writer(answer))
         self.call = None
 
     def send(self, name):

@@ -1,1 +1,38 @@
 """Anthropic Messages."""
+
+from functools import cache
+
+from streamfsm.dialects.anthropic.errors import error_body
+from streamfsm.dialects.dialect import Dialect, RequestSide, StreamSide, Wire
+
+
+@cache
+def _streams() -> StreamSide:
+    from streamfsm.dialects.anthropic.stream_reader import SHAPE, AnthropicReader
+    from streamfsm.dialects.anthropic.stream_writer import AnthropicWriter
+
+    return StreamSide(AnthropicReader, AnthropicWriter, SHAPE)
+
+
+@cache
+def _requests() -> RequestSide:
+    from streamfsm.dialects.anthropic.request_side import REQUEST_SIDE
+
+    return REQUEST_SIDE
+
+
+DIALECT = Dialect(
+    name="anthropic",
+    wire=Wire(
+        "/v1",
+        "/messages",
+        "x-api-key",
+        token_count="/messages/count_tokens",
+        required_headers={"anthropic-version": "2023-06-01"},
+        kept_headers=("anthropic-version", "anthropic-beta"),
+    ),
+    mark=rb'"type"\s*:\s*"(?:message_start|content_block_)|"stop_sequence"\s*:',
+    error_body=error_body,
+    streams=_streams,
+    requests=_requests,
+)

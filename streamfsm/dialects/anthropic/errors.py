@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from streamfsm.failure import CONTEXT_OVERFLOW, Failure
+from streamfsm.core.failure import CONTEXT_OVERFLOW, Failure
 
 _OVERFLOW_WORDING = "prompt is too long"  # the shape has no code, so clients compact on these words
 _TYPES = {

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from streamfsm.jsontext import arguments_object
+from streamfsm.core.jsontext import arguments_object
 from streamfsm.request.content import (
     OPENING,
     alternate,
@@ -14,11 +14,11 @@ from streamfsm.request.content import (
     states_for,
 )
 from streamfsm.request.model import (
-    Call,
     Json,
     Message,
     Native,
     Part,
+    PastCall,
     Reply,
     Request,
     Text,
@@ -61,7 +61,7 @@ def _reply(reply: Reply, native: bool, report: Report) -> list[Json]:
     for item in reply.items if native else reply.in_speaking_order():
         if isinstance(item, Thought):
             blocks += _thinking(item, report)
-        elif isinstance(item, Call):
+        elif isinstance(item, PastCall):
             use = {
                 "type": "tool_use",
                 "id": item.id,
@@ -92,7 +92,7 @@ def _thinking(thought: Thought, report: Report) -> list[Json]:
     return blocks
 
 
-def _result(call: Call, report: Report) -> Json:
+def _result(call: PastCall, report: Report) -> Json:
     result = call.result
     blocks = _blocks(result.parts, report)
     is_plain = len(blocks) == 1 and blocks[0].keys() == {"type", "text"}

@@ -1,15 +1,15 @@
 """An Anthropic Messages request, read into the neutral one."""
 
-from streamfsm.context import ToolRef
+from streamfsm.core.context import ToolRef
 from streamfsm.request.content import data_url, media_at, to_json
 from streamfsm.request.fields import Fields
 from streamfsm.request.model import (
-    Call,
-    Item,
+    Entry,
     Media,
     Message,
     OutputFormat,
     Part,
+    PastCall,
     Request,
     Result,
     Role,
@@ -21,10 +21,7 @@ from streamfsm.request.model import (
 from streamfsm.request.report import Refusal, quoted
 from streamfsm.request.settings import read_budget, read_settings, same_names
 
-__all__ = ["HISTORY", "PREFILLS", "Fields", "read_conversation", "read_options"]
-
 HISTORY = "messages"
-PREFILLS = True  # a last assistant turn is the start of the answer
 
 _ROLES: dict[str, Role] = {"user": "user", "assistant": "assistant", "system": "system"}
 _BLOCKS = ("image", "document", "search_result", "tool_reference")  # and text
@@ -87,9 +84,9 @@ def _read_tool(fields: Fields) -> list[Tool]:
     return [tool]
 
 
-def _read_message(message: Fields) -> list[Item]:
+def _read_message(message: Fields) -> list[Entry]:
     role = _ROLES[message.one_of("role", _ROLES)]
-    items: list[Item] = []
+    items: list[Entry] = []
     parts: list[Part] = []
     if message.holds("content", str):
         parts.append(Text(message.need("content", str)))
@@ -110,9 +107,9 @@ def _read_message(message: Fields) -> list[Item]:
     return items
 
 
-def _read_call(block: Fields) -> Call:
+def _read_call(block: Fields) -> PastCall:
     call_id, tool = block.get("id", str) or "", ToolRef(block.need("name", str))
-    return Call(call_id, tool, to_json(block.free("input") or {}), block.path, block.rest(_BOOKKEEPING))
+    return PastCall(call_id, tool, to_json(block.free("input") or {}), block.path, block.rest(_BOOKKEEPING))
 
 
 def _read_result(block: Fields) -> Result:

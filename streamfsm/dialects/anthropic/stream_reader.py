@@ -5,9 +5,10 @@ from typing import Any
 import msgspec
 from msgspec import Struct
 
-from streamfsm.context import ToolRef
+from streamfsm.core.context import ToolRef
+from streamfsm.core.jsontext import arguments_text
+from streamfsm.core.opaque import Opaque
 from streamfsm.fastpath import Shape
-from streamfsm.jsontext import arguments_text
 from streamfsm.machine.answer import CLEAN, FILTERED, ITEM_COST, LENGTH, Item, Usage
 from streamfsm.machine.reader import Reader, count
 from streamfsm.machine.table import (
@@ -24,7 +25,6 @@ from streamfsm.machine.table import (
     USAGE,
     Machine,
 )
-from streamfsm.opaque import Opaque
 
 SHAPE = Shape(deltas=("text", "thinking", "partial_json"), spaced=True)
 
@@ -91,7 +91,7 @@ _decode_event = msgspec.json.Decoder(_Event).decode
 _decode_message = msgspec.json.Decoder(_Message).decode
 
 
-class StreamReader(Reader):
+class AnthropicReader(Reader):
     def __init__(self, machine: Machine, starts_in_think: bool) -> None:
         super().__init__(machine, starts_in_think)
         self._blocks: dict[int, _Open] = {}

@@ -9,11 +9,11 @@ from typing import Any
 
 from msgspec.json import encode
 
+from streamfsm.core.jsontext import arguments_object
+from streamfsm.core.opaque import encode_blob
 from streamfsm.dialects.anthropic.errors import error_body
-from streamfsm.jsontext import arguments_object
 from streamfsm.machine.answer import FILTERED, LENGTH, Citation, Item, Outcome, Usage
 from streamfsm.machine.writer import Writer, failure_of
-from streamfsm.opaque import encode_blob
 
 _DELTA_HEAD = (
     b'event: content_block_delta\ndata: {"type":"content_block_delta","index":%d,"delta":{"type":%b:'
@@ -28,7 +28,7 @@ _STOP_REASONS = {LENGTH: "max_tokens", FILTERED: "refusal"}
 _LOOKS_RANDOM = re.compile(r"(?=[A-Za-z]{0,7}[0-9])[A-Za-z0-9]{8}|[A-Za-z0-9]{20}")
 
 
-class StreamWriter(Writer):
+class AnthropicWriter(Writer):
     def keeps_call_id(self, call_id: str) -> bool:
         # Claude Code mangles its history if an id returns in a later turn, as "call_0" will. With the
         # request at hand the machine sees to that; without it, only an id that looks random is safe.

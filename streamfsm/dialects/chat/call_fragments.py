@@ -3,13 +3,13 @@
 import msgspec
 from msgspec import Struct
 
-from streamfsm.context import ToolRef
+from streamfsm.core.context import ToolRef
+from streamfsm.core.jsontext import UNPARSED_ARGUMENTS, arguments_object
+from streamfsm.core.opaque import Opaque
 from streamfsm.dialects.chat.chunks import Fragment, Function
-from streamfsm.jsontext import UNPARSED_ARGUMENTS, arguments_object
 from streamfsm.machine.answer import Item
 from streamfsm.machine.custom_input import WRAPPER_CLOSE, WRAPPER_OPEN, wrap
 from streamfsm.machine.table import ARGUMENTS, CALL, OPAQUE, Machine
-from streamfsm.opaque import Opaque
 
 _NO_FUNCTION = Function()
 

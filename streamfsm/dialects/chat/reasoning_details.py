@@ -4,8 +4,8 @@ from typing import Any
 
 import msgspec
 
+from streamfsm.core.opaque import Opaque
 from streamfsm.machine.table import OPAQUE, REASONING, Machine
-from streamfsm.opaque import Opaque
 
 _TEXT_KEY = {"reasoning.text": "text", "reasoning.summary": "summary"}
 _LABELS = ("type", "format", "index", "id")

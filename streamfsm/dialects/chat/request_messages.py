@@ -13,12 +13,12 @@ from streamfsm.request.content import (
     text_of,
 )
 from streamfsm.request.model import (
-    Call,
     Json,
     Media,
     Message,
     Native,
     Part,
+    PastCall,
     Reply,
     Request,
     Text,
@@ -128,7 +128,7 @@ class MessageWriter:
         thoughts: list[Thought] = []
         calls: list[Json] = []
         for item in reply.items:
-            if type(item) is Call:
+            if type(item) is PastCall:
                 function = {"name": item.name, "arguments": item.arguments}
                 written = {"id": item.id, "type": "function", "function": function}
                 calls.append(written | item.extra if item.extra else written)
@@ -160,7 +160,7 @@ class MessageWriter:
         if media:
             self._write_user(media, reply.calls[-1].result.path)
 
-    def _write_legacy_calls(self, message: Json, calls: list[Call], media: list[Part]) -> None:
+    def _write_legacy_calls(self, message: Json, calls: list[PastCall], media: list[Part]) -> None:
         """One call a message, each followed by its result."""
         for call in calls:
             self._messages += [
@@ -169,7 +169,7 @@ class MessageWriter:
             ]
             message = {"role": "assistant", "content": None}
 
-    def _result_text(self, call: Call, media: list[Part]) -> str:
+    def _result_text(self, call: PastCall, media: list[Part]) -> str:
         """A tool message holds only text, so media is put aside for a user message after the results."""
         parts = flagged(call.result) if call.result.is_error else call.result.parts
         if len(parts) == 1 and type(parts[0]) is Text:

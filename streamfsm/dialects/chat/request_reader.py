@@ -2,17 +2,17 @@
 
 from typing import get_args
 
-from streamfsm.context import ToolRef
-from streamfsm.opaque import Opaque, decode_blob
+from streamfsm.core.context import ToolRef
+from streamfsm.core.opaque import Opaque, decode_blob
 from streamfsm.request.content import custom_arguments, data_url, file_media, media_at, present, to_json
 from streamfsm.request.fields import Fields
 from streamfsm.request.model import (
-    Call,
-    Item,
+    Entry,
     Json,
     Media,
     Message,
     Part,
+    PastCall,
     Request,
     Result,
     Text,
@@ -24,10 +24,7 @@ from streamfsm.request.report import Refusal, quoted
 from streamfsm.request.schemas import custom_tool, read_output_format
 from streamfsm.request.settings import read_settings, same_names
 
-__all__ = ["HISTORY", "PREFILLS", "Fields", "read_conversation", "read_options"]
-
 HISTORY = "messages"
-PREFILLS = False
 
 _ROLES = ("system", "developer", "user", "assistant", "tool", "function")
 _SETTINGS = {"effort": "reasoning_effort"} | same_names("max_tokens", *get_args(OptionalSetting))
@@ -100,7 +97,7 @@ def _read_function(function: Fields) -> Tool:
     return Tool(ref, description, parameters, function.path, strict, _rest(function))
 
 
-def _read_message(message: Fields) -> list[Item]:
+def _read_message(message: Fields) -> list[Entry]:
     role = message.one_of("role", _ROLES)
     parts = _read_parts(message)
     if role == "assistant":
@@ -111,7 +108,7 @@ def _read_message(message: Fields) -> list[Item]:
     return [Message("user" if role == "user" else "system", parts, message.path, _rest(message))]
 
 
-def _read_assistant(message: Fields, parts: list[Part]) -> list[Item]:
+def _read_assistant(message: Fields, parts: list[Part]) -> list[Entry]:
     if refusal := message.get("refusal", str):
         parts.append(Text(refusal))
     shown = present(
@@ -120,7 +117,7 @@ def _read_assistant(message: Fields, parts: list[Part]) -> list[Item]:
     states = _read_details(message)
     if (content := message.free("extra_content")) is not None:
         states.append(Opaque("chat", {"extra_content": content}))
-    calls: list[Item] = []
+    calls: list[Entry] = []
     for call in message.each("tool_calls"):
         if (content := call.free("extra_content")) is not None:
             states.append(Opaque("chat", {"extra_content": content, "call": len(calls)}))
@@ -129,7 +126,7 @@ def _read_assistant(message: Fields, parts: list[Part]) -> list[Item]:
     if (legacy := message.child("function_call")).data:
         calls.append(_read_call(legacy, legacy, "function"))
 
-    items: list[Item] = []
+    items: list[Entry] = []
     if shown or states:
         text = next(iter(shown.values()), "") or "".join(state.text for state in states)
         items.append(Thought(text, states, message.path, shown if message.reading.native else None))
@@ -156,7 +153,7 @@ def _read_details(message: Fields) -> list[Opaque]:
     return [Opaque("chat", {"reasoning_details": own}), *states] if own else states
 
 
-def _read_call(call: Fields, inner: Fields, kind: str) -> Call:
+def _read_call(call: Fields, inner: Fields, kind: str) -> PastCall:
     name = inner.need("name", str)
     if kind == "custom":
         tool, arguments = ToolRef(name, kind="custom"), custom_arguments(inner.get("input", str) or "")
@@ -164,7 +161,7 @@ def _read_call(call: Fields, inner: Fields, kind: str) -> Call:
         tool, arguments = ToolRef(name), inner.need("arguments", str)
     else:
         tool, arguments = ToolRef(name), to_json(inner.free("arguments") or {})
-    return Call(call.get("id", str) or "", tool, arguments, call.path, _rest(call))
+    return PastCall(call.get("id", str) or "", tool, arguments, call.path, _rest(call))
 
 
 def _read_parts(message: Fields) -> list[Part]:

@@ -5,6 +5,9 @@ from typing import Any
 
 import msgspec
 
+from streamfsm.core.failure import SERVER_ERROR, StreamFault
+from streamfsm.core.jsontext import JSON_ERRORS
+from streamfsm.core.opaque import Opaque
 from streamfsm.dialects.chat.call_fragments import CallFragments
 from streamfsm.dialects.chat.chunks import (
     Choice,
@@ -18,9 +21,7 @@ from streamfsm.dialects.chat.chunks import (
 )
 from streamfsm.dialects.chat.reasoning_details import ReasoningDetails, text_of
 from streamfsm.dialects.chat.think_tags import INSIDE, ThinkTags
-from streamfsm.failure import SERVER_ERROR, StreamFault
 from streamfsm.fastpath import Shape
-from streamfsm.jsontext import JSON_ERRORS
 from streamfsm.machine.answer import CLEAN, FILTERED, LENGTH, OTHER_LOGPROBS
 from streamfsm.machine.reader import Reader
 from streamfsm.machine.table import (
@@ -35,7 +36,6 @@ from streamfsm.machine.table import (
     USAGE,
     Machine,
 )
-from streamfsm.opaque import Opaque
 
 SHAPE = Shape(
     deltas=(
@@ -68,7 +68,7 @@ _NO_DELTA = Delta()
 _NULL = len(b"null")  # a Raw no longer than this is absent, null or empty
 
 
-class StreamReader(Reader):
+class ChatReader(Reader):
     def __init__(self, machine: Machine, starts_in_think: bool) -> None:
         super().__init__(machine, starts_in_think)
         self._think = ThinkTags(machine, starts_in_think)

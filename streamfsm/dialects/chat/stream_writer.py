@@ -9,18 +9,18 @@ from typing import Any
 import msgspec
 from msgspec.json import encode
 
-from streamfsm.context import Context
-from streamfsm.dialects.chat.errors import error_body
+from streamfsm.core.context import Context
+from streamfsm.core.failure import openai_error_body as error_body
+from streamfsm.core.opaque import encode_blob
 from streamfsm.machine.answer import FILTERED, LENGTH, Citation, Item, Outcome, Usage
 from streamfsm.machine.custom_input import unwrap
 from streamfsm.machine.writer import Writer, failure_of
-from streamfsm.opaque import encode_blob
 
 _FIELDS = {"text": b"content", "refusal": b"refusal", "reasoning": b"reasoning_content"}
 _FINISH_REASONS = {LENGTH: "length", FILTERED: "content_filter"}
 
 
-class StreamWriter(Writer):
+class ChatWriter(Writer):
     _head = b""  # of every chunk, up to its choices
 
     def start(self) -> None:

@@ -1,1 +1,36 @@
 """Google Gemini."""
+
+from functools import cache
+
+from streamfsm.dialects.dialect import Dialect, RequestSide, StreamSide, Wire
+from streamfsm.dialects.gemini.errors import error_body
+
+
+@cache
+def _streams() -> StreamSide:
+    from streamfsm.dialects.gemini.stream_reader import SHAPE, GeminiReader
+    from streamfsm.dialects.gemini.stream_writer import GeminiWriter
+
+    return StreamSide(GeminiReader, GeminiWriter, SHAPE)
+
+
+@cache
+def _requests() -> RequestSide:
+    from streamfsm.dialects.gemini.request_side import REQUEST_SIDE
+
+    return REQUEST_SIDE
+
+
+DIALECT = Dialect(
+    name="gemini",
+    wire=Wire(
+        "/v1beta",
+        "/models/(?P<model>.{1,256}):(?P<verb>generateContent|streamGenerateContent)",
+        "x-goog-api-key",
+        token_count="/models/(?P<model>.{1,256}):countTokens",
+    ),
+    mark=rb'"(?:candidates|promptFeedback)"\s*:',
+    error_body=error_body,
+    streams=_streams,
+    requests=_requests,
+)

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from streamfsm.failure import Failure
+from streamfsm.core.failure import Failure
 
 _STATUSES = {
     401: "UNAUTHENTICATED",

@@ -1,17 +1,17 @@
 """A Gemini `generateContent` request, read into the neutral one. Its model is in the URL, not here."""
 
-from streamfsm.context import ToolRef
-from streamfsm.dialects.gemini.request_fields import SETTINGS, read_schema
-from streamfsm.dialects.gemini.request_fields import CamelFields as Fields
-from streamfsm.opaque import Opaque, decode_blob
+from streamfsm.core.context import ToolRef
+from streamfsm.core.opaque import Opaque, decode_blob
+from streamfsm.dialects.gemini.request_fields import SETTINGS, CamelFields, read_schema
 from streamfsm.request.content import PLACEHOLDER_SIGNATURE, data_url, to_json
+from streamfsm.request.fields import Fields
 from streamfsm.request.model import (
-    Call,
-    Item,
+    Entry,
     Media,
     Message,
     OutputFormat,
     Part,
+    PastCall,
     Request,
     Result,
     Text,
@@ -21,15 +21,13 @@ from streamfsm.request.model import (
 from streamfsm.request.report import Refusal, quoted
 from streamfsm.request.settings import read_budget, read_settings
 
-__all__ = ["HISTORY", "PREFILLS", "Fields", "read_conversation", "read_options"]
-
 HISTORY = "contents"
-PREFILLS = False
 
 _ROLES = ("user", "model", "function", "tool", "system")
 
 
 def read_conversation(body: Fields, request: Request) -> None:
+    assert isinstance(body, CamelFields)
     if body.holds("systemInstruction", str):
         body.data["systemInstruction"] = {"parts": [{"text": body.data["systemInstruction"]}]}
     system = body.child("systemInstruction")
@@ -73,7 +71,7 @@ def read_options(body: Fields, request: Request) -> None:
     body.rest(("labels",))
 
 
-def _read_tools(group: Fields, request: Request) -> None:
+def _read_tools(group: CamelFields, request: Request) -> None:
     for declared in group.listed("functionDeclarations").each("functionDeclarations"):
         ref, description = ToolRef(declared.need("name", str)), declared.get("description", str) or ""
         parameters = read_schema(declared, "parametersJsonSchema", "parameters")
@@ -84,9 +82,9 @@ def _read_tools(group: Fields, request: Request) -> None:
             group.lose("hosted_tool", f"The upstream has no {quoted(kind)} tool.", kind)
 
 
-def _read_content(content: Fields) -> list[Item]:
+def _read_content(content: CamelFields) -> list[Entry]:
     role = content.one_of("role", _ROLES, "user")
-    items: list[Item] = []
+    items: list[Entry] = []
     thought, thinking = Thought("", [], content.path), []
     for part in content.listed("parts").each("parts"):
         thought.states += _take_signature(part)
@@ -108,7 +106,7 @@ def _read_content(content: Fields) -> list[Item]:
     return items or [Message("user", [], content.path)]
 
 
-def _take_signature(part: Fields) -> list[Opaque]:
+def _take_signature(part: CamelFields) -> list[Opaque]:
     """Gemini's own signature stays on its part if it is going back to Gemini."""
     signature = part.get("thoughtSignature", str)
     if signature and part.reading.native and decode_blob(signature) is None:
@@ -117,15 +115,15 @@ def _take_signature(part: Fields) -> list[Opaque]:
     return [] if signature == PLACEHOLDER_SIGNATURE else part.states(signature, {"signature": signature})
 
 
-def _read_call(part: Fields) -> Call:
+def _read_call(part: CamelFields) -> PastCall:
     call = part.child("functionCall")
     call_id, tool = call.get("id", str) or "", ToolRef(call.need("name", str))
     arguments = to_json(call.free("args") or {})
     call.discard()
-    return Call(call_id, tool, arguments, part.path, part.rest(("thought",)))
+    return PastCall(call_id, tool, arguments, part.path, part.rest(("thought",)))
 
 
-def _read_result(part: Fields) -> Result:
+def _read_result(part: CamelFields) -> Result:
     answer = part.child("functionResponse")
     call_id, name, sent = answer.get("id", str) or "", answer.need("name", str), answer.snapshot()
     response = answer.free("response")
@@ -139,7 +137,7 @@ def _read_result(part: Fields) -> Result:
     return Result(call_id, parts, part.path, sent, is_error, name)
 
 
-def _read_part(part: Fields) -> list[Part]:
+def _read_part(part: CamelFields) -> list[Part]:
     if part.data.get("text") is not None:
         return [Text(part.need("text", str), part.rest(("thought",)))]
     if part.reading.native and part.data:
@@ -147,7 +145,7 @@ def _read_part(part: Fields) -> list[Part]:
     return _read_media(part)
 
 
-def _read_media(part: Fields) -> list[Part]:
+def _read_media(part: CamelFields) -> list[Part]:
     inline, stored = part.child("inlineData"), part.child("fileData")
     parts: list[Part] = []
     if inline.data:

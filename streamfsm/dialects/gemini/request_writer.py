@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 from urllib.parse import quote
 
+from streamfsm.core.jsontext import arguments_object
 from streamfsm.dialects.gemini.request_fields import SETTINGS
-from streamfsm.jsontext import arguments_object
 from streamfsm.request.content import (
     OPENING,
     PLACEHOLDER_SIGNATURE,
@@ -18,12 +18,12 @@ from streamfsm.request.content import (
     text_of,
 )
 from streamfsm.request.model import (
-    Call,
     Json,
     Media,
     Message,
     Native,
     Part,
+    PastCall,
     Reply,
     Request,
     Text,
@@ -119,7 +119,7 @@ def _reply(reply: Reply, native: bool, report: Report) -> list[Json]:
     parts: list[Json] = []
     calls: list[Json] = []
     for item in reply.items if native else reply.in_speaking_order():
-        if isinstance(item, Call):
+        if isinstance(item, PastCall):
             call = present(id=_id(item), name=item.name, args=arguments_object(item.arguments))
             calls.append({"functionCall": call} | (item.extra or {}))
             parts.append(calls[-1])
@@ -152,11 +152,11 @@ def _sign(thought: Thought, parts: list[Json], calls: list[Json], report: Report
         signed[_SIGNATURE] = state.data.get("signature")
 
 
-def _id(call: Call) -> str | None:
+def _id(call: PastCall) -> str | None:
     return None if call.had_no_id else call.id
 
 
-def _result(call: Call, report: Report) -> Json:
+def _result(call: PastCall, report: Report) -> Json:
     result = call.result
     text = text_of([part for part in result.parts if not isinstance(part, Media)], report)
     content = result.extra or {"response": {"error" if result.is_error else "output": text}}

@@ -5,11 +5,12 @@ from typing import Any
 import msgspec
 from msgspec import Struct
 
-from streamfsm.context import ToolRef
+from streamfsm.core.context import ToolRef
+from streamfsm.core.failure import SERVER_ERROR, TRUNCATED, StreamFault
+from streamfsm.core.jsontext import arguments_text
+from streamfsm.core.opaque import Opaque
 from streamfsm.dialects.gemini.partial_arguments import PartialArguments
-from streamfsm.failure import SERVER_ERROR, TRUNCATED, StreamFault
 from streamfsm.fastpath import Shape
-from streamfsm.jsontext import arguments_text
 from streamfsm.machine.answer import CLEAN, FILTERED, LENGTH, Item, Usage
 from streamfsm.machine.reader import Reader, count
 from streamfsm.machine.table import (
@@ -24,7 +25,6 @@ from streamfsm.machine.table import (
     USAGE,
     Machine,
 )
-from streamfsm.opaque import Opaque
 
 SHAPE = Shape(deltas=("text",), counters=("candidatesTokenCount", "totalTokenCount", "thoughtsTokenCount"))
 
@@ -96,7 +96,7 @@ _decode = msgspec.json.Decoder(_Chunk).decode
 _decode_whole = msgspec.json.Decoder(_Chunk | list[_Chunk]).decode
 
 
-class StreamReader(Reader):
+class GeminiReader(Reader):
     def __init__(self, machine: Machine, starts_in_think: bool) -> None:
         super().__init__(machine, starts_in_think)
         self._partial: tuple[Item, PartialArguments] | None = None

@@ -7,17 +7,17 @@ from typing import Any
 
 from msgspec.json import encode
 
+from streamfsm.core.jsontext import arguments_object
+from streamfsm.core.opaque import Opaque, encode_blob
 from streamfsm.dialects.gemini.errors import error_body
-from streamfsm.jsontext import arguments_object
 from streamfsm.machine.answer import FILTERED, LENGTH, Citation, Item, Outcome, Usage
 from streamfsm.machine.writer import Writer, failure_of
-from streamfsm.opaque import Opaque, encode_blob
 
 _HEAD = b'data: {"candidates":[{"content":{"role":"model","parts":[{"text":'
 _FINISH_REASONS = {LENGTH: "MAX_TOKENS", FILTERED: "SAFETY"}
 
 
-class StreamWriter(Writer):
+class GeminiWriter(Writer):
     _tail = b""  # of every delta's chunk, from the end of its part
 
     def start(self) -> None:

@@ -1,1 +1,37 @@
 """OpenAI Responses."""
+
+from functools import cache
+
+from streamfsm.core.failure import openai_error_body
+from streamfsm.dialects.dialect import Dialect, RequestSide, StreamSide, Wire
+
+
+@cache
+def _streams() -> StreamSide:
+    from streamfsm.dialects.responses.stream_reader import SHAPE, ResponsesReader
+    from streamfsm.dialects.responses.stream_writer import ResponsesWriter
+
+    return StreamSide(ResponsesReader, ResponsesWriter, SHAPE)
+
+
+@cache
+def _requests() -> RequestSide:
+    from streamfsm.dialects.responses.request_side import REQUEST_SIDE
+
+    return REQUEST_SIDE
+
+
+DIALECT = Dialect(
+    name="responses",
+    wire=Wire(
+        "/v1",
+        "/responses",
+        "authorization",
+        "Bearer ",
+        kept_headers=("openai-beta", "openai-organization", "openai-project"),
+    ),
+    mark=rb'"type"\s*:\s*"response\.|"object"\s*:\s*"response"',
+    error_body=openai_error_body,
+    streams=_streams,
+    requests=_requests,
+)

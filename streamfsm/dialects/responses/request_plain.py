@@ -7,8 +7,8 @@ from typing import Any, Literal
 
 from msgspec import Struct, ValidationError, convert
 
-from streamfsm.context import ToolRef
-from streamfsm.request.model import Call, Item, Message, Part, Result, Role, Text, Thought
+from streamfsm.core.context import ToolRef
+from streamfsm.request.model import Entry, Message, Part, PastCall, Result, Role, Text, Thought
 
 ROLES: dict[str, Role] = {"user": "user", "assistant": "assistant", "system": "system", "developer": "system"}
 
@@ -27,7 +27,7 @@ class _Item(Struct, forbid_unknown_fields=True, gc=False, kw_only=True):
     phase: Any = None
     internal_chat_message_metadata_passthrough: Any = None
 
-    def read(self, path: str) -> Item:
+    def read(self, path: str) -> Entry:
         raise NotImplementedError
 
 
@@ -35,7 +35,7 @@ class _Message(_Item):
     role: Literal["user", "assistant", "system", "developer"]
     content: list[_Part]
 
-    def read(self, path: str) -> Item:
+    def read(self, path: str) -> Entry:
         parts: list[Part] = []
         for part in self.content:  # a comprehension costs a call
             parts.append(Text(part.text))
@@ -47,7 +47,7 @@ class _Reasoning(_Item):
     content: None = None
     encrypted_content: None = None
 
-    def read(self, path: str) -> Item:
+    def read(self, path: str) -> Entry:
         summary = self.summary
         text = summary[0].text if len(summary) == 1 else "\n\n".join(part.text for part in summary)
         return Thought(text, [], path)
@@ -59,15 +59,15 @@ class _Call(_Item):
     arguments: str
     namespace: str | None = None
 
-    def read(self, path: str) -> Item:
-        return Call(self.call_id, ToolRef(self.name, self.namespace), self.arguments, path)
+    def read(self, path: str) -> Entry:
+        return PastCall(self.call_id, ToolRef(self.name, self.namespace), self.arguments, path)
 
 
 class _Output(_Item):
     call_id: str
     output: str
 
-    def read(self, path: str) -> Item:
+    def read(self, path: str) -> Entry:
         return Result(self.call_id, [Text(self.output)], path)
 
 
@@ -80,7 +80,7 @@ _SHAPES: dict[str, type[_Item]] = {
 }
 
 
-def read_plain(item: Any, path: str) -> Item | None:
+def read_plain(item: Any, path: str) -> Entry | None:
     """None for any item that needs the general reader."""
     try:
         return convert(item, _SHAPES[item["type"]]).read(path)

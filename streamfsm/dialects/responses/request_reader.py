@@ -2,17 +2,17 @@
 
 from collections.abc import Callable
 
-from streamfsm.context import ToolRef
+from streamfsm.core.context import ToolRef
 from streamfsm.dialects.responses.request_echo import echo
 from streamfsm.dialects.responses.request_plain import ROLES, read_plain
 from streamfsm.dialects.responses.request_tools import SEARCH_TOOL, read_tools
 from streamfsm.request.content import custom_arguments, file_media, media_at, present, to_json
 from streamfsm.request.fields import Fields
 from streamfsm.request.model import (
-    Call,
     Json,
     Message,
     Part,
+    PastCall,
     Request,
     Result,
     Text,
@@ -22,10 +22,7 @@ from streamfsm.request.report import Refusal, quoted
 from streamfsm.request.schemas import read_output_format
 from streamfsm.request.settings import read_settings, same_names
 
-__all__ = ["HISTORY", "PREFILLS", "Fields", "read_conversation", "read_options"]
-
 HISTORY = "input"
-PREFILLS = False
 
 _TEXT_KEYS = {
     "input_text": "text",
@@ -197,7 +194,7 @@ def _read_call(item: Fields, request: Request) -> None:
             arguments = item.need("arguments", str)
         else:
             arguments = to_json(item.free("arguments") or {})
-    request.history.append(Call(item.get("call_id", str) or "", tool, arguments, item.path, sent))
+    request.history.append(PastCall(item.get("call_id", str) or "", tool, arguments, item.path, sent))
     item.rest(_ITEM_BOOKKEEPING)
 
 

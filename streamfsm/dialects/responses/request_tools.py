@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from streamfsm.context import ToolRef
+from streamfsm.core.context import ToolRef
 from streamfsm.request.fields import Fields
 from streamfsm.request.model import Tool
 from streamfsm.request.report import Refusal, quoted

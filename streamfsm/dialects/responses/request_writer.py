@@ -9,7 +9,7 @@ from streamfsm.request.content import (
     states_for,
     text_of,
 )
-from streamfsm.request.model import Call, Json, Message, Native, Part, Reply, Request, Text, Thought
+from streamfsm.request.model import Json, Message, Native, Part, PastCall, Reply, Request, Text, Thought
 from streamfsm.request.names import Spelling
 from streamfsm.request.profile import Profile
 from streamfsm.request.report import Report
@@ -113,7 +113,7 @@ def _reply(reply: Reply, report: Report) -> list[Json]:
     for item in reply.in_speaking_order():
         if isinstance(item, Thought):
             items += _reasoning(item, report)
-        elif isinstance(item, Call):
+        elif isinstance(item, PastCall):
             written = item.extra or {"type": "function_call", "name": item.name, "arguments": item.arguments}
             if written["type"] == "function_call":
                 written["arguments"] = item.arguments
@@ -142,7 +142,7 @@ def _reasoning(thought: Thought, report: Report) -> list[Json]:
     return items
 
 
-def _output(call: Call, report: Report) -> Json:
+def _output(call: PastCall, report: Report) -> Json:
     result = call.result
     kind = call.extra["type"] if call.extra else "function_call"
     written: Json

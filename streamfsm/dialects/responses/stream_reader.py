@@ -5,10 +5,11 @@ from typing import Any
 import msgspec
 from msgspec import Raw, Struct
 
-from streamfsm.context import ToolKind, ToolRef
-from streamfsm.failure import TRUNCATED
+from streamfsm.core.context import ToolKind, ToolRef
+from streamfsm.core.failure import TRUNCATED
+from streamfsm.core.jsontext import arguments_object, arguments_text
+from streamfsm.core.opaque import Opaque
 from streamfsm.fastpath import Shape
-from streamfsm.jsontext import arguments_object, arguments_text
 from streamfsm.machine.answer import CLEAN, ITEM_COST, LENGTH, Item, Usage
 from streamfsm.machine.custom_input import WRAPPER_CLOSE, WRAPPER_OPEN, wrap
 from streamfsm.machine.logprobs import encode_logprobs
@@ -28,7 +29,6 @@ from streamfsm.machine.table import (
     Input,
     Machine,
 )
-from streamfsm.opaque import Opaque
 
 SHAPE = Shape(deltas=("delta",), padding=("obfuscation", "sequence_number"), leading=True)
 
@@ -115,7 +115,7 @@ _decode_event = msgspec.json.Decoder(_Event).decode
 _decode_response = msgspec.json.Decoder(_Response).decode
 
 
-class StreamReader(Reader):
+class ResponsesReader(Reader):
     def __init__(self, machine: Machine, starts_in_think: bool) -> None:
         super().__init__(machine, starts_in_think)
         self._items: dict[int, _Seen] = {}

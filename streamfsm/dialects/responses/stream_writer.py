@@ -8,11 +8,11 @@ from typing import Any
 import msgspec
 from msgspec.json import encode
 
-from streamfsm.jsontext import arguments_object
+from streamfsm.core.jsontext import arguments_object
+from streamfsm.core.opaque import encode_blob
 from streamfsm.machine.answer import Answer, Citation, Item, Outcome, Usage
 from streamfsm.machine.custom_input import Unwrapper, unwrap
 from streamfsm.machine.writer import Writer
-from streamfsm.opaque import encode_blob
 
 # Every field that the openai SDK or the Open Responses schema requires, and that a request may set.
 _SETTINGS: dict[str, Any] = {
@@ -96,7 +96,7 @@ class _Written(msgspec.Struct, gc=False):
     streamed: int = 0  # characters of a custom tool's input
 
 
-class StreamWriter(Writer):
+class ResponsesWriter(Writer):
     def __init__(self, answer: Answer) -> None:
         super().__init__(answer)
         self.sequence = 0

@@ -1,40 +1,12 @@
-"""How each dialect travels over HTTP: its routes and its way of passing a key."""
+"""Which dialect an HTTP request is in, and where its key is."""
 
 import re
 from collections.abc import Mapping
 from typing import NamedTuple
 
+from streamfsm.dialects import DIALECTS
 
-class Wire(NamedTuple):
-    base: str  # what a base URL ends in
-    answer: str  # a pattern for the path after the base
-    key_header: str
-    key_prefix: str = ""
-    token_count: str = ""  # a pattern for the token-count path, if there is one
-    required_headers: Mapping[str, str] = {}
-    kept_headers: tuple[str, ...] = ()  # passed on when client and upstream share the dialect
-
-
-_OPENAI_HEADERS = ("openai-beta", "openai-organization", "openai-project")
-
-WIRES = {
-    "chat": Wire("/v1", "/chat/completions", "authorization", "Bearer ", kept_headers=_OPENAI_HEADERS),
-    "responses": Wire("/v1", "/responses", "authorization", "Bearer ", kept_headers=_OPENAI_HEADERS),
-    "anthropic": Wire(
-        "/v1",
-        "/messages",
-        "x-api-key",
-        token_count="/messages/count_tokens",
-        required_headers={"anthropic-version": "2023-06-01"},
-        kept_headers=("anthropic-version", "anthropic-beta"),
-    ),
-    "gemini": Wire(
-        "/v1beta",
-        "/models/(?P<model>.{1,256}):(?P<verb>generateContent|streamGenerateContent)",
-        "x-goog-api-key",
-        token_count="/models/(?P<model>.{1,256}):countTokens",
-    ),
-}
+WIRES = {name: dialect.wire for name, dialect in DIALECTS.items()}
 KEY_HEADERS = {wire.key_header: wire.key_prefix for wire in WIRES.values()}
 
 _ROUTES = [

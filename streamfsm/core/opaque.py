@@ -26,6 +26,7 @@ class Opaque(msgspec.Struct, frozen=True, omit_defaults=True):
     dialect: str = ""  # of the upstream that wants it back
     data: dict[str, Any] = {}
     text: str = ""  # the reasoning it belongs to, for clients that do not echo reasoning
+    issuer: str = ""  # the one provider that may have it back; if empty, any of the dialect
 
 
 def encode_blob(states: Sequence[Opaque]) -> str:

@@ -7,9 +7,9 @@ from typing import Any
 
 import msgspec
 
-from streamfsm.failure import UNREADABLE, Failure, StreamFault, excerpt, read_failure
-from streamfsm.jsontext import JSON_ERRORS, is_unclosed
-from streamfsm.sse import NotAFrame, parse_frame
+from streamfsm.core.failure import UNREADABLE, Failure, StreamFault, excerpt, read_failure
+from streamfsm.core.jsontext import JSON_ERRORS, is_unclosed
+from streamfsm.framing.sse import NotAFrame, parse_frame
 
 PINGS = (b"ping", b"keepalive", b"keep-alive", b"heartbeat")
 

@@ -6,19 +6,13 @@ from collections.abc import Iterable, Iterator
 from itertools import chain
 from typing import NamedTuple
 
-from streamfsm.jsontext import is_unclosed
-from streamfsm.limits import DEFAULT_LIMITS
+from streamfsm.core.jsontext import is_unclosed
+from streamfsm.core.limits import DEFAULT_LIMITS
+from streamfsm.dialects import DIALECTS
 
 _STATUS_LINE = re.compile(rb"HTTP/[\d.]+ (\d{3})")
 _SSE_LINE = re.compile(rb"(?:data|event|id|retry|error)?:")
 _SAMPLE_LINES = 40
-# What only one dialect's events or answers hold. In JSON text a key's quotes cannot be inside a string.
-_MARKS = {
-    "chat": rb'"choices"\s*:',
-    "responses": rb'"type"\s*:\s*"response\.|"object"\s*:\s*"response"',
-    "anthropic": rb'"type"\s*:\s*"(?:message_start|content_block_)|"stop_sequence"\s*:',
-    "gemini": rb'"(?:candidates|promptFeedback)"\s*:',
-}
 
 
 class RecordingError(ValueError):
@@ -127,5 +121,5 @@ def _json_lines(lines: Iterable[bytes]) -> Iterator[bytes]:
 
 
 def _dialect(sample: bytes) -> str | None:
-    found = [dialect for dialect, mark in _MARKS.items() if re.search(mark, sample)]
+    found = [name for name, dialect in DIALECTS.items() if re.search(dialect.mark, sample)]
     return found[0] if len(found) == 1 else None

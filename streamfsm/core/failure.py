@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import msgspec
 
-from streamfsm.jsontext import JSON_ERRORS
+from streamfsm.core.jsontext import JSON_ERRORS
 
 CONTEXT_OVERFLOW = "context_length_exceeded"
 RATE_LIMIT = "rate_limit_exceeded"

@@ -24,3 +24,10 @@ class Context(Struct, frozen=True, kw_only=True):
     tools: Mapping[str, ToolRef] = {}  # by the name that the upstream was given
     used_call_ids: Set[str] | None = None  # ids in the history, not to be issued again; None if unknown
     echo: Mapping[str, Any] = {}  # settings that the client's dialect repeats, in its own spelling
+    schemas: Mapping[str, Mapping[str, Any]] = {}  # parameters of the tools that may be called, by the same
+    prompt_tokens: int = 0  # an estimate, for clients that show one before the upstream has counted
+    issuer: str = ""  # names the provider in its opaque state, where a client may meet several
+    # From the profile.
+    text_calls: bool = False
+    cumulative_text: bool = False
+    clean_finishes: tuple[str, ...] = ()

@@ -8,9 +8,9 @@ from typing import Any
 
 import msgspec
 
-from streamfsm.failure import UNREADABLE, StreamFault, excerpt
-from streamfsm.jsontext import JSON_ERRORS
-from streamfsm.payloads import PINGS
+from streamfsm.core.failure import UNREADABLE, StreamFault, excerpt
+from streamfsm.core.jsontext import JSON_ERRORS
+from streamfsm.framing.payloads import PINGS
 
 _MENDABLE = re.compile(rb"\\u[dD][89a-fA-F]|Infinity|NaN")
 _MOST_HELD = 64

@@ -1,5 +1,0 @@
-"""An error as Chat Completions clients expect it."""
-
-from streamfsm.failure import openai_error_body as error_body
-
-__all__ = ["error_body"]

@@ -1,0 +1,69 @@
+"""Everything about one dialect, in one record."""
+
+from collections.abc import Callable, Mapping, Set
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
+
+from msgspec import Struct
+
+from streamfsm.core.failure import Failure
+
+if TYPE_CHECKING:
+    from streamfsm.fastpath import Shape
+    from streamfsm.machine.reader import Reader
+    from streamfsm.machine.writer import Writer
+    from streamfsm.request.choice import Form
+    from streamfsm.request.fields import Fields
+    from streamfsm.request.model import Json, Request, Tool, ToolChoice
+    from streamfsm.request.names import Spelling
+    from streamfsm.request.profile import Profile
+    from streamfsm.request.report import Report
+
+
+class Wire(NamedTuple):
+    """How a dialect travels over HTTP."""
+
+    base: str  # what a base URL ends in
+    answer: str  # a pattern for the path after the base
+    key_header: str
+    key_prefix: str = ""
+    token_count: str = ""  # a pattern for the token-count path, if there is one
+    required_headers: Mapping[str, str] = {}
+    kept_headers: tuple[str, ...] = ()  # passed on when client and upstream share the dialect
+
+
+class StreamSide(Struct, frozen=True):
+    reader: "type[Reader]"
+    writer: "type[Writer]"
+    shape: "Shape"  # the keys of its delta frames
+
+
+class RequestSide(Struct, frozen=True, kw_only=True):
+    history: str  # the body's key for the conversation
+    prefills: bool = False  # a last assistant turn is the start of the answer
+    fields: "type[Fields]"
+    read_conversation: "Callable[[Fields, Request], None]"
+    read_options: "Callable[[Fields, Request], None]"
+    read_choice: "Callable[[Fields], ToolChoice]"
+
+    spelling: "Callable[[Profile], Spelling]"
+    choice_forms: "Callable[[Profile], Set[Form]]"
+    write_choice: "Callable[[ToolChoice, list[Tool], Profile], Json]"
+    write_conversation: "Callable[[Request, Profile, Report], Json]"
+    write_options: "Callable[[Request, Json, Profile, Report], Json]"
+    finish: "Callable[[Request, Json, Profile, Report], None]"
+    path: "Callable[[Request], str]"
+
+
+class ErrorBody(Protocol):
+    def __call__(self, failure: Failure, param: str | None = None) -> dict[str, Any]: ...
+
+
+class Dialect(Struct, frozen=True, kw_only=True):
+    """The two sides are imported on first use, so a process pays only for what it speaks."""
+
+    name: str
+    wire: Wire
+    mark: bytes  # a pattern for what only its events and answers hold, to tell its files
+    error_body: ErrorBody
+    streams: Callable[[], StreamSide]
+    requests: Callable[[], RequestSide]

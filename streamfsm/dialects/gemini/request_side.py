@@ -1,0 +1,20 @@
+"""The functions that convert this dialect's requests."""
+
+from streamfsm.dialects.dialect import RequestSide
+from streamfsm.dialects.gemini import request_reader, request_writer, tool_choice
+from streamfsm.dialects.gemini.request_fields import CamelFields
+
+REQUEST_SIDE = RequestSide(
+    history=request_reader.HISTORY,
+    fields=CamelFields,
+    read_conversation=request_reader.read_conversation,
+    read_options=request_reader.read_options,
+    read_choice=tool_choice.read,
+    spelling=request_writer.spelling,
+    choice_forms=tool_choice.forms,
+    write_choice=tool_choice.write,
+    write_conversation=request_writer.write_conversation,
+    write_options=request_writer.write_options,
+    finish=request_writer.finish,
+    path=request_writer.path,
+)

@@ -1,0 +1,1 @@
+"""Recordings and a fake provider, for testing a proxy."""
