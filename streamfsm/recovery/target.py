@@ -1,0 +1,139 @@
+"""Where a request may go: one provider, one model and one key."""
+
+import re
+from collections.abc import Mapping
+from os import PathLike
+from typing import Annotated, Any
+from urllib.parse import urlsplit
+
+from msgspec import Meta, Struct
+
+from streamfsm.dialects import find_dialect
+from streamfsm.dialects.routes import upstream_headers
+from streamfsm.machine.answer import Usage
+from streamfsm.request.profile import Profile, load_profile
+
+_HEADER_NAME = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
+_Rate = Annotated[float, Meta(ge=0, le=1e12)]
+
+
+class Price(Struct, frozen=True, forbid_unknown_fields=True):
+    """For a million tokens. The cache's tokens cost as other input unless they have a price."""
+
+    input: _Rate
+    output: _Rate
+    cached: _Rate | None = None
+    cache_write: _Rate | None = None
+
+    def of(self, usage: Usage) -> float:
+        cost = usage.input_tokens * self.input + usage.output_tokens * self.output
+        for tokens, rate in (
+            (usage.cached_tokens, self.cached),
+            (usage.cache_write_tokens, self.cache_write),
+        ):
+            if rate is not None:
+                cost += tokens * (rate - self.input)
+        return cost / 1e6
+
+
+class Target:
+    """A base URL, and what to ask there. Treat it as immutable, and make it once for many requests.
+
+    `model=None` keeps the client's. `name` is the provider's: signed state that it issues goes back only
+    to a target of that name. In `body_fields`, None removes a field.
+    """
+
+    __slots__ = (
+        "_base",
+        "_query",
+        "body_fields",
+        "dialect",
+        "headers",
+        "key",
+        "model",
+        "name",
+        "place",
+        "price",
+        "profile",
+        "url",
+    )
+
+    def __init__(
+        self,
+        url: str | None = None,
+        model: str | None = None,
+        key: str | None = None,
+        *,
+        dialect: str | None = None,
+        profile: str | PathLike[str] | Profile = "default",
+        name: str = "",
+        headers: Mapping[str, str] | None = None,
+        body_fields: Mapping[str, Any] | None = None,
+        price: Price | None = None,
+    ) -> None:
+        self.profile = profile if isinstance(profile, Profile) else load_profile(profile)
+        self.url = check_url(url or "")
+        self.dialect = find_dialect(dialect or "chat").name
+        self.model = model
+        self.key = None if key is None else check_key(key)
+        self.name = name
+        self.headers = check_headers(headers or {})
+        self.body_fields = dict(body_fields or {})
+        self.price = price
+        self.place = (name, self.url, model)  # what a provider's keys have in common
+        base, _, self._query = self.url.partition("#")[0].partition("?")
+        self._base = base.rstrip("/")
+
+    def __repr__(self) -> str:
+        return f"<Target {self}>"
+
+    def __str__(self) -> str:
+        """Its name in notes and logs. A URL's path or query may hold a key, so only the host is shown."""
+        provider = self.name or urlsplit(self.url).netloc
+        return f"{provider}/{self.model}" if self.model else provider
+
+    def with_key(self, key: str | None) -> "Target":
+        other = Target.__new__(Target)
+        for slot in self.__slots__:
+            setattr(other, slot, getattr(self, slot))
+        other.key = key
+        return other
+
+    def url_for(self, path: str) -> str:
+        if not self._query:
+            return self._base + path
+        return f"{self._base}{path}{'&' if '?' in path else '?'}{self._query}"
+
+    def headers_for(self, client: str, sent: Mapping[str, str]) -> dict[str, str]:
+        """The headers of a request to it, given those that a client of that dialect `sent`."""
+        headers = upstream_headers(self.dialect, client, self.key, sent)
+        headers.update(self.headers)
+        return headers
+
+
+def check_url(url: str) -> str:
+    wanted = "the upstream must be an http or https URL, such as https://api.deepseek.com/v1"
+    try:
+        parts = urlsplit(url)
+        if parts.scheme not in ("http", "https") or not parts.hostname or parts.port == 0:
+            raise ValueError
+    except ValueError:  # urlsplit's own message may quote the URL
+        raise ValueError(wanted) from None
+    if parts.username is not None:
+        raise ValueError("the upstream's URL must hold no credentials: pass them as a key or a header")
+    if not url.isprintable():
+        raise ValueError(wanted)
+    return url
+
+
+def check_key(key: str) -> str:
+    if not (key and key.isascii() and key.isprintable()):
+        raise ValueError("the key must be printable ASCII, and not empty")
+    return key
+
+
+def check_headers(headers: Mapping[str, str]) -> dict[str, str]:
+    for name, value in headers.items():
+        if not (_HEADER_NAME.fullmatch(name) and value.isascii() and value.isprintable()):
+            raise ValueError(f"the header {name!r} has a character that HTTP does not allow")
+    return {name.lower(): value for name, value in headers.items()}

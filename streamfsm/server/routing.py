@@ -1,0 +1,221 @@
+"""Put a model's targets in order for one request, and learn from how its attempts went."""
+
+import struct
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from hashlib import blake2b
+from mmap import mmap
+from typing import Any, NamedTuple
+
+import msgspec
+from msgspec import Raw, Struct
+
+from streamfsm.core.jsontext import JSON_ERRORS
+from streamfsm.core.limits import DEFAULT_LIMITS, Limits
+from streamfsm.exchange import Body, RequestError
+from streamfsm.recovery import Target, Tried
+from streamfsm.request.decoding import decode_body
+from streamfsm.request.report import Refusal, Report, quoted
+from streamfsm.server.config import Config
+
+FIRST_REST = 5.0  # seconds; it doubles while the failures go on
+LONGEST_REST = 300.0
+LONGEST_RETRY_AFTER = 3600.0
+CONVERSATION_SECONDS = 3600.0  # of silence, after which no provider still has its cache
+
+_SLOT = struct.Struct("=QQdd")
+_WAYS = 4
+_REST_BYTES = 4096 * _SLOT.size
+MEMORY_BYTES = _REST_BYTES + 65536 * _SLOT.size
+
+_OPENING_TURNS = 8  # searched for the first user message
+_OPENING_CHARACTERS = 1 << 16
+
+
+class _Entry(NamedTuple):
+    value: int = 0  # of a rest, the failures in a row; of a conversation, its target's tag
+    since: float = 0.0
+    until: float = 0.0
+
+
+class _Table:
+    """A fixed-size cache in a buffer that workers may share. Its entries are hints, so it needs no lock."""
+
+    def __init__(self, buffer: bytearray | mmap, start: int, end: int) -> None:
+        self._buffer, self._start = buffer, start
+        self._sets = (end - start) // (_WAYS * _SLOT.size)
+
+    def get(self, tag: int) -> _Entry:
+        for _, (held, *entry) in self._slots(tag):
+            if held == tag:
+                return _Entry(*entry)
+        return _Entry()
+
+    def put(self, tag: int, entry: _Entry) -> None:
+        """In its own slot, or else in the one that expires first."""
+        offset, _ = min(self._slots(tag), key=lambda slot: (slot[1][0] != tag, slot[1][-1]))
+        _SLOT.pack_into(self._buffer, offset, tag, *entry)
+
+    def _slots(self, tag: int) -> Iterator[tuple[int, tuple[Any, ...]]]:
+        first = self._start + tag % self._sets * _WAYS * _SLOT.size
+        for offset in range(first, first + _WAYS * _SLOT.size, _SLOT.size):
+            yield offset, _SLOT.unpack_from(self._buffer, offset)
+
+
+class Routed(NamedTuple):
+    targets: Sequence[Target]
+    learn: Callable[[Tried], None]  # to be told of each attempt
+
+
+class Router:
+    """Assign to `config` to reload. Rests and conversations are kept by what they name, so they survive."""
+
+    def __init__(
+        self,
+        config: Config,
+        memory: bytearray | mmap | None = None,
+        limits: Limits = DEFAULT_LIMITS,
+        clock: Callable[[], float] = time.monotonic,
+    ) -> None:
+        self.config = config
+        self._limits = limits
+        self._clock = clock
+        memory = mmap(-1, MEMORY_BYTES) if memory is None else memory  # untouched pages cost nothing
+        self._rests = _Table(memory, 0, _REST_BYTES)
+        self._conversations = _Table(memory, _REST_BYTES, MEMORY_BYTES)
+
+    def route(self, body: Body, model: str | None = None, client_key: str | None = None) -> Routed:
+        """`model` is for a dialect that names it in the URL."""
+        config, head = self.config, None
+        targets = config.for_any_name
+        if not targets:
+            if model is None:
+                head = self._head(body)
+                model = head.model if isinstance(head.model, str) else ""
+            if not (targets := config.find(model)):
+                raise RequestError("model", _no_such_model(model, config), 404)
+        if client_key and config.passes_key:
+            targets = tuple([target.with_key(client_key) for target in targets])
+        if len(targets) == 1:
+            return Routed(targets, _forget)
+        conversation = _tag(targets[0].model, *_identity(head or self._head(body)))
+        return Routed(self._order(targets, conversation), lambda tried: self._learn(conversation, tried))
+
+    def _head(self, body: Body) -> "_Head":
+        if not isinstance(body, Mapping):
+            try:
+                return _decode_head(body)
+            except JSON_ERRORS:
+                pass
+            try:  # it may be mended, as by a conversion, which also has the best words for it if not
+                body = decode_body(body, self._limits, Report())
+            except Refusal as refusal:
+                raise RequestError(*refusal.args) from None
+            if not isinstance(body, dict):
+                raise RequestError("", "The request must be a JSON object.")
+        return _Head(**{name: body[name] for name in _Head.__struct_fields__ if name in body})
+
+    def _order(self, targets: Sequence[Target], conversation: int) -> list[Target]:
+        now, pin = self._clock(), self._conversations.get(conversation)
+        home = pin.value if pin.until > now else None
+        places = list(dict.fromkeys(target.place for target in targets))
+        tags = [_key_tag(target) for target in targets]
+        home_place = next((t.place for t, tag in zip(targets, tags, strict=True) if tag == home), None)
+        ranked = []
+        for target, tag in zip(targets, tags, strict=True):
+            is_home = target.place == home_place
+            provider = self._rests.get(_tag(target.place))
+            # One failure, of someone else's request, is too little to cost a conversation its cache.
+            stays = is_home and provider.value < 2
+            rank = (
+                max(now, self._rests.get(tag).until),
+                max(now, 0 if stays else provider.until),
+                -1 if is_home else places.index(target.place),
+                tag != home,
+                _tag(conversation, tag),  # rendezvous hashing: a key's absence moves only its own share
+            )
+            ranked.append((rank, target))
+        ranked.sort(key=lambda pair: pair[0])
+        return [target for rank, target in ranked if rank[0] == now] or [target for _, target in ranked]
+
+    def _learn(self, conversation: int, tried: Tried) -> None:
+        now = self._clock()
+        key, provider = _key_tag(tried.target), _tag(tried.target.place)
+        if tried.blame:
+            self._rest(key if tried.blame == "key" else provider, tried, now)
+            if self._conversations.get(conversation).value == key:
+                self._conversations.put(conversation, _Entry())
+        elif tried.outcome.status != "failed":
+            self._conversations.put(conversation, _Entry(key, now, now + CONVERSATION_SECONDS))
+            for tag in (key, provider):
+                rest = self._rests.get(tag)
+                if rest.value and rest.since <= now - tried.seconds:  # else the success is older news
+                    self._rests.put(tag, _Entry())
+
+    def _rest(self, tag: int, tried: Tried, now: float) -> None:
+        failures, since, until = self._rests.get(tag)
+        if now > until + LONGEST_REST:
+            failures = 0
+        if not failures or since <= now - tried.seconds:  # requests that were under way together count once
+            failures, since = failures + 1, now
+        if tried.retry_after is None:
+            pause = min(FIRST_REST * 2 ** min(failures - 1, 16), LONGEST_REST)
+        else:
+            pause = min(tried.retry_after, LONGEST_RETRY_AFTER)
+        self._rests.put(tag, _Entry(failures, since, max(until, now + pause)))
+
+
+def _forget(tried: Tried) -> None:
+    """With one target there is nothing to choose."""
+
+
+def _no_such_model(model: str, config: Config) -> str:
+    return f"There is no model {quoted(model)}. The models are {', '.join(config.models)}."
+
+
+def _tag(*parts: object) -> int:
+    """The same in every process, unlike `hash`."""
+    return int.from_bytes(blake2b(repr(parts).encode(), digest_size=8).digest())
+
+
+def _key_tag(target: Target) -> int:
+    return _tag(target.place, target.key)
+
+
+class _Head(Struct):
+    """What routing reads of a request in any dialect. The turns are skipped, and not decoded."""
+
+    model: Any = None
+    prompt_cache_key: Any = None
+    metadata: Any = None
+    messages: list[Raw] | None = None
+    input: list[Raw] | str | None = None
+    contents: list[Raw] | None = None
+
+
+_decode_head = msgspec.json.Decoder(_Head).decode
+
+
+def _identity(head: _Head) -> tuple[object, ...]:
+    """What every request of a conversation repeats: the client's name for it, and its first words."""
+    user = head.metadata.get("user_id") if isinstance(head.metadata, dict) else None
+    names = [name for name in (head.prompt_cache_key, user) if isinstance(name, str)]
+    return *names, _opening(head.messages or head.input or head.contents)[:_OPENING_CHARACTERS]
+
+
+def _opening(turns: object) -> str:
+    """Only the text counts, since clients move cache marks from turn to turn."""
+    if not isinstance(turns, list):
+        return turns if isinstance(turns, str) else ""
+    for turn in turns[:_OPENING_TURNS]:
+        try:
+            turn = msgspec.json.decode(turn) if isinstance(turn, Raw) else turn
+        except JSON_ERRORS:
+            continue
+        if isinstance(turn, dict) and turn.get("role", "user") == "user":
+            content = turn.get("content") or turn.get("parts")
+            parts = content if isinstance(content, list) else [content]
+            texts = (part.get("text") if isinstance(part, dict) else part for part in parts)
+            if opening := "".join(text for text in texts if isinstance(text, str)):
+                return opening
+    return ""
