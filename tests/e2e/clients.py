@@ -1,4 +1,4 @@
-"""Start the clients that `run` installed: empty environment, fresh HOME, dummy key, no telemetry."""
+"""Start the clients that `install` fetched: empty environment, fresh HOME, dummy key, no telemetry."""
 
 import json
 import os
@@ -11,6 +11,12 @@ from dataclasses import dataclass
 from pathlib import Path
 
 INSTALLED = Path(__file__).parents[2] / ".venv-e2e"
+NODE = shutil.which("node")
+# Codex's own binary, which its npm launcher would only find and start.
+(CODEX,) = INSTALLED.glob("codex/node_modules/@openai/codex-*/vendor/*/bin/codex")
+CLAUDE = INSTALLED / "claude/claude_agent_sdk/_bundled/claude"
+GEMINI = INSTALLED / "gemini/node_modules/.bin/gemini"
+FRAMEWORKS_PYTHON = INSTALLED / "frameworks/bin/python"
 MCP_SERVER = str(Path(__file__).with_name("mcp_server.py"))
 PROMPT = "Do the task."
 TIMEOUT = 180  # seconds; only a hang gets near it
@@ -30,6 +36,7 @@ base_url = "{url}/v1"
 env_key = "PROVIDER_KEY"
 wire_api = "responses"
 stream_max_retries = 2
+{provider}
 
 [mcp_servers.tiny]
 command = {python}
@@ -52,17 +59,18 @@ class Clients:
         for folder in self.project, self.home, self.temp:
             folder.mkdir()
 
-    def codex(self, url, model):
+    def codex(self, url, model, *arguments, prompt=PROMPT, provider=""):
+        """`provider` holds further lines of the provider's table."""
         paths = {"python": json.dumps(sys.executable), "mcp_server": json.dumps(MCP_SERVER)}
-        self._configure(".codex/config.toml", CODEX_CONFIG.format(model=model, url=url, **paths))
-        command = [INSTALLED / "packages/codex_cli_bin/bin/codex", "exec", "--skip-git-repo-check"]
-        return self._run([*command, "--sandbox", "workspace-write", PROMPT], PROVIDER_KEY="dummy")
+        config = CODEX_CONFIG.format(model=model, url=url, provider=provider, **paths)
+        self.configure(".codex/config.toml", config)
+        command = [CODEX, "exec", "--skip-git-repo-check", "--sandbox", "workspace-write"]
+        return self.run([*command, *arguments, prompt], PROVIDER_KEY="dummy")
 
-    def claude(self, url):
-        command = [INSTALLED / "packages/claude_agent_sdk/_bundled/claude", "-p", PROMPT]
-        command += ["--model", "deepseek-chat", "--permission-mode", "acceptEdits"]
-        return self._run(
-            [*command, "--allowedTools", "Bash,Read,Edit"],
+    def claude(self, url, *arguments, prompt=PROMPT):
+        command = [CLAUDE, "-p", prompt, "--model", "deepseek-chat", "--permission-mode", "acceptEdits"]
+        return self.run(
+            [*command, "--allowedTools", "Bash,Read,Edit,WebSearch", *arguments],
             ANTHROPIC_BASE_URL=url,
             ANTHROPIC_API_KEY="dummy",
             CLAUDE_CODE_MAX_RETRIES="2",
@@ -73,27 +81,26 @@ class Clients:
             DISABLE_TELEMETRY="1",
         )
 
-    def gemini(self, url):
+    def gemini(self, url, *arguments, prompt=PROMPT):
         settings = {
             "security": {"auth": {"selectedType": "gemini-api-key"}},
             "privacy": {"usageStatisticsEnabled": False},
             "telemetry": {"enabled": False},
             "general": {"enableAutoUpdate": False, "enableAutoUpdateNotification": False, "maxAttempts": 2},
         }
-        self._configure(".gemini/settings.json", json.dumps(settings))
-        command = [shutil.which("node"), INSTALLED / "node_modules/.bin/gemini"]
-        return self._run(
-            [*command, "--model", "deepseek-chat", "--yolo", "--prompt", PROMPT],
+        self.configure(".gemini/settings.json", json.dumps(settings))
+        return self.run(
+            [NODE, GEMINI, "--model", "deepseek-chat", "--yolo", *arguments, "--prompt", prompt],
             GOOGLE_GEMINI_BASE_URL=url,
             GEMINI_API_KEY="dummy",
             GEMINI_CLI_TRUST_WORKSPACE="true",
         )
 
-    def _configure(self, name, text):
-        (self.home / name).parent.mkdir()
+    def configure(self, name, text):
+        (self.home / name).parent.mkdir(parents=True, exist_ok=True)
         (self.home / name).write_text(text)
 
-    def _run(self, command, **variables):
+    def run(self, command, **variables):
         environment = {"PATH": os.defpath, "HOME": str(self.home), "TMPDIR": str(self.temp), **variables}
         stdout, stderr = self.temp / "stdout", self.temp / "stderr"
         # Files rather than pipes, which a child left behind by the client would hold open.
