@@ -12,6 +12,7 @@ from streamfsm.core.notes import Note
 from streamfsm.dialects import DIALECTS, find_dialect
 from streamfsm.request.choice import fit, guard_loop, resolve
 from streamfsm.request.content import merge
+from streamfsm.request.continuing import Continuation, continue_from
 from streamfsm.request.decoding import check_depth, decode_body
 from streamfsm.request.fields import Fields, Reading
 from streamfsm.request.model import Json, PastCall, Request
@@ -20,6 +21,7 @@ from streamfsm.request.profile import Profile, load_profile
 from streamfsm.request.repair import end_with_the_user, repair
 from streamfsm.request.report import Refusal, Report
 from streamfsm.request.settings import clamp, note_unwritten
+from streamfsm.request.size import estimate_prompt
 from streamfsm.translator import Translator
 
 __all__ = ["Exchange", "Profile", "RequestError", "convert_request", "convert_tool_choice", "load_profile"]
@@ -36,6 +38,11 @@ class RequestError(Refusal):
 
 
 class ConvertedError(NamedTuple):
+    status: int
+    body: Json
+
+
+class ConvertedAnswer(NamedTuple):
     status: int
     body: Json
 
@@ -60,6 +67,8 @@ class Exchange:
         notes: list[Note],
         context: Context,
         limits: Limits,
+        profile: Profile | None = None,
+        continuation: Continuation = "",
     ) -> None:
         self.client = client
         self.upstream = upstream
@@ -68,19 +77,42 @@ class Exchange:
         self.model = context.model
         self.stream = stream
         self.notes = notes
-        self._context = context
+        self.context = context
+        self.profile = profile or load_profile("default")
+        self.continuation = continuation
+        self.is_answered = False
         self._limits = limits
+
+    @property
+    def base(self) -> str:
+        """What this request needs in place of the base URL's `/v1`, or nothing."""
+        return self.profile.prefill.base if self.profile.prefill and self.continuation == "prefill" else ""
+
+    def url(self, base_url: str) -> str:
+        """Where to send the body. A query in the base URL is kept."""
+        address, _, query = base_url.partition("?")
+        address = address.rstrip("/")
+        if base := self.base:
+            address = address.removesuffix("/v1").removesuffix(base) + base
+        if not query:
+            return address + self.path
+        return f"{address}{self.path}{'&' if '?' in self.path else '?'}{query}"
 
     def translator(self, **options: Any) -> Translator:
         """A new `Translator` that knows this request's tools and echoes its settings."""
         options.setdefault("limits", self._limits)
-        return Translator(upstream=self.upstream, client=self.client, context=self._context, **options)
+        return Translator(upstream=self.upstream, client=self.client, context=self.context, **options)
 
     def convert_response(self, body: Json | bytes, **options: Any) -> Json:
         """A whole, non-streaming answer in the client's dialect."""
+        return self.convert_answer(body, **options).body
+
+    def convert_answer(self, body: Json | bytes, status: int = 200, **options: Any) -> ConvertedAnswer:
+        """The same with the HTTP status to send it with, which is not 200 if the answer is an error."""
         translator = self.translator(**options)
-        translator.feed_response(body)
-        return translator.response()
+        translator.feed_response(body, status)
+        assert translator.outcome is not None
+        return ConvertedAnswer(translator.outcome.http_status, translator.response())
 
     def convert_error(self, status: int, body: Json | bytes | str) -> ConvertedError:
         """An upstream's HTTP error, with the status and the wording that the client acts on."""
@@ -99,6 +131,8 @@ def convert_request(
     strict: bool = False,
     reset_tool_choice: bool = False,
     cache_prompt: bool = False,
+    issuer: str = "",
+    continuing: str = "",
     limits: Limits = DEFAULT_LIMITS,
 ) -> Exchange:
     """Convert a client's request for an upstream, or raise `RequestError`. `body` is left as it is.
@@ -114,6 +148,7 @@ def convert_request(
         stated_model, stated_stream = fields.get("model", str), fields.get("stream", bool)
         request.model = model or stated_model or ""
         request.stream = bool(stated_stream if stream is None else stream)
+        profile = profile.for_model(request.model)
         request.extra = fields.snapshot() or {}
         reader.read_options(fields, request)
         used_call_ids = {item.id for item in request.history if type(item) is PastCall}
@@ -127,6 +162,7 @@ def convert_request(
         if not (request.native or reader.prefills):
             end_with_the_user(request.turns, report)
         choice_fields = _settle_choice(request, upstream, profile, reset_tool_choice, report)
+        continuation = continue_from(continuing, request, profile, report) if continuing else ""
         converted = _write(request, upstream, profile, report)
         merge(converted, choice_fields)
         merge(converted, profile.body)
@@ -141,8 +177,23 @@ def convert_request(
             stream=request.stream,
             notes=report.notes,
             context=Context(
-                model=request.model, tools=names.refs, used_call_ids=used_call_ids, echo=request.echo
+                model=request.model,
+                tools=names.refs,
+                used_call_ids=used_call_ids,
+                echo=request.echo,
+                schemas={
+                    tool.name: tool.parameters or {}
+                    for tool in request.tools
+                    if not tool.hosted and request.choice.mode != "none"
+                },
+                prompt_tokens=estimate_prompt(request),
+                issuer=issuer,
+                text_calls=profile.text_calls,
+                cumulative_text=profile.cumulative_text,
+                clean_finishes=profile.clean_finishes,
             ),
+            profile=profile,
+            continuation=continuation,
             limits=limits,
         )
 

@@ -1,6 +1,8 @@
 """Providers' many ways to report an error, reduced to a message and a code that clients act on."""
 
 import re
+from collections.abc import Mapping
+from math import ceil
 from typing import Any, NamedTuple
 
 import msgspec
@@ -20,6 +22,10 @@ UNUSABLE_CALL = "invalid_tool_call"
 
 _LONGEST_MESSAGE = 4000
 _BAD_GATEWAY = 502
+_RETRY_HEADERS = ("retry-after", "retry-after-ms", "x-should-retry")
+_DEFAULT_WAIT = 2
+_WAIT = r"(?:try again|retry) (?:in|after) ((?:\d{1,9}(?:\.\d{1,9})? ?(?:ms|milli|[hms])){1,3})"
+_SECONDS = {"ms": 0.001, "milli": 0.001, "s": 1, "m": 60, "h": 3600}
 _STATUS_OF = {
     CONTEXT_OVERFLOW: 400,
     INVALID_REQUEST: 400,
@@ -82,6 +88,25 @@ def read_failure(error: Any, status: int | None = None) -> Failure:
     if code == CONTEXT_OVERFLOW or status is None:  # clients compact on a 400, and retry a 500 for ever
         status = _STATUS_OF.get(code, _BAD_GATEWAY)
     return Failure(code, message, status)
+
+
+def retry_headers(failure: Failure, sent: Mapping[str, str] | None = None) -> dict[str, str]:
+    """The headers that tell a client whether to try again and when, given those that the upstream `sent`."""
+    if failure.code == QUOTA:  # Claude Code and the SDKs would retry a 429 that can never succeed
+        return {"x-should-retry": "false"}
+    headers = {name: sent[name] for name in _RETRY_HEADERS if name in sent} if sent else {}
+    if failure.status == 429 and "retry-after" not in headers:  # without it Codex ends the turn
+        headers["retry-after"] = str(_stated_wait(failure.message, headers.get("retry-after-ms", "")))
+    return headers
+
+
+def _stated_wait(message: str, milliseconds: str) -> int:
+    """Whole seconds, from a header or from words such as "try again in 1m2.5s"."""
+    stated = re.search(_WAIT, f"retry in {milliseconds}ms {message}", re.ASCII | re.IGNORECASE)
+    if stated is None:
+        return _DEFAULT_WAIT
+    amounts = re.findall(r"([\d.]+) ?(ms|milli|[hms])", stated[1].lower())
+    return max(ceil(sum(float(amount) * _SECONDS[unit] for amount, unit in amounts)), 1)
 
 
 def _fields(error: Any) -> dict[str, Any]:

@@ -176,3 +176,4 @@ class Request(Struct, kw_only=True):
     extra: Json = {}
     echo: Json = {}
     cache_prompt: bool = False
+    prefill: bool = False  # the last turn is a cut answer, to be continued

@@ -29,6 +29,7 @@ Repair = Literal[
     "repeated_force",
     "bad_unicode",
     "defaulted",
+    "continued",
 ]
 LOSSES = frozenset(get_args(Loss))
 

@@ -9,7 +9,7 @@ from streamfsm.request.report import Report
 from streamfsm.request.schemas import isolate_ref, object_schema, rewrite
 from streamfsm.request.settings import same_names, take, take_effort, write_settings
 
-_CALL_IDS = {"any": r"(?s).{1,40}", "nine_alphanumerics": r"[A-Za-z0-9]{9}"}
+_CALL_IDS = {"any": r"(?s).{1,40}", "unlimited": r"(?s).+", "nine_alphanumerics": r"[A-Za-z0-9]{9}"}
 
 
 def spelling(profile: Profile) -> Spelling:
@@ -61,6 +61,11 @@ def finish(request: Request, body: Json, profile: Profile, report: Report) -> No
         )
         body.pop(profile.effort_field, None)
         merge(body, profile.thinking_off)
+    if request.prefill and profile.prefill:
+        merge(body["messages"][-1], profile.prefill.message)
+        merge(body, profile.prefill.body)
+        if not profile.prefill.with_thinking:
+            merge(body, profile.thinking_off)
     if request.stream:
         body["stream"] = True
     if request.stream and profile.stream_usage:
