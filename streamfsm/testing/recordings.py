@@ -3,7 +3,9 @@
 import codecs
 import re
 from collections.abc import Iterable, Iterator
-from itertools import chain
+from itertools import chain, count, takewhile
+from os import PathLike
+from pathlib import Path
 from typing import NamedTuple
 
 from streamfsm.core.jsontext import is_unclosed
@@ -64,6 +66,13 @@ def read_recording(chunks: Iterable[bytes], longest_line: int = DEFAULT_LIMITS.m
         return Recording(status, headers, False, _dialect(first), _json_lines(chain([first, second], lines)))
     body = b"".join([first, second, *lines])
     return Recording(status, headers, True, _dialect(body), iter([body]))
+
+
+def series(path: str | PathLike[str]) -> list[Path]:
+    """NAME.sse, and then NAME.2.sse, NAME.3.sse and so on: the recorded attempts at one request."""
+    first = Path(path)
+    later = (first.parent / f"{first.stem}.{number}{first.suffix}" for number in count(2))
+    return [first, *takewhile(Path.is_file, later)]
 
 
 def _lines(chunks: Iterable[bytes], longest: int) -> Iterator[bytes]:

@@ -1,0 +1,1 @@
+"""Rewriters of an answer on its way from the upstream to the client."""
