@@ -46,9 +46,11 @@ class Conversion(Struct):
         return Converted(refusals)
 
     def _exchange(self, target: Target) -> Exchange:
-        options: dict[str, Any] = {}
-        if target.model:
-            options["model"] = target.model
+        options: dict[str, Any] = {"model": target.model} if target.model else {}
+        if target.name:
+            options["issuer"] = target.name
+        if self.said:
+            options["continuing"] = self.said
         return self.convert(
             self.body, client=self.client, upstream=target.dialect, profile=target.profile, **options
         )

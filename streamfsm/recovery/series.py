@@ -137,7 +137,7 @@ class Recovery:
             self._began - now,
             target,
             exchange.path,
-            target.url_for(exchange.path),
+            exchange.url(target.url),
             target.headers_for(self._client, self._headers),
             converted.content,
             exchange.stream,

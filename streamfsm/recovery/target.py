@@ -39,8 +39,8 @@ class Price(Struct, frozen=True, forbid_unknown_fields=True):
 class Target:
     """A base URL, and what to ask there. Treat it as immutable, and make it once for many requests.
 
-    `model=None` keeps the client's. `name` is the provider's: signed state that it issues goes back only
-    to a target of that name. In `body_fields`, None removes a field.
+    `url` and `dialect` default to the profile's, and `model` to the client's. `name` is the provider's:
+    signed state that it issues goes back only to a target of that name. In `body_fields`, None removes one.
     """
 
     __slots__ = (
@@ -71,9 +71,10 @@ class Target:
         body_fields: Mapping[str, Any] | None = None,
         price: Price | None = None,
     ) -> None:
-        self.profile = profile if isinstance(profile, Profile) else load_profile(profile)
-        self.url = check_url(url or "")
-        self.dialect = find_dialect(dialect or "chat").name
+        profile = profile if isinstance(profile, Profile) else load_profile(profile)
+        self.profile = profile.for_model(model) if model else profile
+        self.url = check_url(url or profile.url or "")
+        self.dialect = find_dialect(dialect or self.profile.dialect).name
         self.model = model
         self.key = None if key is None else check_key(key)
         self.name = name
@@ -92,11 +93,12 @@ class Target:
         provider = self.name or urlsplit(self.url).netloc
         return f"{provider}/{self.model}" if self.model else provider
 
-    def with_key(self, key: str | None) -> "Target":
+    def using(self, key: str | None, profile: Profile | None = None) -> "Target":
+        """The same place with another key or profile."""
         other = Target.__new__(Target)
         for slot in self.__slots__:
             setattr(other, slot, getattr(self, slot))
-        other.key = key
+        other.key, other.profile = key, profile or self.profile
         return other
 
     def url_for(self, path: str) -> str:
@@ -106,8 +108,9 @@ class Target:
 
     def headers_for(self, client: str, sent: Mapping[str, str]) -> dict[str, str]:
         """The headers of a request to it, given those that a client of that dialect `sent`."""
-        headers = upstream_headers(self.dialect, client, self.key, sent)
-        headers.update(self.headers)
+        own_header = self.profile.auth(self.key) if self.key else None
+        headers = upstream_headers(self.dialect, client, None if own_header else self.key, sent)
+        headers.update(own_header or (), **self.headers)
         return headers
 
 

@@ -3,7 +3,7 @@
 import os
 import re
 import tomllib
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from difflib import get_close_matches
 from fnmatch import fnmatchcase
@@ -27,6 +27,7 @@ _LONGEST_NAME = 512  # of a model that a client asks for, since patterns are mat
 
 _CREDENTIAL = re.compile("auth|key|token|secret|cookie|pass|cred|sig", re.IGNORECASE)
 _KEY_HEADER = re.compile(r"authorization|(^|[-_])(api[-_]?key|key|token|secret)$", re.IGNORECASE)
+_KEY_FIELD = re.compile(r"(\w*api|auth|access|bearer)?[-_]?(key|token|secret)s?", re.IGNORECASE)
 _VARIABLE = re.compile(r"[A-Za-z_]\w*", re.ASCII)
 _SURELY_A_NAME = re.compile(r"[A-Z][A-Z\d]{0,15}(_[A-Z\d]{1,16})*")
 _BARE_KEY = re.compile(r"[\w-]+", re.ASCII)
@@ -62,7 +63,7 @@ class Config(Struct, frozen=True, kw_only=True):
 
     def window(self, name: str) -> int | None:
         """The least that is known, so that a conversation fits whichever target answers."""
-        windows = (getattr(target.profile, "context_window", None) for target in self.find(name))
+        windows = (target.profile.context_window for target in self.find(name))
         return min(filter(None, windows), default=None)
 
 
@@ -111,7 +112,6 @@ class _FileTable(Struct):
 class _ProviderTable(Struct):
     url: str | None = None
     profile: _Name | None = None
-    dialect: str | None = None
     key_env: str | list[str] | None = None
     headers: dict[str, str] = {}
     header_env: dict[str, str] = {}
@@ -127,7 +127,6 @@ class _Upstream(Struct):
     """A provider's table, checked and filled in."""
 
     profile: Profile
-    overrides: dict[str, Any]
     keys: list[str | None]
     options: dict[str, Any]
 
@@ -136,11 +135,9 @@ class _Misplaced(ValueError):
     """Its message already names the key."""
 
 
-# What describes the provider itself cannot differ by model.
+# Where a provider is cannot differ by model.
 _PROFILE_FIELDS = [
-    name
-    for name in Profile.__struct_fields__
-    if name not in ("name", "sources", "models", *_ProviderTable.__struct_fields__)
+    name for name in Profile.__struct_fields__ if name not in ("name", "sources", "url", "key_env")
 ]
 
 
@@ -186,14 +183,12 @@ class _Loader:
         table, overrides = _read(_ProviderTable, entry, here, _PROFILE_FIELDS)
         with _at(*here, "profile"):
             profile = self._profile(table.profile or (name if name in built_in() else "default"))
-        _overridden(profile, overrides, here)
+        profile = _overridden(profile, overrides, here)
         with _at(*here, "url"):
-            if not (url := table.url or getattr(profile, "url", None)):
+            if not (url := table.url or profile.url):
                 close = None if table.profile else _closest(name, set(built_in()) - {name})
                 raise ValueError("it is missing" + (f"; did you mean [providers.{close}]?" if close else ""))
             check_url(url)
-        with _at(*here, "dialect"):
-            dialect = table.dialect and _one_of(table.dialect, DIALECTS, "dialect")
         with _at(*here, "headers"):
             headers = check_headers(table.headers)
             if named := next(filter(_KEY_HEADER.search, headers), None):
@@ -203,10 +198,8 @@ class _Loader:
                 headers |= check_headers({header: self._secret(variable)})
         with _at(*here, "key_env"):
             keys = self._keys(table, profile)
-        with _at(*here, "body_fields"):
-            msgspec.json.encode(table.body_fields)
-        options = {"url": url, "dialect": dialect, "headers": headers, "body_fields": table.body_fields}
-        return _Upstream(profile, overrides, keys, options)
+        options = {"url": url, "headers": headers, "body_fields": table.body_fields}
+        return _Upstream(profile, keys, options)
 
     def _profile(self, name: str) -> Profile:
         if name.endswith(".toml"):
@@ -217,9 +210,9 @@ class _Loader:
         named = table.key_env
         if named is None:
             # The profile's key is for the profile's host, not for a URL that only borrows its rules.
-            own_host = urlsplit(getattr(profile, "url", None) or "").netloc
+            own_host = urlsplit(profile.url or "").netloc
             at_home = table.url is None or urlsplit(table.url).netloc == own_host
-            named = (at_home and getattr(profile, "key_env", None)) or []
+            named = (at_home and profile.key_env) or []
         keys = dict.fromkeys(map(self._secret, [named] if isinstance(named, str) else named))
         return [*keys] or [None]
 
@@ -244,7 +237,7 @@ class _Loader:
                 if not model:
                     raise ValueError(f"write {use!r} as PROVIDER/MODEL")
                 upstream = providers[_one_of(provider, providers, "provider")]
-            profile = _overridden(upstream.profile, upstream.overrides | overrides, here)
+            profile = _overridden(upstream.profile, overrides, here)
             targets += [
                 Target(model=model, key=key, profile=profile, name=provider, price=price, **upstream.options)
                 for key in upstream.keys
@@ -262,26 +255,30 @@ def _secrets(target: Target) -> Iterator[str]:
 
 def _overridden(profile: Profile, overrides: dict[str, Any], here: tuple[str, ...]) -> Profile:
     with _at(*here):
-        return msgspec.convert(msgspec.to_builtins(profile) | overrides, Profile) if overrides else profile
+        profile = profile.updated(overrides) if overrides else profile
+    with _at(*here, "dialect"):
+        _one_of(profile.dialect, DIALECTS, "dialect")
+    return profile
 
 
 def _read(
-    shape: type[Any], table: Any, here: tuple[str, ...], others: Iterable[str] = ()
+    shape: type[Any], table: Any, here: tuple[str, ...], others: Sequence[str] = ()
 ) -> tuple[Any, dict[str, Any]]:
     """A table as that shape, and its fields that are among `others`."""
     own = shape.__struct_fields__
     with _at(*here):
         if not isinstance(table, dict):
             raise ValueError("it must be a table")
-        for key in table.keys() - {*own, *others}:
-            with _at(*here, key):
-                raise ValueError(_unknown_key(key, table[key], [*own, *others], own))
+        for key, value in table.items():
+            if key not in own and key not in others:
+                with _at(*here, key):
+                    raise ValueError(_unknown_key(key, value, [*own, *others], own))
         checked = msgspec.convert({key: table[key] for key in own if key in table}, shape)
     return checked, {key: value for key, value in table.items() if key not in own}
 
 
 def _unknown_key(key: str, value: Any, known: list[str], own: tuple[str, ...]) -> str:
-    if _KEY_HEADER.search(key.removesuffix("s")):
+    if _KEY_FIELD.fullmatch(key):
         return "keys are not written in this file: name a variable in the provider's key_env"
     if close := _closest(key, known):
         return f"unknown key; did you mean {close}?"
@@ -310,8 +307,9 @@ def _at(*keys: str) -> Iterator[None]:
     except _Misplaced:
         raise
     except (ValueError, msgspec.MsgspecError) as error:
-        cause, _, inner = str(error).partition(" - at `$")
-        place = ".".join(key if _BARE_KEY.fullmatch(key) else f'"{key}"' for key in keys) + inner.rstrip("`")
+        cause, _, inner = str(error).partition(" - at `")
+        inner = inner and "." + inner.strip("$.`")
+        place = ".".join(key if _BARE_KEY.fullmatch(key) else f'"{key}"' for key in keys) + inner
         for word, toml_word in (("Object missing", "missing"), ("`object", "`table"), (" | null", "")):
             cause = cause.replace(word, toml_word)
         raise _Misplaced(f"{place.lstrip('.')}: {cause[:1].lower()}{cause[1:]}") from None

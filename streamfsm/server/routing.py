@@ -95,7 +95,7 @@ class Router:
             if not (targets := config.find(model)):
                 raise RequestError("model", _no_such_model(model, config), 404)
         if client_key and config.passes_key:
-            targets = tuple([target.with_key(client_key) for target in targets])
+            targets = tuple([target.using(client_key) for target in targets])
         if len(targets) == 1:
             return Routed(targets, _forget)
         conversation = _tag(targets[0].model, *_identity(head or self._head(body)))
