@@ -4,7 +4,8 @@ import pytest
 
 from benchmarks.proxy_process import serve
 from tests.e2e.clients import Clients
-from tests.e2e.upstream import scripted
+from tests.e2e.providers import Chat
+from tests.e2e.upstream import Answering, running, scripted
 
 
 @pytest.fixture
@@ -23,5 +24,17 @@ def proxy():
             upstream = stack.enter_context(scripted(provider, script, faults))
             server = stack.enter_context(serve(upstream.url, "--upstream-dialect", provider.name))
             return upstream, server.url
+
+        yield start
+
+
+@pytest.fixture(scope="module")
+def chat_proxy():
+    """As `proxy`, for a whole module: `reply` answers for a Chat provider, and `options` go to `serve`."""
+    with ExitStack() as stack:
+
+        def start(reply, *options):
+            upstream = stack.enter_context(running(Answering(Chat(), reply)))
+            return upstream, stack.enter_context(serve(upstream.url, *options)).url
 
         yield start

@@ -79,6 +79,7 @@ class Chat:
 
     def whole(self, answer, length):
         message = {"role": "assistant", "content": answer.text, "tool_calls": self._calls(answer) or None}
+        message["reasoning_content"] = thought(answer.turn)
         choice = {"index": 0, "message": message, "finish_reason": self._finish(answer, length)}
         return {**self._envelope("chat.completion"), "choices": [choice], "usage": CHAT_USAGE}
 

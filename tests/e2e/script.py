@@ -32,10 +32,11 @@ class Answer:
 
     turn: int
     calls: list[tuple[str, dict]]
+    said: str = ""  # in place of the usual text
 
     @property
     def text(self):
-        return f"Working on step {self.turn}." if self.calls else FINAL
+        return self.said or (f"Working on step {self.turn}." if self.calls else FINAL)
 
 
 def thought(turn):

@@ -13,6 +13,11 @@ EOF = "eof"  # the HTTP body ends properly, with no finish reason
 DROP = "drop"  # the connection closes inside the HTTP body
 LENGTH = "length"  # the finish reason says that the tokens ran out
 
+# These stop one fragment short of the end of a Chat answer, which is inside its last call.
+MID_EOF = "mid-eof"
+MID_DONE = "mid-done"  # a gateway adds its end marker
+MID_LENGTH = "mid-length"
+
 EMPTY = "empty"  # a 200 with no body
 
 
@@ -46,6 +51,14 @@ class Upstream(ThreadingHTTPServer):
         return Answer(len(history), calls), fault
 
 
+class Answering(Upstream):
+    """`reply(body)` checks each request itself, and returns an `Answer` and a fault or None."""
+
+    def __init__(self, provider, reply):
+        super().__init__(provider, (), ())
+        self.answer = reply
+
+
 class _Handler(BaseHTTPRequestHandler):
     protocol_version = "HTTP/1.1"
 
@@ -55,19 +68,27 @@ class _Handler(BaseHTTPRequestHandler):
             body = json.loads(self.rfile.read(int(self.headers["content-length"])))
             streams = provider.streams(self.path, self.headers, body)
             answer, fault = self.server.answer(body)
+            capped = fault in (LENGTH, MID_LENGTH)
             if streams:
-                content, closing = provider.stream(answer, fault == LENGTH)
+                content, closing = provider.stream(answer, capped)
             else:
                 self.server.unstreamed += 1
-                whole = json.dumps(provider.whole(answer, fault == LENGTH)).encode()
+                whole = json.dumps(provider.whole(answer, capped)).encode()
                 content, closing = [whole[:-1]], [whole[-1:]]
         except Exception as error:
             self.server.objections.append(traceback.format_exc())
             self.send(400, "application/json", [json.dumps({"error": {"message": repr(error)}}).encode()])
             return
         kind = "text/event-stream" if streams else "application/json"
-        chunks = {EOF: content, DROP: content, EMPTY: []}.get(fault, content + closing)
-        self.send(200, kind, chunks, drop=fault == DROP)
+        spoiled = {
+            EOF: content,
+            DROP: content,
+            EMPTY: [],
+            MID_EOF: content[:-1],
+            MID_DONE: content[:-1] + closing[-1:],
+            MID_LENGTH: content[:-1] + closing,
+        }
+        self.send(200, kind, spoiled.get(fault, content + closing), drop=fault == DROP)
 
     def send(self, status, kind, chunks, drop=False):
         self.send_response(status)
@@ -84,10 +105,14 @@ class _Handler(BaseHTTPRequestHandler):
 
 
 @contextmanager
-def scripted(provider, script, faults=()):
-    with Upstream(provider, script, faults) as upstream:
-        threading.Thread(target=upstream.serve_forever, args=(0.05,), daemon=True).start()
+def running(server):
+    with server:
+        threading.Thread(target=server.serve_forever, args=(0.05,), daemon=True).start()
         try:
-            yield upstream
+            yield server
         finally:
-            upstream.shutdown()
+            server.shutdown()
+
+
+def scripted(provider, script, faults=()):
+    return running(Upstream(provider, script, faults))
