@@ -1,3 +1,6 @@
+import os
+from pathlib import Path
+
 import pytest
 from hypothesis import HealthCheck, settings
 
@@ -6,6 +9,8 @@ settings.register_profile(
 )
 settings.load_profile("seeded")
 
+CORPUS = os.environ.get("STREAMFSM_CORPUS")
+
 
 @pytest.fixture(scope="session", autouse=True)
 def state_folder(tmp_path_factory):
@@ -13,3 +18,19 @@ def state_folder(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("XDG_STATE_HOME", str(tmp_path_factory.mktemp("state")))
         yield
+
+
+def pytest_configure(config):
+    config.addinivalue_line("markers", "corpus: reads other people's recordings, from STREAMFSM_CORPUS")
+    if CORPUS and not Path(CORPUS, "recordings").is_dir():
+        raise pytest.UsageError(f"STREAMFSM_CORPUS is {CORPUS}, which has no folder named recordings")
+
+
+def pytest_collection_modifyitems(items):
+    if not CORPUS:
+        items[:] = [item for item in items if not item.get_closest_marker("corpus")]
+
+
+def pytest_terminal_summary(terminalreporter):
+    if not CORPUS:
+        terminalreporter.line("STREAMFSM_CORPUS is not set, so other people's recordings were not tried.")
