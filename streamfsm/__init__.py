@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 from streamfsm.core.limits import Limits
 from streamfsm.core.notes import Note
 from streamfsm.events import Event, parse_events
+from streamfsm.filters.custom import Filter, ToolCall
 from streamfsm.machine.answer import Outcome, Usage
 from streamfsm.machine.table import State
 from streamfsm.machine.tracing import Step
@@ -21,13 +22,15 @@ if TYPE_CHECKING:
         convert_tool_choice,
         load_profile,
     )
+    from streamfsm.recovery import Recovery, Target
 else:
+    _HOMES = {"Fault": ".check", "check_stream": ".check", "Recovery": ".recovery", "Target": ".recovery"}
 
     def __getattr__(name):
-        """Requests and the checker load on first use, so that translating streams does not pay for them."""
+        """These load on first use, so that translating streams does not pay for them."""
         if name not in __all__:
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-        module = import_module(".check" if name in ("Fault", "check_stream") else ".exchange", __name__)
+        module = import_module(_HOMES.get(name, ".exchange"), __name__)
         return globals().setdefault(name, getattr(module, name))
 
 
@@ -37,13 +40,17 @@ __all__ = [
     "Event",
     "Exchange",
     "Fault",
+    "Filter",
     "Limits",
     "Note",
     "Outcome",
     "Profile",
+    "Recovery",
     "RequestError",
     "State",
     "Step",
+    "Target",
+    "ToolCall",
     "Translator",
     "Usage",
     "check_stream",

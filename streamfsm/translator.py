@@ -1,40 +1,51 @@
-"""One stream's wiring: framing, the upstream's reader, the machine, the client's writer and the fast path."""
+"""One client stream's wiring: its response, its filters, and the attempt that is being read."""
 
 import os
 import time
-from collections.abc import Callable, Mapping
-from typing import Any, Literal, Protocol
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from typing import TYPE_CHECKING, Any, Literal, Protocol
 
-import msgspec
+from msgspec import Struct
 
 from streamfsm.core.context import Context
-from streamfsm.core.failure import OVER_LIMIT, Failure, StreamFault, read_failure
-from streamfsm.core.jsontext import JSON_ERRORS, nests_deeper
+from streamfsm.core.failure import BROKEN, Failure, StreamFault, read_failure
 from streamfsm.core.limits import DEFAULT_LIMITS, Limits
 from streamfsm.core.notes import Note
 from streamfsm.dialects import find_dialect
-from streamfsm.fastpath import COUNTER, Envelope, Splicer, fold
-from streamfsm.framing.mending import Mender
-from streamfsm.framing.payloads import as_json, is_cut, payload_of
-from streamfsm.framing.sse import Framer, lone_payload
-from streamfsm.machine.answer import Answer, Outcome
-from streamfsm.machine.endings import Cause, Ending, decide
-from streamfsm.machine.reader import Reader
-from streamfsm.machine.table import KEEPALIVE, Machine, State
-from streamfsm.machine.tracing import Step, TracedMachine
-from streamfsm.machine.writer import Writer
+from streamfsm.feeder import Feeder
+from streamfsm.filters.chain import attempt_filters, note_missed_filters
+from streamfsm.filters.custom import FILTER_FAILED, Filter, Rewriter, overrides, review
+from streamfsm.framing.payloads import as_json
+from streamfsm.machine import gate
+from streamfsm.machine.answer import Answer, Outcome, Usage
+from streamfsm.machine.attempt import Attempt
+from streamfsm.machine.phases import Cause
+from streamfsm.machine.response import Response
+from streamfsm.machine.sink import Sink
+from streamfsm.machine.table import State
+from streamfsm.machine.tracing import Step, TracedResponse
+
+if TYPE_CHECKING:
+    pass
 
 _NO_CONTEXT = Context()
-_DONE, _EOF, _BROKE = Cause
-_SHORTEST_RUN = 8192  # bytes of deltas that the fast path may always hold before the machine catches up
-_LONGEST_ENVELOPE = 2048  # a longer one carries the whole answer so far, or its sources, and never repeats
-_LONGEST_PAUSE = 64  # frames between attempts to learn from a provider that always misses
 
 
 class Model(Protocol):
     """A pydantic model, such as an SDK's chunk."""
 
     def model_dump_json(self, *, by_alias: bool, exclude_unset: bool) -> str: ...
+
+
+class Ended(Struct, frozen=True):
+    """How an attempt ended, for whoever decides on another."""
+
+    outcome: Outcome  # that the client would get
+    failure: Failure | None
+    said: str  # all the text so far, as the model wrote it
+    is_empty: bool  # the answer has no text, refusal or call
+    had_output: bool  # this attempt added something
 
 
 def _random_id() -> str:
@@ -47,10 +58,12 @@ class Translator:
     Every method returns whole SSE frames, maybe none. Bad input never raises: it ends the stream as
     failed. Exactly one terminal event is written, and after it every method returns b"".
 
-    `truncation="failed"` reports every cut stream as failed, which Codex retries. `starts_in_think` is
-    for models whose prompt opens the <think> block. `clock` and `new_id` (letters and digits, called
+    With `calls="held"` nothing of a tool call leaves before its release. `filters` rewrite text and review
+    calls. `truncation="failed"` reports every cut stream as failed, which Codex retries. `starts_in_think`
+    is for models whose prompt opens the <think> block. `clock` and `new_id` (letters and digits, called
     once) make a replay repeatable. `trace` is called with each transition, and turns the fast path off.
-    `context` is how `Exchange.translator` passes on what it knows of the request.
+    `redact` sees the upstream's bytes before an error or a note quotes them. `context` and `recover` are
+    how `Exchange` and `Recovery` take part.
     """
 
     def __init__(
@@ -66,39 +79,56 @@ class Translator:
         new_id: Callable[[], str] = _random_id,
         trace: Callable[[Step], object] | None = None,
         context: Context = _NO_CONTEXT,
+        calls: Literal["streamed", "held"] = "streamed",
+        filters: Sequence[Filter] = (),
+        redact: Callable[[bytes], bytes] = bytes,
+        recover: Callable[[Ended], bool] | None = None,
     ) -> None:
         if truncation not in ("incomplete", "failed"):
             raise ValueError(f"truncation must be 'incomplete' or 'failed', not {truncation!r}")
+        if calls not in ("streamed", "held"):
+            raise ValueError(f"calls must be 'streamed' or 'held', not {calls!r}")
         token = new_id()
         if new_id is not _random_id and not token.replace("-", "").replace("_", "").isalnum():
             raise ValueError(f"new_id must return letters and digits, not {token!r}")
-        reading = find_dialect(upstream).streams()
-        self._answer = answer = Answer(context, limits, token, clock, int(clock()), limits.max_output_bytes)
-        self._writer: Writer = find_dialect(client).streams().writer(answer)
-        self._machine = TracedMachine(answer, self._writer, trace) if trace else Machine(answer, self._writer)
-        self._reader: Reader = reading.reader(self._machine, starts_in_think)
-        self._framer = Framer()
-        self._partial = self._framer.buffer
-        self._mender: Mender | None = None
-        self._limits = limits
-        self._truncation_fails = truncation == "failed"
+        answer = self._answer = Answer(
+            context, limits, token, clock, int(clock()), limits.max_output_bytes, redact
+        )
+        self._writer = find_dialect(client).streams().writer(answer)
+        self._reviews = (
+            [partial(review, f, answer) for f in filters if overrides(f, "review")] if filters else ()
+        )
+        holds = calls == "held" or bool(self._reviews) or recover is not None
+        self._response = (
+            TracedResponse(answer, self._writer, holds, trace)
+            if trace
+            else Response(answer, self._writer, holds)
+        )
+        self._sink: Sink = self._response
+        for filter in reversed(filters):
+            if overrides(filter, "rewrite"):
+                self._sink = Rewriter(self._sink, answer, filter)
+        self._recover = recover
+        if recover is not None:
+            from streamfsm.filters.repeats import Repeats
 
-        self._shape = reading.shape if fast_path and not trace else None
-        self._splicer = Splicer(limits.max_event_bytes)
-        self._envelope: Envelope | None = None  # of the run in progress
-        self._output = b"", b"", b""  # what its deltas are written between
+            self._repeats: Repeats = Repeats(self._sink, answer)
+            self._sink = self._repeats
+        self._client = client
+        self._truncation_fails = truncation == "failed"
+        self._starts_in_think = starts_in_think
+        self._fast_path = fast_path and not trace
         self._past_hits = 0
-        self._pause = 0  # repeatable frames to let pass before learning again
-        self._next_pause = 0
+        self._begin(upstream, starts_in_think)
 
     @property
     def state(self) -> State:
-        return self._machine.state
+        return self._response.state
 
     @property
     def outcome(self) -> Outcome | None:
         """None until the terminal event has been written."""
-        return self._machine.outcome
+        return self._response.outcome
 
     @property
     def notes(self) -> list[Note]:
@@ -106,52 +136,123 @@ class Translator:
 
     @property
     def limits(self) -> Limits:
-        return self._limits
+        return self._answer.limits
 
     @property
     def has_output(self) -> bool:
         """Whether any reasoning, text, refusal or call has begun."""
-        return bool(self._answer.items)
+        return bool(self._answer.items) or self._answer.had_calls
 
     @property
     def fast_path_hits(self) -> int:
-        return self._past_hits + (self._splicer.hits if self._envelope else 0)
+        return self._past_hits + self._feeder.hits
+
+    @property
+    def usage(self) -> Usage | None:
+        """So far, over all attempts."""
+        self._feeder.catch_up()
+        return self._answer.usage
+
+    @property
+    def cost(self) -> float | None:
+        """What the provider says that the answer cost, if it does."""
+        return self._answer.cost
+
+    @property
+    def paused(self) -> bool:
+        """An attempt has ended, and `recover` has asked for another."""
+        return self._attempt.verdict is not None and self._response.outcome is None
 
     def feed(self, data: bytes) -> bytes:
         """Take the upstream's next bytes, cut anywhere."""
-        if self._partial:
-            return self._feed_frames(bytes(data))
-        return self._splicer.splice(data) or self._feed_missed(data)
+        if not self._partial and (frame := self._splice(data)) is not None:
+            return frame
+        if self._attempt.verdict is not None:
+            return b""
+        try:
+            self._feeder.feed(data if type(data) is bytes else bytes(data))
+        except StreamFault as fault:
+            self._attempt.stop(Cause.ERROR, fault.failure)
+        return self._take() if self._attempt.verdict is None else self._end()
 
     def feed_chunk(self, chunk: Mapping[str, Any] | Model) -> bytes:
         """Take one upstream event that is already parsed."""
-        return self._feed_parsed(chunk, whole=False)
+        return self._feed_parsed(chunk, 200, whole=False)
 
     def feed_response(self, body: bytes | Mapping[str, Any] | Model, status: int = 200) -> bytes:
         """Take a whole, non-streaming answer, or an HTTP error. The frames run to the terminal event."""
-        if status >= 300 and self._machine.outcome is None:
-            self._end(read_failure(body, status))
-        return self._feed_parsed(body, whole=True) + self.close()
+        return self._feed_parsed(body, status, whole=True) + self.close()
 
     def close(self) -> bytes:
         """The upstream's body has ended."""
-        return self._stop(_EOF)
+        return self._stop(Cause.EOF, None) if self._attempt.verdict is None else b""
 
     def fail(self, message: str) -> bytes:
-        """The transport broke, timed out or is shutting down."""
-        return self._stop(_BROKE, message.encode(errors="replace").decode() or "The upstream broke.")
+        """The transport broke or timed out. An answer that had already finished still completes."""
+        return self._stop(Cause.BREAK, self._failure(BROKEN, message, 502))
+
+    def refuse(self, failure: Failure) -> bytes:
+        """End the attempt with an error that did not come in its stream."""
+        return self._stop(Cause.ERROR, self._failure(*failure[:3]))
+
+    def abort(self, message: str, code: str = BROKEN, status: int = 502) -> bytes:
+        """Fail now and release nothing, whatever has been seen."""
+        if self._response.outcome is not None:
+            return b""
+        self._attempt.stop(Cause.ERROR, self._failure(code, message, status))
+        self._recover = None
+        return self._end()
 
     def keepalive(self) -> bytes:
         """A frame that resets this client's idle timer."""
-        self._catch_up()
-        self._machine.send(KEEPALIVE)
+        if self._response.outcome is not None:
+            return b""
+        self._feeder.catch_up()
+        self._response.keepalive()
         return self._take()
+
+    def note(self, path: str, code: str, message: str) -> None:
+        self._answer.note(path, code, message)
 
     def response(self) -> dict[str, Any]:
         """The ended answer as the client's non-streaming body, to be sent with `outcome.http_status`."""
-        if self._machine.outcome is None:
+        if self._response.outcome is None:
             raise RuntimeError("the stream has not ended: call close() first")
-        return self._writer.body(self._machine.outcome)
+        return self._writer.body(self._response.outcome)
+
+    def resume(
+        self, upstream: str, context: Context, *, exact: bool = False, prefilled: bool = False
+    ) -> None:
+        """After a pause, take another attempt. Its repeat of the text so far is dropped.
+
+        With `exact`, it fails unless it repeats all of that. `prefilled` says that it goes on from there.
+        """
+        if not self.paused:
+            raise RuntimeError("no attempt is waiting to be followed")
+        self._past_hits += self._feeder.hits
+        self._answer.context = context
+        self._response.begin_again()
+        self._begin(upstream, self._starts_in_think and not prefilled)
+        self._repeats.begin_again(exact, prefilled)
+
+    def give_up(self) -> bytes:
+        """After a pause, end as the last attempt did."""
+        if not self.paused:
+            return b""
+        self._recover = None
+        return self._end()
+
+    def _begin(self, upstream: str, starts_in_think: bool) -> None:
+        answer, side = self._answer, find_dialect(upstream).streams()
+        sink = attempt_filters(self._sink, answer, side.think_tags, starts_in_think)
+        self._attempt = Attempt(self._response, sink, answer.context, upstream == self._client)
+        self._feeder = feeder = Feeder(side, self._attempt, self._writer, self._fast_path)
+        self._partial, self._splice = feeder.partial, feeder.splicer.splice
+        self._room_before = answer.room
+
+    def _failure(self, code: str, message: str, status: int) -> Failure:
+        said = self._answer.redact(message.encode(errors="replace")).decode(errors="replace")
+        return Failure(code, said or "The upstream broke.", status)
 
     def _take(self) -> bytes:
         out = self._writer.out
@@ -161,156 +262,63 @@ class Translator:
         out.clear()
         return frames
 
-    def _feed_missed(self, data: bytes) -> bytes:
-        """Most feeds are one frame of one line, which needs no framing."""
-        payload = lone_payload(data) if type(data) is bytes else None
-        if payload is None or self._machine.outcome is not None or len(data) > self._limits.max_event_bytes:
-            return self._feed_frames(bytes(data))
-        if not payload:
+    def _feed_parsed(self, value: Any, status: int, whole: bool) -> bytes:
+        attempt = self._attempt
+        if attempt.verdict is not None:
             return b""
         try:
-            self._read(payload, data)
+            if status >= 300:
+                text = as_json(value) if not isinstance(value, str) else value.encode(errors="replace")
+                raise StreamFault(*read_failure(self._answer.redact(text), status))
+            self._feeder.feed_payload(as_json(value), whole)
         except StreamFault as fault:
-            self._end(fault.failure)
-        return self._take()
+            attempt.stop(Cause.ERROR, fault.failure)
+        return self._take() if attempt.verdict is None else self._end()
 
-    def _feed_frames(self, data: bytes) -> bytes:
-        machine = self._machine
-        if machine.outcome is not None:
+    def _stop(self, cause: Cause, failure: Failure | None) -> bytes:
+        attempt = self._attempt
+        if attempt.verdict is not None:
             return b""
-        out, splice, longest = self._writer.out, self._splicer.splice, self._limits.max_event_bytes
         try:
-            for frame in self._framer.feed(data):
-                if self._envelope and (spliced := splice(frame)):
-                    out.append(spliced)
-                    continue
-                if len(frame) > longest:
-                    raise self._too_long()
-                if payload := payload_of(frame):
-                    self._read(payload, frame)
-                    if machine.outcome is not None:
-                        break
+            if self._partial and cause is not Cause.ERROR:
+                self._feeder.read_last_frame()
+        except StreamFault as fault:
+            attempt.stop(Cause.ERROR, fault.failure)
+        if attempt.verdict is None:
+            attempt.stop(cause, failure)
+        return self._end()
+
+    def _end(self) -> bytes:
+        """The attempt has stopped. Pause for another, or take it through the gate."""
+        attempt, answer = self._attempt, self._answer
+        try:
+            self._feeder.close()
+            ending = gate.judge(attempt, answer)
+            if self._recover is not None and self._asks_again(self._recover, ending):
+                return self._take()
+            attempt.sink.flush()
+            if ending is gate.Ending.COMPLETED:
+                gate.vouch(attempt, self._response, self._reviews)
+                note_missed_filters(answer)
             else:
-                if len(self._partial) > longest:
-                    raise self._too_long()
+                ending = gate.ending_of(attempt, answer)  # what was held back may be its only text
         except StreamFault as fault:
-            self._end(fault.failure)
-        return self._take()
-
-    def _feed_parsed(self, value: Any, whole: bool) -> bytes:
-        if self._machine.outcome is None:
-            try:
-                payload = as_json(value)
-                if len(payload) > self._limits.max_output_bytes:
-                    self._answer.charge(len(payload))
-                self._read(payload, b"", whole)
-            except StreamFault as fault:
-                self._end(fault.failure)
-        return self._take()
-
-    def _read(self, payload: bytes, frame: bytes, whole: bool = False) -> None:
-        """The general path. The fast path may learn from `frame`, which held the payload."""
-        if envelope := self._envelope:
-            next_pause = self._next_pause
-            self._catch_up()
-        reader, depth = self._reader, self._limits.max_depth
-        if len(payload) > 2 * depth and nests_deeper(payload, depth):
-            raise StreamFault(OVER_LIMIT, f"An event nests deeper than max_depth ({depth}).")
-        try:
-            delta = reader.read_whole(payload) if whole else reader.read(payload)
-        except JSON_ERRORS as error:
-            self._mender = self._mender or Mender()
-            self._mender.read_again(payload, error, reader.read_whole if whole else reader.read)
-            delta = None
-        if reader.done:
-            self._end(Ending(_DONE, "", self._truncation_fails))
-        elif not delta:
-            if envelope and delta is not None:  # the frame was inert, so the run may go on after it
-                self._pause, self._next_pause = 0, min(next_pause, self._next_pause)
-                self._arm(envelope)
-        elif self._pause:
-            self._pause -= 1
-        elif self._shape and 0 < len(frame) - len(delta) <= _LONGEST_ENVELOPE:
-            self._learn(frame, delta)
-
-    def _too_long(self) -> StreamFault:
-        return StreamFault(
-            OVER_LIMIT, f"An event is larger than max_event_bytes ({self._limits.max_event_bytes})."
+            attempt.stop(Cause.ERROR, attempt.failure or fault.failure)
+            ending = gate.Ending.FAILED
+        gate.conclude(
+            gate.outcome_of(ending, attempt, answer, self._truncation_fails), attempt, self._response
         )
-
-    def _stop(self, cause: Cause, message: str = "") -> bytes:
-        if self._machine.outcome is not None:
-            return b""
-        try:
-            if self._partial:
-                self._read_last_frame(self._framer.close() + b"\n\n")
-        except StreamFault as fault:
-            self._end(fault.failure)
-        if self._machine.outcome is None:
-            self._end(Ending(cause, message, self._truncation_fails))
         return self._take()
 
-    def _read_last_frame(self, frame: bytes) -> None:
-        """A frame without its blank line counts if it is whole."""
-        payload = payload_of(frame)
-        if is_cut(payload):
-            self._answer.note("$", "cut_event", "The stream ended inside an event, which was left out.")
-        elif payload:
-            self._read(payload, b"")
-
-    def _end(self, why: Ending | Failure) -> None:
-        answer = self._answer
-        self._partial.clear()
-        try:
-            self._catch_up()
-            self._reader.flush()
-        except StreamFault as fault:
-            why = why if isinstance(why, Failure) else fault.failure
-        if self._mender and self._mender.lost_halves:
-            answer.note("$", "lone_surrogate", "Half of a surrogate pair came without its other half.")
-        self._machine.end(answer.failed(why) if isinstance(why, Failure) else decide(answer, why))
-
-    def _learn(self, frame: bytes, delta: str) -> None:
-        """Start a run of the fast path from a frame that only appended `delta`."""
-        assert self._shape is not None
-        output = self._writer.delta_frame(self._machine.current)
-        if output and (envelope := self._shape.envelope(frame, msgspec.json.encode(delta))):
-            self._output = output
-            self._arm(envelope)
-        else:
-            self._back_off()
-
-    def _arm(self, envelope: Envelope) -> None:
-        self._envelope = envelope
-        # Runs grow with the answer, so that they stay a small part of its memory and catching up stays rare.
-        room = self._answer.room
-        budget = _SHORTEST_RUN + (self._limits.max_output_bytes - room) // 4
-        if budget > room:
-            budget = room
-        self._splicer.arm(envelope, self._output, self._writer.sequence, budget, self._reader.awaits_tag())
-
-    def _catch_up(self) -> None:
-        """End the run, and take the machine through it as one frame whose output has already gone."""
-        envelope, self._envelope = self._envelope, None
-        if envelope is None:
-            return
-        hits = self._splicer.hits
-        last_frame, deltas = self._splicer.disarm()
-        if hits > 1:
-            self._next_pause = 0
-        else:
-            self._back_off()
-        if not hits:
-            return
-        writer, reader = self._writer, self._reader
-        written, sequence = len(writer.out), writer.sequence
-        if COUNTER in envelope[1] or not reader.absorb(msgspec.json.decode(b'"%b"' % deltas)):
-            reader.read(payload_of(fold(envelope, last_frame, deltas)))
-            del writer.out[written:]
-        if sequence >= 0:
-            writer.sequence = sequence + hits
-        self._past_hits += hits
-
-    def _back_off(self) -> None:
-        self._pause = self._next_pause
-        self._next_pause = min(2 * self._next_pause + 1, _LONGEST_PAUSE)
+    def _asks_again(self, recover: Callable[[Ended], bool], ending: gate.Ending) -> bool:
+        attempt, answer = self._attempt, self._answer
+        outcome = gate.outcome_of(ending, attempt, answer, self._truncation_fails)
+        if outcome.reason == FILTER_FAILED:
+            return False
+        failure = None
+        if outcome.status == "failed":
+            failure = attempt.failure or Failure(outcome.reason or "", outcome.message, outcome.http_status)
+        said = self._repeats.said("text")
+        is_empty = not (attempt.calls or said.strip() or self._repeats.said("refusal").strip())
+        had_output = answer.room < self._room_before
+        return recover(Ended(self._writer.settle(outcome), failure, said, is_empty, had_output))

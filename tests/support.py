@@ -1,6 +1,7 @@
 """What the stream tests share: building upstream streams, running them, and reading the result."""
 
 import json
+import os
 from pathlib import Path
 from unittest import mock
 
@@ -10,7 +11,8 @@ from streamfsm import Translator, parse_events
 from streamfsm.fastpath import _pure
 
 ROOT = Path(__file__).parents[1]
-SHARED = ROOT.parent / "shared"
+# Other people's recordings are an extra: see docs/testing.md.
+SHARED = Path(os.environ.get("STREAMFSM_CORPUS") or ROOT.parent / "shared")
 DIALECTS = ["chat", "responses", "anthropic", "gemini"]
 DONE = b"data: [DONE]\n\n"
 
@@ -58,7 +60,7 @@ def finish(reason="stop"):
 
 
 def translator(upstream="chat", client="responses", mode=MODES[-2], **options):
-    with mock.patch("streamfsm.translator.Splicer", SPLICERS.get(mode, _pure.Splicer)):
+    with mock.patch("streamfsm.feeder.Splicer", SPLICERS.get(mode, _pure.Splicer)):
         return Translator(
             upstream, client, fast_path=mode != "off", clock=lambda: 7, new_id=lambda: "T", **options
         )

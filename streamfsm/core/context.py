@@ -5,7 +5,8 @@ from typing import Any, Literal
 
 from msgspec import Struct
 
-ToolKind = Literal["function", "custom", "search"]
+# A builtin tool is one of the dialect's own that the client runs. A call's arguments are its whole item.
+ToolKind = Literal["function", "custom", "search", "builtin"]
 
 # A custom tool takes free text. Upstream it is a function with this one string parameter.
 CUSTOM_INPUT = "input"
@@ -27,6 +28,7 @@ class Context(Struct, frozen=True, kw_only=True):
     schemas: Mapping[str, Mapping[str, Any]] = {}  # parameters of the tools that may be called, by the same
     prompt_tokens: int = 0  # an estimate, for clients that show one before the upstream has counted
     issuer: str = ""  # names the provider in its opaque state, where a client may meet several
+    wants_reasoning: bool = False  # the upstream needs it back, and the client returns only what is signed
     # From the profile.
     text_calls: bool = False
     cumulative_text: bool = False

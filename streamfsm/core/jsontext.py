@@ -17,6 +17,30 @@ _NOT_STRUCTURE = bytes(set(range(256)) - set(b'"[]{}'))
 _STEPS = bytes.maketrans(b"[{]}", b"\x01\x01\xff\xff")  # as signed bytes, +1 and -1
 
 
+class _AnyObject(msgspec.Struct):
+    """Decoding into this checks the syntax and builds nothing."""
+
+
+_check_object = msgspec.json.Decoder(_AnyObject).decode
+_check_json = msgspec.json.Decoder(msgspec.Raw).decode
+
+
+def is_object(text: bytes | bytearray | str) -> bool:
+    try:
+        _check_object(text)
+    except JSON_ERRORS:
+        return False
+    return True
+
+
+def is_json(text: bytes | bytearray) -> bool:
+    try:
+        _check_json(text)
+    except JSON_ERRORS:
+        return False
+    return True
+
+
 def _steps(text: bytes) -> bytes:
     """+1 or -1 for each bracket outside a string."""
     structure = text.replace(b"\\\\", b"").replace(b'\\"', b"").translate(_STEPS, _NOT_STRUCTURE)

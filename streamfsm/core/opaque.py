@@ -28,6 +28,10 @@ class Opaque(msgspec.Struct, frozen=True, omit_defaults=True):
     text: str = ""  # the reasoning it belongs to, for clients that do not echo reasoning
     issuer: str = ""  # the one provider that may have it back; if empty, any of the dialect
 
+    def passes_bare(self, client: str) -> bool:
+        """Whether that client can hold it as the upstream gave it, so that its history works without us."""
+        return self.dialect == client and not self.issuer
+
 
 def encode_blob(states: Sequence[Opaque]) -> str:
     return b64encode(_VERSION + msgspec.json.encode(states)).decode()

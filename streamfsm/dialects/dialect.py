@@ -35,6 +35,7 @@ class StreamSide(Struct, frozen=True):
     reader: "type[Reader]"
     writer: "type[Writer]"
     shape: "Shape"  # the keys of its delta frames
+    think_tags: bool = False  # its providers may leave reasoning in the text
 
 
 class RequestSide(Struct, frozen=True, kw_only=True):

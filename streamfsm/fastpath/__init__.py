@@ -11,6 +11,7 @@ from importlib import import_module
 
 from streamfsm.fastpath._pure import Splicer
 from streamfsm.fastpath.envelope import COUNTER, Envelope, Shape, fold
+from streamfsm.fastpath.learning import Learner
 
 COMPILED = False
 
@@ -22,4 +23,4 @@ if os.environ.get("STREAMFSM_PURE", "0") in ("", "0"):
     else:
         COMPILED = True
 
-__all__ = ["COMPILED", "COUNTER", "Envelope", "Shape", "Splicer", "fold"]
+__all__ = ["COMPILED", "COUNTER", "Envelope", "Learner", "Shape", "Splicer", "fold"]

@@ -11,6 +11,9 @@ ctypedef const unsigned char *text
 cdef enum:
     DELTA, PADDING, NUMBER, COUNTER, SPACES
 
+cdef enum:
+    PLAIN, SEAMLESS, UNWRAPPED
+
 
 # The scanners need no length: a bytes object ends in a NUL, which stops every one of them.
 
@@ -38,7 +41,7 @@ cdef inline text skip_hole(text start, int hole) noexcept:
     if hole == DELTA:
         while at != NULL and at[0] != b'"':
             if at[0] == b"\\":
-                at = at + 2 if at[1] in b'"\\bfnrt' else NULL
+                at = at + 2 if at[1] in b'"\\/bfnrtu' else NULL
             elif at[0] < 0x80:
                 at = at + 1 if at[0] >= 0x20 else NULL
             else:
@@ -67,19 +70,86 @@ cdef inline char *put(char *out, const void *data, Py_ssize_t size) noexcept:
     return out + size
 
 
+cdef inline long read_hex(text at) noexcept:
+    cdef long value = 0
+    cdef int i
+    for i in range(4):
+        if c"0" <= at[i] <= c"9":
+            value = value * 16 + at[i] - c"0"
+        elif c"a" <= at[i] | 0x20 <= c"f":
+            value = value * 16 + (at[i] | 0x20) - c"a" + 10
+        else:
+            return -1
+    return value
+
+
+cdef char *respell(char *out, text at, text end) noexcept:
+    """Copy a delta with the escapes that the general path writes, which never makes it longer. Or NULL."""
+    cdef const char *plain = b'"\\\b\f\n\r\t'
+    cdef const char *letters = b'"\\bfnrt'
+    cdef const char *found
+    cdef long code, low
+    cdef int size
+    while at < end:
+        if at[0] != b"\\" or at[1] not in b"u/":
+            size = 2 if at[0] == b"\\" else 1
+            out, at = put(out, at, size), at + size
+            continue
+        code = c"/" if at[1] == b"/" else read_hex(at + 2)
+        if code < 0:
+            return NULL
+        at += 2 if at[1] == b"/" else 6
+        if 0xD800 <= code < 0xDC00 and at[0] == b"\\" and at[1] == b"u":
+            low, at = read_hex(at + 2), at + 6
+            code = 0x10000 + ((code - 0xD800) << 10) + low - 0xDC00 if 0xDC00 <= low < 0xE000 else -1
+        found = <const char *>memchr(plain, code, 7) if 0 < code < 0x80 else NULL
+        if found != NULL:
+            out[0], out[1] = c"\\", letters[found - plain]
+            out += 2
+            continue
+        if code < 0x20 or 0xD800 <= code < 0xE000:
+            return NULL
+        size = 1 if code < 0x80 else 2 if code < 0x800 else 3 if code < 0x10000 else 4
+        out[0] = code if size == 1 else (0xF00 >> size) | (code >> 6 * (size - 1))
+        for low in range(1, size):
+            out[low] = 0x80 | (code >> 6 * (size - 1 - low)) & 0x3F
+        out += size
+    return out
+
+
+cdef Py_ssize_t unwrap(char *out, text at, text end) noexcept:
+    """The size of a delta without one level of escapes, or 0. It is written too, unless `out` is NULL."""
+    cdef Py_ssize_t size = 0, kept
+    while at < end:
+        kept = 2 if at[0] == b"\\" else 1
+        if kept == 2 and at[1] == b'"':
+            return 0
+        if kept == 2 and at[1] == b"\\":
+            if end - at > 2 and at[2] in b"bfnrt":
+                at += 1
+            elif end - at > 3 and at[2] == b"\\" and at[3] in b'"\\':
+                at += 2
+            else:
+                return 0
+        if out != NULL:
+            memcpy(out + size, at, kept)
+        size, at = size + kept, at + kept
+    return size
+
+
 @cython.final
 cdef class Splicer:
     cdef tuple literals
-    cdef bytes holes, head, middle, tail, last_frame
-    cdef bytearray deltas
-    cdef Py_ssize_t longest, sequence, budget
-    cdef bint tags
-    cdef readonly Py_ssize_t hits
+    cdef bytes holes, head, middle, tail, stops, last_frame
+    cdef bytearray deltas  # longer than the `held` bytes in use
+    cdef Py_ssize_t longest, budget, held
+    cdef int style
+    cdef readonly Py_ssize_t hits, sequence
 
     def __init__(self, longest_frame):
         self.longest = min(longest_frame, 1 << 30)
 
-    def arm(self, envelope, output, Py_ssize_t sequence, Py_ssize_t budget, bint tags):
+    def arm(self, envelope, output, Py_ssize_t sequence, Py_ssize_t budget, bytes stops not None, int style):
         cdef bytes literal
         literals, holes = envelope
         if len(literals) != len(holes) + 1 or DELTA not in holes:
@@ -87,13 +157,13 @@ cdef class Splicer:
         self.head, self.middle, self.tail = output
         self.literals = tuple([literal for literal in literals])
         self.holes = bytes(holes)
-        self.sequence, self.budget, self.tags = sequence, budget, tags
+        self.sequence, self.budget, self.stops, self.style = sequence, budget, stops, style
         self.deltas = bytearray()
         self.last_frame = b""
-        self.hits = 0
+        self.hits = self.held = 0
 
     def disarm(self):
-        run = self.last_frame, bytes(self.deltas)
+        run = self.last_frame, PyBytes_FromStringAndSize(PyByteArray_AS_STRING(self.deltas), self.held)
         self.holes = self.last_frame = self.deltas = None
         return run
 
@@ -114,22 +184,39 @@ cdef class Splicer:
                 if delta != NULL and (at - start != size or memcmp(start, delta, size) != 0):
                     return None
                 delta, size = start, at - start
-        cdef Py_ssize_t held = PyByteArray_GET_SIZE(self.deltas)
-        if skip_literal(at, end, <bytes>self.literals[count]) != end or held + size > self.budget:
-            return None
-        if self.tags and memchr(delta, c"<", size) != NULL:
+        if skip_literal(at, end, <bytes>self.literals[count]) != end:
             return None
 
-        output = self.write(delta, size)
-        PyByteArray_Resize(self.deltas, held + size)
-        memcpy(PyByteArray_AS_STRING(self.deltas) + held, delta, size)
+        if self.held + size > PyByteArray_GET_SIZE(self.deltas):
+            PyByteArray_Resize(self.deltas, self.held + size + self.held // 4 + 256)
+        cdef char *kept = PyByteArray_AS_STRING(self.deltas) + self.held
+        cdef char *kept_end = respell(kept, delta, delta + size)
+        if kept_end == NULL or self.held + (kept_end - kept) > self.budget:
+            return None
+        size = self.written_size(<text>kept, kept_end - kept)
+        if not size:
+            return None
+        output = self.write(<text>kept, <text>kept_end, size) if PyBytes_GET_SIZE(self.tail) else b""
+        self.held += kept_end - kept
         self.last_frame = <bytes>frame
         self.hits += 1
         return output
 
-    cdef bytes write(self, text delta, Py_ssize_t size):
+    cdef Py_ssize_t written_size(self, text delta, Py_ssize_t size) noexcept:
+        """0 if the delta has to take the general path."""
+        cdef Py_ssize_t i
+        for i in range(PyBytes_GET_SIZE(self.stops)):
+            if memchr(delta, PyBytes_AS_STRING(self.stops)[i], size) != NULL:
+                return 0
+        if self.style == SEAMLESS:
+            for i in range(size):
+                if delta[i] == b"{" and (i == 0 or delta[i - 1] == b"}"):
+                    return 0
+        return unwrap(NULL, delta, delta + size) if self.style == UNWRAPPED else size
+
+    cdef bytes write(self, text delta, text end, Py_ssize_t size):
         cdef char digits[20]
-        cdef Py_ssize_t width = 0, number = self.sequence + self.hits
+        cdef Py_ssize_t width = 0, number = self.sequence
         while self.sequence >= 0 and (number or not width):
             width += 1
             digits[20 - width] = c"0" + number % 10
@@ -139,6 +226,11 @@ cdef class Splicer:
         cdef char *out = put(PyBytes_AS_STRING(output), PyBytes_AS_STRING(self.head), head)
         out = put(out, &digits[0] + 20 - width, width)
         out = put(out, PyBytes_AS_STRING(self.middle), middle)
-        out = put(out, delta, size)
-        put(out, PyBytes_AS_STRING(self.tail), tail)
+        if self.style == UNWRAPPED:
+            unwrap(out, delta, end)
+        else:
+            memcpy(out, delta, size)
+        memcpy(out + size, PyBytes_AS_STRING(self.tail), tail)
+        if width:
+            self.sequence += 1
         return output

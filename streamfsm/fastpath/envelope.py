@@ -1,21 +1,26 @@
 """Which bytes of a delta frame may vary without changing what the frame means."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+
+import msgspec
 
 # Kinds of hole. The compiled twin repeats these numbers and patterns.
 DELTA, PADDING, NUMBER, COUNTER, SPACES = range(5)
 _PADDING = rb"[ !#-\[\]-~]*+"
 _NUMBER = rb"[1-9][0-9]{0,14}+"  # never zero, so that a run's last usage stands for all of the run
 HOLES = (
-    # Only the escapes that the general path would write the same, so that both give the same bytes.
-    # That leaves out \u, and with it split surrogates and a disguised "<".
-    re.compile(rb'(?:[^"\\\x00-\x1f]++|\\["\\bfnrt])++').match,
+    re.compile(rb'(?:[^"\\\x00-\x1f]++|\\["\\/bfnrt]|\\u[0-9a-fA-F]{4})++').match,
     re.compile(_PADDING).match,
     re.compile(_NUMBER).match,
     re.compile(_NUMBER).match,
     re.compile(rb" *+").match,
 )
+
+# How a run's deltas are written. In SEAMLESS, one that may begin a second object after a first does not
+# match. UNWRAPPED takes off one level of escapes, so one that ends the string or in an escape does not.
+PLAIN, SEAMLESS, UNWRAPPED = range(3)
 
 # Literals and the holes between them: one literal more than there are holes.
 Envelope = tuple[list[bytes], list[int]]
@@ -32,13 +37,15 @@ class Shape:
     def __init__(
         self,
         *,
-        deltas: Iterable[str],
+        deltas: Sequence[str],
         padding: Iterable[str] = (),
         counters: Iterable[str] = (),
         leading: bool = False,
         spaced: bool = False,
     ) -> None:
         self._delta_keys = tuple(f'"{key}":{gap}"'.encode() for key in deltas for gap in ("", " "))
+        keys = "|".join(deltas).encode()
+        self._find_escaped = re.compile(rb'"(?:%b)": ?("[^"\\]*+(?:\\.[^"\\]*+)++")' % keys).finditer
         self._leading = leading
         self._spaced = spaced
         padding_keys, counter_keys = ("|".join(keys).encode() or b"(?!)" for keys in (padding, counters))
@@ -54,6 +61,8 @@ class Shape:
         In valid JSON, `"key":"` can only open that key's value, so each hole is a whole value. And as
         no literal has a backslash, the delta that was read cannot be hiding in one under another spelling.
         """
+        if quoted not in frame:
+            quoted = self._spelling(frame, quoted)
         pieces = frame.split(quoted)
         last = len(pieces) - 1
         if not last:
@@ -81,6 +90,20 @@ class Shape:
             literals[-1:] = literals[-1][:-3].rstrip(b" "), b"}\n\n"
             holes.append(SPACES)
         return literals, holes
+
+    def _spelling(self, frame: bytes, quoted: bytes) -> bytes:
+        """The string as the provider escaped it."""
+        for match in self._find_escaped(frame):
+            if respelled(match[1][1:-1]) == quoted[1:-1]:
+                return match[1]
+        return quoted
+
+
+def respelled(delta: bytes) -> bytes | None:
+    """With the escapes that the general path writes. None for what is no text, such as half a pair."""
+    with suppress(msgspec.DecodeError, UnicodeError):
+        return msgspec.json.encode(msgspec.json.decode(b'"%b"' % delta))[1:-1]
+    return None
 
 
 def fold(envelope: Envelope, last_frame: bytes, deltas: bytes) -> bytes:

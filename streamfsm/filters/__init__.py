@@ -1,1 +1,1 @@
-"""Rewriters of an answer on its way from the upstream to the client."""
+"""Stream rewriters between an attempt and the response. One that is not needed is not in the chain."""

@@ -19,7 +19,8 @@ _MOST_HELD = 64
 class Mender:
     """Moves the first half of a split pair to the next frame's string at the same place."""
 
-    def __init__(self) -> None:
+    def __init__(self, redact: Callable[[bytes], bytes]) -> None:
+        self._redact = redact
         self._held: dict[int, str] = {}  # by the hash of the path, whose keys may be long
         self._replaced = False
 
@@ -36,9 +37,8 @@ class Mender:
             with suppress(*JSON_ERRORS):
                 read(mended)
                 return
-        raise StreamFault(
-            UNREADABLE, f"The upstream sent an event that cannot be read ({error}): {excerpt(payload)}"
-        )
+        shown = excerpt(self._redact(payload))
+        raise StreamFault(UNREADABLE, f"The upstream sent an event that cannot be read ({error}): {shown}")
 
     def _mend(self, payload: bytes) -> bytes | None:
         """The payload as strict JSON, or None if something else is wrong with it."""

@@ -2,6 +2,7 @@
 
 import codecs
 import json
+from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
@@ -14,14 +15,14 @@ from streamfsm.framing.sse import NotAFrame, parse_frame
 PINGS = (b"ping", b"keepalive", b"keep-alive", b"heartbeat")
 
 
-def payload_of(frame: bytes) -> bytes:
+def payload_of(frame: bytes, redact: Callable[[bytes], bytes]) -> bytes:
     """The frame's data, or b"" if it has nothing to read. An error or a frame that is no SSE is a fault."""
     try:
         name, payload = parse_frame(frame)
     except NotAFrame as error:
-        raise StreamFault(*_not_a_stream(error.text)) from None
+        raise StreamFault(*_not_a_stream(redact(error.text))) from None
     if name == b"error":
-        raise StreamFault(*read_failure(payload))
+        raise StreamFault(*read_failure(redact(payload)))
     return b"" if name in PINGS else payload
 
 

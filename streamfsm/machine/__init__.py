@@ -1,5 +1,10 @@
-"""The state machine between a dialect's stream reader and another's stream writer. It knows no dialect.
+"""The machines between one dialect's stream reader and another's stream writer. They know no dialect.
 
-`table` holds the states and transitions, `endings` chooses how a stream ends, `answer` is what has been
-said so far, and `reader` and `writer` are what a dialect implements.
+    reader -> Attempt -> filters -> Response -> writer
+                 |                     ^
+                 +-- Call --> gate ----+
+
+An `Attempt` lives for one upstream answer, a `Call` for one tool call, and a `Response` for one client
+stream, which may take several attempts. Each follows one table. `gate` is the one place that couples
+them: it turns an attempt's verdict and its calls' states into an ending, and alone releases a call.
 """

@@ -1,27 +1,30 @@
-"""What the upstream has said so far, in no dialect."""
+"""What the client has been told so far, in no dialect. Nothing here decides an ending."""
 
 from collections.abc import Callable
-from typing import Literal
+from operator import add
+from typing import Any, Literal
 
 from msgspec import Struct
+from msgspec.structs import astuple
 
 from streamfsm.core.context import Context, ToolRef
-from streamfsm.core.failure import OVER_LIMIT, Failure, StreamFault
+from streamfsm.core.failure import OVER_LIMIT, StreamFault
 from streamfsm.core.limits import Limits
 from streamfsm.core.notes import Note
 from streamfsm.core.opaque import Opaque
 
 Status = Literal["completed", "incomplete", "failed"]
-ItemKind = Literal["reasoning", "text", "refusal", "call"]
+ItemKind = Literal["reasoning", "text", "refusal", "call", "native"]
 
 # Why a model stopped. Any reason but CLEAN is also the reason of an incomplete outcome.
 CLEAN = "stop"
 LENGTH = "max_output_tokens"
 FILTERED = "content_filter"
+PAUSED = "pause_turn"  # a hosted tool's loop was suspended, and the answer with it
 
 OTHER_LOGPROBS = "Logprobs of anything but text"
 ITEM_COST = 256  # charged to the output limit, so that a flood of tiny items reaches it too
-_MOST_NOTES = 100
+_MOST_NOTES_A_CODE = 8  # so that a flood of one kind leaves room for the others
 _LONGEST_MODEL = 512  # some dialects repeat the name in every frame
 
 
@@ -39,6 +42,12 @@ class Usage(Struct, frozen=True):
         return self.input_tokens + self.output_tokens
 
 
+def summed(first: Usage | None, second: Usage | None) -> Usage | None:
+    if first is None or second is None:
+        return first or second
+    return Usage(*map(add, astuple(first), astuple(second)))
+
+
 class Outcome(Struct, frozen=True):
     """How a stream ended. `reason` is why it is incomplete, or the code of its error."""
 
@@ -54,24 +63,36 @@ class Citation(Struct, frozen=True):
     title: str = ""
     start_index: int = 0
     end_index: int = 0
+    native: bytes = b""  # the JSON that it came as, for a client of the upstream's own dialect
+
+    def fields(self) -> dict[str, Any]:
+        return {
+            "url": self.url,
+            "title": self.title,
+            "start_index": self.start_index,
+            "end_index": self.end_index,
+        }
 
 
 class Item(Struct, eq=False):
-    """One run of reasoning, text or refusal, or one call."""
+    """One run of reasoning, text or refusal, one call, or the JSON of what only one dialect can say."""
 
     kind: ItemKind
-    index: int = 0
+    index: int = -1  # until the client is shown it
     status: Literal["in_progress", "completed", "incomplete"] = "in_progress"
     content: bytearray = bytearray()  # UTF-8, since a list of deltas would cost many times their size
     # Of text: comma-separated JSON objects of token, logprob, bytes and top_logprobs.
     logprobs: bytearray = bytearray()
     citations: list[Citation] = []
     phase: str | None = None
-    # Of reasoning.
+    # Of reasoning, or of a call until it is shown.
     opaque: list[Opaque] = []
     # Of a call. Its content is its arguments.
     tool: ToolRef = ToolRef("")
     call_id: str = ""
+    extra: dict[str, Any] | None = None  # further fields, for a client of the upstream's own dialect
+    live: bool = False  # its arguments leave as they come
+    sent: int = 0  # the bytes of them that had left, once it is not live
 
     @property
     def text(self) -> str:
@@ -85,15 +106,16 @@ class Answer(Struct, eq=False):
     clock: Callable[[], float]
     created: int
     room: int  # bytes left under the output limit
+    redact: Callable[[bytes], bytes] = bytes  # for the upstream's bytes, before any are quoted
     model: str = ""
     items: list[Item] = []
-    calls: dict[str, Item] = {}  # by call id
-    nameless_calls: int = 0
-    early_citations: list[Citation] = []  # sent before their text
-    stop: str | None = None
+    calls: dict[str, Item] = {}  # those shown, by call id
+    had_calls: bool = False  # shown or not
     usage: Usage | None = None
+    cost: float | None = None
+    stop_sequence: str | None = None
+    details: dict[str, Any] = {}  # of the finish, for a client of the upstream's own dialect
     notes: list[Note] = []
-    dropped_kinds: set[str] = set()
 
     def charge(self, size: int) -> None:
         self.room -= size
@@ -101,21 +123,19 @@ class Answer(Struct, eq=False):
             limit = self.limits.max_output_bytes
             raise StreamFault(OVER_LIMIT, f"The answer is larger than max_output_bytes ({limit}).")
 
-    def admit_call(self) -> None:
-        limit = self.limits.max_calls
-        if len(self.calls) + self.nameless_calls >= limit:
-            raise StreamFault(OVER_LIMIT, f"The answer has more tool calls than max_calls ({limit}).")
-
     def note(self, path: str, code: str, message: str) -> None:
         """Each note is kept once, however many chunks repeat its cause."""
-        note = Note(path, code, message)
-        if len(self.notes) < _MOST_NOTES and note not in self.notes:
-            self.notes.append(note)
+        alike = 0
+        for note in self.notes:
+            if note.code == code:
+                if note.message == message and note.path == path:
+                    return
+                alike += 1
+        if alike < _MOST_NOTES_A_CODE:
+            self.notes.append(Note(path, code, message))
 
     def dropped(self, path: str, what: str) -> None:
-        if what not in self.dropped_kinds and len(self.notes) < _MOST_NOTES:
-            self.dropped_kinds.add(what)
-            self.note(path, "output_dropped", f"{what} cannot be carried.")
+        self.note(path, "output_dropped", f"{what} cannot be carried.")
 
     @property
     def model_name(self) -> str:
@@ -132,6 +152,7 @@ class Answer(Struct, eq=False):
                 placed += [
                     Citation(c.url, c.title, c.start_index + offset, c.end_index + offset)
                     for c in item.citations
+                    if c.url
                 ]
                 offset += len(item.text)
         return placed
@@ -139,13 +160,7 @@ class Answer(Struct, eq=False):
     def opaque_states(self) -> list[Opaque]:
         """All opaque state with its reasoning, for clients that do not echo reasoning item by item."""
         return [
-            Opaque(state.dialect, state.data, "" if number else item.text)
+            Opaque(state.dialect, state.data, "" if number else item.text, state.issuer)
             for item in self.items
             for number, state in enumerate(item.opaque)
         ]
-
-    def has_substance(self) -> bool:
-        return any(item.kind == "call" or item.text.strip() for item in self.items)
-
-    def failed(self, failure: Failure) -> Outcome:
-        return Outcome("failed", failure.code, self.usage, failure.message, failure.status)

@@ -27,6 +27,11 @@ class Unwrapper:
         self._held: str | None = ""  # None once there is nothing more to stream
         self._inside = False
 
+    @property
+    def is_settled(self) -> bool:
+        """Whether it is inside the text, with nothing held."""
+        return self._inside and self._held == ""
+
     def feed(self, fragment: str) -> str:
         if self._held is None:
             return ""

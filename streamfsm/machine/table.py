@@ -1,20 +1,14 @@
-"""The states, the inputs and the one table that joins them.
+"""The Response machine's table: which item of the client's stream is open.
 
-A state says which item is open. Reasoning, text and refusal take turns: opening one closes the one
-before. Calls are different. Their fragments interleave, and clients run a call as soon as it is closed,
-so all calls stay open until COMPLETE, the only input that releases them.
-
-A finish reason is not an end, since usage and even content follow it. FINISH only records it; when the
-stream does end, `endings.decide` turns that record into COMPLETE, STOP_SHORT or FAIL.
+Reasoning, text and refusal take turns: opening one closes the one before. Calls are different. Their
+fragments interleave, and clients run a call as soon as it is closed, so all calls stay open, or unseen,
+until COMPLETE. Only the gate sends that, or either of the other two endings.
 """
 
 from collections.abc import Callable
 from enum import StrEnum, auto
-from typing import Any
 
 from streamfsm.machine.actions import Actions as Do
-from streamfsm.machine.answer import Answer, Outcome
-from streamfsm.machine.writer import Writer
 
 
 class State(StrEnum):
@@ -30,112 +24,73 @@ class State(StrEnum):
 
 
 class Input(StrEnum):
-    """Each is sent with a value, and two with a detail."""
-
     START = auto()
-    THOUGHT = auto()  # str
-    TEXT = auto()  # str, and its logprobs
-    REFUSAL = auto()  # str
-    LOGPROBS = auto()  # bytes, that came apart from their text
-    CITATION = auto()  # Citation
-    OPAQUE = auto()  # Opaque
-    BOUNDARY = auto()  # what follows is a new item, even if of the same kind; a message's phase or None
-    CALL = auto()  # Item, with the upstream's name and id
-    ARGUMENTS = auto()  # str, and the call's Item
-    FINISH = auto()  # a stop reason
-    USAGE = auto()  # Usage
+    THOUGHT = auto()
+    TEXT = auto()
+    REFUSAL = auto()
+    LOGPROBS = auto()  # that came apart from their text
+    CITATION = auto()
+    OPAQUE = auto()
+    NATIVE = auto()  # a whole item in the upstream's own words
+    BOUNDARY = auto()  # what follows is a new item, even if of the same kind
+    CALL = auto()
+    ARGUMENTS = auto()
+    FINISH = auto()
+    USAGE = auto()
     KEEPALIVE = auto()
-    COMPLETE = auto()  # Outcome, as are the next two
+    COMPLETE = auto()
     STOP_SHORT = auto()
     FAIL = auto()
 
 
-# Plain names, because looking a member up on its enum costs as much as a transition.
-IDLE, WAITING, REASONING, SPEAKING, REFUSING, CALLING, COMPLETED, INCOMPLETE, FAILED = State
-(
-    START, THOUGHT, TEXT, REFUSAL, LOGPROBS, CITATION, OPAQUE, BOUNDARY, CALL, ARGUMENTS, FINISH, USAGE,
-    KEEPALIVE, COMPLETE, STOP_SHORT, FAIL,
-) = Input  # fmt: skip
-
-Action = Callable[[Do, Any, Any], None]
+Action = Callable[[Do], None]
 Rows = dict[Input, tuple[tuple[Action, ...], State]]
+_S, _I = State, Input
 
 
 def _leaving(*close: Action) -> Rows:
     """The inputs that move on from a state, after `close` has closed its item."""
     return {
-        THOUGHT:    ((*close, Do.open_reasoning, Do.append),     REASONING),
-        TEXT:       ((*close, Do.open_text, Do.append),          SPEAKING),
-        REFUSAL:    ((*close, Do.open_refusal, Do.append),       REFUSING),
-        CALL:       ((*close, Do.withdraw_finish, Do.open_call), CALLING),
-        BOUNDARY:   ((*close, Do.set_phase),                     WAITING),
-        COMPLETE:   ((*close, Do.release_calls, Do.conclude),    COMPLETED),
-        STOP_SHORT: ((Do.conclude,),                             INCOMPLETE),
-        FAIL:       ((Do.conclude,),                             FAILED),  # so a retry starts clean
+        _I.THOUGHT:    ((*close, Do.open_reasoning),                _S.REASONING),
+        _I.TEXT:       ((*close, Do.open_text, Do.place_citations), _S.SPEAKING),
+        _I.REFUSAL:    ((*close, Do.open_refusal),                  _S.REFUSING),
+        _I.CALL:       (close,                                      _S.CALLING),
+        _I.NATIVE:     (close,                                      _S.WAITING),
+        _I.BOUNDARY:   (close,                                      _S.WAITING),
+        _I.COMPLETE:   ((*close, Do.release_calls, Do.conclude),    _S.COMPLETED),
+        _I.STOP_SHORT: ((Do.conclude,),                             _S.INCOMPLETE),
+        _I.FAIL:       ((Do.conclude,),                             _S.FAILED),  # so a retry starts clean
     }  # fmt: skip
 
 
 def _staying(state: State) -> Rows:
     """The inputs that leave the open item open."""
-    return {
-        START:     ((),                                        state),
-        ARGUMENTS: ((Do.withdraw_finish, Do.append_arguments), state),
-        LOGPROBS:  ((Do.drop_logprobs,),                       state),
-        CITATION:  ((Do.hold_citation,),                       state),
-        OPAQUE:    ((Do.emit_opaque,),                         state),
-        FINISH:    ((Do.record_finish,),                       state),
-        USAGE:     ((Do.record_usage,),                        state),
-        KEEPALIVE: ((Do.keepalive,),                           state),
-    }  # fmt: skip
+    quiet = _I.START, _I.ARGUMENTS, _I.CITATION, _I.FINISH, _I.USAGE, _I.KEEPALIVE
+    rows: Rows = dict.fromkeys(quiet, ((), state))
+    return rows | {_I.LOGPROBS: ((Do.drop_logprobs,), state), _I.OPAQUE: ((Do.emit_state,), state)}
 
 
 def _holding(state: State, delta: Input) -> Rows:
     """A state with an open item, to which `delta` appends."""
     return _leaving(Do.close) | _staying(state) | {
-        delta:      ((Do.append,),                       state),
-        STOP_SHORT: ((Do.close_incomplete, Do.conclude), INCOMPLETE),  # the user keeps the text
+        delta:         ((),                                 state),
+        _I.STOP_SHORT: ((Do.close_incomplete, Do.conclude), _S.INCOMPLETE),  # the user keeps the text
     }  # fmt: skip
 
 
-_WAITING = _leaving() | _staying(WAITING)
+_WAITING = _leaving() | _staying(_S.WAITING)
 
 TRANSITIONS: dict[State, Rows] = {
-    IDLE:      {input: ((Do.start, *actions), state) for input, (actions, state) in _WAITING.items()},
-    WAITING:   _WAITING,
-    REASONING: _holding(REASONING, THOUGHT) | {
-        OPAQUE:    ((Do.attach_opaque,),   REASONING),
+    _S.IDLE:      {input: ((Do.start, *actions), state) for input, (actions, state) in _WAITING.items()},
+    _S.WAITING:   _WAITING,
+    _S.REASONING: _holding(_S.REASONING, _I.THOUGHT) | {
+        _I.OPAQUE:   ((Do.attach_state,),    _S.REASONING),
     },
-    SPEAKING:  _holding(SPEAKING, TEXT) | {
-        LOGPROBS:  ((Do.append_logprobs,), SPEAKING),
-        CITATION:  ((Do.cite,),            SPEAKING),
+    _S.SPEAKING:  _holding(_S.SPEAKING, _I.TEXT) | {
+        _I.LOGPROBS: ((Do.append_logprobs,), _S.SPEAKING),
+        _I.CITATION: ((Do.place_citations,), _S.SPEAKING),
     },
-    REFUSING:  _holding(REFUSING, REFUSAL),
-    CALLING:   _leaving() | _staying(CALLING) | {
-        ARGUMENTS: ((Do.withdraw_finish, Do.follow_call, Do.append_arguments), CALLING),
-    },
-    **{ended: dict.fromkeys(Input, ((), ended)) for ended in (COMPLETED, INCOMPLETE, FAILED)},
+    _S.REFUSING:  _holding(_S.REFUSING, _I.REFUSAL),
+    _S.CALLING:   _leaving() | _staying(_S.CALLING),
+    **{end: dict.fromkeys(Input, ((Do.refuse,), end)) for end in (_S.COMPLETED, _S.INCOMPLETE, _S.FAILED)},
 }  # fmt: skip
-
-_ENDING_INPUT = {"completed": COMPLETE, "incomplete": STOP_SHORT, "failed": FAIL}
-
-
-class Machine(Do):
-    __slots__ = ("state",)
-
-    def __init__(self, answer: Answer, writer: Writer) -> None:
-        super().__init__(answer, writer)
-        self.state = IDLE
-
-    def send(self, input: Input, value: Any = None, detail: Any = None) -> None:
-        actions, self.state = TRANSITIONS[self.state][input]
-        for action in actions:
-            action(self, value, detail)
-
-    def absorb(self, text: str) -> None:
-        """Turns of the self-loop whose output the fast path has already written."""
-        data = text.encode()
-        self.answer.charge(len(data))
-        self.current.content += data
-
-    def end(self, outcome: Outcome) -> None:
-        self.send(_ENDING_INPUT[outcome.status], self.writer.settle(outcome))

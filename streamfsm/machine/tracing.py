@@ -1,10 +1,14 @@
-"""A machine that reports each transition."""
+"""A response that reports each transition."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any, NamedTuple
 
-from streamfsm.machine.answer import Answer
-from streamfsm.machine.table import Input, Machine, State
+from streamfsm.core.opaque import Opaque
+from streamfsm.machine.answer import Answer, Citation, Item, ItemKind, Outcome, Usage
+from streamfsm.machine.response import DELTA_INPUTS, ENDING_INPUTS, Response
+from streamfsm.machine.sink import Quotes
+from streamfsm.machine.table import Input, State
 from streamfsm.machine.writer import Writer
 
 
@@ -16,16 +20,73 @@ class Step(NamedTuple):
     frames: bytes
 
 
-class TracedMachine(Machine):
-    __slots__ = ("_report",)
-
-    def __init__(self, answer: Answer, writer: Writer, report: Callable[[Step], object]) -> None:
-        super().__init__(answer, writer)
+class TracedResponse(Response):
+    def __init__(
+        self, answer: Answer, writer: Writer, holds_calls: bool, report: Callable[[Step], object]
+    ) -> None:
+        super().__init__(answer, writer, holds_calls)
         self._report = report
+        self._reported = 0  # frames of `writer.out`, so that a step within a step reports its own
 
-    def send(self, input: Input, value: Any = None, detail: Any = None) -> None:
-        before, written = self.state, len(self.writer.out)
+    @contextmanager
+    def _reporting(self, input: Input, value: Any = None) -> Iterator[None]:
+        self._before, self._reported = self.state, len(self.writer.out)
         try:
-            super().send(input, value, detail)
+            yield
         finally:
-            self._report(Step(before, input, value, self.state, b"".join(self.writer.out[written:])))
+            frames = b"".join(self.writer.out[self._reported :])
+            step = Step(self._before, input, value, self.state, frames)
+            self._before, self._reported = self.state, len(self.writer.out)
+            self._report(step)
+
+    def begin(self, model: str | None) -> None:
+        with self._reporting(Input.START):
+            super().begin(model)
+
+    def say(self, kind: ItemKind, text: str, logprobs: bytes) -> None:
+        with self._reporting(DELTA_INPUTS[kind], text):
+            super().say(kind, text, logprobs)
+
+    def logprobs(self, entries: bytes) -> None:
+        with self._reporting(Input.LOGPROBS, entries):
+            super().logprobs(entries)
+
+    def cite(self, citation: Citation) -> None:
+        with self._reporting(Input.CITATION, citation):
+            super().cite(citation)
+
+    def opaque(self, state: Opaque, quotes: Quotes | None) -> None:
+        with self._reporting(Input.OPAQUE, state):
+            super().opaque(state, quotes)
+
+    def native(self, text: bytes) -> None:
+        with self._reporting(Input.NATIVE, text):
+            super().native(text)
+
+    def boundary(self, phase: str | None) -> None:
+        with self._reporting(Input.BOUNDARY, phase):
+            super().boundary(phase)
+
+    def call(self, call: Item) -> None:
+        with self._reporting(Input.CALL, call):
+            super().call(call)
+
+    def arguments(self, text: str, call: Item) -> None:
+        with self._reporting(Input.ARGUMENTS, text):
+            super().arguments(text, call)
+
+    def finish_reason(self, reason: str) -> None:
+        with self._reporting(Input.FINISH, reason):
+            super().finish_reason(reason)
+
+    def usage(self, usage: Usage) -> None:
+        with self._reporting(Input.USAGE, usage):
+            super().usage(usage)
+
+    def keepalive(self) -> None:
+        with self._reporting(Input.KEEPALIVE):
+            super().keepalive()
+
+    def end(self, outcome: Outcome, released: list[Item]) -> None:
+        with self._reporting(ENDING_INPUTS[outcome.status], self.writer.settle(outcome)):
+            super().end(outcome, released)

@@ -7,7 +7,20 @@ import pytest
 
 from streamfsm import Limits, Translator
 from streamfsm.core.failure import read_failure
-from tests.support import DIALECTS, DONE, MODES, Run, bytewise, call, chunk, finish, text, thought, translator
+from tests.support import (
+    DIALECTS,
+    DONE,
+    MODES,
+    Run,
+    bytewise,
+    call,
+    chunk,
+    finish,
+    frame,
+    text,
+    thought,
+    translator,
+)
 
 
 @pytest.mark.parametrize(
@@ -77,8 +90,11 @@ def test_every_legal_framing_reads_the_same(spell):
 )
 def test_a_limit_is_exact_and_named(limit, fits, over, mode):
     options = {"limits": Limits(**limit), "mode": mode}
-    assert Run(*fits, DONE, **options).ending == ("completed", None)
-    run = Run(*fits, *over, DONE, **options)
+    assert Run(*fits, frame({"choices": [{"finish_reason": "stop"}]}), **options).ending == (
+        "completed",
+        None,
+    )
+    run = Run(*fits, *over, finish(), DONE, **options)
     assert run.ending == ("failed", "limit_exceeded")
     assert next(iter(limit)) in run.outcome.message
 

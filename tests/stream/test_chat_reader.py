@@ -112,7 +112,7 @@ def test_fragments_find_their_call(pieces, calls):
 
 
 def test_ids_are_kept_unless_missing_repeated_or_in_the_history():
-    pieces = [call(0, "a", "f"), call(1, "a", "f"), call(2, None, "f"), call(3, "old", "f"), DONE]
+    pieces = [call(0, "a", "f"), call(1, "a", "f"), call(2, None, "f"), call(3, "old", "f"), finish()]
     run = Run(*pieces, context=Context(used_call_ids={"old"}))
     assert [item["call_id"] for item in run.released] == ["a", "call_T_1", "call_T_2", "call_T_3"]
 
@@ -120,7 +120,8 @@ def test_ids_are_kept_unless_missing_repeated_or_in_the_history():
 @pytest.mark.parametrize(("given", "sent"), [("call_0", "call_T_0"), ("call_Zk39Qb7x2", "call_Zk39Qb7x2")])
 def test_an_anthropic_client_gets_no_id_that_may_return_next_turn(given, sent):
     assert (
-        Run(call(0, given, "f"), DONE, client="anthropic").translator.response()["content"][0]["id"] == sent
+        Run(call(0, given, "f"), finish(), client="anthropic").translator.response()["content"][0]["id"]
+        == sent
     )
 
 
@@ -137,7 +138,7 @@ def test_a_custom_tools_input_is_unwrapped_however_it_is_split(arguments, input)
     context = Context(tools={"ns__patch": ToolRef("patch", "ns", "custom")})
     for size in (1, 2, 5, 99):
         pieces = [call(0, None, None, arguments[i : i + size]) for i in range(0, len(arguments), size)]
-        run = Run(call(0, "a", "ns__patch"), *pieces, DONE, context=context)
+        run = Run(call(0, "a", "ns__patch"), *pieces, finish(), context=context)
         assert run.said("custom_tool_call_input") == input
         assert [(i["type"], i["namespace"], i["name"], i["input"]) for i in run.released] == [
             ("custom_tool_call", "ns", "patch", input)
@@ -146,7 +147,7 @@ def test_a_custom_tools_input_is_unwrapped_however_it_is_split(arguments, input)
 
 def test_loose_spellings_of_harmless_fields_are_read():
     pieces = [text("null", choice={"index": "0"}), chunk(choice={"delta": []}), call(0.0, 7, "f", "1")]
-    run = Run(*pieces, chunk(usage={"input_tokens": 2, "output_tokens": 3}), DONE)
+    run = Run(*pieces, chunk(usage={"input_tokens": 2, "output_tokens": 3}), finish())
     assert (run.text, run.calls, run.released[0]["call_id"]) == ("null", [("f", "1")], "7")
     assert run.outcome.usage == Usage(2, 3)
 
@@ -250,7 +251,7 @@ def test_surrogates_are_joined_per_call_and_a_lone_one_is_noted():
 
     opening = [call(0, "a", "f", '"'), call(1, "b", "g", '"')]
     halves = [half(0, rb"\ud83c"), half(1, rb"\ud83d"), half(0, rb"\udf89\""), half(1, rb"\ude00\"")]
-    assert Run(*opening, *halves, DONE).calls == [("f", '"\U0001f389"'), ("g", '"\U0001f600"')]
+    assert Run(*opening, *halves, finish()).calls == [("f", '"\U0001f389"'), ("g", '"\U0001f600"')]
     lone = Run(text("a@b").replace(b"@", rb"\udf89"), DONE)
     assert (lone.text, lone.notes) == ("a\ufffdb", ["lone_surrogate"])
 

@@ -1,4 +1,4 @@
-"""Anthropic's Messages events into the machine's inputs."""
+"""Anthropic's Messages events reported to an attempt."""
 
 from typing import Any
 
@@ -6,38 +6,21 @@ import msgspec
 from msgspec import Struct
 
 from streamfsm.core.context import ToolRef
-from streamfsm.core.jsontext import arguments_text
-from streamfsm.core.opaque import Opaque
+from streamfsm.core.jsontext import arguments_object, arguments_text
 from streamfsm.fastpath import Shape
-from streamfsm.machine.answer import CLEAN, FILTERED, ITEM_COST, LENGTH, Item, Usage
+from streamfsm.machine.answer import ITEM_COST, Usage
+from streamfsm.machine.attempt import Attempt
+from streamfsm.machine.call import Call
 from streamfsm.machine.reader import Reader, count
-from streamfsm.machine.table import (
-    ARGUMENTS,
-    BOUNDARY,
-    CALL,
-    FINISH,
-    OPAQUE,
-    REASONING,
-    SPEAKING,
-    START,
-    TEXT,
-    THOUGHT,
-    USAGE,
-    Machine,
-)
 
 SHAPE = Shape(deltas=("text", "thinking", "partial_json"), spaced=True)
 
-_STOPS = {
-    "end_turn": CLEAN,
-    "stop_sequence": CLEAN,
-    "tool_use": CLEAN,
-    "max_tokens": LENGTH,
-    "model_context_window_exceeded": LENGTH,
-    "refusal": FILTERED,
-    "pause_turn": "pause_turn",  # a hosted tool's loop was suspended, and the answer with it
-    "compaction": "pause_turn",
-}
+_COUNTS = ("input_tokens", "output_tokens", "cache_read_input_tokens", "cache_creation_input_tokens")
+_DETAILS = ("stop_reason", "stop_details", "container", "context_management")
+_CALL_FIELDS = ("type", "id", "name", "input")
+_DELTAS = ("", "text_delta", "thinking_delta", "input_json_delta", "signature_delta", "citations_delta")
+
+Json = dict[str, Any]
 
 
 class _Block(Struct):
@@ -49,198 +32,261 @@ class _Block(Struct):
     id: str | None = None
     name: str | None = None
     input: Any = None
-    citations: list[dict[str, Any]] | None = None
+    citations: list[Json] | None = None
 
 
-class _Delta(_Block):
+class _BlockDelta(_Block):
     partial_json: str | None = None
-    citation: dict[str, Any] | None = None
-    stop_reason: str | None = None
+    citation: Json | None = None
 
 
-class _Message(Struct):
+class _AnthropicMessage(Struct):
     type: str = ""
     model: str | None = None
-    content: list[_Block] | None = None
+    content: list[Json] | None = None
     stop_reason: str | None = None
-    usage: dict[str, Any] | None = None
+    stop_sequence: Any = None
+    stop_details: Any = None
+    container: Any = None
+    context_management: Any = None
+    usage: Json | None = None
     error: Any = None
 
 
-class _Event(Struct):
+class _AnthropicEvent(Struct):
     type: str = ""
     index: int = 0
-    delta: _Delta | None = None
-    content_block: _Block | None = None
-    message: _Message | str | None = None
-    usage: dict[str, Any] | None = None
+    delta: _BlockDelta | None = None
+    content_block: Json | None = None
+    message: _AnthropicMessage | str | None = None
     error: Any = None
+
+
+class _Closing(Struct):
+    delta: _AnthropicMessage | None = None
+    usage: Json | None = None
+    context_management: Any = None
 
 
 class _Open(Struct):
     """A block between its start and its stop."""
 
-    call: Item | None = None
+    call: Call | None = None
     arguments: str = ""  # that its start held, in case none are streamed
     signature: bytearray = bytearray()
-    citations: list[dict[str, Any]] = []
+    citations: list[Json] = []
     first_character: int = 0
+    hosted: Json | None = None  # a block that no other dialect has
+    pieces: dict[str, list[str]] = {}  # of its streamed fields
 
 
-_decode_event = msgspec.json.Decoder(_Event).decode
-_decode_message = msgspec.json.Decoder(_Message).decode
+_decode_event = msgspec.json.Decoder(_AnthropicEvent).decode
+_decode_message = msgspec.json.Decoder(_AnthropicMessage).decode
+_decode_closing = msgspec.json.Decoder(_Closing).decode
 
 
 class AnthropicReader(Reader):
-    def __init__(self, machine: Machine, starts_in_think: bool) -> None:
-        super().__init__(machine, starts_in_think)
+    def __init__(self, attempt: Attempt) -> None:
+        self.attempt = attempt
         self._blocks: dict[int, _Open] = {}
         self._counts: dict[str, int] = {}
+        self._last = ""  # the kind of the last delta, or of the last call
         self._characters = 0  # in the open message, which adjacent text blocks share
 
     def read(self, payload: bytes) -> str | None:
         if payload == b"[DONE]":  # some gateways add it, cut or not
             return None
-        event = _decode_event(payload)
+        attempt, event = self.attempt, _decode_event(payload)
         kind = event.type
         if kind == "content_block_delta" and event.delta:
-            return self._delta(event.index, event.delta)
+            return self._delta(event.index, event.delta, payload)
         if kind == "content_block_start" and event.content_block:
             self._start(event.index, event.content_block)
         elif kind == "content_block_stop":
             self._stop(event.index)
-        elif kind == "message_start" and isinstance(event.message, _Message):
+        elif kind == "message_start" and isinstance(event.message, _AnthropicMessage):
+            self._blocks.clear()
+            attempt.announce()
             self._message(event.message)
         elif kind == "message_delta":
-            self._usage(event.usage)
-            self._finish(event.delta.stop_reason if event.delta else None)
+            closing = _decode_closing(payload)
+            message = closing.delta or _AnthropicMessage()
+            message.context_management = closing.context_management
+            if usage := self._usage(closing.usage):
+                attempt.usage(usage)
+            self._finish(message)
         elif kind == "message_stop":
-            self._stop_all()
-            self.done = True
+            self._stop_all(vouched=False)
+            attempt.end_marker()
         elif kind == "error" or event.error:
-            raise self.upstream_error(payload)
-        elif kind != "ping":
-            self.unknown(payload)
+            attempt.error(payload)
+        elif kind == "ping":
+            return ""
+        else:
+            attempt.unknown(payload)
         return None
 
-    def absorb(self, text: str) -> bool:
-        if self.machine.state is SPEAKING:
+    def absorb(self, text: str) -> None:
+        if self._last == "text":
             self._characters += len(text)
-        return super().absorb(text)
+        self.attempt.absorb(text)
 
     def read_whole(self, body: bytes) -> None:
         message = _decode_message(body)
         if message.error or message.type == "error":
-            raise self.upstream_error(body)
+            self.attempt.error(body)
         if message.content is None:
-            self.unknown(body)
+            self.attempt.unknown(body)
         else:
             self._message(message)
-            self.done = True
+            self.attempt.end_marker()
 
-    def _message(self, message: _Message) -> None:
-        self.answer.model = self.answer.model or message.model or ""
-        self._usage(message.usage)
-        self.machine.send(START)
+    def _message(self, message: _AnthropicMessage) -> None:
+        self.attempt.begin(message.model, self._usage(message.usage))
         for index, block in enumerate(message.content or ()):
-            self._start(index, block)
+            opened = self._start(index, block)
+            opened.arguments = opened.arguments or "{}"
             self._stop(index)
-        self._finish(message.stop_reason)
+        self._finish(message)
 
-    def _start(self, index: int, block: _Block) -> None:
-        machine = self.machine
-        self._stop(index)
-        opened = self._blocks[index] = _Open(signature=bytearray((block.signature or "").encode()))
-        if block.input and block.type == "tool_use":
-            opened.arguments = arguments_text(block.input)
-        cited = msgspec.json.encode(block.citations) if block.citations else b""
-        self.answer.charge(ITEM_COST + len(opened.signature) + len(opened.arguments) + len(cited))
-        if block.type == "text":
-            opened.first_character = self._characters if machine.state is SPEAKING else 0
+    def _start(self, index: int, fields: Json) -> _Open:
+        attempt = self.attempt
+        if displaced := self._blocks.get(index):
+            if displaced.call:
+                attempt.displace(displaced.call)
+                displaced.call = None
+            self._stop(index)
+        opened = self._blocks[index] = _Open()
+        attempt.charge(ITEM_COST + len(msgspec.json.encode(fields)) - len(str(fields.get("text") or "")))
+        kind = fields.get("type", "")
+        if kind not in ("text", "thinking", "redacted_thinking", "tool_use"):
+            opened.hosted = fields
+            return opened
+        block = msgspec.convert(fields, _Block)
+        opened.signature += (block.signature or "").encode()
+        if kind == "text":
+            if attempt.native and self._last == "text":  # signatures cover the blocks as they were
+                attempt.boundary()
+            opened.first_character = self._characters if self._last == "text" else 0
             opened.citations += block.citations or ()
             self._text(block.text)
-        elif block.type in ("thinking", "redacted_thinking"):
-            if machine.state is REASONING:  # each block has a signature of its own
-                machine.send(BOUNDARY)
-            if block.thinking:
-                machine.send(THOUGHT, block.thinking)
-            if block.data:
-                machine.send(OPAQUE, Opaque("anthropic", {"redacted": str(block.data)}))
-        elif block.type != "tool_use":
-            self.answer.dropped("content", f"A block of type {block.type[:40]!r}")
-        elif block.name:
-            opened.call = Item("call", tool=ToolRef(block.name), call_id=block.id or "")
-            machine.send(CALL, opened.call)
+        elif kind == "tool_use":
+            opened.call, self._last = attempt.call(), "call"
+            opened.arguments = arguments_text(block.input) if block.input else ""
+            extra = {
+                key: value for key, value in fields.items() if key not in _CALL_FIELDS and attempt.native
+            }
+            if block.name:
+                attempt.name(opened.call, ToolRef(block.name), block.id or "", extra=extra)
         else:
-            self.answer.nameless_calls += 1
+            if self._last == "reasoning" or (attempt.native and self._last):
+                attempt.boundary()  # each block has a signature of its own
+            self._thought(block.thinking)
+            if block.data:
+                attempt.opaque("anthropic", {"redacted": str(block.data)})
+        return opened
 
-    def _delta(self, index: int, delta: _Delta) -> str | None:
-        opened = self._blocks.get(index)
+    def _delta(self, index: int, delta: _BlockDelta, payload: bytes) -> str | None:
+        attempt, opened = self.attempt, self._blocks.get(index)
         if opened is None:
             if delta.partial_json:
-                raise self.out_of_order("arguments for a block that is not open")
+                attempt.out_of_order("arguments for a block that is not open")
             opened = self._blocks[index] = _Open()
-            self.answer.charge(ITEM_COST)
-        if delta.text:
+            attempt.charge()
+        if opened.hosted is not None:
+            self._add_to_hosted(opened, opened.hosted, payload)
+        elif delta.text:
             return self._text(delta.text)
-        if delta.thinking:
-            self.machine.send(THOUGHT, delta.thinking)
-            return delta.thinking
-        if delta.partial_json and opened.call:
-            self.machine.send(ARGUMENTS, delta.partial_json, opened.call)
-            return delta.partial_json if self.machine.current is opened.call else None
-        if delta.signature:
-            self.answer.charge(len(delta.signature))
+        elif delta.thinking:
+            return self._thought(delta.thinking)
+        elif delta.partial_json and opened.call:
+            opened.arguments, self._last = "", "call"
+            attempt.arguments(opened.call, delta.partial_json)
+            return delta.partial_json
+        elif delta.signature:
+            attempt.charge(len(delta.signature))
             opened.signature += delta.signature.encode()
         elif delta.citation:
-            self.answer.charge(len(msgspec.json.encode(delta.citation)))
+            attempt.charge(len(msgspec.json.encode(delta.citation)))
             opened.citations.append(delta.citation)
+        elif delta.type not in _DELTAS:
+            attempt.dropped("content", f"A delta of type {delta.type[:40]!r}")
         return None
+
+    def _add_to_hosted(self, opened: _Open, block: Json, payload: bytes) -> None:
+        if not self.attempt.native:
+            return
+        for key, value in msgspec.json.decode(payload)["delta"].items():
+            self.attempt.charge(len(key) + len(msgspec.json.encode(value)) + 64)
+            if isinstance(value, str) and key != "type":
+                opened.pieces.setdefault(key, []).append(value)
+            elif key != "type":
+                block[key] = value
 
     def _text(self, text: str | None) -> str | None:
         if text:
-            self._characters = len(text) + (self._characters if self.machine.state is SPEAKING else 0)
-            self.machine.send(TEXT, text)
+            self._characters = len(text) + (self._characters if self._last == "text" else 0)
+            self._last = "text"
+            self.attempt.say("text", text)
+        return text
+
+    def _thought(self, text: str | None) -> str | None:
+        if text:
+            self._last = "reasoning"
+            self.attempt.say("reasoning", text)
         return text
 
     def _stop(self, index: int) -> None:
         opened = self._blocks.pop(index, None)
         if opened is None:
             return
-        machine = self.machine
+        attempt = self.attempt
+        if (block := opened.hosted) is not None:
+            block |= {key: "".join(pieces) for key, pieces in opened.pieces.items()}
+            if arguments := block.pop("partial_json", None):
+                block["input"] = arguments_object(str(arguments))
+            attempt.hosted(block, "content", f"A block of type {str(block.get('type'))[:40]!r}")
         if opened.signature:
-            machine.send(OPAQUE, Opaque("anthropic", {"signature": opened.signature.decode()}))
-        if opened.call and opened.arguments and not opened.call.content:
-            machine.send(ARGUMENTS, opened.arguments, opened.call)
+            attempt.opaque("anthropic", {"signature": opened.signature.decode()})
+        if opened.call and opened.arguments:
+            attempt.arguments(opened.call, opened.arguments)
         for cited in opened.citations:
-            self.cite(cited | {"start_index": opened.first_character, "end_index": self._characters})
+            self.cite(cited | {"start_index": opened.first_character, "end_index": self._characters}, cited)
 
-    def _stop_all(self) -> None:
-        for index in list(self._blocks):
-            self._stop(index)
+    def _stop_all(self, vouched: bool) -> None:
+        """Without a finish reason, a hosted tool's block that was never stopped may be half of one."""
+        for index, opened in list(self._blocks.items()):
+            if vouched or opened.hosted is None:
+                self._stop(index)
 
-    def _finish(self, reason: str | None) -> None:
-        if reason:
-            self._stop_all()
-            self.machine.send(FINISH, _STOPS.get(reason) or self.unknown_finish(reason))
+    def _finish(self, message: _AnthropicMessage) -> None:
+        attempt = self.attempt
+        if attempt.native:
+            attempt.details({key: value for key in _DETAILS if (value := getattr(message, key))})
+        if isinstance(message.stop_sequence, str):
+            attempt.stop_sequence(message.stop_sequence)
+        if message.stop_reason:
+            self._stop_all(vouched=True)
+            attempt.finish(message.stop_reason)
 
-    def _usage(self, usage: dict[str, Any] | None) -> None:
+    def _usage(self, usage: Json | None) -> Usage | None:
         if not usage:
-            return
-        details = usage.get("output_tokens_details")
+            return None
         counts = self._counts
-        for key in (
-            "input_tokens",
-            "output_tokens",
-            "cache_read_input_tokens",
-            "cache_creation_input_tokens",
-        ):
-            counts[key] = count(usage.get(key)) or counts.get(key, 0)
+        new = {key: count(usage.get(key)) for key in _COUNTS}
+        # A zero stands for "as before". But input that is first counted whole, and then as none beside
+        # cached input, has moved there.
+        cached = sum(new[key] - counts.get(key, 0) for key in _COUNTS[2:] if new[key])
+        if usage.get("input_tokens") == 0 and cached > 0:
+            counts["input_tokens"] = max(counts.get("input_tokens", 0) - cached, 0)
+        for key, value in new.items():
+            counts[key] = value or counts.get(key, 0)
         read, written = counts["cache_read_input_tokens"], counts["cache_creation_input_tokens"]
+        details = usage.get("output_tokens_details")
         thinking = count(details.get("thinking_tokens")) if isinstance(details, dict) else 0
-        if any(counts.values()):
-            # Anthropic counts cached tokens outside input_tokens.
-            total = Usage(
-                counts["input_tokens"] + read + written, counts["output_tokens"], read, written, thinking
-            )
-            self.machine.send(USAGE, total)
+        if usage.get("server_tool_use"):
+            self.attempt.details({"server_tool_use": usage["server_tool_use"]})
+        prompt = counts["input_tokens"] + read + written  # Anthropic counts cached tokens apart
+        return (
+            Usage(prompt, counts["output_tokens"], read, written, thinking) if any(counts.values()) else None
+        )

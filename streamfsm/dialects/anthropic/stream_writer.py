@@ -7,13 +7,13 @@ overlapping later ones, until a clean finish.
 import re
 from typing import Any
 
-from msgspec.json import encode
+from msgspec.json import decode, encode
 
 from streamfsm.core.jsontext import arguments_object
 from streamfsm.core.opaque import encode_blob
 from streamfsm.dialects.anthropic.errors import error_body
-from streamfsm.machine.answer import FILTERED, LENGTH, Citation, Item, Outcome, Usage
-from streamfsm.machine.writer import Writer, failure_of
+from streamfsm.machine.answer import FILTERED, LENGTH, PAUSED, Citation, Item, Outcome, Usage
+from streamfsm.machine.writer import DeltaFrame, Writer, failure_of
 
 _DELTA_HEAD = (
     b'event: content_block_delta\ndata: {"type":"content_block_delta","index":%d,"delta":{"type":%b:'
@@ -37,16 +37,25 @@ class AnthropicWriter(Writer):
         )
 
     def start(self) -> None:
-        self._emit("message_start", message=self._message([], None))
+        # Claude Code shows the prompt's size while an agent runs, and most upstreams count it last.
+        usage = self.answer.usage or Usage(self.answer.context.prompt_tokens)
+        self._emit("message_start", message=self._message([], usage))
 
     def keepalive(self) -> None:
         self._emit("ping")
 
     def open(self, item: Item) -> None:
-        if item.kind == "refusal":
-            self.answer.note("refusal", "refusal_as_text", "A refusal was sent as text.")
-        block = _block(item) | ({"signature": ""} if item.kind == "reasoning" and not _redacted(item) else {})
+        self.note_losses(item)
+        block = _block(item)
+        arguments = block.get("input")
+        if "input" in block:
+            block["input"] = {}
+        elif item.kind == "reasoning" and not _redacted(item):
+            block["signature"] = ""
         self._emit("content_block_start", index=item.index, content_block=block)
+        if arguments and item.kind == "native":  # SDKs build it from deltas alone
+            delta = {"type": "input_json_delta", "partial_json": encode(arguments).decode()}
+            self._emit("content_block_delta", index=item.index, delta=delta)
 
     def delta(self, item: Item, text: str, logprobs: bytes) -> None:
         if logprobs:
@@ -54,12 +63,19 @@ class AnthropicWriter(Writer):
         if text:
             self.out.append(_DELTA_HEAD % (item.index, _DELTA_FIELDS[item.kind]) + encode(text) + b"}}\n\n")
 
-    def delta_frame(self, item: Item) -> tuple[bytes, bytes, bytes] | None:
-        return _DELTA_HEAD % (item.index, _DELTA_FIELDS[item.kind]), b'"', b'"}}\n\n'
+    def delta_frame(self, item: Item) -> DeltaFrame:
+        return DeltaFrame(_DELTA_HEAD % (item.index, _DELTA_FIELDS[item.kind]), b'"', b'"}}\n\n')
 
     def cite(self, item: Item, citation: Citation) -> None:
-        # Anthropic's own are signed, and it refuses a history that holds one that is not.
-        self.answer.dropped("citations", "Citations")
+        if citation.native:
+            delta = {"type": "citations_delta", "citation": decode(citation.native)}
+            self._emit("content_block_delta", index=item.index, delta=delta)
+        else:  # Anthropic's own are signed, and it refuses a history that holds one that is not
+            self.answer.dropped("citations", "Citations")
+
+    def has_stop_reason(self, reason: str | None) -> bool:
+        """Only an upstream of this dialect can take a paused turn back."""
+        return reason in _STOP_REASONS or (reason == PAUSED and "stop_reason" in self.answer.details)
 
     def close(self, item: Item) -> None:
         if item.opaque and not _redacted(item):
@@ -71,64 +87,80 @@ class AnthropicWriter(Writer):
         if failure := failure_of(outcome):
             self._emit("error", error=error_body(failure)["error"])
             return
-        delta = {"stop_reason": self._stop_reason(outcome), "stop_sequence": None}
-        self._emit("message_delta", delta=delta, usage=_usage(outcome.usage))
+        delta = self._stop(outcome)
+        beside = {key: delta.pop(key) for key in ("context_management",) if key in delta}
+        self._emit("message_delta", delta=delta, usage=self._usage(outcome.usage), **beside)
         self._emit("message_stop")
 
     def body(self, outcome: Outcome) -> dict[str, Any]:
         if failure := failure_of(outcome):
             return error_body(failure)
         items = [item for item in self.answer.items if item.kind != "call" or item.status == "completed"]
-        return self._message([_block(item) for item in items], self._stop_reason(outcome))
+        return self._message([_block(item) for item in items], outcome.usage) | self._stop(outcome)
 
     def _emit(self, kind: str, **fields: Any) -> None:
         self.out.append(b"event: %b\ndata: %b\n\n" % (kind.encode(), encode({"type": kind, **fields})))
 
-    def _stop_reason(self, outcome: Outcome) -> str:
-        return _STOP_REASONS.get(outcome.reason or "") or ("tool_use" if self.answer.calls else "end_turn")
+    def _stop(self, outcome: Outcome) -> dict[str, Any]:
+        answer = self.answer
+        stop = {key: value for key, value in answer.details.items() if key != "server_tool_use"}
+        if outcome.status != "completed":
+            reason = _STOP_REASONS.get(outcome.reason or "", "pause_turn")
+            is_own = stop.get("stop_reason") in ("compaction", "model_context_window_exceeded")
+            return stop | {"stop_reason": stop["stop_reason"] if is_own else reason, "stop_sequence": None}
+        matched = None if answer.calls else answer.stop_sequence
+        reason = "tool_use" if answer.calls else "stop_sequence" if matched else "end_turn"
+        return stop | {"stop_reason": reason, "stop_sequence": matched}
 
-    def _message(self, content: list[dict[str, Any]], stop_reason: str | None) -> dict[str, Any]:
+    def _usage(self, usage: Usage | None) -> dict[str, Any]:
+        usage = usage or Usage()
+        counts = {
+            "input_tokens": max(usage.input_tokens - usage.cached_tokens - usage.cache_write_tokens, 0),
+            "cache_creation_input_tokens": usage.cache_write_tokens,
+            "cache_read_input_tokens": usage.cached_tokens,
+            "output_tokens": usage.output_tokens,
+        }
+        hosted = self.answer.details.get("server_tool_use")
+        return counts | {"server_tool_use": hosted} if hosted else counts
+
+    def _message(self, content: list[dict[str, Any]], usage: Usage | None) -> dict[str, Any]:
         return {
             "id": f"msg_{self.answer.token}",
             "type": "message",
             "role": "assistant",
             "model": self.answer.model_name,
             "content": content,
-            "stop_reason": stop_reason,
+            "stop_reason": None,
             "stop_sequence": None,
-            "usage": _usage(self.answer.usage),
+            "usage": self._usage(usage),
         }
 
 
 def _block(item: Item) -> dict[str, Any]:
     if item.kind == "call":
         arguments = arguments_object(item.text)
-        return {"type": "tool_use", "id": item.call_id, "name": item.tool.name, "input": arguments}
+        return {"type": "tool_use", "id": item.call_id, "name": item.tool.name, "input": arguments} | (
+            item.extra or {}
+        )
+    if item.kind == "native":
+        return decode(item.content, type=dict[str, Any])
     if item.kind != "reasoning":
-        return {"type": "text", "text": item.text}
+        cited = [decode(citation.native) for citation in item.citations if citation.native]
+        return {"type": "text", "text": item.text} | ({"citations": cited} if cited else {})
     if data := _redacted(item):
         return {"type": "redacted_thinking", "data": data}
     return {"type": "thinking", "thinking": item.text, "signature": _signature(item)}
 
 
 def _redacted(item: Item) -> Any:
-    return item.opaque[0].data.get("redacted") if item.opaque and not item.content else None
+    data = item.opaque[0].data.get("redacted") if item.opaque and not item.content else None
+    return data and (data if item.opaque[0].passes_bare("anthropic") else encode_blob(item.opaque))
 
 
 def _signature(item: Item) -> str:
     if not item.opaque:
         return ""
     first = item.opaque[0]
-    if first.dialect == "anthropic" and "signature" in first.data:
+    if first.passes_bare("anthropic") and "signature" in first.data:
         return str(first.data["signature"])
     return encode_blob(item.opaque)
-
-
-def _usage(usage: Usage | None) -> dict[str, int]:
-    usage = usage or Usage()
-    return {
-        "input_tokens": max(usage.input_tokens - usage.cached_tokens - usage.cache_write_tokens, 0),
-        "cache_creation_input_tokens": usage.cache_write_tokens,
-        "cache_read_input_tokens": usage.cached_tokens,
-        "output_tokens": usage.output_tokens,
-    }

@@ -11,7 +11,7 @@ def _streams() -> StreamSide:
     from streamfsm.dialects.chat.stream_reader import SHAPE, ChatReader
     from streamfsm.dialects.chat.stream_writer import ChatWriter
 
-    return StreamSide(ChatReader, ChatWriter, SHAPE)
+    return StreamSide(ChatReader, ChatWriter, SHAPE, think_tags=True)
 
 
 @cache

@@ -4,87 +4,102 @@ import msgspec
 from msgspec import Struct
 
 from streamfsm.core.context import ToolRef
-from streamfsm.core.jsontext import UNPARSED_ARGUMENTS, arguments_object
-from streamfsm.core.opaque import Opaque
+from streamfsm.core.jsontext import is_object
 from streamfsm.dialects.chat.chunks import Fragment, Function
-from streamfsm.machine.answer import Item
-from streamfsm.machine.custom_input import WRAPPER_CLOSE, WRAPPER_OPEN, wrap
-from streamfsm.machine.table import ARGUMENTS, CALL, OPAQUE, Machine
+from streamfsm.machine.attempt import Attempt
+from streamfsm.machine.call import Call
 
 _NO_FUNCTION = Function()
 
 
 class _Slot(Struct, eq=False):
+    call: Call
     id: str
     index: int | None
+    completion: int
     name: str = ""
-    call: Item | None = None  # None until the name comes
-    ordinal: int = 0
-    waiting: list[str] = []  # arguments that came before the name
+    has_arguments: bool = False
     whole: bool = False  # it had no id, and came complete in one fragment
 
 
 class CallFragments:
-    __slots__ = ("_by_id", "_by_index", "_last", "_machine", "_wrapped")
+    __slots__ = (
+        "_attempt", "_by_id", "_by_index", "_completion", "_first_of_completion", "_is_sure", "_last",
+        "_slots",
+    )  # fmt: skip
 
-    def __init__(self, machine: Machine) -> None:
-        self._machine = machine
+    def __init__(self, attempt: Attempt, completion: int) -> None:
+        self._attempt = attempt
+        self._slots: list[_Slot] = []
         self._by_index: dict[int | None, _Slot] = {}
         self._by_id: dict[str, _Slot] = {}
         self._last: _Slot | None = None
-        self._wrapped: list[Item] = []
+        self._completion = completion  # how often the chunks' id has changed
+        self._first_of_completion = 0
+        self._is_sure = False  # that the last change began another try
 
-    def knows(self, fragment: Fragment) -> bool:
-        return str(fragment.id) in self._by_id
+    def new_completion(self, is_sure: bool) -> None:
+        """The chunks' id has changed. Some providers change it in every chunk, or just for the last."""
+        self._completion += 1
+        self._is_sure = is_sure
+        for slot in self._slots[self._first_of_completion :]:
+            self._attempt.displace(slot.call)
+        self._first_of_completion = len(self._slots)
 
     def feed(self, fragment: Fragment) -> str | None:
-        """Returns the arguments if appending them is all that the fragment did, and would do again."""
-        function = fragment.function or _NO_FUNCTION
-        name, arguments = function.name or "", function.arguments
-        verbatim = type(arguments) is str
-        if custom := fragment.custom:
-            name, arguments, verbatim = custom.name or "", wrap(custom.input or ""), False
-        elif not verbatim:
-            arguments = "" if arguments is None else msgspec.json.encode(arguments).decode()
-        call_id = "" if fragment.id is None else str(fragment.id)
+        """Returns the arguments if reporting them is all that the fragment did, and would do again."""
+        call_id, name, arguments = _parts(fragment)
         if not (name or arguments or call_id or fragment.extra_content):
             return None
-
-        machine = self._machine
-        slot = self._find(fragment.index, call_id, name, arguments) or self._begin(fragment.index, call_id)
+        attempt = self._attempt
+        slot = self._find(fragment.index, call_id, name, arguments)
+        if slot is None or (
+            name and slot.completion != self._completion and self._begins_again(slot, arguments)
+        ):
+            slot = self._begin(fragment.index, call_id)
         self._last = slot
-        call = slot.call
-        repeatable = verbatim and call is not None and (not name or call_id != "")
-        if call is None:
+        repeatable = slot.name != "" and (not name or call_id != "")
+        if not slot.name:
             if call_id and not slot.id:
-                machine.answer.charge(len(call_id))
+                attempt.charge(len(call_id))
                 slot.id = call_id
                 self._by_id[call_id] = slot
-            if not name:
-                machine.answer.charge(len(arguments) + 64)
-                slot.waiting.append(arguments)
-                return None
-            arguments = "".join(slot.waiting) + arguments
-            call = self._open(slot, ToolRef(name, None, "custom" if custom else "function"), arguments)
+            if name:
+                slot.name = name
+                slot.whole = not (slot.id or slot.has_arguments) and is_object(arguments)
+                attempt.name(
+                    slot.call, ToolRef(name, None, "custom" if fragment.custom else "function"), slot.id
+                )
         else:
             slot.whole = False
             if name and name != slot.name:
-                machine.answer.note(
-                    "tool_calls", "name_changed", f"A call to {slot.name!r} kept its first name."
+                attempt.note(
+                    "tool_calls", "name_changed", f"A call to {slot.name[:80]!r} kept its first name."
                 )
         if arguments:
-            machine.send(ARGUMENTS, arguments, call)
+            slot.has_arguments = True
+            attempt.arguments(slot.call, arguments)
         if fragment.extra_content:
-            machine.send(
-                OPAQUE, Opaque("chat", {"extra_content": fragment.extra_content, "call": slot.ordinal})
-            )
+            attempt.sign(slot.call, "chat", {"extra_content": fragment.extra_content})
             return None
-        return arguments if repeatable and machine.current is call else None
+        verbatim = not fragment.custom and fragment.function and fragment.function.arguments is arguments
+        return arguments or None if repeatable and verbatim else None
 
-    def close_wrappers(self) -> None:
-        """The answer has finished, so the free text of its custom calls is whole."""
-        while self._wrapped:
-            self._machine.send(ARGUMENTS, WRAPPER_CLOSE, self._wrapped.pop())
+    def restate(self, fragments: list[Fragment]) -> None:
+        """Whole calls, beside or in place of their fragments. Their ids may be new, and their indexes too."""
+        unclaimed = dict.fromkeys(self._slots)
+        for fragment in fragments:
+            call_id, name, arguments = _parts(fragment)
+            slot = self._by_id.get(call_id)
+            if slot not in unclaimed:
+                alike = (s for s in unclaimed if s.name == name and self._attempt.agrees(s.call, arguments))
+                slot = next(alike, None)
+            if slot is None:
+                self._last = slot = self._begin(None, call_id)
+                self.feed(msgspec.structs.replace(fragment, index=None))
+            elif slot.name:
+                del unclaimed[slot]
+                self._attempt.restate(slot.call, arguments)
 
     def _find(self, index: int | None, call_id: str, name: str, arguments: str) -> _Slot | None:
         slot = self._last if index is None else self._by_index.get(index)
@@ -97,31 +112,41 @@ class CallFragments:
             return slot
         if call_id and slot.id and call_id != slot.id:
             return None
-        if slot.call is None:
+        if not slot.name:
             return slot
         if call_id and not slot.id and (slot.whole or name != slot.name):
             return None
         # With no ids to go by, a name after a complete call begins another.
         return None if slot.whole and (name != slot.name or arguments.lstrip().startswith("{")) else slot
 
+    def _begins_again(self, slot: _Slot, arguments: str) -> bool:
+        """Whether a call's own id and name, under a new completion id, open it anew."""
+        opens = arguments.lstrip().startswith("{")
+        if self._is_sure:
+            return opens or not arguments
+        return opens and slot.has_arguments and self._completion == 1
+
     def _begin(self, index: int | None, call_id: str) -> _Slot:
-        answer = self._machine.answer
-        answer.admit_call()
-        answer.charge(len(call_id))
-        answer.nameless_calls += 1
-        slot = self._by_index[index] = _Slot(call_id, index)
+        attempt = self._attempt
+        if earlier := self._by_index.get(index):
+            if earlier.completion == self._completion:
+                attempt.displace(earlier.call)
+            else:
+                attempt.supersede(earlier.call, self._is_sure)
+        slot = self._by_index[index] = _Slot(attempt.call(call_id), call_id, index, self._completion)
+        self._slots.append(slot)
         if call_id:
             self._by_id[call_id] = slot
         return slot
 
-    def _open(self, slot: _Slot, tool: ToolRef, arguments: str) -> Item:
-        machine = self._machine
-        machine.answer.nameless_calls -= 1
-        slot.name, slot.ordinal, slot.waiting = tool.name, len(machine.answer.calls), []
-        slot.whole = not slot.id and bool(arguments) and UNPARSED_ARGUMENTS not in arguments_object(arguments)
-        slot.call = call = Item("call", tool=tool, call_id=slot.id)
-        machine.send(CALL, call)
-        if tool.kind == "custom":
-            machine.send(ARGUMENTS, WRAPPER_OPEN, call)
-            self._wrapped.append(call)
-        return call
+
+def _parts(fragment: Fragment) -> tuple[str, str, str]:
+    """Its id, its name and its arguments, each maybe empty."""
+    call_id = "" if fragment.id is None else str(fragment.id)
+    if custom := fragment.custom:
+        return call_id, custom.name or "", custom.input or ""
+    function = fragment.function or _NO_FUNCTION
+    arguments = function.arguments
+    if type(arguments) is not str:
+        arguments = "" if arguments is None else msgspec.json.encode(arguments).decode()
+    return call_id, function.name or "", arguments

@@ -52,6 +52,8 @@ class Choice(Struct, gc=False):
     logprobs: Raw = Raw()
     usage: Any = None
     error: Any = None
+    stop_reason: Any = None  # the stop sequence that matched, from vLLM
+    matched_stop: Any = None  # and from SGLang
     # Where some providers put what belongs in the delta.
     message: Raw = Raw()
     text: Any = None
@@ -59,6 +61,7 @@ class Choice(Struct, gc=False):
 
 
 class Chunk(Struct, gc=False):
+    id: Any = None
     choices: list[Choice] | None = None
     model: Any = None
     usage: Any = None

@@ -4,8 +4,8 @@ from typing import Any
 
 import msgspec
 
-from streamfsm.core.opaque import Opaque
-from streamfsm.machine.table import OPAQUE, REASONING, Machine
+from streamfsm.machine.attempt import Attempt
+from streamfsm.machine.sink import Quotes
 
 _TEXT_KEY = {"reasoning.text": "text", "reasoning.summary": "summary"}
 _LABELS = ("type", "format", "index", "id")
@@ -17,12 +17,12 @@ def text_of(details: list[dict[str, Any]]) -> str:
 
 
 class ReasoningDetails:
-    """An entry keeps only the length of its text: the machine holds the text, and once is enough."""
+    """An entry keeps only the length of its text: the response holds the text, and once is enough."""
 
-    __slots__ = ("_entries", "_lengths", "_machine")
+    __slots__ = ("_attempt", "_entries", "_lengths")
 
-    def __init__(self, machine: Machine) -> None:
-        self._machine = machine
+    def __init__(self, attempt: Attempt) -> None:
+        self._attempt = attempt
         self._entries: list[dict[str, Any]] = []
         self._lengths: list[int] = []
 
@@ -34,12 +34,12 @@ class ReasoningDetails:
             fields = {key: value for key, value in detail.items() if key not in ("text", "summary")}
             last = entries[-1] if entries else None
             if last is None or not _continues(last, fields):
-                self._machine.answer.charge(len(msgspec.json.encode(fields)) + 64)
+                self._attempt.charge(len(msgspec.json.encode(fields)) + 64)
                 entries.append(fields)
                 self._lengths.append(0)
             elif fields != last:
                 added = {key: value for key, value in fields.items() if value and last.get(key) != value}
-                self._machine.answer.charge(len(msgspec.json.encode(added)) - 2)
+                self._attempt.charge(len(msgspec.json.encode(added)) - 2)
                 last |= added
             if len(details) > 1:
                 self._lengths[-1] += len(text_of([detail]))
@@ -47,21 +47,24 @@ class ReasoningDetails:
             self._lengths[-1] += len(thought)
         return mirrored and _continues(entries[-1], fields) and _are_labels(fields)
 
+    def keep_whole(self, details: list[dict[str, Any]]) -> None:
+        """Details whose text may not be the end of the reasoning, and so cannot be quoted from there."""
+        self._attempt.charge(len(msgspec.json.encode(details)))
+        self._entries += details
+        self._lengths += [0] * len(details)
+
+    def lengthen(self, size: int) -> None:
+        self._lengths[-1] += size
+
     def flush(self) -> None:
         """Hand over what has gathered, while the reasoning that it describes is still open."""
-        machine, entries, lengths = self._machine, self._entries, self._lengths
-        if not entries:
-            return
-        self._entries, self._lengths = [], []
-        # Only the end of the reasoning is theirs, and a character is at most four bytes.
-        content = machine.current.content if machine.state is REASONING else b""
-        text = content[max(len(content) - 4 * sum(lengths), 0) :].decode(errors="ignore")
-        start = max(len(text) - sum(lengths), 0)
-        for entry, length in zip(entries, lengths, strict=True):
-            if key := _TEXT_KEY.get(str(entry.get("type")), "text" if length else None):
-                entry[key] = text[start : start + length]
-            start += length
-        machine.send(OPAQUE, Opaque("chat", {"reasoning_details": entries}))
+        quotes: Quotes = []
+        for entry, length in zip(self._entries, self._lengths, strict=True):
+            key = _TEXT_KEY.get(str(entry.get("type")), "text" if length else None)
+            if key:
+                entry[key] = text if isinstance(text := entry.get(key), str) else ""
+                quotes.append((entry, key, length))
+        self._attempt.opaque("chat", {"reasoning_details": self._entries}, quotes)
 
 
 def _are_labels(fields: dict[str, Any]) -> bool:

@@ -1,13 +1,11 @@
-"""Chat Completions chunks, as providers really send them, into the machine's inputs."""
+"""Chat Completions chunks, as providers really send them, reported to an attempt."""
 
 import re
 from typing import Any
 
 import msgspec
 
-from streamfsm.core.failure import SERVER_ERROR, StreamFault
 from streamfsm.core.jsontext import JSON_ERRORS
-from streamfsm.core.opaque import Opaque
 from streamfsm.dialects.chat.call_fragments import CallFragments
 from streamfsm.dialects.chat.chunks import (
     Choice,
@@ -20,22 +18,10 @@ from streamfsm.dialects.chat.chunks import (
     read_usage,
 )
 from streamfsm.dialects.chat.reasoning_details import ReasoningDetails, text_of
-from streamfsm.dialects.chat.think_tags import INSIDE, ThinkTags
 from streamfsm.fastpath import Shape
-from streamfsm.machine.answer import CLEAN, FILTERED, LENGTH, OTHER_LOGPROBS
+from streamfsm.machine.answer import OTHER_LOGPROBS, ItemKind
+from streamfsm.machine.attempt import Attempt
 from streamfsm.machine.reader import Reader
-from streamfsm.machine.table import (
-    FINISH,
-    IDLE,
-    LOGPROBS,
-    OPAQUE,
-    REFUSAL,
-    SPEAKING,
-    START,
-    THOUGHT,
-    USAGE,
-    Machine,
-)
 
 SHAPE = Shape(
     deltas=(
@@ -52,16 +38,13 @@ SHAPE = Shape(
     counters=("completion_tokens", "total_tokens", "reasoning_tokens"),
 )
 
-_STOPS = {
-    **dict.fromkeys(("stop", "tool_calls", "function_call", "stop_sequence", "end_turn", "tool_use"), CLEAN),
-    **dict.fromkeys(("eos", "eos_token"), CLEAN),
-    **dict.fromkeys(("length", "max_tokens", "max_output_tokens", "model_length", "token_limit"), LENGTH),
-    **dict.fromkeys(("model_context_window_exceeded", "max_completion_tokens"), LENGTH),
-    **dict.fromkeys(("content_filter", "content_filtered", "sensitive", "safety", "recitation"), FILTERED),
-    **dict.fromkeys(("prohibited_content", "guardrail_intervened", "refusal"), FILTERED),
+_PART_KINDS: dict[str, ItemKind] = {
+    "text": "text",
+    "output_text": "text",
+    "thinking": "reasoning",
+    "reasoning": "reasoning",
+    "refusal": "refusal",
 }
-_FAULTY_STOPS = {"error", "network_error", "insufficient_system_resource", "malformed_function_call"}
-_FAULTY_STOPS |= {"abort", "aborted", "cancelled", "canceled", "timeout", "time_limit"}
 _HAS_TOKENS = re.compile(rb'"token').search
 _IS_OBJECT = re.compile(rb"\{").match
 _NO_DELTA = Delta()
@@ -69,162 +52,208 @@ _NULL = len(b"null")  # a Raw no longer than this is absent, null or empty
 
 
 class ChatReader(Reader):
-    def __init__(self, machine: Machine, starts_in_think: bool) -> None:
-        super().__init__(machine, starts_in_think)
-        self._think = ThinkTags(machine, starts_in_think)
+    def __init__(self, attempt: Attempt) -> None:
+        self.attempt = attempt
         self._calls: CallFragments | None = None
         self._details: ReasoningDetails | None = None
         self._had_details = False
+        self._had_model = False
+        self._had_message = False
+        self._heard: set[str] = set()  # the kinds of delta so far
+        self._in_text = False  # the last delta was text
         self._sources = b""  # Perplexity's list of URLs, repeated on every chunk
+        self._completion: Any = None  # the chunks' id
+        self._id_changes = 0
+        self._id_repeated = False
 
-    def absorb(self, text: str) -> bool:
-        return self._details is None and super().absorb(text)
-
-    def awaits_tag(self) -> bool:
-        return self._think.place is INSIDE
+    def absorb(self, text: str) -> None:
+        self._id_repeated = True
+        if self._details:
+            self._details.lengthen(len(text))
+        self.attempt.absorb(text)
 
     def read(self, payload: bytes) -> str | None:
+        attempt = self.attempt
         if payload == b"[DONE]":
-            self.done = True
+            attempt.end_marker()
             return None
         chunk = decode_chunk(payload)
-        machine = self.machine
-        if machine.state is IDLE and chunk.model and type(chunk.model) is str:  # Azure opens with a blank
-            self.answer.model = chunk.model
-            machine.send(START)
+        if not self._had_model and chunk.model and type(chunk.model) is str:  # Azure opens with a blank
+            self._had_model = True
+            attempt.begin(chunk.model)
         repeatable = None
         if choices := chunk.choices:
+            same_completion = chunk.id == self._completion
+            if same_completion:
+                self._id_repeated = True
+            elif chunk.id:
+                self._change_completion(chunk.id)
             for choice in choices:
                 if choice.index:
-                    self.answer.dropped("choices", "Choices after the first")
+                    attempt.dropped("choices", "Choices after the first")
                     repeatable = ""
                 else:
                     repeatable = self._read_choice(choice, chunk.error)
-            if len(choices) > 1:
+            if len(choices) > 1 or not (same_completion or repeatable):
                 repeatable = None
-        elif choices is None and not (chunk.usage or chunk.error or chunk.base_resp):
-            self._read_stranger(payload)
+        elif choices is None or payload.find(b'"error"') >= 0:
+            self._read_stranger(payload, chunk)
         if chunk.usage:
             self._read_usage(chunk.usage)
         if chunk.error:
-            raise self.upstream_error(msgspec.json.decode(payload))
+            attempt.error(payload)
         if chunk.x_groq or chunk.base_resp or chunk.citations:
             self._read_vendor_fields(chunk)
         return repeatable
 
     def read_whole(self, body: bytes) -> None:
+        """A body is its own end marker, unless it is only the first chunk of a stream."""
         self.read(body)
-        self.done = self.answer.stop is not None or bool(decode_chunk(body).choices)
+        if self._had_message:
+            self.attempt.end_marker()
 
     def flush(self) -> None:
         self._leave_reasoning()
-        self._think.flush()
-        if self._calls and self.done:
-            self._calls.close_wrappers()
         sources, self._sources = self._sources, b""
+        if not sources:
+            return
         try:
-            urls = msgspec.json.decode(sources) if sources else None
+            urls = msgspec.json.decode(sources)
         except JSON_ERRORS:
             urls = [None]
         for url in urls if isinstance(urls, list) else ():
             self.cite({"url": url} if isinstance(url, str) else url)
 
+    def _change_completion(self, completion: Any) -> None:
+        if self._completion is not None:
+            self._id_changes += 1
+            if self._calls:
+                self._calls.new_completion(self._id_repeated)
+        self._completion, self._id_repeated = completion, False
+
     def _read_vendor_fields(self, chunk: Chunk) -> None:
         if type(extra := chunk.x_groq) is dict:
             self._read_usage(extra.get("usage"))
             if extra.get("error"):
-                raise self.upstream_error(extra)
+                self.attempt.error(extra)
         if type(extra := chunk.base_resp) is dict and extra.get("status_code"):  # MiniMax
-            raise self.upstream_error({"message": extra.get("status_msg"), "code": extra["status_code"]})
+            self.attempt.error({"message": extra.get("status_msg"), "code": extra["status_code"]})
         if len(chunk.citations) > _NULL:
             self._sources = bytes(chunk.citations)
 
     def _read_choice(self, choice: Choice, error: Any) -> str | None:
-        delta = choice.delta or self._stand_in(choice)
-        content = delta.content
-        # What each part of the delta appended, or None where it did anything else.
+        attempt, delta = self.attempt, choice.delta
+        logprobs = choice.logprobs if len(choice.logprobs) > _NULL else None
+        if delta:
+            repeatable = self._read_delta(delta, logprobs)
+        elif isinstance(choice.text, str) and len(choice.message) <= _NULL:
+            repeatable = None
+            self._read_delta(Delta(content=choice.text), logprobs)
+        else:
+            repeatable = (
+                ""
+                if logprobs is None or len(choice.message) > _NULL
+                else self._read_delta(_NO_DELTA, logprobs)
+            )
+        if len(choice.message) > _NULL and (choice.finish_reason or not delta):
+            repeatable = None
+            self._read_message(decode_message(choice.message) or _NO_DELTA, None if delta else logprobs)
+        if choice.tool_calls and not (delta and delta.tool_calls):  # Together
+            repeatable = None
+            self._call_fragments().restate(choice.tool_calls)
+        if choice.usage:
+            self._read_usage(choice.usage)
+        if choice.error:
+            attempt.error({"error": choice.error})
+        if choice.finish_reason and not error and attempt.finish(choice.finish_reason):
+            matched = choice.stop_reason or choice.matched_stop
+            if type(matched) is str and choice.finish_reason == "stop":
+                attempt.stop_sequence(matched)
+            return None
+        return repeatable
+
+    def _read_delta(self, delta: Delta, raw_logprobs: msgspec.Raw | None) -> str | None:
+        attempt, content = self.attempt, delta.content
+        # What each part of the delta reported, or None where it did anything else.
         effects: list[str | None] = []
 
         thought = delta.reasoning_content or delta.reasoning or delta.reasoning_text or delta.thinking
-        if delta.reasoning_details or (thought and type(thought) is not str):
+        if thought or delta.reasoning_details:
             effects.append(self._read_reasoning(thought, delta.reasoning_details))
-        elif thought:
-            self.machine.send(THOUGHT, thought)
-            effects.append(thought)
-        logprobs: bytes | None = b""
-        if len(choice.logprobs) > _NULL and (logprobs := self._read_logprobs(choice.logprobs, content)):
-            effects.append(None)
+        logprobs = b"" if raw_logprobs is None else self._read_logprobs(raw_logprobs, content)
         if content and type(content) is str:
-            if self._details:
-                self._leave_reasoning()
-            effects.append(content if self._think.feed(content, logprobs) else None)
+            self._say("text", content, logprobs or b"")
+            effects.append(content)
         else:
             if content:
                 effects += self._read_parts(content)
             if logprobs:
-                self.machine.send(LOGPROBS, logprobs)
+                attempt.logprobs(logprobs)
         if delta.refusal:
-            self._leave_reasoning()
-            self.machine.send(REFUSAL, delta.refusal)
+            self._say("refusal", delta.refusal, b"")
             effects.append(delta.refusal)
-        if delta.tool_calls or delta.function_call or choice.tool_calls:
-            effects += self._read_calls(delta, choice)
+        if delta.tool_calls:
+            calls = self._call_fragments()
+            for fragment in delta.tool_calls:
+                effects.append(calls.feed(fragment))
+        elif delta.function_call:
+            effects.append(self._call_fragments().feed(Fragment(index=0, function=delta.function_call)))
         if delta.annotations or delta.extra_content or delta.audio or delta.images or delta.executed_tools:
             self._read_extras(delta)
             effects.append(None)
-
-        if choice.usage:
-            self._read_usage(choice.usage)
-        if choice.error:
-            raise self.upstream_error({"error": choice.error})
-        if choice.finish_reason and not error and self._finish(choice.finish_reason):
-            return None
         if not effects:
-            return None if content else ""
+            return None if content or logprobs else ""
         # Logprobs differ in every frame, even those that are dropped.
-        return (effects[0] or None) if len(effects) == 1 and choice.delta and logprobs == b"" else None
+        return (effects[0] or None) if len(effects) == 1 and logprobs == b"" else None
 
-    def _stand_in(self, choice: Choice) -> Delta:
-        """A whole answer has a `message` for a delta. After real deltas, one only repeats them."""
-        if len(choice.message) > _NULL and not self.answer.items:
-            delta = decode_message(choice.message) or _NO_DELTA
-            for index, fragment in enumerate(delta.tool_calls or ()):
-                fragment.index = index
-            return delta
-        return Delta(content=choice.text) if isinstance(choice.text, str) else _NO_DELTA
+    def _read_message(self, message: Delta, logprobs: msgspec.Raw | None) -> None:
+        """A whole answer, or the close of a stream, where only what no delta has brought is news."""
+        self._had_message = True
+        calls = message.tool_calls or (
+            [Fragment(function=message.function_call)] if message.function_call else []
+        )
+        message.tool_calls = message.function_call = None
+        if not self._heard:
+            self._read_delta(message, logprobs)
+        elif not self._heard & {"text", "refusal"}:
+            self._read_delta(Delta(content=message.content, refusal=message.refusal), logprobs)
+        if calls:
+            self._call_fragments().restate(calls)
+
+    def _say(self, kind: ItemKind, text: str, logprobs: bytes) -> None:
+        if self._details and kind != "reasoning":
+            self._leave_reasoning()
+        self._heard.add(kind)
+        self._in_text = kind == "text"
+        self.attempt.say(kind, text, logprobs)
 
     def _read_logprobs(self, raw: msgspec.Raw, content: object) -> bytes | None:
-        if (content and self._think.place is not INSIDE) or self.machine.state is SPEAKING:
+        if content or self._in_text:
             logprobs = read_logprobs(raw)
-        elif OTHER_LOGPROBS in self.answer.dropped_kinds:
-            return None
         else:  # not worth parsing, since there is no text to put them on
             logprobs = None if _HAS_TOKENS(raw) or not _IS_OBJECT(raw) else b""
         if logprobs is None:
-            self.answer.dropped("logprobs", OTHER_LOGPROBS)
+            self.attempt.dropped("logprobs", OTHER_LOGPROBS)
         return logprobs
 
     def _read_reasoning(self, thought: Any, details: list[dict[str, Any]] | None) -> str | None:
         """Fields that mirror each other count once."""
-        if thought and type(thought) is not str:
-            thought = _text_in(thought)
-            if not thought:
-                self.answer.dropped("delta.reasoning", "Reasoning that is not text")
-            repeatable = False
-        else:
-            repeatable = True
+        repeatable = not thought or type(thought) is str
+        if not repeatable and not (thought := _text_in(thought)):
+            self.attempt.dropped("delta.reasoning", "Reasoning that is not text")
         if details:
+            gathered = self._details = self._details or ReasoningDetails(self.attempt)
             first, self._had_details = not self._had_details, True
-            if first and not thought and "" != text_of(details) == self.answer.said("reasoning"):
-                # Not a delta, but a closing restatement of what came in another field.
-                self.machine.send(OPAQUE, Opaque("chat", {"reasoning_details": details}))
+            if first and not thought and self._heard and (text := text_of(details)):
+                gathered.keep_whole(details)
+                self.attempt.restate_reasoning(text)
                 return None
             thought = thought or text_of(details)
-            if self._details is None:
-                self._details = ReasoningDetails(self.machine)
-            repeatable &= self._details.feed(details, thought)
+            repeatable &= gathered.feed(details, thought)
+        elif self._details:
+            repeatable = False  # `absorb` would count it among the details' text
         if thought:
-            self.machine.send(THOUGHT, thought)
+            self._say("reasoning", thought, b"")
         return thought if repeatable else None
 
     def _leave_reasoning(self) -> None:
@@ -235,80 +264,60 @@ class ChatReader(Reader):
     def _read_parts(self, parts: Any) -> list[str | None]:
         effects: list[str | None] = []
         for part in parts:
-            kind = part.get("type", "text") if isinstance(part, dict) else "text"
-            text = _text_in(part)
-            if kind not in ("text", "output_text", "thinking", "reasoning", "refusal"):
-                self.answer.dropped("delta.content", f"A content part of type {str(kind)[:40]!r}")
-            elif not text:
-                continue
-            elif kind in ("thinking", "reasoning"):
-                self.machine.send(THOUGHT, text)
+            label = part.get("type", "text") if isinstance(part, dict) else "text"
+            kind = _PART_KINDS.get(label) if isinstance(label, str) else None
+            if kind is None:
+                self.attempt.dropped("delta.content", f"A content part of type {str(label)[:40]!r}")
+            elif text := _text_in(part):
+                self._say(kind, text, b"")
                 # Mistral nests a list here, and only a single piece of it can be repeated.
-                alone = part.get("thinking") == [{"type": "text", "text": text}] and "text" not in part
-                effects.append(text if alone else None)
-            elif kind == "refusal":
-                self._leave_reasoning()
-                self.machine.send(REFUSAL, text)
-                effects.append(None)
-            else:
-                self._leave_reasoning()
-                self._think.feed(text, None)
-                effects.append(None)
+                alone = kind == "reasoning" and part.get("thinking") == [{"type": "text", "text": text}]
+                effects.append(text if alone and "text" not in part and not self._details else None)
         return effects
 
-    def _read_calls(self, delta: Delta, choice: Choice) -> list[str | None]:
-        self._leave_reasoning()
-        self._think.flush()
-        calls = self._calls = self._calls or CallFragments(self.machine)
-        if delta.tool_calls:
-            return [calls.feed(fragment) for fragment in delta.tool_calls]
-        if choice.tool_calls:  # Together, which may also repeat here what it has streamed
-            for fragment in choice.tool_calls:
-                if not calls.knows(fragment):
-                    calls.feed(fragment)
-            return [None]
-        return [calls.feed(Fragment(index=0, function=delta.function_call))]
+    def _call_fragments(self) -> CallFragments:
+        if self._details:
+            self._leave_reasoning()
+        self._in_text = False
+        if self._calls is None:
+            self._calls = CallFragments(self.attempt, self._id_changes)
+        return self._calls
 
     def _read_extras(self, delta: Delta) -> None:
+        attempt = self.attempt
         for annotation in delta.annotations or ():
             self.cite(annotation.get("url_citation", annotation) if isinstance(annotation, dict) else None)
         if delta.extra_content:
-            self.machine.send(OPAQUE, Opaque("chat", {"extra_content": delta.extra_content}))
-        for field, what in (
-            ("audio", "Audio"),
-            ("images", "Images"),
-            ("executed_tools", "What hosted tools did"),
-        ):
-            if getattr(delta, field):
-                self.answer.dropped(f"delta.{field}", what)
+            attempt.opaque("chat", {"extra_content": delta.extra_content})
+        if delta.audio:
+            attempt.dropped("delta.audio", "Audio")
+        for field, what in (("images", "Images"), ("executed_tools", "What hosted tools did")):
+            if value := getattr(delta, field):
+                attempt.hosted({field: value if isinstance(value, list) else [value]}, f"delta.{field}", what)
 
     def _read_usage(self, counts: Any) -> None:
-        if type(counts) is dict and (usage := read_usage(counts)):
-            self.machine.send(USAGE, usage)
+        if type(counts) is dict:
+            if usage := read_usage(counts):
+                self.attempt.usage(usage)
+            if type(counts.get("cost")) in (int, float):
+                self.attempt.cost(counts["cost"])
 
-    def _finish(self, reason: str) -> bool:
-        stop = _STOPS.get(reason)
-        if stop is None:
-            reason = reason.lower().partition(":")[0].strip()[:80]
-            if reason in ("", "null", "none"):  # a null that went through str()
-                return False
-            if reason in _FAULTY_STOPS:
-                raise StreamFault(SERVER_ERROR, f"The upstream gave up with the finish reason {reason!r}.")
-            stop = _STOPS.get(reason) or self.unknown_finish(reason)
-        if self._calls and stop == CLEAN:
-            self._calls.close_wrappers()
-        self.machine.send(FINISH, stop)
-        return True
-
-    def _read_stranger(self, payload: bytes) -> None:
+    def _read_stranger(self, payload: bytes, chunk: Chunk) -> None:
         """An object without choices: an error spread over the top level, a ping, or something unknown."""
+        if chunk.error or chunk.base_resp:
+            return
         fields = msgspec.json.decode(payload)
         kinds = (fields.get("object"), fields.get("type"), fields.get("status"))
         said = fields.get("message") or fields.get("detail") or fields.get("msg") or fields.get("error_msg")
-        if "error" in kinds or (isinstance(said, str | list) and said and not fields.get("choices")):
-            raise self.upstream_error(fields | {"message": said})
-        if fields and not any(kind in ("ping", "keepalive", "chat.completion.chunk") for kind in kinds):
-            self.unknown(payload)
+        is_bare = chunk.choices is None and not chunk.usage
+        if "error" in kinds or (is_bare and isinstance(said, str | list) and said):
+            self.attempt.error(fields | {"message": said})
+        if (
+            fields
+            and is_bare
+            and not any(kind in ("ping", "keepalive", "chat.completion.chunk") for kind in kinds)
+        ):
+            self.attempt.unknown(payload)
 
 
 def _text_in(value: Any) -> str:

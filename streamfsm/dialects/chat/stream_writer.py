@@ -12,26 +12,32 @@ from msgspec.json import encode
 from streamfsm.core.context import Context
 from streamfsm.core.failure import openai_error_body as error_body
 from streamfsm.core.opaque import encode_blob
-from streamfsm.machine.answer import FILTERED, LENGTH, Citation, Item, Outcome, Usage
+from streamfsm.machine.answer import FILTERED, LENGTH, Item, Outcome, Usage
 from streamfsm.machine.custom_input import unwrap
-from streamfsm.machine.writer import Writer, failure_of
+from streamfsm.machine.writer import DeltaFrame, Writer, failure_of
 
 _FIELDS = {"text": b"content", "refusal": b"refusal", "reasoning": b"reasoning_content"}
 _FINISH_REASONS = {LENGTH: "length", FILTERED: "content_filter"}
 
 
 class ChatWriter(Writer):
+    holds_calls = True
     _head = b""  # of every chunk, up to its choices
 
     def start(self) -> None:
-        self._head = b"data: " + encode(self._identity("chat.completion.chunk"))[:-1] + b',"choices":['
+        self.renamed()
         self._emit({"role": "assistant"})
+
+    def renamed(self) -> None:
+        self._head = b"data: " + encode(self._identity("chat.completion.chunk"))[:-1] + b',"choices":['
 
     def keepalive(self) -> None:
         self._emit({})
 
     def open(self, item: Item) -> None:
-        pass
+        self.note_losses(item, refusals=True)
+        if item.kind == "native":
+            self._emit(msgspec.json.decode(item.content))
 
     def delta(self, item: Item, text: str, logprobs: bytes) -> None:
         if item.kind != "call":
@@ -39,20 +45,9 @@ class ChatWriter(Writer):
             frame = b'%b{"index":0,"delta":{"%b":%b}%b,"finish_reason":null}]}\n\n'
             self.out.append(frame % (self._head, _FIELDS[item.kind], encode(text), extra))
 
-    def delta_frame(self, item: Item) -> tuple[bytes, bytes, bytes] | None:
-        if item.kind == "call":
-            return None
-        return (
-            self._head,
-            b'{"index":0,"delta":{"%b":"' % _FIELDS[item.kind],
-            b'"},"finish_reason":null}]}\n\n',
-        )
-
-    def cite(self, item: Item, citation: Citation) -> None:
-        pass  # all leave together at the end: the openai SDK cannot join a list that has no indexes
-
-    def close(self, item: Item) -> None:
-        pass
+    def delta_frame(self, item: Item) -> DeltaFrame:
+        middle = b'{"index":0,"delta":{"%b":"' % _FIELDS[item.kind]
+        return DeltaFrame(self._head, middle, b'"},"finish_reason":null}]}\n\n')
 
     def end(self, outcome: Outcome) -> None:
         if failure := failure_of(outcome):
@@ -78,10 +73,17 @@ class ChatWriter(Writer):
         if failure := failure_of(outcome):
             return error_body(failure)
         answer = self.answer
-        message = {"role": "assistant", "content": answer.said("text") or None, **self._extras()}
+        message: dict[str, Any] = {
+            "role": "assistant",
+            "content": answer.said("text") or None,
+            **self._extras(),
+        }
         message["refusal"] = answer.said("refusal") or None
         if reasoning := answer.said("reasoning"):
             message["reasoning_content"] = reasoning
+        for item in answer.items:
+            for key, values in msgspec.json.decode(item.content).items() if item.kind == "native" else ():
+                message.setdefault(key, []).extend(values)
         if calls := self._calls(outcome):
             message |= self._legacy_call(calls) if self._legacy() else {"tool_calls": calls}
         entries = b",".join(item.logprobs for item in answer.items if item.logprobs)
@@ -122,11 +124,11 @@ class ChatWriter(Writer):
         return {"function_call": calls[0].get("function")}
 
     def _extras(self) -> dict[str, Any]:
-        """The message's citations and opaque state."""
+        """The citations and opaque state. They leave together: the openai SDK cannot join such lists."""
         extras: dict[str, Any] = {}
         details, foreign = [], []
         for state in self.answer.opaque_states():
-            if state.dialect != "chat":
+            if not state.passes_bare("chat"):
                 foreign.append(state)
             elif "call" not in state.data:
                 details += state.data.get("reasoning_details", ())
@@ -135,10 +137,7 @@ class ChatWriter(Writer):
             details.append(
                 {"type": "reasoning.encrypted", "data": encode_blob(foreign), "format": "streamfsm"}
             )
-        annotations = [
-            {"type": "url_citation", "url_citation": msgspec.structs.asdict(c)}
-            for c in self.answer.citations()
-        ]
+        annotations = [{"type": "url_citation", "url_citation": c.fields()} for c in self.answer.citations()]
         return extras | {
             key: value
             for key, value in (("reasoning_details", details), ("annotations", annotations))
@@ -150,7 +149,7 @@ class ChatWriter(Writer):
             return []
         calls = [_call(item, self.answer.context) for item in self.answer.calls.values()]
         for state in self.answer.opaque_states():
-            if state.dialect == "chat" and "call" in state.data:
+            if state.passes_bare("chat") and "call" in state.data:
                 calls[state.data["call"]]["extra_content"] = state.data["extra_content"]
         return calls
 

@@ -3,7 +3,8 @@
 import re
 from typing import Any
 
-from streamfsm.machine.answer import ITEM_COST, Answer
+from streamfsm.machine.answer import ITEM_COST
+from streamfsm.machine.attempt import Attempt
 
 _KEY = re.compile(r"""\.([^.\[]+)|\[(\d{1,9})\]|\['([^']*)'\]|\["([^"]*)"\]""")
 
@@ -13,13 +14,13 @@ class _Pieces(list[str]):
 
 
 class PartialArguments:
-    def __init__(self, answer: Answer, so_far: Any) -> None:
+    def __init__(self, attempt: Attempt, so_far: Any) -> None:
         self._root = so_far
-        self._answer = answer
+        self._attempt = attempt
 
     def add(self, piece: dict[str, Any]) -> bool:
         """Returns False if the piece does not fit what came before."""
-        keys = _keys(str(piece.get("jsonPath")), self._answer.limits.max_depth)
+        keys = _keys(str(piece.get("jsonPath")), self._attempt.limits.max_depth)
         if not keys:
             return False
         node: Any = self._root
@@ -33,7 +34,7 @@ class PartialArguments:
             child = node[key] if isinstance(key, int) else node.get(key)
             if next_key is not None:
                 if child is None:
-                    self._answer.charge(ITEM_COST)  # two bytes of path make a whole container
+                    self._attempt.charge(ITEM_COST)  # two bytes of path make a whole container
                     child = [] if isinstance(next_key, int) else {}
             elif isinstance(text := piece.get("stringValue"), str):
                 child = child if isinstance(child, _Pieces) else _Pieces()

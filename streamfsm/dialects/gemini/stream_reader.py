@@ -1,40 +1,25 @@
-"""Gemini's `streamGenerateContent` chunks into the machine's inputs. The dialect has no end marker."""
+"""Gemini's `streamGenerateContent` chunks reported to an attempt. The dialect has no end marker."""
 
 from typing import Any
 
 import msgspec
-from msgspec import Struct
+from msgspec import Raw, Struct
 
 from streamfsm.core.context import ToolRef
-from streamfsm.core.failure import SERVER_ERROR, TRUNCATED, StreamFault
 from streamfsm.core.jsontext import arguments_text
-from streamfsm.core.opaque import Opaque
 from streamfsm.dialects.gemini.partial_arguments import PartialArguments
 from streamfsm.fastpath import Shape
-from streamfsm.machine.answer import CLEAN, FILTERED, LENGTH, Item, Usage
+from streamfsm.machine.answer import FILTERED, Usage
+from streamfsm.machine.attempt import Attempt
+from streamfsm.machine.call import Call
 from streamfsm.machine.reader import Reader, count
-from streamfsm.machine.table import (
-    ARGUMENTS,
-    CALL,
-    FINISH,
-    IDLE,
-    OPAQUE,
-    START,
-    TEXT,
-    THOUGHT,
-    USAGE,
-    Machine,
-)
 
 SHAPE = Shape(deltas=("text",), counters=("candidatesTokenCount", "totalTokenCount", "thoughtsTokenCount"))
 
-_FILTERS = ("SAFETY", "RECITATION", "LANGUAGE", "BLOCKLIST", "PROHIBITED_CONTENT", "SPII", "MODEL_ARMOR")
-_STOPS = {"STOP": CLEAN, "MAX_TOKENS": LENGTH} | {
-    prefix + reason: FILTERED for reason in _FILTERS for prefix in ("", "IMAGE_")
-}
+_DETAILS = ("groundingMetadata", "citationMetadata", "urlContextMetadata", "safetyRatings", "finishMessage")
 
 
-class _Call(Struct, rename="camel"):
+class _FunctionCall(Struct, rename="camel"):
     id: str | None = None
     name: str | None = None
     args: Any = None
@@ -42,21 +27,15 @@ class _Call(Struct, rename="camel"):
     will_continue: bool | None = None
 
 
-class _Part(Struct, rename="camel"):
+class _GeminiPart(Struct, rename="camel", forbid_unknown_fields=True):
     text: str | None = None
     thought: bool | None = None
     thought_signature: str | None = None
-    function_call: _Call | None = None
-    inline_data: Any = None
-    file_data: Any = None
-    executable_code: Any = None
-    code_execution_result: Any = None
-    tool_call: Any = None
-    tool_response: Any = None
+    function_call: _FunctionCall | None = None
 
 
 class _Content(Struct):
-    parts: list[_Part] | None = None
+    parts: list[Raw] | None = None
 
 
 class _Source(Struct):
@@ -81,6 +60,7 @@ class _Candidate(Struct, rename="camel"):
     finish_message: str | None = None
     grounding_metadata: _Sources | None = None
     citation_metadata: _Sources | None = None
+    url_context_metadata: Any = None
     logprobs_result: Any = None
 
 
@@ -93,100 +73,113 @@ class _Chunk(Struct, rename="camel"):
 
 
 _decode = msgspec.json.Decoder(_Chunk).decode
-_decode_whole = msgspec.json.Decoder(_Chunk | list[_Chunk]).decode
+_decode_whole = msgspec.json.Decoder(list[Raw]).decode
+_decode_part = msgspec.json.Decoder(_GeminiPart).decode
+_NO_CHUNK = _Chunk()
 
 
 class GeminiReader(Reader):
-    def __init__(self, machine: Machine, starts_in_think: bool) -> None:
-        super().__init__(machine, starts_in_think)
-        self._partial: tuple[Item, PartialArguments] | None = None
+    def __init__(self, attempt: Attempt) -> None:
+        self.attempt = attempt
+        self._had_model = False
+        self._last_call: Call | None = None
+        self._partial: PartialArguments | None = None  # of the last call
         self._cited: set[str | None] = set()
 
     def read(self, payload: bytes) -> str | None:
-        # Some gateways add [DONE], cut or not.
-        return None if payload == b"[DONE]" else self._chunk(_decode(payload), payload)
-
-    def read_whole(self, body: bytes) -> None:
-        chunks = _decode_whole(body)  # an array, if the stream was asked for without alt=sse
-        for chunk in chunks if isinstance(chunks, list) else [chunks]:
-            self._chunk(chunk, body)
-
-    def _chunk(self, chunk: _Chunk, payload: bytes) -> str | None:
-        machine = self.machine
+        if payload == b"[DONE]":  # some gateways add it, cut or not
+            return None
+        attempt, chunk = self.attempt, _decode(payload)
         if chunk.error:
-            raise self.upstream_error({"error": chunk.error})
-        if machine.state is IDLE and chunk.model_version:
-            self.answer.model = chunk.model_version
-            machine.send(START)
+            attempt.error({"error": chunk.error})
+        if not self._had_model and chunk.model_version:
+            self._had_model = True
+            attempt.begin(chunk.model_version)
         if chunk.usage_metadata:
             self._usage(chunk.usage_metadata)
         if chunk.prompt_feedback and chunk.prompt_feedback.get("blockReason"):
-            machine.send(FINISH, FILTERED)
-        elif chunk == _Chunk() and payload != b"{}":
-            self.unknown(payload)
-        deltas = [self._candidate(candidate) for candidate in chunk.candidates or ()]
+            attempt.stop_short(FILTERED)
+        elif chunk == _NO_CHUNK and payload != b"{}":
+            attempt.unknown(payload)
+        deltas = [self._candidate(candidate, payload) for candidate in chunk.candidates or ()]
         return deltas[0] if len(deltas) == 1 else None
 
-    def _candidate(self, candidate: _Candidate) -> str | None:
+    def read_whole(self, body: bytes) -> None:
+        """It is an array if a stream was asked for without alt=sse."""
+        msgspec.json.decode(body)  # so that what needs mending is found before any of it is read
+        for chunk in _decode_whole(body) if body.lstrip().startswith(b"[") else [body]:
+            self.read(bytes(chunk))
+
+    def _candidate(self, candidate: _Candidate, payload: bytes) -> str | None:
+        attempt = self.attempt
         if candidate.index:
-            self.answer.dropped("candidates", "Candidates after the first")
+            attempt.dropped("candidates", "Candidates after the first")
             return None
-        deltas = [self._part(part) for part in (candidate.content and candidate.content.parts) or ()]
+        parts = [_split(part) for part in (candidate.content and candidate.content.parts) or ()]
+        deltas = [self._part(*part) for part in parts]
         if candidate.logprobs_result:
-            self.answer.dropped("logprobsResult", "Logprobs")
-        for sources in filter(None, (candidate.grounding_metadata, candidate.citation_metadata)):
-            self._cite(sources)
-        reason = candidate.finish_reason
-        if not reason or reason == "FINISH_REASON_UNSPECIFIED":
-            return deltas[0] if len(deltas) == 1 else None
-        if reason not in _STOPS:  # Gemini has one normal finish; all the rest name a fault
-            detail = candidate.finish_message or ""
-            raise StreamFault(
-                SERVER_ERROR, f"The upstream gave up with {reason[:80]}. {detail[:1000]}".strip()
-            )
-        self.machine.send(FINISH, TRUNCATED if self._partial and reason == "STOP" else _STOPS[reason])
-        return None
+            attempt.dropped("logprobsResult", "Logprobs")
+        has_sources = (
+            candidate.grounding_metadata or candidate.citation_metadata or candidate.url_context_metadata
+        )
+        if attempt.native and (has_sources or candidate.finish_reason):
+            first = next(each for each in msgspec.json.decode(payload)["candidates"] if not each.get("index"))
+            attempt.details({key: first[key] for key in _DETAILS if first.get(key)})
+        elif has_sources:
+            for sources in filter(None, (candidate.grounding_metadata, candidate.citation_metadata)):
+                self._cite(sources)
+        if candidate.finish_reason and attempt.finish(
+            candidate.finish_reason, candidate.finish_message or ""
+        ):
+            return None
+        return deltas[0] if len(deltas) == 1 and not has_sources else None
 
-    def _part(self, part: _Part) -> str | None:
-        machine, call = self.machine, part.function_call
+    def _part(self, part: _GeminiPart, others: dict[str, Any]) -> str | None:
+        attempt, signature = self.attempt, part.thought_signature
+        if others and not (part.text or part.function_call):
+            own = {
+                "thought": part.thought,
+                "thoughtSignature": signature if not attempt.context.issuer else None,
+            }
+            kind = f"A part of type {next(iter(others))[:40]!r}"
+            attempt.hosted(others | {key: value for key, value in own.items() if value}, "parts", kind)
+            if attempt.native and not attempt.context.issuer:
+                return None
+        elif others:
+            attempt.dropped("parts", f"A part's field {next(iter(others))[:40]!r}")
         if part.text:
-            machine.send(THOUGHT if part.thought else TEXT, part.text)
-        if part.thought_signature:
-            data: dict[str, Any] = {"signature": part.thought_signature}
-            if call:  # sent before the call opens, so that it joins the reasoning that led to it
-                data["call"] = max(len(self.answer.calls) - (0 if call.name else 1), 0)
-            machine.send(OPAQUE, Opaque("gemini", data))
-        if call:
-            self._call(call)
-        if part.inline_data or part.file_data:
-            self.answer.dropped("parts", "Generated media")
-        if part.executable_code or part.code_execution_result or part.tool_call or part.tool_response:
-            self.answer.dropped("parts", "What hosted tools did")
-        return None if call or part.thought_signature else part.text or None
+            attempt.say("reasoning" if part.thought else "text", part.text)
+        if part.function_call:
+            self._call(part.function_call, signature)
+        elif signature:
+            attempt.opaque("gemini", {"signature": signature})
+        return None if part.function_call or signature or others else part.text or None
 
-    def _call(self, call: _Call) -> None:
-        machine = self.machine
-        if call.name:
-            if self._partial:
-                raise self.out_of_order("a new call inside another's arguments")
-            item = Item("call", tool=ToolRef(call.name), call_id=call.id or "")
-            machine.send(CALL, item)
-            so_far = call.args or {}
-            if not (call.will_continue or call.partial_args):
-                machine.send(ARGUMENTS, arguments_text(so_far), item)
-                return
-            self._partial = item, PartialArguments(self.answer, so_far)
-        if self._partial is None:
-            self.answer.nameless_calls += bool(call.args or call.partial_args)
+    def _call(self, piece: _FunctionCall, signature: str | None) -> None:
+        attempt = self.attempt
+        if piece.name and self._partial:
+            attempt.out_of_order("a new call inside another's arguments")
+        if piece.name or (self._partial is None and (piece.args or piece.partial_args)):
+            self._last_call = attempt.call()
+        call = self._last_call
+        if call is None:
             return
-        item, arguments = self._partial
-        for piece in call.partial_args or ():
-            self.answer.charge(len(msgspec.json.encode(piece)))
-            if not arguments.add(piece):
-                raise self.out_of_order("an argument at a path that does not fit the others")
-        if not call.will_continue:
+        if signature:  # before the name, so that it joins the reasoning that led to the call
+            attempt.sign(call, "gemini", {"signature": signature})
+        if piece.name:
+            attempt.name(call, ToolRef(piece.name), piece.id or "", closes=True)
+            self._partial = PartialArguments(attempt, piece.args or {})
+        arguments = self._partial
+        if arguments is None:
+            return
+        for value in piece.partial_args or ():
+            attempt.charge(len(msgspec.json.encode(value)))
+            if not arguments.add(value):
+                attempt.out_of_order("an argument at a path that does not fit the others")
+        if not piece.will_continue:
             self._partial = None
-            machine.send(ARGUMENTS, arguments_text(arguments.value()), item)
+            attempt.arguments(call, arguments_text(arguments.value()))
+            attempt.close(call)
 
     def _cite(self, sources: _Sources) -> None:
         grounded = [chunk.web for chunk in sources.grounding_chunks or ()]
@@ -202,6 +195,16 @@ class GeminiReader(Reader):
         prompt = count(get("promptTokenCount")) + count(get("toolUsePromptTokenCount"))
         output = count(get("candidatesTokenCount")) + thoughts
         if prompt or output:
-            self.machine.send(
-                USAGE, Usage(prompt, output, count(get("cachedContentTokenCount")), 0, thoughts)
-            )
+            self.attempt.usage(Usage(prompt, output, count(get("cachedContentTokenCount")), 0, thoughts))
+
+
+def _split(raw: Raw) -> tuple[_GeminiPart, dict[str, Any]]:
+    """A part's known fields, and its others."""
+    try:
+        return _decode_part(raw), {}
+    except msgspec.ValidationError:
+        fields = msgspec.json.decode(raw, type=dict[str, Any])
+    known = {key: fields.pop(key) for key in _GeminiPart.__struct_encode_fields__ if key in fields}
+    return msgspec.convert(known, _GeminiPart), {
+        key: value for key, value in fields.items() if value is not None
+    }

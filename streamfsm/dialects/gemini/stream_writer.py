@@ -5,30 +5,36 @@ Gemini CLI runs a `functionCall` as soon as it sees one, so calls leave only in 
 
 from typing import Any
 
-from msgspec.json import encode
+from msgspec.json import decode, encode
 
 from streamfsm.core.jsontext import arguments_object
 from streamfsm.core.opaque import Opaque, encode_blob
 from streamfsm.dialects.gemini.errors import error_body
-from streamfsm.machine.answer import FILTERED, LENGTH, Citation, Item, Outcome, Usage
-from streamfsm.machine.writer import Writer, failure_of
+from streamfsm.machine.answer import FILTERED, LENGTH, Item, Outcome, Usage
+from streamfsm.machine.writer import NO_FRAME, DeltaFrame, Writer, failure_of
 
-_HEAD = b'data: {"candidates":[{"content":{"role":"model","parts":[{"text":'
+_PARTS = b'data: {"candidates":[{"content":{"role":"model","parts":['
+_HEAD = _PARTS + b'{"text":'
 _FINISH_REASONS = {LENGTH: "MAX_TOKENS", FILTERED: "SAFETY"}
 
 
 class GeminiWriter(Writer):
+    holds_calls = True
     _tail = b""  # of every delta's chunk, from the end of its part
 
     def start(self) -> None:
+        self.renamed()
+
+    def renamed(self) -> None:
         self._tail = b'}]},"index":0}],' + encode(self._identity())[1:] + b"\n\n"
 
     def keepalive(self) -> None:
         self.out.append(b"data: {}\n\n")  # a comment breaks Gemini CLI's parser
 
     def open(self, item: Item) -> None:
-        if item.kind == "refusal":
-            self.answer.note("refusal", "refusal_as_text", "A refusal was sent as text.")
+        self.note_losses(item)
+        if item.kind == "native":
+            self.out.append(_PARTS + item.content[:-1] + self._tail)
 
     def delta(self, item: Item, text: str, logprobs: bytes) -> None:
         if logprobs:
@@ -36,14 +42,8 @@ class GeminiWriter(Writer):
         if text and self._shows(item):
             self.out.append(_HEAD + encode(text) + self._after_text(item))
 
-    def delta_frame(self, item: Item) -> tuple[bytes, bytes, bytes] | None:
-        return (_HEAD, b'"', b'"' + self._after_text(item)) if self._shows(item) else None
-
-    def cite(self, item: Item, citation: Citation) -> None:
-        pass  # sources are metadata of the last chunk
-
-    def close(self, item: Item) -> None:
-        pass
+    def delta_frame(self, item: Item) -> DeltaFrame:
+        return DeltaFrame(_HEAD, b'"', b'"' + self._after_text(item)) if self._shows(item) else NO_FRAME
 
     def end(self, outcome: Outcome) -> None:
         failure = failure_of(outcome)
@@ -53,9 +53,7 @@ class GeminiWriter(Writer):
         if failure := failure_of(outcome):
             return error_body(failure)
         parts: list[dict[str, Any]] = [
-            {"text": item.text} | ({"thought": True} if item.kind == "reasoning" else {})
-            for item in self.answer.items
-            if self._shows(item) and item.content
+            _part(item) for item in self.answer.items if self._shows(item) and item.content
         ]
         return self._last(outcome, parts)
 
@@ -87,7 +85,7 @@ class GeminiWriter(Writer):
             }
             for call in released
         ]
-        if not calls and not (parts and "thought" not in parts[-1]):
+        if not calls and not (parts and parts[-1].keys() == {"text"}):
             parts.append({"text": ""})
         self._sign(calls, calls[0] if calls else parts[-1])
         candidate = {
@@ -99,19 +97,21 @@ class GeminiWriter(Writer):
             chunks = [{"web": {"uri": url, "title": title}} for url, title in sources]
             candidate["groundingMetadata"] = {"groundingChunks": chunks}
         usage = {"usageMetadata": _usage(outcome.usage)} if outcome.usage else {}
-        return {"candidates": [candidate], **usage, **self._identity()}
+        return {"candidates": [candidate | answer.details], **usage, **self._identity()}
 
     def _finish_reason(self, outcome: Outcome) -> str:
-        if outcome.reason == LENGTH and self.answer.calls:
+        if outcome.reason == LENGTH and self.answer.had_calls:
             return "MALFORMED_FUNCTION_CALL"  # Gemini CLI takes MAX_TOKENS for success, and would just stop
         return _FINISH_REASONS.get(outcome.reason or "", "STOP")
 
     def _sign(self, calls: list[dict[str, Any]], carrier: dict[str, Any]) -> None:
         """Clients drop thought parts from their history, so all state rides on a call or on the text."""
         states = self.answer.opaque_states()
-        if not states and calls and (reasoning := self.answer.said("reasoning")):
-            states = [Opaque(text=reasoning)]  # some providers demand the reasoning that led to a call
-        if foreign := [state for state in states if state.dialect != "gemini"]:
+        foreign = [state for state in states if not state.passes_bare("gemini")]
+        lacks_reasoning = not any(state.text for state in foreign) and bool(foreign or not states)
+        if lacks_reasoning and calls and (reasoning := self.answer.said("reasoning")):
+            foreign.append(Opaque(text=reasoning))  # some providers demand the reasoning that led to a call
+        if foreign:
             carrier["thoughtSignature"] = encode_blob(foreign)
             return
         for state in states:
@@ -120,6 +120,12 @@ class GeminiWriter(Writer):
                 carrier.setdefault("thoughtSignature", state.data["signature"])
             elif ordinal < len(calls):
                 calls[ordinal]["thoughtSignature"] = state.data["signature"]
+
+
+def _part(item: Item) -> dict[str, Any]:
+    if item.kind == "native":
+        return decode(item.content, type=dict[str, Any])
+    return {"text": item.text} | ({"thought": True} if item.kind == "reasoning" else {})
 
 
 def _usage(usage: Usage) -> dict[str, int]:

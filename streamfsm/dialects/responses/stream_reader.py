@@ -1,301 +1,246 @@
-"""Responses events into the machine's inputs."""
+"""Responses events, reported to an attempt."""
 
 from typing import Any
 
 import msgspec
-from msgspec import Raw, Struct
 
 from streamfsm.core.context import ToolKind, ToolRef
 from streamfsm.core.failure import TRUNCATED
-from streamfsm.core.jsontext import arguments_object, arguments_text
-from streamfsm.core.opaque import Opaque
+from streamfsm.dialects.responses.events import (
+    OutputItem,
+    ResponseBody,
+    ResponsesEvent,
+    decode_event,
+    decode_response,
+    read_item,
+)
+from streamfsm.dialects.responses.seen_items import Seen, SeenItems, arguments_of
 from streamfsm.fastpath import Shape
-from streamfsm.machine.answer import CLEAN, ITEM_COST, LENGTH, Item, Usage
-from streamfsm.machine.custom_input import WRAPPER_CLOSE, WRAPPER_OPEN, wrap
+from streamfsm.machine.answer import CLEAN, ItemKind, Usage
+from streamfsm.machine.attempt import Attempt
 from streamfsm.machine.logprobs import encode_logprobs
 from streamfsm.machine.reader import Reader, count
-from streamfsm.machine.table import (
-    ARGUMENTS,
-    BOUNDARY,
-    CALL,
-    FINISH,
-    OPAQUE,
-    REASONING,
-    REFUSAL,
-    START,
-    TEXT,
-    THOUGHT,
-    USAGE,
-    Input,
-    Machine,
-)
 
 SHAPE = Shape(deltas=("delta",), padding=("obfuscation", "sequence_number"), leading=True)
 
-_DELTAS = {
-    "response.output_text.delta": TEXT,
-    "response.refusal.delta": REFUSAL,
-    "response.reasoning_summary_text.delta": THOUGHT,
-    "response.reasoning_text.delta": THOUGHT,
-    "response.reasoning.delta": THOUGHT,
-    "response.function_call_arguments.delta": ARGUMENTS,
-    "response.custom_tool_call_input.delta": ARGUMENTS,
+# What a delta event adds to, and the type of its item.
+_DELTAS: dict[str, tuple[ItemKind, str]] = {
+    "response.output_text.delta": ("text", "message"),
+    "response.refusal.delta": ("refusal", "message"),
+    "response.reasoning_summary_text.delta": ("reasoning", "reasoning"),
+    "response.reasoning_text.delta": ("reasoning", "reasoning"),
+    "response.reasoning.delta": ("reasoning", "reasoning"),
+    "response.function_call_arguments.delta": ("call", "function_call"),
+    "response.custom_tool_call_input.delta": ("call", "custom_tool_call"),
+}
+_ARGUMENTS_DONE = {
+    "response.function_call_arguments.done": "function_call",
+    "response.custom_tool_call_input.done": "custom_tool_call",
 }
 _CALLS: dict[str, ToolKind] = {
     "function_call": "function",
     "custom_tool_call": "custom",
     "tool_search_call": "search",
+    "apply_patch_call": "builtin",
+    "shell_call": "builtin",
+    "local_shell_call": "builtin",
+    "computer_call": "builtin",
+    "mcp_approval_request": "builtin",
 }
 _CLIENT_TOOLS = ("function", "custom", "namespace", "tool_search")
 _TERMINALS = ("response.completed", "response.incomplete", "response.failed")
 
 
-class _Part(Struct):
-    text: str | None = None
-    refusal: str | None = None
-    annotations: list[Any] | None = None
-    logprobs: Any = None
-
-
-class _Item(Struct):
-    type: str = ""
-    id: str | None = None
-    status: str | None = None
-    phase: str | None = None
-    content: list[_Part] | None = None
-    summary: list[_Part] | None = None
-    encrypted_content: str | None = None
-    call_id: str | None = None
-    name: str | None = None
-    namespace: str | None = None
-    arguments: Any = None
-    input: Any = None
-    execution: str | None = None
-
-
-class _Response(Struct):
-    model: str | None = None
-    status: str | None = None
-    error: Any = None
-    incomplete_details: dict[str, Any] | None = None
-    output: list[_Item] | None = None
-    usage: dict[str, Any] | None = None
-    tools: Raw = Raw(b"null")
-
-
-class _Event(Struct):
-    type: str = ""
-    output_index: int = 0
-    summary_index: int = 0
-    delta: Any = None
-    logprobs: Any = None
-    annotation: Any = None
-    item: _Item | None = None
-    response: _Response | None = None
-    error: Any = None
-
-
-class _Seen(Struct):
-    """An output item of the upstream."""
-
-    call: Item | None = None
-    wrapped: bool = False  # the call's input is free text
-    hosted: bool = False
-    streamed: str = ""  # the type of its delta events
-    summary_index: int = 0
-    citations: int = 0
-    done: bool = False
-
-    @property
-    def is_open_call(self) -> bool:
-        return self.call is not None and not self.done
-
-
-_decode_event = msgspec.json.Decoder(_Event).decode
-_decode_response = msgspec.json.Decoder(_Response).decode
-
-
 class ResponsesReader(Reader):
-    def __init__(self, machine: Machine, starts_in_think: bool) -> None:
-        super().__init__(machine, starts_in_think)
-        self._items: dict[int, _Seen] = {}
-        self._lost_call = False  # an unfinished call's index was given to another item
+    def __init__(self, attempt: Attempt) -> None:
+        self.attempt = attempt
+        self._items = SeenItems(attempt)
+        self._had_model = False
+        self._in_reasoning = False
         self._declared: set[str] | None = None  # the client's tools, if the upstream has hosted ones too
 
     def read(self, payload: bytes) -> str | None:
         if payload == b"[DONE]":  # optional, and no substitute for a terminal event
             return None
-        event = _decode_event(payload)
+        attempt, event = self.attempt, decode_event(payload)
         kind, index = event.type, event.output_index
-        if (input := _DELTAS.get(kind)) and isinstance(event.delta, str):
-            return self._delta(input, event)
+        if (adds := _DELTAS.get(kind)) and isinstance(event.delta, str):
+            return self._delta(event, *adds)
         if kind == "response.output_item.added" and event.item:
-            self._add(index, event.item)
+            item = read_item(event.item)
+            if not self._items.is_announced(index, item):
+                self._add(index, item, event.item)
         elif kind == "response.output_item.done" and event.item:
-            self._finish_item(index, event.item)
+            item = read_item(event.item)
+            seen = self._items.for_item(index, item)
+            self._finish_item(seen or self._add(index, item, event.item), item, event.item)
+        elif kind in _ARGUMENTS_DONE:
+            seen = self._items.for_event(event, _ARGUMENTS_DONE[kind])
+            if seen and seen.call and seen.is_named:
+                attempt.restate(seen.call, arguments_of(event))
         elif kind == "response.output_text.annotation.added":
-            self._seen(index).citations += 1
-            self.cite(event.annotation)
+            self._seen(event, "message").citations += 1
+            self._cite(event.annotation)
         elif kind in _TERMINALS:
-            self._end(event.response or _Response(), kind.removeprefix("response."))
+            self._end(event.response or ResponseBody(), kind.removeprefix("response."))
         elif kind == "error" or event.error:
-            raise self.upstream_error(payload)
+            attempt.error(payload)
         elif event.response:
+            if kind == "response.created":
+                self._items = SeenItems(attempt)
+                attempt.announce()
             self._start(event.response)
         elif not kind.startswith("response.") and kind not in ("keepalive", "ping"):
-            self.unknown(payload)
+            attempt.unknown(payload)
         return None
 
     def read_whole(self, body: bytes) -> None:
-        response = _decode_response(body)
+        response = decode_response(body)
         if response.output is None and not response.error:
-            self.unknown(body)
+            self.attempt.unknown(body)
         else:
             self._end(response, "completed")
 
-    def _start(self, response: _Response) -> None:
-        if not self.answer.items:
-            self.answer.model = self.answer.model or response.model or ""
+    def _start(self, response: ResponseBody) -> None:
+        if self._declared is None:
             tools = msgspec.json.decode(response.tools)
             tools = [tool for tool in tools if isinstance(tool, dict)] if isinstance(tools, list) else []
             if any(tool.get("type") not in _CLIENT_TOOLS for tool in tools):
                 self._declared = {str(tool.get("name")) for tool in tools}
-        self.machine.send(START)
+        self.attempt.begin(None if self._had_model else response.model)
+        self._had_model |= bool(response.model)
 
-    def _seen(self, index: int) -> _Seen:
-        if index not in self._items:
-            self.answer.charge(ITEM_COST)
-            self._items[index] = _Seen()
-        return self._items[index]
+    def _seen(self, event: ResponsesEvent, kind: str) -> Seen:
+        seen = self._items.for_event(event, kind)
+        return seen or self._items.add(Seen(kind, event.output_index, event.item_id, announced=False))
 
-    def _add(self, index: int, item: _Item) -> _Seen:
-        machine = self.machine
-        if displaced := self._items.pop(index, None):
-            self._lost_call |= displaced.is_open_call
-        seen = self._seen(index)
+    def _add(self, index: int | None, item: OutputItem, fields: dict[str, Any]) -> Seen:
+        attempt = self.attempt
+        seen = self._items.add(Seen(item.type, index, item.id, item.call_id))
         if item.type == "message":
-            machine.send(BOUNDARY, item.phase if item.phase in ("commentary", "final_answer") else None)
+            attempt.boundary(item.phase if item.phase in ("commentary", "final_answer") else None)
         elif item.type == "reasoning":
-            if machine.state is REASONING:
-                machine.send(BOUNDARY)
-        elif (tool := self._client_tool(item)) is None:
-            seen.hosted = True
-            self.answer.dropped("output", f"An item of type {item.type[:40]!r}")
-        elif tool.name:
-            seen.call, seen.wrapped = (
-                Item("call", tool=tool, call_id=item.call_id or ""),
-                tool.kind == "custom",
-            )
-            machine.send(CALL, seen.call)
-            if seen.wrapped:
-                machine.send(ARGUMENTS, WRAPPER_OPEN, seen.call)
+            if self._in_reasoning:
+                attempt.boundary()
+        elif self._is_run_by_the_client(item, fields):
+            seen.call = attempt.call()
+            self._name(seen, item)
         else:
             seen.hosted = True
-            self.answer.nameless_calls += 1
+            if item.type in _CALLS or not attempt.native:
+                self._drop(seen)
+        self._in_reasoning = item.type == "reasoning"
         return seen
 
-    def _client_tool(self, item: _Item) -> ToolRef | None:
-        kind = _CALLS.get(item.type)
-        if kind is None or item.execution == "server":
-            return None
-        name = item.name or ("tool_search" if kind == "search" else "")
-        # xAI reports its own searches as calls of custom tools that the client never declared.
-        undeclared = self._declared is not None and (item.namespace or name) not in self._declared
-        if (
-            kind == "custom"
-            and undeclared
-            and all(name != t.name for t in self.answer.context.tools.values())
-        ):
-            return None
-        return ToolRef(name, item.namespace, kind)
+    def _name(self, seen: Seen, item: OutputItem) -> None:
+        kind = _CALLS[seen.type]
+        name = {"search": "tool_search", "builtin": seen.type}.get(kind, item.name)
+        if kind == "builtin" and not self.attempt.native:
+            self._drop(seen)  # and a call without a name cannot pass for an answer
+        elif name and seen.call:
+            seen.name = item.name
+            seen.is_named = True
+            self.attempt.name(seen.call, ToolRef(name, item.namespace, kind), item.call_id or "", closes=True)
 
-    def _delta(self, input: Input, event: _Event) -> str | None:
-        machine, text, seen = self.machine, event.delta, self._seen(event.output_index)
+    def _drop(self, seen: Seen) -> None:
+        if not (self.attempt.native and seen.type in ("shell_call", "tool_search_call")):
+            seen.done = True
+            self.attempt.dropped("output", f"An item of type {seen.type[:40]!r}")
+
+    def _is_run_by_the_client(self, item: OutputItem, fields: dict[str, Any]) -> bool:
+        place = fields.get("environment")
+        in_container = isinstance(place, dict) and place.get("type") != "local"
+        if item.type not in _CALLS or item.execution == "server" or in_container:
+            return False
+        if _CALLS[item.type] != "custom" or self._declared is None:
+            return True
+        # xAI reports its own searches as calls of custom tools that the client never declared.
+        names = [tool.name for tool in self.attempt.context.tools.values()]
+        return (item.namespace or item.name) in self._declared or item.name in names
+
+    def _delta(self, event: ResponsesEvent, kind: ItemKind, item_type: str) -> str | None:
+        attempt, text, seen = self.attempt, event.delta, self._seen(event, item_type)
         if seen.hosted or not text:
             return None
-        if input is ARGUMENTS:
-            if seen.call is None or seen.done:
-                raise self.out_of_order("arguments for a call that is not open")
-            seen.streamed = event.type
-            machine.send(ARGUMENTS, wrap(text) if seen.wrapped else text, seen.call)
-            return None if seen.wrapped or machine.current is not seen.call else text
-        if input is THOUGHT:
+        if kind == "call":
+            if seen.call is None:
+                attempt.out_of_order("arguments for a call that is not open")
+            attempt.arguments(seen.call, text)
+            return str(text)
+        if kind == "reasoning":
             if seen.streamed not in ("", event.type):
-                self.answer.dropped("output", "A second form of the same reasoning")
+                attempt.dropped("output", "A second form of the same reasoning")
                 return None
             if event.summary_index != seen.summary_index and seen.streamed:
-                machine.send(THOUGHT, "\n\n")
+                attempt.say(kind, "\n\n")
             seen.summary_index = event.summary_index
         seen.streamed = event.type
-        logprobs = encode_logprobs(event.logprobs) if event.logprobs and input is TEXT else None
-        machine.send(input, text, logprobs)
+        attempt.say(kind, text, encode_logprobs(event.logprobs) if event.logprobs and kind == "text" else b"")
         return None if event.logprobs else text
 
-    def _finish_item(self, index: int, item: _Item) -> None:
-        """Send whatever of the item did not come as deltas."""
-        machine = self.machine
-        seen = self._items.get(index) or self._add(index, item)
-        if seen.done or seen.hosted:
+    def _finish_item(self, seen: Seen, item: OutputItem, fields: dict[str, Any]) -> None:
+        """Report whatever of the item did not come as deltas."""
+        attempt = self.attempt
+        if seen.call:
+            self._finish_call(seen, item, fields)
+        if seen.done or seen.call:
             return
         seen.done = True
         parts = item.content or []
-        if seen.call:
-            self._finish_call(seen, seen.call, item)
+        if seen.hosted:
+            attempt.hosted(fields, "output", f"An item of type {item.type[:40]!r}")
         elif item.type == "reasoning":
             text = "\n\n".join(part.text for part in item.summary or parts if part.text)
             if text and not seen.streamed:
-                machine.send(THOUGHT, text)
+                attempt.say("reasoning", text)
             if item.encrypted_content:
-                machine.send(
-                    OPAQUE, Opaque("responses", {"id": item.id, "encrypted_content": item.encrypted_content})
-                )
+                attempt.opaque("responses", {"id": item.id, "encrypted_content": item.encrypted_content})
         else:
             for part in () if seen.streamed else parts:
                 if part.text:
-                    machine.send(TEXT, part.text, encode_logprobs(part.logprobs))
+                    attempt.say("text", part.text, encode_logprobs(part.logprobs))
                 if part.refusal:
-                    machine.send(REFUSAL, part.refusal)
+                    attempt.say("refusal", part.refusal)
             for annotation in [a for part in parts for a in part.annotations or ()][seen.citations :]:
-                self.cite(annotation)
+                self._cite(annotation)
 
-    def _finish_call(self, seen: _Seen, call: Item, item: _Item) -> None:
-        whole = item.input if seen.wrapped else item.arguments
-        text = whole if isinstance(whole, str) else "" if whole is None else arguments_text(whole)
-        data = (WRAPPER_OPEN + wrap(text) if seen.wrapped else text).encode()
-        follows = data.startswith(call.content)
-        rest = data[len(call.content) :].decode() if follows else ""
-        if item.status == "incomplete" or item.type not in _CALLS:
-            seen.done = False
-        elif text and not follows and (seen.wrapped or arguments_object(text) != arguments_object(call.text)):
-            raise self.out_of_order("a finished call whose arguments are not those that it streamed")
-        elif seen.wrapped:
-            rest += WRAPPER_CLOSE
-        if rest:
-            self.machine.send(ARGUMENTS, rest, call)
+    def _finish_call(self, seen: Seen, item: OutputItem, fields: dict[str, Any]) -> None:
+        attempt, call = self.attempt, seen.call
+        assert call is not None
+        if not seen.is_named:
+            self._name(seen, item)
+        if seen.is_named and _CALLS[seen.type] != "builtin":
+            attempt.restate(call, arguments_of(item))
+        elif seen.is_named and not seen.done:
+            attempt.arguments(call, msgspec.json.encode(fields).decode())
+        seen.done = True
+        if item.status in (None, "completed"):
+            attempt.close(call)
+        else:
+            attempt.break_off(call)
 
-    def _end(self, response: _Response, verdict: str) -> None:
+    def _cite(self, annotation: Any) -> None:
+        is_plain = isinstance(annotation, dict) and isinstance(annotation.get("url"), str)
+        self.cite(annotation, None if is_plain or not isinstance(annotation, dict) else annotation)
+
+    def _end(self, response: ResponseBody, event: str) -> None:
+        attempt = self.attempt
         self._start(response)
         if usage := response.usage:
             self._usage(usage)
-        if response.error or "failed" in (verdict, response.status):
-            raise self.upstream_error({"error": response.error})
+        if response.error or "failed" in (event, response.status):
+            attempt.error({"error": response.error})
         output = response.output or []
-        # Where the final list leaves items out, its positions no longer match the events' indexes.
-        if len(output) >= len(self._items):
-            for index, item in enumerate(output):
-                self._finish_item(index, item)
-        stop = CLEAN
-        if "incomplete" in (verdict, response.status):
-            reason = str((response.incomplete_details or {}).get("reason") or "unknown")[:80]
-            stop = {"max_tokens": LENGTH, "length": LENGTH, CLEAN: "unknown"}.get(reason, reason)
-        elif (
-            response.status not in (None, "completed")
-            or self._lost_call
-            or any(seen.is_open_call for seen in self._items.values())
-        ):
-            stop = TRUNCATED  # whatever the event is called, this answer is not whole
-        self.machine.send(FINISH, stop)
-        self.done = True
+        items = [read_item(fields) for fields in output]
+        for seen, item, fields in zip(self._items.for_output(items), items, output, strict=True):
+            self._finish_item(seen or self._add(None, item, fields), item, fields)
+        if "incomplete" in (event, response.status):
+            attempt.stop_short(str((response.incomplete_details or {}).get("reason") or "unknown"))
+        elif response.status == "completed":
+            attempt.finish(CLEAN)
+        elif response.status is not None:  # whatever the event is called, this answer is not whole
+            attempt.stop_short(TRUNCATED)
+        attempt.end_marker()
 
     def _usage(self, usage: dict[str, Any]) -> None:
         def detail(group: str, key: str) -> int:
@@ -310,4 +255,6 @@ class ResponsesReader(Reader):
             detail("output_tokens_details", "reasoning_tokens"),
         )
         if total.total_tokens:
-            self.machine.send(USAGE, total)
+            self.attempt.usage(total)
+        if type(usage.get("cost")) in (int, float):
+            self.attempt.cost(usage["cost"])

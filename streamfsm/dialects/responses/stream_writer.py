@@ -9,10 +9,10 @@ import msgspec
 from msgspec.json import encode
 
 from streamfsm.core.jsontext import arguments_object
-from streamfsm.core.opaque import encode_blob
+from streamfsm.core.opaque import Opaque, encode_blob
 from streamfsm.machine.answer import Answer, Citation, Item, Outcome, Usage
 from streamfsm.machine.custom_input import Unwrapper, unwrap
-from streamfsm.machine.writer import Writer
+from streamfsm.machine.writer import NO_FRAME, DeltaFrame, Writer
 
 # Every field that the openai SDK or the Open Responses schema requires, and that a request may set.
 _SETTINGS: dict[str, Any] = {
@@ -81,6 +81,9 @@ _FORMS = {
     "function": (b"fc", b"", _event("function_call_arguments.delta", b'@,"delta":%b')),
     "custom": (b"ctc", b"", _event("custom_tool_call_input.delta", b'@,"delta":%b')),
     "search": (b"tsc", b"", b""),
+    # These two are written whole, as the upstream gave them.
+    "builtin": (b"", b"", b""),
+    "native": (b"", b"", b""),
 }
 
 
@@ -97,6 +100,8 @@ class _Written(msgspec.Struct, gc=False):
 
 
 class ResponsesWriter(Writer):
+    restates_arguments = True
+
     def __init__(self, answer: Answer) -> None:
         super().__init__(answer)
         self.sequence = 0
@@ -136,13 +141,20 @@ class ResponsesWriter(Writer):
             self.out.append(written.delta % (self.sequence, encode(text)))
             self.sequence += 1
 
-    def delta_frame(self, item: Item) -> tuple[bytes, bytes, bytes] | None:
+    def delta_frame(self, item: Item) -> DeltaFrame | None:
         written = self._written[item.index]
-        if written.form in ("custom", "search"):
+        if not written.delta:
+            return NO_FRAME
+        if written.unwrapper and not written.unwrapper.is_settled:
             return None
         head, _, rest = written.delta.partition(b"%d")
         middle, _, tail = rest.partition(b"%b")
-        return head, middle + b'"', b'"' + tail.replace(b"%b", b"")
+        return DeltaFrame(head, middle + b'"', b'"' + tail.replace(b"%b", b""), written.unwrapper is not None)
+
+    def absorb(self, call: Item, text: str) -> None:
+        written = self._written[call.index]
+        if written.unwrapper:
+            written.streamed += len(written.unwrapper.feed(text))
 
     def cite(self, item: Item, citation: Citation) -> None:
         self._emit(
@@ -179,8 +191,8 @@ class ResponsesWriter(Writer):
     def body(self, outcome: Outcome) -> dict[str, Any]:
         return msgspec.json.decode(self._response(outcome), type=dict[str, Any])
 
-    def settle(self, outcome: Outcome) -> Outcome:
-        return outcome  # `incomplete` takes any reason
+    def has_stop_reason(self, reason: str | None) -> bool:
+        return True  # `incomplete` takes any
 
     def _emit(self, template: bytes, *fields: object) -> None:
         self.out.append(template % (self.sequence, *fields))
@@ -201,6 +213,8 @@ class ResponsesWriter(Writer):
         """The item with the JSON string `quoted` as its text, or as just announced."""
         written = self._written[item.index]
         form = written.form
+        if form == "native" or form == "builtin":
+            return bytes(item.content) if quoted else _announced(item)
         head = b'{"id":"%b","status":"%b","type":' % (written.id, item.status.encode())
         if form == "text" or form == "refusal":
             phase = b',"phase":' + encode(item.phase) if item.phase else b""
@@ -208,11 +222,12 @@ class ResponsesWriter(Writer):
             return b'%b"message","role":"assistant","content":[%b]%b}' % (head, part, phase)
         if form == "reasoning":
             summary = b'{"type":"summary_text","text":%b}' % quoted if quoted and item.content else b""
-            opaque = b',"encrypted_content":' + encode(_encrypted(item)) if quoted and item.opaque else b""
+            is_signed = quoted and (item.opaque or self.answer.context.wants_reasoning)
+            opaque = b',"encrypted_content":' + encode(_encrypted(item)) if is_signed else b""
             return b'%b"reasoning","summary":[%b]%b}' % (head, summary, opaque)
         call_id = encode(item.call_id)
         if form == "search":
-            arguments = encode(arguments_object(item.text))
+            arguments = encode(arguments_object(item.text) if quoted else {})
             return b'%b"tool_search_call","call_id":%b,"execution":"client","arguments":%b}' % (
                 head,
                 call_id,
@@ -264,13 +279,19 @@ def _part(item: Item, quoted: bytes) -> bytes:
 
 
 def _annotation(citation: Citation) -> bytes:
-    return b'{"type":"url_citation",' + encode(citation)[1:]
+    return citation.native or encode({"type": "url_citation", **citation.fields()})
+
+
+def _announced(item: Item) -> bytes:
+    fields = msgspec.json.decode(item.content)
+    return encode(fields | {"status": "in_progress"} if "status" in fields else fields)
 
 
 def _encrypted(item: Item) -> str:
     """A Responses upstream's own state passes as it is, so that the history also works without this proxy."""
-    first = item.opaque[0]
-    return str(first.data["encrypted_content"]) if first.dialect == "responses" else encode_blob(item.opaque)
+    states = item.opaque or [Opaque(text=item.text)]
+    first = states[0]
+    return str(first.data["encrypted_content"]) if first.passes_bare("responses") else encode_blob(states)
 
 
 def _usage(usage: Usage) -> bytes:

@@ -1,0 +1,67 @@
+"""The one place that tells an event stream from a whole body and from one JSON event a line.
+
+Providers mislabel all three, so the bytes decide.
+"""
+
+from codecs import BOM_UTF8
+from enum import Enum
+
+from streamfsm.core.jsontext import is_unclosed
+
+PADDING = b" \t\r\n" + BOM_UTF8
+
+
+class Form(Enum):
+    SSE = "server-sent events, or whatever else is not JSON"
+    BODY = "one JSON value"
+    LINES = "one JSON event a line"
+
+
+class Sorter:
+    """Takes an answer's bytes, cut anywhere, and gives them on as SSE unless they are one body."""
+
+    __slots__ = ("_first_line", "form", "held")
+
+    def __init__(self) -> None:
+        self.form: Form | None = None
+        self.held = bytearray()
+        self._first_line = 0  # its length, once it is known to be whole JSON
+
+    def feed(self, data: bytes) -> bytes:
+        if self.form is Form.SSE:
+            return data
+        if not self.held and self.form is None:
+            data = data.lstrip(PADDING)
+            if data[:1] not in b"{[":
+                self.form = Form.SSE
+                return data
+        self.held += data
+        if self.form is None:
+            self.form = self._form_of_json(data)
+        if self.form is not Form.LINES or not (self._first_line or b"\n" in data):
+            return b""
+        self._first_line = 0
+        *lines, rest = bytes(self.held).split(b"\n")
+        self.held[:] = rest
+        return b"".join(b"data: %b\n\n" % line.strip() for line in lines if line.strip())
+
+    def close(self) -> bytes:
+        """What is left: a last event, or, if `form` is now BODY, the whole body."""
+        rest = bytes(self.held)
+        self.held.clear()
+        if self.form is Form.LINES:
+            return b"data: " + rest.strip()
+        if rest:
+            self.form = Form.BODY
+        return rest
+
+    def _form_of_json(self, data: bytes) -> Form | None:
+        """A first line that is whole, with more after it, is an event."""
+        if not self._first_line:
+            if b"\n" not in data:
+                return None
+            self._first_line = self.held.index(b"\n") + 1
+            if is_unclosed(bytes(self.held[: self._first_line])):
+                return Form.BODY
+            data = bytes(self.held[self._first_line :])
+        return Form.LINES if data.strip() else None
