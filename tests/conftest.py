@@ -1,15 +1,16 @@
 import os
-from pathlib import Path
 
 import pytest
 from hypothesis import HealthCheck, settings
+
+from tests.support import SHARED
 
 settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck)
 )
 settings.load_profile("seeded")
 
-CORPUS = os.environ.get("STREAMFSM_CORPUS")
+HAS_CORPUS = (SHARED / "recordings").is_dir()
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -22,15 +23,17 @@ def state_folder(tmp_path_factory):
 
 def pytest_configure(config):
     config.addinivalue_line("markers", "corpus: reads other people's recordings, from STREAMFSM_CORPUS")
-    if CORPUS and not Path(CORPUS, "recordings").is_dir():
-        raise pytest.UsageError(f"STREAMFSM_CORPUS is {CORPUS}, which has no folder named recordings")
+    if os.environ.get("STREAMFSM_CORPUS") and not HAS_CORPUS:
+        raise pytest.UsageError(f"STREAMFSM_CORPUS is {SHARED}, which has no folder named recordings")
 
 
 def pytest_collection_modifyitems(items):
-    if not CORPUS:
+    if not HAS_CORPUS:
         items[:] = [item for item in items if not item.get_closest_marker("corpus")]
 
 
 def pytest_terminal_summary(terminalreporter):
-    if not CORPUS:
-        terminalreporter.line("STREAMFSM_CORPUS is not set, so other people's recordings were not tried.")
+    if not HAS_CORPUS:
+        terminalreporter.line(
+            "Other people's recordings were not tried: STREAMFSM_CORPUS names their folder."
+        )

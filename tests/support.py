@@ -26,10 +26,9 @@ MODES = [*SPLICERS, "off"]
 
 
 def shared_files(pattern):
-    """Third-party recordings are not part of the project, so tests of them skip where they are absent."""
-    files = sorted(SHARED.glob(pattern))
-    absent = pytest.param(None, marks=pytest.mark.skip(reason=f"no {pattern} beside the checkout"))
-    return [pytest.param(file, id=file.name) for file in files] or [absent]
+    """Other people's files are not the project's, so their tests are left out where they are absent."""
+    files = [pytest.param(file, id=file.name) for file in sorted(SHARED.glob(pattern))]
+    return files or [pytest.param(None, marks=pytest.mark.corpus)]
 
 
 def frame(payload, name=None, **dumps):

@@ -1,5 +1,6 @@
 """Answers of llama.cpp b9222 running SmolLM2-135M-Instruct, as `serve --record` saved them."""
 
+import json
 from pathlib import Path
 
 import pytest
@@ -7,9 +8,11 @@ import pytest
 from streamfsm import Translator, convert_request, parse_events
 from streamfsm.check import check_stream
 from streamfsm.testing.recordings import read_recording
+from tests.support import Run
 
 RECORDINGS = Path(__file__).parents[1] / "examples" / "recordings"
 CLIENTS = ["responses", "chat", "anthropic", "gemini"]
+CAPS = {"call": 60, "call-length": 23}  # max_output_tokens of the requests that had a tool
 
 # name: text, status, reason, (input, cached and output tokens)
 ANSWERS = {
@@ -62,3 +65,33 @@ def test_an_overflow_gets_the_code_that_makes_codex_compact():
     status, body = exchange.convert_error(recording.status, b"".join(recording.body))
     assert (status, body["error"]["code"]) == (400, "context_length_exceeded")
     assert "3031 tokens" in body["error"]["message"]
+
+
+def call_answered(route, name, client):
+    """The model was shown two earlier calls, and had a chat template with tools."""
+    request = {"model": "smollm2-135m", "input": "Weather in Oslo?", "max_output_tokens": CAPS[name]}
+    request = convert_request(request, "responses", client).body
+    exchange = convert_request(request, client, route, profile="llama-cpp", model="smollm2-135m", stream=True)
+    translator = exchange.translator(calls="held")
+    source = recorded(name if route == "chat" else f"{route}-{name}")
+    frames = translator.feed(source) + translator.close()
+    assert check_stream(frames, client) == []
+    return translator.outcome, frames
+
+
+@pytest.mark.parametrize("client", CLIENTS)
+@pytest.mark.parametrize("route", ["chat", "responses"])
+def test_a_call_is_released_once_from_either_route(route, client):
+    outcome, frames = call_answered(route, "call", client)
+    assert outcome.status == "completed"
+    ((name, arguments),) = Run(frames, upstream=client).calls
+    assert (name, json.loads(arguments)) == ("get_weather", {"city": "Oslo"})
+
+
+@pytest.mark.parametrize("client", CLIENTS)
+@pytest.mark.parametrize("route", ["chat", "responses"])
+def test_a_call_cut_by_the_token_cap_is_withheld_on_either_route(route, client):
+    """The Responses route calls this answer, and its half call, completed."""
+    outcome, frames = call_answered(route, "call-length", client)
+    assert outcome.status == "incomplete"
+    assert b"get_weather" not in frames

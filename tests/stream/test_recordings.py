@@ -8,9 +8,8 @@ import jsonschema
 import openai
 import pytest
 from google import genai
-from openai.types.responses import ResponseStreamEvent
-from pydantic import TypeAdapter
 
+from tests.stream.responses_rules import check_event
 from tests.stream.sdks import ANSWERS, responses_answer
 from tests.support import DIALECTS, MODES, ROOT, SHARED, Run, bytewise, shared_files, translator
 
@@ -18,7 +17,6 @@ CHAT = shared_files("recordings/chat/*.sse")
 FAULTS = shared_files("faults/*.sse")
 OTHERS = [file for dialect in DIALECTS[1:] for file in shared_files(f"recordings/{dialect}/*.sse")]
 OWN = [pytest.param(file, id=file.name) for file in sorted((ROOT / "examples/recordings").glob("*.sse"))]
-SDK_EVENT = TypeAdapter(ResponseStreamEvent)
 
 
 @cache
@@ -38,6 +36,8 @@ def schema_validators():
 
 
 def dialect_of(file):
+    if file.name.startswith("llama-responses"):
+        return "responses"
     return file.parent.name if file.parent.name in DIALECTS else "chat"
 
 
@@ -83,13 +83,7 @@ def test_splitting_and_the_fast_path_change_no_byte(file):
 def test_events_pass_the_sdk_types_and_its_stream_helper(file):
     run = Run(file.read_bytes(), upstream=dialect_of(file))
     for event in run.events:
-        response = event.data.get("response", {})
-        # The SDK lists too few values for these two.
-        if response.get("error"):
-            response["error"]["code"] = "server_error"
-        if response.get("incomplete_details"):
-            response["incomplete_details"]["reason"] = "max_output_tokens"
-        assert SDK_EVENT.validate_json(json.dumps(event.data), strict=True).type == event.type
+        check_event(event.data)
     if run.outcome.status == "completed":
         calls = [(item["name"], item["arguments"]) for item in run.released if "arguments" in item]
         assert responses_answer(run.output) == (run.text, run.reasoning, calls)
@@ -123,9 +117,11 @@ def test_each_sdk_rebuilds_the_answer(file, client):
 
 @pytest.mark.parametrize("file", CHAT + FAULTS + OWN)
 def test_a_detour_through_any_dialect_keeps_a_completed_answer_and_completes_no_other(file):
-    direct = Run(file.read_bytes())
+    direct = Run(file.read_bytes(), upstream=dialect_of(file))
     for dialect in DIALECTS:
-        onward = Run(Run(file.read_bytes(), client=dialect).output, upstream=dialect)
+        onward = Run(
+            Run(file.read_bytes(), upstream=dialect_of(file), client=dialect).output, upstream=dialect
+        )
         assert (onward.outcome.status == "completed") == (direct.outcome.status == "completed")
         assert onward.text + onward.said("refusal") == direct.text + direct.said("refusal")
         assert onward.reasoning == direct.reasoning
