@@ -1,14 +1,17 @@
 """`streamfsm translate` and `streamfsm trace`."""
 
 import json
+import os
 import re
+import subprocess
+import sys
 
 import pytest
 from click.testing import CliRunner
 
 from streamfsm import parse_events
 from streamfsm.cli import main
-from tests.support import DIALECTS, DONE, ROOT, Run, call, frame, text
+from tests.support import DIALECTS, DONE, ROOT, Run, call, finish, frame, text
 
 FINISHED = (ROOT / "examples/recordings/tool-call.sse").read_bytes()
 CUT = (ROOT / "examples/recordings/cut.sse").read_bytes()
@@ -115,3 +118,52 @@ def test_trace_folds_runs_of_deltas():
     ]
     assert result.exit_code == 3
     assert "\x1b[36m" in run(CUT, "trace", color=True).stdout
+
+
+def test_held_calls_leave_nothing_of_a_cut_call():
+    cut = text("Hi") + call(0, "a", "remove", "{}")
+    shown = ["remove" in run(cut, "translate", "--calls", calls).stdout for calls in ("streamed", "held")]
+    assert shown == [True, False]
+
+
+def save_series(folder, *attempts):
+    for number, data in enumerate(attempts, 1):
+        (folder / ("one.sse" if number == 1 else f"one.{number}.sse")).write_bytes(data)
+    return str(folder / "one.sse")
+
+
+def test_a_series_is_one_stream(tmp_path):
+    counted = text("Hel", usage={"prompt_tokens": 1, "completion_tokens": 2})
+    rest = Run(text("lo") + call(0, "b", "f", "{}") + finish(), client="anthropic").output
+    first = save_series(tmp_path, b"HTTP/1.1 503\r\n\r\n{}", counted + call(0, "a", "f", "{"), b"", rest)
+    seen = Run(run(b"", "translate", first).stdout_bytes, upstream="responses")
+    assert (seen.ending, seen.text, seen.calls) == (("completed", None), "Hello", [("f", "{}")])
+    lines = run(b"", "trace", first).stdout.splitlines()
+    assert [line for line in lines if line.startswith("attempt")] == [
+        "attempt 1: one.sse",
+        "attempt 2: one.2.sse, after server_error",
+        "attempt 3: one.3.sse, after stream_truncated",
+        "attempt 4: one.4.sse, after stream_truncated",
+    ]
+    assert lines[lines.index("attempt 3: one.3.sse, after stream_truncated") - 1].startswith("USAGE")
+
+
+@pytest.mark.parametrize(
+    ("attempts", "code"), [((CUT, CUT), 3), ((FINISHED, CUT), 0), ((CUT, b"Dear diary"), 5)], ids=range(3)
+)
+def test_a_series_ends_as_its_last_attempt_or_its_first_answer(tmp_path, attempts, code):
+    assert run(b"", "translate", save_series(tmp_path, *attempts)).exit_code == code
+
+
+@pytest.mark.skipif(not hasattr(os, "openpty"), reason="needs a terminal")
+def test_a_terminal_gets_control_characters_escaped_and_a_pipe_does_not():
+    stream = text("é\x9b2J\x7f\u202e") + DONE
+    ours, theirs = os.openpty()
+    command = [sys.executable, "-m", "streamfsm", "translate", "--client", "chat"]
+    subprocess.run(command, input=stream, stdout=theirs, check=True)
+    shown = b""
+    while b"[DONE]" not in shown:
+        shown += os.read(ours, 1 << 16)
+    os.close(ours), os.close(theirs)
+    assert r"é\u009b2J\u007f\u202e" in shown.decode()
+    assert "\x9b" in run(stream).stdout

@@ -2,11 +2,12 @@
 
 import sys
 from collections.abc import Callable, Iterator
-from typing import Any, BinaryIO, NoReturn
+from pathlib import Path
+from typing import Any, BinaryIO, NoReturn, cast
 
 import click
 
-from streamfsm import Limits, RequestError, Translator, convert_request
+from streamfsm import Limits, Outcome, RequestError, Translator, convert_request
 from streamfsm.cli.common import (
     EXIT_CODES,
     INPUT_FILE,
@@ -18,7 +19,10 @@ from streamfsm.cli.common import (
     report_notes,
     upstream_option,
 )
+from streamfsm.core.context import Context
 from streamfsm.core.limits import DEFAULT_LIMITS
+from streamfsm.testing.recordings import Recording, series
+from streamfsm.translator import Ended
 
 _LIMITS = ("max_event_bytes", "max_output_bytes", "max_calls", "max_depth")
 _OPTIONS = [
@@ -34,6 +38,13 @@ _OPTIONS = [
         default="incomplete",
         show_default=True,
         help="How a cut stream that has output ends.",
+    ),
+    click.option(
+        "--calls",
+        type=click.Choice(["streamed", "held"]),
+        default="streamed",
+        show_default=True,
+        help="Whether a call leaves as it is written, or only when its answer completes. A series holds.",
     ),
     click.option("--starts-in-think", is_flag=True, help="The prompt opened a <think> block."),
     *(
@@ -56,37 +67,77 @@ def playback_options(command: Callable[..., None]) -> Callable[..., None]:
 
 
 class Playback:
+    """FILE, and after it the recordings of any further attempts at the same request."""
+
     def __init__(
         self, file: BinaryIO, upstream: str, client: str, request: BinaryIO | None, **options: Any
     ) -> None:
-        limits = Limits(**{name: options.pop(name) for name in _LIMITS})
-        self._recording = recording = open_recording(file, limits.max_event_bytes)
-        if recording.dialect not in (None, upstream):
-            raise Unreadable(
-                f"This is a recording of {recording.dialect}: pass --upstream {recording.dialect}."
-            )
-        if request is None:
-            self._translator = Translator(upstream, client, limits=limits, **options)
-            return
-        try:
-            # A Gemini request names its model only in the URL, which a saved body does not have.
-            exchange = convert_request(
-                request.read(), client, upstream, model="unknown" if client == "gemini" else None
-            )
-        except RequestError as error:
-            raise Unreadable(printable(f"--request: {error}")) from None
-        self._translator = exchange.translator(limits=limits, **options)
+        self._limits = limits = Limits(**{name: options.pop(name) for name in _LIMITS})
+        self._client, self._request = client, request.read() if request else None
+        path = Path(str(getattr(file, "name", "")))
+        self._paths = series(path) if path.is_file() else [path]
+        self._first = first = self._open(file, path)
+        self._upstream = first.dialect or upstream
+        if len(self._paths) > 1:  # its attempts may have gone to providers of any dialect
+            options["recover"] = self._recover
+        elif self._upstream != upstream:
+            raise Unreadable(f"This is a recording of {first.dialect}: pass --upstream {first.dialect}.")
+        self._played = 0
+        self._last: Outcome | None = None
+        self._translator = Translator(
+            self._upstream, client, limits=limits, context=self._context(self._upstream), **options
+        )
 
-    def frames(self) -> Iterator[bytes]:
-        recording, translator = self._recording, self._translator
+    def frames(self, announce: Callable[[str], object] = str) -> Iterator[bytes]:
+        """In a series, `announce` is told of each attempt before its frames."""
+        translator = self._translator
+        for number, recording in enumerate(self._recordings(), 1):
+            if len(self._paths) > 1:
+                after = f", after {self._last.reason or 'an empty answer'}" if self._last else ""
+                announce(printable(f"attempt {number}: {self._paths[number - 1].name}{after}"))
+            if translator.paused:
+                dialect = recording.dialect or self._upstream
+                translator.resume(dialect, self._context(dialect))
+            self._played = number
+            yield from self._play(recording)
+            if translator.outcome:
+                return
+
+    def _recordings(self) -> Iterator[Recording]:
+        yield self._first
+        for path in self._paths[1:]:
+            with INPUT_FILE.convert(path, None, None) as file:
+                yield self._open(cast(BinaryIO, file), path)
+
+    def _open(self, file: BinaryIO, path: Path) -> Recording:
+        if len(self._paths) > 1 and not path.stat().st_size:  # an attempt that was cut before its first byte
+            return Recording(200, {}, False, None, iter(()))
+        return open_recording(file, self._limits.max_event_bytes)
+
+    def _play(self, recording: Recording) -> Iterator[bytes]:
+        translator = self._translator
         if recording.whole:
             yield translator.feed_response(b"".join(recording.body), status=recording.status)
             return
         for data in recording.body:
             yield translator.feed(data)
-            if translator.outcome:
+            if translator.outcome or translator.paused:
                 return
         yield translator.close()
+
+    def _recover(self, ended: Ended) -> bool:
+        self._last = ended.outcome
+        return self._played < len(self._paths) and (ended.outcome.status != "completed" or ended.is_empty)
+
+    def _context(self, upstream: str) -> Context:
+        if self._request is None:
+            return Context()
+        # A Gemini request names its model only in the URL, which a saved body does not have.
+        model = "unknown" if self._client == "gemini" else None
+        try:
+            return convert_request(self._request, self._client, upstream, model=model).context
+        except RequestError as error:
+            raise Unreadable(printable(f"--request: {error}")) from None
 
     def report(self) -> NoReturn:
         outcome = self._translator.outcome

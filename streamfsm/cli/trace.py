@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from itertools import groupby
-from typing import Any
+from typing import Any, cast
 
 import click
 
@@ -24,16 +24,20 @@ def trace(**options: Any) -> None:
     One line a step: the input, the change of state and the events written. Runs of deltas are folded
     into one line. It reads the same files as `translate`, and has the same exit codes.
     """
-    taken: list[Step] = []
+    taken: list[Step | str] = []
     playback = Playback(trace=taken.append, **options)
 
-    def steps() -> Iterator[Step]:
-        for _ in playback.frames():
+    def steps() -> Iterator[Step | str]:
+        for _ in playback.frames(announce=taken.append):
             yield from taken
             taken.clear()
 
-    for _, run in groupby(_without_running_usage(steps()), _run_key):
-        click.echo(_line(list(run)))
+    for is_heading, part in groupby(steps(), lambda step: isinstance(step, str)):
+        if is_heading:
+            click.secho("\n".join(map(str, part)), bold=True)
+            continue
+        for _, run in groupby(_without_running_usage(cast(Iterator[Step], part)), _run_key):
+            click.echo(_line(list(run)))
     playback.report()
 
 
@@ -46,7 +50,10 @@ def _without_running_usage(steps: Iterator[Step]) -> Iterator[Step]:
             continue
         if usage and isinstance(step.value, Outcome):
             yield usage._replace(before=step.before, after=step.before)
+            usage = None
         yield step
+    if usage:  # of an attempt that another follows
+        yield usage._replace(before=step.after, after=step.after)
 
 
 def _run_key(step: Step) -> object:

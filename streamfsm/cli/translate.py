@@ -1,5 +1,6 @@
 """`streamfsm translate`."""
 
+import json
 import sys
 from typing import Any
 
@@ -14,10 +15,18 @@ def translate(**options: Any) -> None:
     """Translate a recorded stream to stdout.
 
     FILE, or stdin, is SSE, the output of `curl -i`, one JSON chunk a line, or a whole JSON answer. The
+    attempts that `serve --record` saved after NAME.sse, as NAME.2.sse and so on, are joined to it. The
     outcome and notes go to stderr. Exit codes: 0 completed, 3 incomplete, 4 failed, 5 unreadable.
     """
     playback = Playback(**options)
+    on_terminal = sys.stdout.isatty()
     for frames in filter(None, playback.frames()):
-        sys.stdout.buffer.write(frames)
+        sys.stdout.buffer.write(_escaped(frames) if on_terminal else frames)
         sys.stdout.buffer.flush()
     playback.report()
+
+
+def _escaped(frames: bytes) -> bytes:
+    """The same JSON, with nothing that a terminal would obey."""
+    text = frames.decode(errors="replace")
+    return "".join(c if c.isprintable() or c == "\n" else json.dumps(c)[1:-1] for c in text).encode()

@@ -13,6 +13,8 @@ from typing import Literal, NamedTuple
 from msgspec import Struct
 
 from streamfsm.core.failure import CONTEXT_OVERFLOW, OVER_LIMIT, QUOTA, TRUNCATED
+from streamfsm.filters.custom import FILTER_FAILED
+from streamfsm.filters.repeats import DIVERGED
 from streamfsm.machine.answer import FILTERED, Outcome
 from streamfsm.recovery.target import Target
 
@@ -42,9 +44,12 @@ class Trouble(Enum):
     NONE = "finished, or stopped by the token cap or a filter"
     EMPTY = "finished with nothing, or with reasoning alone"
     REFUSED = "refused for good"
+    CURABLE = "refused for a cause whose cure is certain"
+    NO_PREFILL = "refused when it had a prefill"
     BAD_KEY = "401, 403 or a spent quota"
     THROTTLED = "429"
     DOWN = "5xx, no connection, or cut before any text"
+    STRAYED = "not the exact repeat that structured output needs"
     CUT = "cut, reset, stalled or failed after text"
 
 
@@ -58,6 +63,9 @@ REMEDIES = {
     Trouble.NONE: Remedy(times=0),
     Trouble.REFUSED: Remedy(times=0),
     Trouble.EMPTY: Remedy(times=1),
+    Trouble.CURABLE: Remedy(times=1),
+    Trouble.NO_PREFILL: Remedy(),
+    Trouble.STRAYED: Remedy(),
     Trouble.CUT: Remedy(),
     Trouble.BAD_KEY: Remedy("key", comes_back=False),
     Trouble.THROTTLED: Remedy("key"),
@@ -69,6 +77,8 @@ _BY_CODE = {
     QUOTA: Trouble.BAD_KEY,
     "authentication_error": Trouble.BAD_KEY,
     CONTEXT_OVERFLOW: Trouble.REFUSED,
+    DIVERGED: Trouble.STRAYED,
+    FILTER_FAILED: Trouble.REFUSED,
     OVER_LIMIT: Trouble.REFUSED,
     FILTERED: Trouble.REFUSED,
     "content_policy_violation": Trouble.REFUSED,
@@ -132,9 +142,6 @@ class Rota:
 
     def made_progress(self) -> None:
         self._deadline = self._clock() + self._allowance
-
-    def rule_out(self, index: int) -> None:
-        self._ready[index] = math.inf
 
     def after(self, index: int, trouble: Trouble, asked_pause: float | None) -> list[tuple[int, float]]:
         """The targets to try after that one's trouble, best first, each with the time it is ready."""

@@ -3,6 +3,7 @@
 import struct
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from hashlib import blake2b
 from mmap import mmap
 from typing import Any, NamedTuple
@@ -29,7 +30,7 @@ _REST_BYTES = 4096 * _SLOT.size
 MEMORY_BYTES = _REST_BYTES + 65536 * _SLOT.size
 
 _OPENING_TURNS = 8  # searched for the first user message
-_OPENING_CHARACTERS = 1 << 16
+_LONGEST_TEXT = 1 << 16
 
 
 class _Entry(NamedTuple):
@@ -90,30 +91,17 @@ class Router:
         targets = config.for_any_name
         if not targets:
             if model is None:
-                head = self._head(body)
-                model = head.model if isinstance(head.model, str) else ""
+                head = _read_head(body, self._limits)
+                model = _text(head.model)
             if not (targets := config.find(model)):
                 raise RequestError("model", _no_such_model(model, config), 404)
         if client_key and config.passes_key:
             targets = tuple([target.using(client_key) for target in targets])
         if len(targets) == 1:
             return Routed(targets, _forget)
-        conversation = _tag(targets[0].model, *_identity(head or self._head(body)))
+        head = head or _read_head(body, self._limits)
+        conversation = _tag(model or _text(head.model), _name(head), _first_words(head))
         return Routed(self._order(targets, conversation), lambda tried: self._learn(conversation, tried))
-
-    def _head(self, body: Body) -> "_Head":
-        if not isinstance(body, Mapping):
-            try:
-                return _decode_head(body)
-            except JSON_ERRORS:
-                pass
-            try:  # it may be mended, as by a conversion, which also has the best words for it if not
-                body = decode_body(body, self._limits, Report())
-            except Refusal as refusal:
-                raise RequestError(*refusal.args) from None
-            if not isinstance(body, dict):
-                raise RequestError("", "The request must be a JSON object.")
-        return _Head(**{name: body[name] for name in _Head.__struct_fields__ if name in body})
 
     def _order(self, targets: Sequence[Target], conversation: int) -> list[Target]:
         now, pin = self._clock(), self._conversations.get(conversation)
@@ -196,11 +184,37 @@ class _Head(Struct):
 _decode_head = msgspec.json.Decoder(_Head).decode
 
 
-def _identity(head: _Head) -> tuple[object, ...]:
-    """What every request of a conversation repeats: the client's name for it, and its first words."""
+def skim(body: Body, limits: Limits = DEFAULT_LIMITS) -> dict[str, Any]:
+    """A small body that is routed like this one, so that a huge one can be read in another process."""
+    head = _read_head(body, limits)
+    return {"model": _text(head.model), "prompt_cache_key": _name(head), "input": _first_words(head)}
+
+
+def _read_head(body: Body, limits: Limits) -> _Head:
+    if not isinstance(body, Mapping):
+        with suppress(*JSON_ERRORS):
+            return _decode_head(body)
+        try:  # it may be mended, as by a conversion, which also has the best words for it if not
+            body = decode_body(body, limits, Report())
+        except Refusal as refusal:
+            raise RequestError(*refusal.args) from None
+        if not isinstance(body, dict):
+            raise RequestError("", "The request must be a JSON object.")
+    return _Head(**{name: body[name] for name in _Head.__struct_fields__ if name in body})
+
+
+def _text(value: object) -> str:
+    return value[:_LONGEST_TEXT] if isinstance(value, str) else ""
+
+
+def _name(head: _Head) -> str:
+    """The client's own name for the conversation. Some give all of theirs the same, so it is not enough."""
     user = head.metadata.get("user_id") if isinstance(head.metadata, dict) else None
-    names = [name for name in (head.prompt_cache_key, user) if isinstance(name, str)]
-    return *names, _opening(head.messages or head.input or head.contents)[:_OPENING_CHARACTERS]
+    return _text(head.prompt_cache_key or user)
+
+
+def _first_words(head: _Head) -> str:
+    return _text(_opening(head.messages or head.input or head.contents))
 
 
 def _opening(turns: object) -> str:

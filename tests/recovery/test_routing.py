@@ -8,7 +8,7 @@ import pytest
 from streamfsm import Outcome, RequestError
 from streamfsm.recovery import Tried
 from streamfsm.server.config import Config, one_provider
-from streamfsm.server.routing import CONVERSATION_SECONDS, MEMORY_BYTES, Router
+from streamfsm.server.routing import CONVERSATION_SECONDS, MEMORY_BYTES, Router, skim
 from tests.recovery.drive import URL, target
 
 SERVED, FAILED = Outcome("completed"), Outcome("failed")
@@ -76,6 +76,7 @@ def test_every_turn_of_a_conversation_gets_the_same_key_from_any_router(form):
         first, later = ({"model": "m"} | body for body in turns(f"Task {number}")[form])
         assert one.order(json.dumps(first).encode()) == other.order(json.dumps(later).encode())
         assert one.order(first) == other.order(json.dumps(later).encode())
+        assert one.order(skim(json.dumps(later).encode())) == one.order(first)
         keys.add(one.order(first)[0])
     assert len(keys) == 3
 
