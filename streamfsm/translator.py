@@ -44,7 +44,7 @@ class Ended(Struct, frozen=True):
     outcome: Outcome  # that the client would get
     failure: Failure | None
     said: str  # all the text so far, as the model wrote it
-    is_empty: bool  # the answer has no text, refusal or call
+    is_empty: bool  # this attempt had no text, refusal or call
     had_output: bool  # this attempt added something
 
 
@@ -319,6 +319,6 @@ class Translator:
         if outcome.status == "failed":
             failure = attempt.failure or Failure(outcome.reason or "", outcome.message, outcome.http_status)
         said = self._repeats.said("text")
-        is_empty = not (attempt.calls or said.strip() or self._repeats.said("refusal").strip())
+        is_empty = not (attempt.calls or self._repeats.has_heard)
         had_output = answer.room < self._room_before
         return recover(Ended(self._writer.settle(outcome), failure, said, is_empty, had_output))

@@ -73,6 +73,7 @@ class Repeats(Stage):
         self._said = {"text": bytearray(), "refusal": bytearray()}
         self._overlaps: dict[ItemKind, _Overlap] = {}
         self._last: ItemKind = "text"
+        self.has_heard = False  # any words from this attempt, even repeated ones
 
     def said(self, kind: ItemKind) -> str:
         return self._said[kind].decode()
@@ -80,12 +81,14 @@ class Repeats(Stage):
     def begin_again(self, exact: bool, prefilled: bool) -> None:
         if self._last == "reasoning":  # the next attempt signs only reasoning of its own
             self.next.boundary(None)
+        self.has_heard = False
         kinds: tuple[ItemKind, ...] = ("text", "refusal")
         self._overlaps = {
             kind: _Overlap(self.said(kind), exact, prefilled) for kind in kinds if self._said[kind]
         }
 
     def say(self, kind: ItemKind, text: str, logprobs: bytes) -> None:
+        self.has_heard |= kind != "reasoning" and bool(text.strip())
         new = text
         if overlap := self._overlaps.get(kind):
             new = overlap.feed(text)
@@ -109,6 +112,7 @@ class Repeats(Stage):
         return None if kind in self._overlaps else self.next.lane(kind)
 
     def absorb(self, kind: ItemKind, text: str) -> None:
+        self.has_heard |= kind != "reasoning" and bool(text.strip())
         self._keep(kind, text)
         self.next.absorb(kind, text)
 

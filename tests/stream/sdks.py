@@ -35,10 +35,14 @@ def chat_answer(body):
     return message.content or "", getattr(message, "reasoning_content", ""), calls
 
 
-def anthropic_answer(body):
+def anthropic_message(body):
     client = anthropic.Anthropic(api_key="x", http_client=_http(body))
     with client.messages.stream(model="m", max_tokens=9, messages=[]) as stream:
-        blocks = stream.get_final_message().content
+        return stream.get_final_message()
+
+
+def anthropic_answer(body):
+    blocks = anthropic_message(body).content
     said = lambda kind: "".join(getattr(block, kind) for block in blocks if block.type == kind)  # noqa: E731
     return said("text"), said("thinking"), [(b.name, b.input) for b in blocks if b.type == "tool_use"]
 

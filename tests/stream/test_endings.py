@@ -1,5 +1,6 @@
 """Each ending rule, and the whole trace that a client sees."""
 
+import pydantic
 import pytest
 
 from streamfsm import parse_events
@@ -174,3 +175,43 @@ def test_a_keepalive_keeps_the_sequence_of_a_fast_run():
     output = b"".join([*(t.feed(text("a")) for _ in range(5)), t.keepalive(), t.feed(text("a")), t.close()])
     numbers = [event.data["sequence_number"] for event in parse_events(output)]
     assert (numbers, t.fast_path_hits) == (list(range(len(numbers))), 4)
+
+
+@pytest.mark.parametrize(
+    ("client", "key"), [("responses", b"model"), ("chat", b"model"), ("gemini", b"modelVersion")]
+)
+def test_a_keepalive_before_the_first_chunk_does_not_lose_the_model(client, key):
+    t = translator(client=client)
+    t.keepalive()
+    assert b'"%b":"m"' % key in t.feed(text("a") + DONE)
+
+
+def test_a_flood_of_one_kind_of_note_leaves_room_for_others():
+    run = Run(*(frame({"n": n}) for n in range(200)), HALF_CALL, finish())
+    assert run.notes == ["unknown_event"] * 8 + ["invalid_arguments"]
+
+
+def test_an_http_error_may_be_a_pydantic_model():
+    class Refusal(pydantic.BaseModel):
+        error: dict
+
+    t = translator()
+    t.feed_response(Refusal(error={"message": "Slow down."}), status=429)
+    assert (t.outcome.reason, t.outcome.message) == ("rate_limit_exceeded", "Slow down.")
+
+
+@pytest.mark.parametrize(
+    "piece",
+    [
+        b"data: {KEY\n\n",
+        b"KEY\n\n",
+        b"event: error\ndata: KEY\n\n",
+        frame({"error": "KEY"}),
+        frame({"odd": "KEY"}),
+        finish("error: KEY"),
+    ],
+)
+def test_the_upstreams_words_are_redacted_before_they_are_shortened(piece):
+    key = b"sk-" + b"7" * 5000
+    run = Run(piece.replace(b"KEY", key), redact=lambda data: data.replace(key, b"[key]"))
+    assert "[key]" in run.outcome.message and "777" not in str((run.output, run.translator.notes))

@@ -1,6 +1,8 @@
 """The fast path must hit where it should, and nothing may fool it."""
 
+import json
 import os
+import re
 import subprocess
 import sys
 from unittest import mock
@@ -9,6 +11,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from streamfsm.core.context import Context, ToolRef
 from streamfsm.fastpath import Shape
 from tests.support import DIALECTS, DONE, MODES, SPLICERS, Run, call, chunk, finish, frame, text, thought
 
@@ -135,3 +138,56 @@ def test_a_provider_that_always_misses_is_rarely_learned_from(between):
         run = Run(*pieces, DONE)
     assert (run.text, run.translator.fast_path_hits) == ("a" * 1000, 0)
     assert learn.call_count < 25
+
+
+@pytest.mark.parametrize("client", DIALECTS)
+@pytest.mark.parametrize(
+    "respell",
+    [
+        lambda data: re.sub("[^\0-\x7f]+", lambda match: json.dumps(match[0])[1:-1], data.decode()).encode(),
+        lambda data: data.replace("é".encode(), b"\\u00E9").replace(b" w", b"\\u0020\\u0077"),
+        lambda data: data.replace(b"\\n", b"\\u000a").replace(b'\\"', b"\\u0022"),
+    ],
+)
+def test_escapes_are_written_as_the_general_path_writes_them(respell, client):
+    run = agree(*(respell(text(word)) for word in WORDS), DONE, client=client)
+    assert (run.output, run.translator.fast_path_hits) == (
+        Run(*map(text, WORDS), DONE, client=client).output,
+        29,
+    )
+
+
+@settings(max_examples=200)
+@given(
+    st.lists(
+        st.sampled_from(
+            ["\\u", "d83c", "DF89", "0000", "001f", "007f", "07ff", "0800", "ffff", "005c", "\\", "/", "x"]
+        ),
+        max_size=6,
+    )
+)
+def test_no_escape_fools_it(pieces):
+    agree(text("a"), text("b"), text("c"), text("@").replace(b"@", "".join(pieces).encode()), text("d"), DONE)
+
+
+@pytest.mark.parametrize("calls", ["streamed", "held"])
+@pytest.mark.parametrize("client", DIALECTS)
+@pytest.mark.parametrize("kind", ["function", "custom"])
+def test_arguments_hit_for_every_client(kind, client, calls):
+    fragments = ['{"input":"', *(json.dumps(word + "\\")[1:-1] for word in WORDS[:9]), *WORDS[9:], '"}']
+    fragments = [
+        each.replace('"é', "é").replace("\\ud83c\\udf89", "").replace("\\u00e9", "") for each in fragments
+    ]
+    pieces = [call(0, "a", "f"), *(call(0, None, None, each) for each in fragments), finish()]
+    run = agree(*pieces, client=client, calls=calls, context=Context(tools={"f": ToolRef("f", None, kind)}))
+    assert run.translator.fast_path_hits >= 29
+
+
+@settings(max_examples=200)
+@given(
+    st.lists(st.text('a\\"nu0/\n{}', min_size=1, max_size=4), max_size=8),
+    st.sampled_from(["function", "custom"]),
+)
+def test_no_fragment_of_arguments_fools_it(fragments, kind):
+    pieces = [call(0, None, None, each) for each in ['{"input":"', "a", "b", *fragments]]
+    agree(call(0, "a", "f"), *pieces, finish(), context=Context(tools={"f": ToolRef("f", None, kind)}))

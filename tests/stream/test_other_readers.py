@@ -4,33 +4,8 @@ import pytest
 
 from streamfsm import Usage
 from streamfsm.core.opaque import Opaque, decode_blob, encode_blob
+from tests.stream.events import anthropic, block, event, parts
 from tests.support import DIALECTS, DONE, Run, call, finish, frame, text, thought, translator
-
-
-def event(kind, **fields):
-    return frame({"type": kind, **fields}, kind)
-
-
-def block(index, start, *deltas):
-    return [
-        event("content_block_start", index=index, content_block=start),
-        *(event("content_block_delta", index=index, delta=delta) for delta in deltas),
-        event("content_block_stop", index=index),
-    ]
-
-
-def anthropic(*blocks, stop="end_turn", **options):
-    usage = {"input_tokens": 3, "cache_read_input_tokens": 10, "cache_creation_input_tokens": 2}
-    start = event("message_start", message={"model": "m", "usage": usage})
-    end = [
-        event("message_delta", delta={"stop_reason": stop}, usage={"output_tokens": 5}),
-        event("message_stop"),
-    ]
-    return Run(start, *blocks, *(end if stop else [DONE]), upstream="anthropic", **options)
-
-
-def parts(*parts, **candidate):
-    return frame({"candidates": [{"content": {"parts": parts}, **candidate}], "modelVersion": "m"})
 
 
 def states(run):
@@ -91,6 +66,37 @@ def test_a_server_tool_is_not_a_call_and_its_citation_spans_its_block():
         3,
         7,
     )
+
+
+@pytest.mark.parametrize(
+    ("first", "last", "usage"),
+    [
+        ({"input_tokens": 700}, {"input_tokens": 0, "cache_read_input_tokens": 700}, Usage(700, 4, 700)),
+        ({"input_tokens": 700}, {"input_tokens": 100, "cache_read_input_tokens": 600}, Usage(700, 4, 600)),
+        ({"input_tokens": 700}, {"input_tokens": 0, "cache_read_input_tokens": 0}, Usage(700, 4)),
+        (
+            {"input_tokens": 9, "cache_read_input_tokens": 50},
+            {"input_tokens": 0, "cache_read_input_tokens": 50},
+            Usage(59, 4, 50),
+        ),
+    ],
+)
+def test_input_that_turns_out_to_be_cached_is_counted_once(first, last, usage):
+    closing = event("message_delta", delta={"stop_reason": "end_turn"}, usage=last | {"output_tokens": 4})
+    assert (
+        Run(event("message_start", message={"usage": first}), closing, upstream="anthropic").outcome.usage
+        == usage
+    )
+
+
+def test_what_is_unknown_inside_a_known_event_leaves_a_note():
+    odd_delta = anthropic(*block(0, {"type": "text", "text": "a"}, {"type": "hum_delta", "hum": "mm"}))
+    odd_part = Run(parts({"hum": {}}, {"text": "a", "pitch": 3}, finishReason="STOP"), upstream="gemini")
+    assert [note.message for run in (odd_delta, odd_part) for note in run.translator.notes] == [
+        "A delta of type 'hum_delta' cannot be carried.",
+        "A part of type 'hum' cannot be carried.",
+        "A part's field 'pitch' cannot be carried.",
+    ]
 
 
 def test_geminis_partial_arguments_are_put_together():

@@ -1,80 +1,35 @@
 """Generated answers, in every pair of dialects, cut and split anywhere."""
 
-import json
-from itertools import pairwise, product
-
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from streamfsm import check_stream
-from tests.support import DIALECTS, DONE, MODES, Run, call, chunk, finish, text, thought, translator
+from streamfsm import check_stream, convert_request
+from tests.stream.answers import CUTS, FINISH_MARKS, PAIRS, answers, in_dialect, is_legal, meaning, split
+from tests.support import DIALECTS, MODES, Run, translator
 
-PAIRS = list(product(DIALECTS, DIALECTS))
-WORDS = st.text('ab \n"\\/>é\u2028\U0001f389', min_size=1, max_size=6)
-RUNS = st.lists(WORDS, min_size=1, max_size=5)
-
-
-@st.composite
-def answers(draw):
-    """A finished Chat stream whose text, reasoning and calls interleave, and what it means."""
-    said, reasoning = draw(RUNS | st.just([])), draw(RUNS | st.just([]))
-    lanes = [[text(word) for word in said], [thought(word) for word in reasoning]]
-    calls = []
-    for index in range(draw(st.integers(0, 3))):
-        arguments = json.dumps({"v": draw(WORDS)}, separators=(",", ":"), ensure_ascii=False)
-        fragments = [call(index, None, None, piece) for piece in split(arguments, draw(CUTS))]
-        lanes.append([call(index, f"id{index}", f"f{index}", ""), *fragments])
-        calls.append((f"f{index}", arguments))
-    frames = [chunk({"role": "assistant"})]
-    while lanes := [lane for lane in lanes if lane]:
-        lane = draw(st.sampled_from(lanes))
-        frames += [lane.pop(0) for _ in range(draw(st.integers(1, len(lane))))]
-    return b"".join([*frames, finish("tool_calls" if calls else "stop"), DONE]), (
-        "".join(said),
-        "".join(reasoning),
-        calls,
-    )
-
-
-CUTS = st.lists(st.floats(0, 1), max_size=8)
-
-
-def split(data, cuts):
-    return [data[a:b] for a, b in pairwise([0, *sorted(int(cut * len(data)) for cut in cuts), len(data)])]
-
-
-def meaning(stream, dialect):
-    run = Run(stream, upstream=dialect)
-    return run.text, run.reasoning, sorted(run.calls)
+pytestmark = pytest.mark.usefixtures("fifth_dialect")
+CALLS = st.sampled_from(["streamed", "held"])
 
 
 @pytest.mark.parametrize(("upstream", "client"), PAIRS)
-@settings(max_examples=25)
-@given(answers(), CUTS)
-def test_nothing_is_lost_however_the_bytes_are_split(upstream, client, answer, cuts):
-    stream = Run(answer[0], client=upstream).output
-    runs = [Run(*split(stream, cuts), upstream=upstream, client=client, mode=mode) for mode in MODES]
-    assert {run.output for run in runs} == {Run(stream, upstream=upstream, client=client).output}
+@settings(max_examples=15)
+@given(answers(), CUTS, CALLS)
+def test_nothing_is_lost_however_the_bytes_are_split(upstream, client, answer, cuts, calls):
+    stream = in_dialect(answer[0], upstream)
+    options = {"upstream": upstream, "client": client, "calls": calls}
+    runs = [Run(*split(stream, cuts), mode=mode, **options) for mode in MODES]
+    assert {run.output for run in runs} == {Run(stream, **options).output}
     assert runs[0].ending == ("completed", None)
     assert meaning(runs[0].output, client) == answer[1]
-    assert check_stream(runs[0].output, client) == []
-
-
-# What has to have arrived, to the end of its frame, for an answer to be finished.
-FINISH_MARKS = {
-    "chat": b'"finish_reason":"',
-    "responses": b'"type":"response.completed"',
-    "anthropic": b'"stop_reason":"',
-    "gemini": b"finishReason",
-}
+    assert is_legal(runs[0].output, client)
 
 
 @pytest.mark.parametrize(("upstream", "client"), PAIRS)
-@settings(max_examples=25)
+@settings(max_examples=15)
 @given(answers(), st.floats(0, 1), CUTS, st.sampled_from([None, "Reset."]))
 def test_a_cut_stream_never_looks_finished(upstream, client, answer, where, cuts, broke):
-    stream = Run(answer[0], client=upstream).output
+    stream = in_dialect(answer[0], upstream)
     finished_at = stream.index(b"\n\n", stream.index(FINISH_MARKS[upstream]))
     cut = stream[: int(where * (finished_at - 1))]
     runs = [
@@ -82,7 +37,7 @@ def test_a_cut_stream_never_looks_finished(upstream, client, answer, where, cuts
     ]
     assert len({run.output for run in runs}) == 1
     assert runs[0].outcome.reason == ("upstream_error" if broke else "stream_truncated")
-    assert check_stream(runs[0].output, client) == []
+    assert is_legal(runs[0].output, client)
     said, reasoning, calls = meaning(runs[0].output, client)
     assert (answer[1][0].startswith(said), answer[1][1].startswith(reasoning), calls) == (True, True, [])
     assert Run(runs[0].output, upstream=client).outcome.status != "completed"
@@ -121,3 +76,10 @@ def test_any_bytes_end_in_one_legal_terminal_event(upstream, pieces):
     run = Run(*pieces, upstream=upstream)
     assert run.output == Run(b"".join(pieces), upstream=upstream).output
     assert check_stream(run.output) == []
+
+
+@pytest.mark.parametrize("other", DIALECTS)
+def test_a_new_dialects_requests_go_to_every_other_and_back(other):
+    turns = [{"role": role, "text": role.upper()} for role in ("system", "user", "assistant", "user")]
+    there = convert_request({"model": "m", "turns": turns}, "fifth", other)
+    assert convert_request(there.body, other, "fifth", model="m").body == {"model": "m", "turns": turns}

@@ -6,7 +6,7 @@ import msgspec
 from msgspec import Struct
 
 from streamfsm.core.context import ToolRef
-from streamfsm.core.jsontext import arguments_object, arguments_text
+from streamfsm.core.jsontext import arguments_object, arguments_text, is_object
 from streamfsm.fastpath import Shape
 from streamfsm.machine.answer import ITEM_COST, Usage
 from streamfsm.machine.attempt import Attempt
@@ -243,9 +243,13 @@ class AnthropicReader(Reader):
         attempt = self.attempt
         if (block := opened.hosted) is not None:
             block |= {key: "".join(pieces) for key, pieces in opened.pieces.items()}
-            if arguments := block.pop("partial_json", None):
-                block["input"] = arguments_object(str(arguments))
-            attempt.hosted(block, "content", f"A block of type {str(block.get('type'))[:40]!r}")
+            what = f"A block of type {str(block.get('type'))[:40]!r}"
+            if arguments := str(block.pop("partial_json", None) or ""):
+                block["input"] = arguments_object(arguments)
+            if arguments and not is_object(arguments):
+                attempt.dropped("content", f"{what}, cut short,")
+            else:
+                attempt.hosted(block, "content", what)
         if opened.signature:
             attempt.opaque("anthropic", {"signature": opened.signature.decode()})
         if opened.call and opened.arguments:

@@ -28,6 +28,7 @@ DIALECT = Dialect(
         "/responses",
         "authorization",
         "Bearer ",
+        token_count="/responses/input_tokens",
         kept_headers=("openai-beta", "openai-organization", "openai-project"),
     ),
     mark=rb'"type"\s*:\s*"response\.|"object"\s*:\s*"response"',
