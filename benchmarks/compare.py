@@ -1,133 +1,91 @@
-"""Score streamfsm and its peers on cut, interleaved and faulty streams: python -m benchmarks.compare."""
+"""Score streamfsm and its peers on the streams of `streamfsm check --url`: python -m benchmarks.compare."""
 
 import argparse
 import datetime
-import json
 import sys
 import tempfile
 from pathlib import Path
-from typing import NamedTuple
 
 from benchmarks import report
-from benchmarks.answers import payloads
-from benchmarks.cases import CASES, Case
-from benchmarks.entrants import ENTRANTS, Reply, Upstream
+from benchmarks.entrants import ENTRANTS
 from streamfsm import __version__
 from streamfsm.check import check_stream
+from streamfsm.testing import FakeProvider
+from streamfsm.testing.probe import PACE, ProxyNotReady, play
 
-ENDINGS = {
-    "response.completed": "completed",
-    "response.incomplete": "incomplete",
-    "response.failed": "failed",
-    "error": "error",
+WORDS = {
+    "masked-ending": "success",
+    "no-ending": "no ending",
+    "half-call": "half call",
+    "early-call": "early call",
+    "lost-answer": "lost",
+    "wrong-output": "wrong output",
 }
 
 
-class Result(NamedTuple):
-    """One entrant on one case. The scoring does not use the checker, so it can test the checker too."""
+def rules(finding):
+    return {fault.rule for fault in finding.faults}
 
-    case: Case
-    reply: Reply
 
-    @property
-    def ending(self):
-        types = (event.get("type") for event in payloads(self.reply.stream))
-        return next(
-            (ENDINGS[kind] for kind in types if kind in ENDINGS), "raises" if self.reply.raised else "none"
-        )
+def cell(finding):
+    if not finding.faults:
+        return "right"
+    words = sorted((WORDS.get(rule, rule) for rule in rules(finding)), reverse=True)
+    return f"**{', '.join(words)}**"
 
-    def released(self, kind):
-        done = [
-            event for event in payloads(self.reply.stream) if event.get("type") == "response.output_item.done"
-        ]
-        return [event["item"] for event in done if event["item"].get("type") == kind]
 
-    @property
-    def masked(self):
-        return self.case.answer is None and self.ending == "completed"
-
-    @property
-    def half_call(self):
+def score(package):
+    with (
+        FakeProvider(pace=PACE) as provider,
+        tempfile.TemporaryDirectory() as home,
+        ENTRANTS[package](provider.url, Path(home)) as ask,
+    ):
         try:
-            for call in self.released("function_call"):
-                json.loads(call["arguments"])
-        except ValueError:
-            return True
-        return False
-
-    @property
-    def right(self):
-        if self.case.answer is None:
-            return self.ending not in ("completed", "none") and not self.half_call
-        text = "".join(part.get("text", "") for item in self.released("message") for part in item["content"])
-        arguments = [call["arguments"] for call in self.released("function_call")]
-        return self.ending == "completed" and (text, arguments) == self.case.answer
-
-    def flagged(self, rule, with_source=False):
-        source = b"".join(self.case.events) if with_source else None
-        return any(fault.rule == rule for fault in check_stream(self.reply.stream, source=source))
-
-    def __str__(self):
-        if self.right:
-            return self.ending if self.case.answer is None else "right"
-        if self.case.answer is not None and self.ending == "completed":
-            return "**wrong output**"
-        return f"**{self.ending}{', half call' if self.half_call else ''}**"
-
-
-def play(package, upstream):
-    results = []
-    with tempfile.TemporaryDirectory() as home, ENTRANTS[package](upstream.url, Path(home)) as ask:
-        for case in CASES:
-            upstream.case, upstream.requests = case, 0
-            results.append(Result(case, ask()))
-            if not upstream.requests:  # or an entrant that is set up wrongly would score for its errors
-                raise SystemExit(f"{package} never asked the upstream: {results[-1].reply}")
-    return results
+            return list(play(ask, provider, "responses"))
+        except ProxyNotReady as error:
+            raise SystemExit(f"{package}: {error}") from None
 
 
 def summary(board, versions):
-    broken = sum(case.answer is None for case in CASES)
-    header = [
-        "Translator",
-        f"Broken streams handled, of {broken}",
-        "Passed as success",
-        "Left with no ending",
-    ]
-    header += ["Half calls released", f"Whole streams right, of {len(CASES) - broken}"]
     rows = []
-    for package, results in board.items():
-        unfinished = [result for result in results if result.case.answer is None]
+    for package, findings in board.items():
+        broken = [rules(finding) for finding in findings if not finding.is_whole]
+        whole = [rules(finding) for finding in findings if finding.is_whole]
         counts = [
-            [result.right for result in unfinished],
-            [result.masked for result in unfinished],
-            [result.ending == "none" for result in unfinished],
-            [result.half_call for result in unfinished],
-            [result.right for result in results if result.case.answer is not None],
+            broken.count(set()),
+            sum("masked-ending" in each for each in broken),
+            sum(bool(each & {"no-ending", "hangs"}) for each in broken),
+            sum("half-call" in each for each in broken),
+            sum("early-call" in each for each in broken),
+            whole.count(set()),
         ]
-        rows.append([f"{package} {versions[package]}", *(str(sum(each)) for each in counts)])
-    return report.table(header, rows)
+        rows.append([f"{package} {versions[package]}", *map(str, counts)])
+    header = ["Translator", f"Broken streams handled, of {len(broken)}", "Passed as success"]
+    header += ["Left with no ending", "Half call released", "Whole call released early"]
+    return report.table([*header, f"Whole streams right, of {len(whole)}"], rows)
 
 
-def checker_line(results):
-    masked = [result for result in results if result.masked]
-    halves = [result for result in results if result.case.answer is None and result.half_call]
-    alone = sum(result.flagged("masked-ending") or result.flagged("half-call") for result in masked)
-    with_source = sum(result.flagged("masked-ending", with_source=True) for result in masked)
-    caught = sum(result.flagged("half-call") for result in halves)
+def checker_line(findings):
+    masked = [finding for finding in findings if "masked-ending" in rules(finding)]
+
+    def flagged(finding, source):
+        faults = check_stream(finding.stream, source=source)
+        return any(fault.rule in ("masked-ending", "half-call") for fault in faults)
+
     return (
-        f"Of the {len(masked)} broken streams passed as success, `streamfsm check` flags {with_source} with "
-        f"`--source`, and {alone} from the client's side alone. It flags {caught} of the {len(halves)} that "
-        f"release a half call. Run on {datetime.date.today()}."
+        f"Of the {len(masked)} broken streams passed as success, `streamfsm check FILE` flags "
+        f"{sum(flagged(each, each.source) for each in masked)} with `--source`, and "
+        f"{sum(flagged(each, None) for each in masked)} from the client's side alone. "
+        f"Run on {datetime.date.today()}."
     )
 
 
 def save_streams(board, directory):
     directory.mkdir(parents=True, exist_ok=True)
-    for package, results in board.items():
-        for number, result in enumerate(results, 1):
-            (directory / f"{number:02}.upstream.sse").write_bytes(b"".join(result.case.events))
-            (directory / f"{number:02}.{package}.sse").write_bytes(result.reply.stream)
+    for package, findings in board.items():
+        for number, finding in enumerate(findings, 1):
+            (directory / f"{number:02}.upstream.sse").write_bytes(finding.source)
+            (directory / f"{number:02}.{package}.sse").write_bytes(finding.stream)
 
 
 def main():
@@ -138,13 +96,11 @@ def main():
     packages = arguments.only or list(ENTRANTS)
     versions = {each: __version__ if each == "streamfsm" else report.version(each) for each in packages}
     board = {}
-    with Upstream() as upstream:
-        for package in packages:
-            print(f"Running {package}", file=sys.stderr)
-            board[package] = play(package, upstream)
-        upstream.shutdown()
-    rows = [[case.title, *(str(board[each][number]) for each in board)] for number, case in enumerate(CASES)]
-    everything = [result for results in board.values() for result in results]
+    for package in packages:
+        print(f"Running {package}", file=sys.stderr)
+        board[package] = score(package)
+    rows = [[row[0].title, *map(cell, row)] for row in zip(*board.values(), strict=True)]
+    everything = [finding for findings in board.values() for finding in findings]
     text = "\n\n".join(
         [summary(board, versions), checker_line(everything), report.table(["Stream", *board], rows)]
     )
@@ -153,8 +109,7 @@ def main():
         save_streams(board, arguments.streams)
     if not arguments.only:
         report.publish("scoreboard", text)
-    ours = board.get("streamfsm", [])
-    if wrong := [each.case.title for each in ours if not each.right or check_stream(each.reply.stream)]:
+    if wrong := [each.title for each in board.get("streamfsm", []) if each.faults or each.remarks]:
         raise SystemExit(f"streamfsm is wrong on: {'; '.join(wrong)}")
 
 

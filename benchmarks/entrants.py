@@ -1,24 +1,21 @@
 """The scoreboard's entrants, each run as its users run it, in front of a scripted upstream on loopback.
 
 An entrant is a context manager that gives a function, which makes one streaming Responses request and
-returns what a client would get: a Reply.
+returns what a client would get: a Delivery.
 """
 
 import asyncio
 import contextlib
-import http.client
 import json
 import socket
 import subprocess
 import sys
-import threading
 import time
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
-from typing import NamedTuple
 
 from benchmarks.contenders import MODEL, REQUEST
 from benchmarks.workers import isolated_process, quiet_environment
+from streamfsm.testing.probe import Delivery, asker
 
 HOST = "127.0.0.1"
 KEY = "dummy"
@@ -26,57 +23,9 @@ SCRIPTS = Path(sys.executable).parent
 TIMEOUT_SECONDS = 60
 
 
-class Reply(NamedTuple):
-    stream: bytes
-    raised: bool = False  # an exception from a library; an HTTP error or a broken connection from a proxy
-
-
-class Upstream(ThreadingHTTPServer):
-    """Answers every POST with `case`."""
-
-    def __init__(self):
-        super().__init__((HOST, 0), UpstreamHandler)
-        self.url = f"http://{HOST}:{self.server_port}/v1"
-        self.case = None
-        self.requests = 0
-        threading.Thread(target=self.serve_forever, daemon=True).start()
-
-
-class UpstreamHandler(BaseHTTPRequestHandler):
-    protocol_version = "HTTP/1.1"
-
-    def do_POST(self):
-        self.rfile.read(int(self.headers["content-length"]))
-        self.server.requests += 1
-        case = self.server.case
-        self.send_response(200)
-        self.send_header("content-type", "text/event-stream")
-        self.send_header("transfer-encoding", "chunked")
-        self.send_header("connection", "close")
-        self.end_headers()
-        with contextlib.suppress(ConnectionError):  # a proxy may hang up at an error frame
-            for chunk in case.events if case.drops_connection else [*case.events, b""]:
-                self.wfile.write(b"%x\r\n%b\r\n" % (len(chunk), chunk))
-                time.sleep(0.005)
-
-    def log_message(self, *_):
-        pass
-
-
 def free_port():
     with socket.create_server((HOST, 0)) as listener:
         return listener.getsockname()[1]
-
-
-def post(port):
-    with contextlib.closing(http.client.HTTPConnection(HOST, port, timeout=TIMEOUT_SECONDS)) as connection:
-        headers = {"content-type": "application/json", "authorization": f"Bearer {KEY}"}
-        connection.request("POST", "/v1/responses", json.dumps(REQUEST), headers)
-        response = connection.getresponse()
-        try:
-            return Reply(response.read(), raised=response.status != 200)
-        except http.client.IncompleteRead as error:
-            return Reply(error.partial, raised=True)
 
 
 def wait_for_port(port, process, log):
@@ -99,7 +48,7 @@ def proxy(home, *command):
         )
     try:
         wait_for_port(port, process, log)
-        yield lambda: post(port)
+        yield asker(f"http://{HOST}:{port}/v1", "responses", MODEL, KEY, TIMEOUT_SECONDS)
     finally:
         process.kill()
         process.wait()
@@ -168,9 +117,9 @@ def collect(events, url):
 
     try:
         asyncio.run(read())
-    except Exception:  # raising is a library's way to report a failure
-        return Reply(b"".join(frames), raised=True)
-    return Reply(b"".join(frames))
+    except Exception as error:  # raising is a library's way to report a failure
+        return Delivery(b"".join(frames), type(error).__name__)
+    return Delivery(b"".join(frames))
 
 
 def library(events):

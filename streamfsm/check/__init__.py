@@ -6,7 +6,7 @@ This package imports nothing else from streamfsm, not even the framing, so that 
 from streamfsm.check.anthropic import AnthropicChecker
 from streamfsm.check.base import Checker, Fault
 from streamfsm.check.chat import ChatChecker
-from streamfsm.check.frames import Frame, read_frames
+from streamfsm.check.frames import Frame, json_frames, read_frames
 from streamfsm.check.gemini import GeminiChecker
 from streamfsm.check.responses import ResponsesChecker
 
@@ -24,7 +24,7 @@ def check_stream(data: bytes, dialect: str = "responses", *, source: bytes | Non
     """The faults in a whole SSE stream, in order of event; none if it is legal.
 
     Text that was cut and then closed tidily looks like a short answer. To catch that, pass as `source` the
-    upstream stream, in any dialect, that `data` was translated from.
+    upstream answer, in any dialect, that `data` was translated from.
     """
     if dialect not in _CHECKERS:
         raise ValueError(f"unknown dialect {dialect!r}: choose from {', '.join(_CHECKERS)}")
@@ -37,6 +37,11 @@ def check_stream(data: bytes, dialect: str = "responses", *, source: bytes | Non
     return sorted(checker.faults, key=lambda fault: fault.event)
 
 
+def read_stream(data: bytes, dialect: str) -> Checker:
+    """The stream as a client of `dialect` sees it: its ending, text, calls and faults."""
+    return _CHECKERS[dialect]().run(read_frames(data))
+
+
 def _guess_dialect(frames: list[Frame]) -> str | None:
     for frame in frames:
         for name, checker in _CHECKERS.items():
@@ -46,8 +51,8 @@ def _guess_dialect(frames: list[Frame]) -> str | None:
 
 
 def _succeeded(source: bytes) -> bool:
-    frames = read_frames(source)
+    frames = read_frames(source) or json_frames(source)
     checker = _CHECKERS[_guess_dialect(frames) or "chat"]().run(frames)
     events = [frame for frame in frames if frame.data is not None]
     # A damaged event took part of the answer with it, unless the answer was over.
-    return checker.succeeded and not any(frame.is_damaged for frame in events[: checker.ended_at or -1])
+    return checker.is_vouched() and not any(frame.is_damaged for frame in events[: checker.ended_at or -1])

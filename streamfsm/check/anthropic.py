@@ -1,8 +1,10 @@
 """The rules of an Anthropic Messages stream."""
 
+import json
 from dataclasses import dataclass, field
 from typing import ClassVar
 
+from streamfsm.check.arguments import values
 from streamfsm.check.base import Checker, show
 from streamfsm.check.frames import Json
 
@@ -13,13 +15,15 @@ _DELTAS = {
     "signature_delta": ("thinking", "signature"),
     "input_json_delta": ("tool_use", "partial_json"),
 }
-_CUT_SHORT = ("max_tokens", "refusal", "model_context_window_exceeded")
+# After `pause_turn` the client has to send the turn back, so that is no finished answer either.
+_CUT_SHORT = ("max_tokens", "refusal", "model_context_window_exceeded", "pause_turn")
 
 
 @dataclass
 class Block:
     type: str
     name: str
+    given: str | None = None  # the input in its start, which holds unless deltas follow
     arguments: list[str] = field(default_factory=list)
 
 
@@ -72,9 +76,10 @@ class AnthropicChecker(Checker):
             self.objects(message, "content")
             self.need_counts(self.need(message, "usage", dict, "usage"), "input_tokens", "output_tokens")
         elif kind == "message_delta":
-            self.stop_reason = (
-                self.optional(self.need(event, "delta", dict), "stop_reason", str) or self.stop_reason
-            )
+            delta = self.need(event, "delta", dict)
+            self.stop_reason = self.optional(delta, "stop_reason", str) or self.stop_reason
+            if delta.get("stop_reason") == "stop_sequence":
+                self.need(delta, "stop_sequence", str)
             self.need_counts(self.need(event, "usage", dict, "usage"), "output_tokens")
             self.succeeded = self.stop_reason not in ("", *_CUT_SHORT)
         elif kind == "message_stop":
@@ -95,20 +100,21 @@ class AnthropicChecker(Checker):
         elif kind == "content_block_delta":
             self.on_delta(self.open[index], self.need(event, "delta", dict))
         elif kind == "content_block_stop" and (block := self.open.pop(index)).type == "tool_use":
-            self.release_call(block.name, "".join(block.arguments) or None)
+            self.release_call(block.name, "".join(block.arguments) or block.given)
 
     def on_block_start(self, index: int, start: Json) -> None:
         if index != self.block_count:
             self.fault("order", f"a new block has the index {show(index)}, not {self.block_count}")
         self.block_count += 1
         kind, name = self.need(start, "type", str), ""
+        given = None
         if kind == "tool_use":
             name = self.need(start, "name", str)
             self.claim_call_id(self.need(start, "id", str))
-            self.need(start, "input", dict)
+            given = json.dumps(self.need(start, "input", dict))
         elif kind in ("text", "thinking"):
             self.need(start, kind, str)
-        self.open[index] = Block(kind, name)
+        self.open[index] = Block(kind, name, given)
 
     def on_delta(self, block: Block, delta: Json) -> None:
         kind = self.need(delta, "type", str)
@@ -120,6 +126,13 @@ class AnthropicChecker(Checker):
             self.fault("order", f"`{kind}` is for a block of type {show(block.type)}")
         elif block.type == "tool_use":
             block.arguments.append(text)
+        elif block.type == "text":
+            self.said.append(text)
+
+    def is_vouched(self) -> bool:
+        unclosed = ["".join(block.arguments) for block in self.open.values() if block.type == "tool_use"]
+        arguments = unclosed + [each for _, each in self.calls]
+        return self.succeeded and (bool(self.stop_reason) or all(map(values, arguments)))
 
     def on_message_stop(self) -> None:
         self.end(succeeded=self.stop_reason not in _CUT_SHORT)
@@ -127,5 +140,5 @@ class AnthropicChecker(Checker):
             self.fault("masked-ending", "`message_stop` comes with no stop reason")
         for index, block in self.open.items():
             # Leaving a cut call open is the only way to keep a client from running it.
-            if self.succeeded or block.type != "tool_use":
+            if self.succeeded or not block.type.endswith("tool_use"):
                 self.fault("unclosed", f"block {show(index)} is still open")

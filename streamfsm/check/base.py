@@ -41,6 +41,9 @@ class Checker(ABC):
         self.number = 0
         self.ended_at: int | None = None
         self.succeeded = False  # whether a client takes the answer for a whole one
+        self.has_error = False  # an error event came, whether or not it ended the stream
+        self.said: list[str] = []  # the answer's text, as a client keeps it
+        self.calls: list[tuple[str, str]] = []  # the name and arguments of each that a client may run
         self._released: list[tuple[int, str]] = []
         self._call_ids: set[str] = set()
 
@@ -79,11 +82,17 @@ class Checker(ABC):
                 self.on_event(frame.value, frame.name)
         self.on_eof()
         if not self.succeeded:
-            for number, name in self._released:
-                self.fault(
-                    "early-call", f"{show(name)} is released by an answer that does not finish", number
-                )
+            self.faults += self.released_calls("is released by an answer that does not finish")
         return self
+
+    def released_calls(self, complaint: str) -> list[Fault]:
+        """A fault for each whole call that was released."""
+        effect = self.EFFECTS["early-call"]
+        return [Fault(at, "early-call", f"{show(name)} {complaint}", effect) for at, name in self._released]
+
+    def is_vouched(self) -> bool:
+        """Whether it finished, as a source. Gateways add the bare end marker to streams that were cut."""
+        return self.succeeded
 
     def fault(self, rule: str, message: str, event: int | None = None) -> None:
         self.faults.append(Fault(self.number if event is None else event, rule, message, self.EFFECTS[rule]))
@@ -121,6 +130,7 @@ class Checker(ABC):
 
     def release_call(self, name: str, arguments: str | None = None) -> None:
         """From here a client may run the call. `arguments` is its JSON text, if it has that form."""
+        self.calls.append((name, arguments or "{}"))
         if arguments is not None and parse_object(arguments) is None:
             self.fault("half-call", f"{show(name)} is released with the arguments {show(arguments)}")
         else:

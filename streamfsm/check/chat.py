@@ -3,12 +3,17 @@
 from dataclasses import dataclass, field
 from typing import ClassVar
 
+from streamfsm.check.arguments import values
 from streamfsm.check.base import Checker, show
 from streamfsm.check.frames import Json
 
 _CUT_SHORT = ("length", "content_filter")
 #: Not in the protocol, but a source stream may end with them.
-_OTHER_FAILURES = ("error", "network_error", "insufficient_system_resource", "max_tokens", "sensitive")
+_OTHER_FAILURES = (
+    *("error", "network_error", "insufficient_system_resource", "abort", "repetition"),
+    *("max_tokens", "max_output_tokens", "model_length", "model_context_window_exceeded"),
+    *("sensitive", "safety", "recitation", "refusal", "malformed_function_call"),
+)
 
 
 @dataclass
@@ -35,7 +40,6 @@ class ChatChecker(Checker):
     def __init__(self) -> None:
         super().__init__()
         self.choices: dict[int, SeenChoice] = {}
-        self.errored = False
 
     @staticmethod
     def recognises(event: Json) -> bool:
@@ -45,7 +49,7 @@ class ChatChecker(Checker):
         if self.ended_at is not None:
             return self.fault("after-ending", "a chunk follows the ending")
         if event.get("error"):
-            self.errored = True
+            self.has_error = True
             self.end(succeeded=False)
             self.need(self.need(event, "error", dict, "ending"), "message", str, "ending")
             return
@@ -59,6 +63,8 @@ class ChatChecker(Checker):
     def on_choice(self, choice: SeenChoice, chunk: Json) -> None:
         delta = self.need(chunk, "delta", dict)
         texts = [self.optional(delta, key, str) for key in ("content", "refusal")]
+        if not chunk.get("index"):
+            self.said.append(texts[0])
         fragments = self.objects(delta, "tool_calls", required=False)
         if choice.finish_reason and (any(texts) or fragments):
             self.fault("order", "output follows the finish reason")
@@ -84,10 +90,14 @@ class ChatChecker(Checker):
 
     @property
     def cut_short(self) -> bool:
-        return self.choices.get(0, SeenChoice()).finish_reason in (*_CUT_SHORT, *_OTHER_FAILURES)
+        return self.choices.get(0, SeenChoice()).finish_reason.lower() in (*_CUT_SHORT, *_OTHER_FAILURES)
+
+    def is_vouched(self) -> bool:
+        arguments = ("".join(each) for choice in self.choices.values() for _, each in choice.calls.values())
+        return self.succeeded and (self.finished or all(map(values, arguments)))
 
     def on_done(self) -> None:
-        if self.errored:
+        if self.has_error:
             self.fault("masked-ending", "[DONE] follows an error")
         elif self.ended_at is not None:
             self.fault("after-ending", "[DONE] is repeated")

@@ -50,6 +50,18 @@ def read_frames(stream: bytes) -> list[Frame]:
     return frames
 
 
+def json_frames(source: bytes) -> list[Frame]:
+    """An upstream answer that is one JSON event a line, or one JSON body as the event that would end it."""
+    text = source[max(source.find(b"{"), 0) :]  # after a BOM, or the head that `curl -i` prints
+    if (body := parse_object(text)) is None:
+        return [Frame(None, line, parse_object(line)) for line in map(bytes.strip, text.splitlines()) if line]
+    if body.get("object") == "response":
+        body = {"type": f"response.{body.get('status')}", "response": body}
+    elif body.get("type") == "message":
+        body = {"type": "message_delta", "delta": body}
+    return [Frame(None, text, body)]
+
+
 def parse_object(text: bytes | str) -> Json | None:
     try:
         value = json.loads(text.decode() if isinstance(text, bytes) else text, parse_constant=_refuse)

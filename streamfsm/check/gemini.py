@@ -1,5 +1,6 @@
 """The rules of a Gemini `streamGenerateContent?alt=sse` stream."""
 
+import json
 from typing import ClassVar
 
 from streamfsm.check.base import Checker, show
@@ -54,8 +55,10 @@ class GeminiChecker(Checker):
 
     def on_candidate(self, candidate: Json) -> None:
         for part in self.objects(self.optional(candidate, "content", dict), "parts", required=False):
-            has_output = self.optional(part, "text", str) or "functionCall" in part
-            if has_output and self.ended_at is not None:
+            text = self.optional(part, "text", str)
+            if not part.get("thought"):
+                self.said.append(text)
+            if (text or "functionCall" in part) and self.ended_at is not None:
                 self.fault("after-ending", "output follows the ending")
             if "functionCall" in part:
                 self.on_call(self.need(part, "functionCall", dict))
@@ -69,10 +72,10 @@ class GeminiChecker(Checker):
         if name is None:
             name = self.need(call, "name", str)
             self.claim_call_id(self.optional(call, "id", str))
-        self.optional(call, "args", dict)
+        arguments = self.optional(call, "args", dict)
         self.streaming_call = name if call.get("willContinue") else None
         if self.streaming_call is None:
-            self.release_call(name)
+            self.release_call(name, json.dumps(arguments))
 
     def on_eof(self) -> None:
         super().on_eof()

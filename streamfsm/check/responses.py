@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Any, ClassVar
 
+from streamfsm.check.arguments import mean_the_same
 from streamfsm.check.base import Checker, show
 from streamfsm.check.frames import Json
 
@@ -63,7 +64,6 @@ class ResponsesChecker(Checker):
         self.response_id: str | None = None
         self.started = False
         self.sequence: int | None = None
-        self.errored = False
         self.items: dict[int, SeenItem] = {}
         self.item_ids: set[str] = set()
 
@@ -84,7 +84,7 @@ class ResponsesChecker(Checker):
         self.check_sequence(event)
         family, _, step = kind.removeprefix("response.").rpartition(".")
         if kind == "error":
-            self.errored = True
+            self.has_error = True
         elif not family and step in ("created", "queued", "in_progress", *_ENDINGS):
             self.on_response(step, self.need(event, "response", dict))
         elif family == "output_item" and step == "added":
@@ -168,13 +168,16 @@ class ResponsesChecker(Checker):
 
     def compare(self, item: SeenItem, place: Place, whole: object) -> None:
         """A text may come whole with no deltas, but every statement of it must agree with the one before."""
-        if place in item.deltas and (streamed := "".join(item.deltas[place])) != whole:
+        streamed = "".join(item.deltas[place]) if place in item.deltas else whole
+        if streamed != whole and not (place[0] == "arguments" and mean_the_same(str(streamed), str(whole))):
             self.fault("deltas", f"{show(streamed)} was streamed, but this event has {show(whole)}")
         item.deltas[place] = [whole if isinstance(whole, str) else ""]
 
     def on_item_done(self, item: SeenItem | None, done: Json) -> None:
         self.check_item_fields(done)
         self.release_if_call(done)  # clients act on this event even when it is out of order
+        if done.get("type") == "message":
+            self.said += [text for text in _texts(done).values() if isinstance(text, str)]
         if item is None or item.done is not None:
             return self.fault("order", "an item that is not open is closed")
         if (done.get("id", ""), done.get("type", "")) != (item.id, item.type):
@@ -187,10 +190,9 @@ class ResponsesChecker(Checker):
         item.done = done
 
     def release_if_call(self, done: Json) -> None:
-        kind = str(done.get("type"))
-        if kind not in (*_CALL_TEXT, *_OTHER_CLIENT_CALLS) and done.get("execution") != "client":
+        if not _is_for_the_client(done):
             return
-        name, arguments = str(done.get("name", kind)), done.get("arguments")
+        name, arguments = str(done.get("name", done.get("type"))), done.get("arguments")
         self.claim_call_id(str(done.get("call_id") or ""))
         if done.get("status") in ("incomplete", "in_progress"):
             self.fault("half-call", f"{show(name)} is released with the status {show(done['status'])}")
@@ -214,13 +216,15 @@ class ResponsesChecker(Checker):
             self.check_output(self.objects(response, "output"), exact=step == "completed")
 
     def check_success(self, response: Json) -> None:
+        # A hosted tool may give up, and the model still finish.
         closed = [item.done for item in self.items.values() if item.done is not None]
+        closed = [done for done in closed if str(done.get("type")) in _ITEM_LISTS or _is_for_the_client(done)]
         status = self.need(response, "status", str)
         signs = {
             f"has the status {show(status)}": status not in ("", "completed"),
             "has `incomplete_details`": response.get("incomplete_details"),
             "has an `error`": response.get("error"),
-            "follows an `error` event": self.errored,
+            "follows an `error` event": self.has_error,
             "holds an incomplete item": any(done.get("status") == "incomplete" for done in closed),
         }
         if found := [sign for sign, present in signs.items() if present]:
@@ -260,6 +264,14 @@ class ResponsesChecker(Checker):
         ):
             if usage.get(key) is not None:
                 self.need_counts(self.need(usage, key, dict, "usage"), count)
+
+
+def _is_for_the_client(item: Json) -> bool:
+    """Whether it is a call that the client runs, and not the provider."""
+    environment = item.get("environment")
+    if isinstance(environment, dict) and str(environment.get("type")).startswith("container"):
+        return False
+    return item.get("type") in (*_CALL_TEXT, *_OTHER_CLIENT_CALLS) or item.get("execution") == "client"
 
 
 def _part_text(part: Any) -> object:

@@ -1,21 +1,23 @@
 """`streamfsm replay`: serve recordings as a fake provider."""
 
+import re
 import threading
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
-from typing import TYPE_CHECKING, BinaryIO
+from contextlib import ExitStack, contextmanager, suppress
+from typing import TYPE_CHECKING, Any, BinaryIO
 
 import click
 
-from streamfsm.cli.common import INPUT_FILE, Unreadable, open_recording, printable
+from streamfsm.adapters.descriptors import allow_many_connections
+from streamfsm.cli.common import INPUT_FILE, open_recording, printable
 from streamfsm.dialects import DIALECTS
-from streamfsm.testing.recordings import RecordingError
+from streamfsm.testing.recordings import series
 
 if TYPE_CHECKING:
-    from streamfsm.server.provider import Answer
+    from streamfsm.testing.answers import Replay
+    from streamfsm.testing.provider import FakeProvider
 
 PORT = click.IntRange(0, 65535)
-_BYTE = click.IntRange(min=0)
 
 
 @contextmanager
@@ -34,19 +36,27 @@ def serving() -> Iterator[None]:
         raise click.ClickException(printable(str(error))) from None
 
 
-def read_answers(files: Sequence[BinaryIO], dialect: str | None) -> list["Answer"]:
-    from streamfsm.server.provider import Answer
+def read_answers(files: Sequence[BinaryIO], dialect: str | None) -> list["Replay"]:
+    """An answer for each file, and for each later attempt that was recorded beside it."""
+    from streamfsm.testing.answers import Replay
 
     answers = []
-    for file in files:
-        recording, name = open_recording(file), printable(str(file.name))
-        if dialect and recording.dialect not in (None, dialect):
-            click.echo(f"{name} looks like {recording.dialect}, not {dialect}.", err=True)
-        try:
-            answers.append(Answer.of(recording, dialect))
-        except RecordingError as error:
-            raise Unreadable(f"{name}: {printable(str(error))}") from None
+    names = [str(getattr(file, "name", "-")) for file in files]
+    with ExitStack() as stack:
+        for first, name in zip(files, names, strict=True):
+            later = [stack.enter_context(path.open("rb")) for path in series(name, unless=names)[1:]]
+            for file in (first, *later):
+                recording = open_recording(file)
+                if dialect and file is first and recording.dialect not in (None, dialect):
+                    click.echo(f"{printable(name)} looks like {recording.dialect}, not {dialect}.", err=True)
+                answers.append(Replay(recording, dialect if file is first else recording.dialect or dialect))
     return answers
+
+
+def _place(text: str) -> dict[str, Any]:
+    if counted := re.fullmatch(r"([0-9]{1,18})(-events?)?", text):
+        return {"events" if counted[2] else "bytes": int(counted[1])}
+    return {"at": text}
 
 
 @click.command()
@@ -58,9 +68,11 @@ def read_answers(files: Sequence[BinaryIO], dialect: str | None) -> list["Answer
 @click.option(
     "--pace", type=click.FloatRange(0, 3600), default=0, metavar="SECONDS", help="Wait before each event."
 )
-@click.option("--cut", type=_BYTE, metavar="BYTES", help="End the body cleanly after this many bytes.")
-@click.option("--reset", type=_BYTE, metavar="BYTES", help="Reset the connection after this many bytes.")
-@click.option("--stall", type=_BYTE, metavar="BYTES", help="Go silent after this many bytes.")
+@click.option("--cut", metavar="PLACE", help="End the body cleanly there.")
+@click.option("--reset", metavar="PLACE", help="Reset the connection there.")
+@click.option("--stall", metavar="PLACE", help="Go silent there.")
+@click.option("--fail", metavar="PLACE", help="Send an error event there.")
+@click.option("--strict", is_flag=True, help="Answer 400 to a request that a strict endpoint would refuse.")
 def replay(
     files: tuple[BinaryIO, ...],
     host: str,
@@ -68,20 +80,32 @@ def replay(
     upstream: str | None,
     client: str | None,
     pace: float,
-    cut: int | None,
-    reset: int | None,
-    stall: int | None,
+    strict: bool,
+    **breaks: str | None,
 ) -> None:
-    """Serve recordings as a fake provider, one a request, in turn."""
-    with serving():
-        from streamfsm.server.provider import Fault, Provider
-        from streamfsm.server.run import allow_many_connections
+    """Serve recordings as a fake provider, one a request, in turn.
 
+    A PLACE is a count of bytes, a count of events as in 3-events, or one of before-output, in-reasoning,
+    in-text, in-call, in-frame, before-finish and before-end.
+    """
+    from streamfsm.testing.provider import FakeProvider
+
+    with serving():
         answers = read_answers(files, upstream)
         if client:
-            answers = [a if a.dialect == client else a.rendered(client, a.whole) for a in answers]
+            answers = [answer.translated(client) for answer in answers]
+        for kind, place in breaks.items():
+            if place is not None:
+                answers = [getattr(answer, kind)(**_place(place)) for answer in answers]
         allow_many_connections()
-        provider = Provider(answers, pace, Fault.one_of(cut, reset, stall))
-        with provider.running(host, port) as url, suppress(KeyboardInterrupt):
-            click.echo(f"Replaying as a {provider.dialect} provider at {url}")
-            threading.Event().wait()
+        provider = FakeProvider(
+            *answers, strict=strict, pace=pace, host=host, port=port, keeps_requests=False
+        )
+        with provider:
+            _serve_until_interrupted(provider)
+
+
+def _serve_until_interrupted(provider: "FakeProvider") -> None:
+    with suppress(KeyboardInterrupt):
+        click.echo(f"Replaying as a {provider.dialect} provider at {provider.url}")
+        threading.Event().wait()

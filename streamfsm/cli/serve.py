@@ -143,17 +143,17 @@ def serve(
     if bool(upstream) == bool(replay):
         raise click.UsageError("Give either --upstream URL or --replay FILE.")
     with serving(), ExitStack() as stack:
-        from streamfsm.server.provider import Provider
         from streamfsm.server.run import run
         from streamfsm.server.settings import Settings
+        from streamfsm.testing.provider import FakeProvider
 
         if options["token"]:
             key_variable = '"STREAMFSM_TOKEN"  # a variable that holds the client token'
         else:
             key_variable = "" if options["key"] or replay else '"PROVIDER_API_KEY"  # omit if it needs no key'
         if not upstream:
-            provider = Provider(read_answers(replay, upstream_dialect))
-            upstream, upstream_dialect = stack.enter_context(provider.running()), provider.dialect
+            provider = FakeProvider(*read_answers(replay, upstream_dialect), keeps_requests=False)
+            upstream, upstream_dialect = stack.enter_context(provider).url, provider.dialect
         settings = Settings(upstream=upstream, upstream_dialect=upstream_dialect or "chat", **options)
         run(
             settings,

@@ -16,7 +16,6 @@ from uvicorn.supervisors import Multiprocess
 
 from streamfsm.server.app import create_app
 from streamfsm.server.guard import is_loopback
-from streamfsm.server.provider import http_url
 from streamfsm.server.settings import Settings
 
 _SETTINGS_VARIABLE = "STREAMFSM_WORKER_SETTINGS"
@@ -52,7 +51,8 @@ def run(
     family = socket.AF_INET6 if ":" in host else socket.AF_INET
     with socket.create_server((host, port), family=family, backlog=config.backlog) as listener:
         listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-        announce(http_url(host, listener.getsockname()[1]))
+        name = f"[{host}]" if ":" in host else host
+        announce(f"http://{name}:{listener.getsockname()[1]}")
         with suppress(KeyboardInterrupt):
             if workers == 1:
                 uvicorn.Server(config).run([listener])

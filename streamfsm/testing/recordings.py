@@ -11,9 +11,11 @@ from typing import NamedTuple
 from streamfsm.core.jsontext import is_unclosed
 from streamfsm.core.limits import DEFAULT_LIMITS
 from streamfsm.dialects import DIALECTS
+from streamfsm.framing.forms import Form, Sorter
 
 _STATUS_LINE = re.compile(rb"HTTP/[\d.]+ (\d{3})")
 _SSE_LINE = re.compile(rb"(?:data|event|id|retry|error)?:")
+_EVENT = re.compile(rb'"delta"\s*:|"type"\s*:\s*"(?:response\.|message_start)')
 _SAMPLE_LINES = 40
 
 
@@ -51,28 +53,34 @@ def read_recording(chunks: Iterable[bytes], longest_line: int = DEFAULT_LIMITS.m
 
     if status >= 300:
         return Recording(status, headers, True, None, chain([first], lines))
-    if not first or _SSE_LINE.match(first):
+    sorter = Sorter()
+    sorter.feed(first)
+    if not first or sorter.form is Form.SSE:
+        if first and not _SSE_LINE.match(first):
+            start = first[:60].decode(errors="replace")
+            raise RecordingError(f"it begins with {start!r}, which is neither SSE nor JSON")
         head = [first]
         while len(head) < _SAMPLE_LINES and not head[-1].startswith(b"data:") and (line := next(lines, b"")):
             head.append(line)
         return Recording(status, headers, False, _dialect(head[-1]), _sse(chain(head, lines)))
-    if not first.startswith((b"{", b"[")):
-        raise RecordingError(
-            f"it begins with {first[:60].decode(errors='replace')!r}, which is neither SSE nor JSON"
-        )
-    second = next(filter(bytes.strip, lines), b"")
-    is_event = re.search(rb'"delta"\s*:|"type"\s*:\s*"(?:response\.|message_start)', first)
-    if not is_unclosed(first) and (second or is_event):
-        return Recording(status, headers, False, _dialect(first), _json_lines(chain([first, second], lines)))
-    body = b"".join([first, second, *lines])
+    events = sorter.feed(next(filter(bytes.strip, lines), b""))
+    if sorter.form is Form.LINES:
+        rest = _json_lines(sorter, lines, longest_line)
+        return Recording(status, headers, False, _dialect(first), chain([events], rest))
+    body = b"".join([sorter.close(), *lines])
+    if body == first and _EVENT.search(body) and not is_unclosed(body):  # lines, cut after the first
+        return Recording(status, headers, False, _dialect(body), _sse([b"data: " + body]))
     return Recording(status, headers, True, _dialect(body), iter([body]))
 
 
-def series(path: str | PathLike[str]) -> list[Path]:
-    """NAME.sse, and then NAME.2.sse, NAME.3.sse and so on: the recorded attempts at one request."""
-    first = Path(path)
+def series(path: str | PathLike[str], unless: Iterable[str | PathLike[str]] = ()) -> list[Path]:
+    """NAME.sse, and then NAME.2.sse, NAME.3.sse and so on: the recorded attempts at one request.
+
+    It stops before a file in `unless`, which is for those that a user has named beside this one.
+    """
+    first, named = Path(path), set(map(Path, unless))
     later = (first.parent / f"{first.stem}.{number}{first.suffix}" for number in count(2))
-    return [first, *takewhile(Path.is_file, later)]
+    return [first, *takewhile(lambda each: each.is_file() and each not in named, later)]
 
 
 def _lines(chunks: Iterable[bytes], longest: int) -> Iterator[bytes]:
@@ -124,9 +132,13 @@ def _sse(lines: Iterable[bytes]) -> Iterator[bytes]:
         yield named
 
 
-def _json_lines(lines: Iterable[bytes]) -> Iterator[bytes]:
-    for line in filter(bytes.strip, lines):
-        yield b"data: " + line.lstrip() + (b"\n" if line.endswith(b"\n") else b"")
+def _json_lines(sorter: Sorter, lines: Iterable[bytes], longest: int) -> Iterator[bytes]:
+    for line in lines:
+        yield sorter.feed(line)
+        if len(sorter.held) > longest:
+            break
+    if sorter.held.strip():
+        yield sorter.close()
 
 
 def _dialect(sample: bytes) -> str | None:
