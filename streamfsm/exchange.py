@@ -1,32 +1,30 @@
 """Converting a request, and bringing its answer back in the client's own terms."""
 
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Mapping
 from os import PathLike
 from typing import Any, NamedTuple
 
 from streamfsm.core.context import Context
-from streamfsm.core.failure import read_failure
+from streamfsm.core.failure import Failure, read_failure
 from streamfsm.core.limits import DEFAULT_LIMITS, Limits
 from streamfsm.core.notes import Note
 from streamfsm.dialects import DIALECTS, find_dialect
-from streamfsm.request.choice import fit, guard_loop, resolve
-from streamfsm.request.content import merge
-from streamfsm.request.continuing import Continuation, continue_from
+from streamfsm.dialects.conversion import convert, settle_choice
+from streamfsm.dialects.dialect import RequestSide
+from streamfsm.request.continuing import Continuation
+from streamfsm.request.cure import cure
 from streamfsm.request.decoding import check_depth, decode_body
 from streamfsm.request.fields import Fields, Reading
 from streamfsm.request.model import Json, PastCall, Request
 from streamfsm.request.names import ToolNames
 from streamfsm.request.profile import Profile, load_profile
-from streamfsm.request.repair import end_with_the_user, repair
 from streamfsm.request.report import Refusal, Report
-from streamfsm.request.settings import clamp, note_unwritten
-from streamfsm.request.size import estimate_prompt
 from streamfsm.translator import Translator
 
 __all__ = ["Exchange", "Profile", "RequestError", "convert_request", "convert_tool_choice", "load_profile"]
 
 Body = Mapping[str, Any] | bytes | bytearray | memoryview
+_DEFAULT_PROFILE = load_profile("default")
 
 
 class RequestError(Refusal):
@@ -67,8 +65,6 @@ class Exchange:
         notes: list[Note],
         context: Context,
         limits: Limits,
-        profile: Profile | None = None,
-        continuation: Continuation = "",
     ) -> None:
         self.client = client
         self.upstream = upstream
@@ -78,10 +74,17 @@ class Exchange:
         self.stream = stream
         self.notes = notes
         self.context = context
-        self.profile = profile or load_profile("default")
-        self.continuation = continuation
-        self.is_answered = False
+        self.profile = _DEFAULT_PROFILE
+        self.continuation: Continuation = ""
         self._limits = limits
+        self._own_answer: Json | None = None
+        self._cap: int | None = None
+        self._has_images = False
+
+    @property
+    def is_answered(self) -> bool:
+        """Whether no upstream is needed: the translator gives the whole answer when it is closed."""
+        return self._own_answer is not None
 
     @property
     def base(self) -> str:
@@ -101,6 +104,8 @@ class Exchange:
     def translator(self, **options: Any) -> Translator:
         """A new `Translator` that knows this request's tools and echoes its settings."""
         options.setdefault("limits", self._limits)
+        if self._own_answer is not None:
+            return _AnsweredTranslator(self._own_answer, self.client, context=self.context, **options)
         return Translator(upstream=self.upstream, client=self.client, context=self.context, **options)
 
     def convert_response(self, body: Json | bytes, **options: Any) -> Json:
@@ -109,7 +114,7 @@ class Exchange:
 
     def convert_answer(self, body: Json | bytes, status: int = 200, **options: Any) -> ConvertedAnswer:
         """The same with the HTTP status to send it with, which is not 200 if the answer is an error."""
-        translator = self.translator(**options)
+        translator = self.translator(**{"calls": "held"} | options)
         translator.feed_response(body, status)
         assert translator.outcome is not None
         return ConvertedAnswer(translator.outcome.http_status, translator.response())
@@ -118,6 +123,31 @@ class Exchange:
         """An upstream's HTTP error, with the status and the wording that the client acts on."""
         failure = read_failure(body.encode(errors="replace") if isinstance(body, str) else body, status)
         return ConvertedError(failure.status, find_dialect(self.client).error_body(failure))
+
+    def cure(self, failure: Failure) -> Profile | None:
+        """The profile to convert the request again with, if that is certain to end this refusal."""
+        return cure(failure, self.profile, self._cap, self.context.prompt_tokens, self._has_images)
+
+
+class _AnsweredTranslator(Translator):
+    """Gives its own answer whatever it is fed, so that no model's invention passes for search results."""
+
+    def __init__(self, answer: Json, client: str, **options: Any) -> None:
+        super().__init__(client, client, **options)
+        self._own_answer: Json | None = answer
+
+    def close(self) -> bytes:
+        answer, self._own_answer = self._own_answer, None
+        return super().close() if answer is None else super().feed_response(answer)
+
+    def feed(self, data: bytes) -> bytes:
+        return self.close()
+
+    def feed_chunk(self, chunk: Any) -> bytes:
+        return self.close()
+
+    def feed_response(self, body: Any, status: int = 200) -> bytes:
+        return self.close()
 
 
 def convert_request(
@@ -139,63 +169,60 @@ def convert_request(
 
     `model` and `stream` override the body's. `strict` makes any loss an error. `reset_tool_choice` lifts a
     force that the last turn has answered. `cache_prompt` places cache breakpoints for an Anthropic upstream.
+    `issuer` names the provider, so that its opaque state goes to no other. `continuing` is the text of an
+    answer that was cut, to ask for the rest.
     """
     reader, writer = find_dialect(client).requests(), find_dialect(upstream).requests()
     profile = profile if isinstance(profile, Profile) else load_profile(profile)
-    with _reporting(strict) as report:
-        fields, request = _read_conversation(body, client, upstream, report, limits)
-        request.cache_prompt = cache_prompt
+    report = Report()
+    try:
+        reading = Reading(client, client == upstream, report, limits, issuer)
+        fields = _open(body, reader, reading)
+        request = Request(native=reading.native, cache_prompt=cache_prompt)
         stated_model, stated_stream = fields.get("model", str), fields.get("stream", bool)
         request.model = model or stated_model or ""
         request.stream = bool(stated_stream if stream is None else stream)
         profile = profile.for_model(request.model)
+        reading.takes_images = profile.images
+        reading.takes_marks = writer.takes_marks is not None and writer.takes_marks(profile)
+        _read_conversation(fields, reader, request)
         request.extra = fields.snapshot() or {}
         reader.read_options(fields, request)
-        used_call_ids = {item.id for item in request.history if type(item) is PastCall}
-
-        spelling = writer.spelling(profile)
-        names = ToolNames(None if request.native and spelling.keeps_own_tools else spelling.tool_name, report)
-        request.tools = names.declare(request.tools)
-        request.turns = repair(request.history, names, spelling.call_id, report)
-        if not request.turns:
-            raise Refusal(reader.history, "The request has no message that says anything.")
-        if not (request.native or reader.prefills):
-            end_with_the_user(request.turns, report)
-        choice_fields = _settle_choice(request, upstream, profile, reset_tool_choice, report)
-        continuation = continue_from(continuing, request, profile, report) if continuing else ""
-        converted = _write(request, upstream, profile, report)
-        merge(converted, choice_fields)
-        merge(converted, profile.body)
-        for key in profile.omit:
-            if converted.pop(key, None) is not None:
-                report.note(key, "dropped", f"The profile {profile.name!r} omits this field.")
-        return Exchange(
-            client=client,
-            upstream=upstream,
-            body=converted,
-            path=writer.path(request),
-            stream=request.stream,
-            notes=report.notes,
-            context=Context(
-                model=request.model,
-                tools=names.refs,
-                used_call_ids=used_call_ids,
-                echo=request.echo,
-                schemas={
-                    tool.name: tool.parameters or {}
-                    for tool in request.tools
-                    if not tool.hosted and request.choice.mode != "none"
-                },
-                prompt_tokens=estimate_prompt(request),
-                issuer=issuer,
-                text_calls=profile.text_calls,
-                cumulative_text=profile.cumulative_text,
-                clean_finishes=profile.clean_finishes,
-            ),
-            profile=profile,
-            continuation=continuation,
-            limits=limits,
-        )
+        converted = convert(request, reader, writer, profile, report, reset_tool_choice, continuing)
+        if strict:
+            report.refuse_losses()
+    except (Refusal, RecursionError) as error:
+        raise _request_error(error) from None
+    exchange = Exchange(
+        client=client,
+        upstream=upstream,
+        body=converted.body,
+        path=converted.path,
+        stream=request.stream,
+        notes=report.notes,
+        context=Context(
+            model=request.model,
+            tools=converted.refs,
+            used_call_ids=converted.used_call_ids,
+            echo=request.echo,
+            schemas=converted.schemas,
+            prompt_tokens=converted.prompt_tokens,
+            issuer=issuer,
+            wants_reasoning=request.drops_unsigned
+            and bool(profile.plain_reasoning or profile.reasoning_field not in (None, "none")),
+            text_calls=profile.text_calls,
+            cumulative_text=profile.cumulative_text,
+            clean_finishes=profile.clean_finishes,
+        ),
+        limits=limits,
+    )
+    exchange.profile, exchange.continuation = profile, converted.continuation
+    exchange._own_answer, exchange._cap, exchange._has_images = (
+        converted.answer,
+        converted.cap,
+        reading.has_images,
+    )
+    return exchange
 
 
 def convert_tool_choice(
@@ -209,77 +236,49 @@ def convert_tool_choice(
     limits: Limits = DEFAULT_LIMITS,
 ) -> ConvertedChoice:
     """Convert only a request's tool choice, for a proxy that converts the rest. Tools keep their names."""
-    find_dialect(upstream)
+    reader, writer = find_dialect(client).requests(), find_dialect(upstream).requests()
     profile = profile if isinstance(profile, Profile) else load_profile(profile)
-    with _reporting(strict) as report:
-        reading = Report()
-        _, request = _read_conversation(body, client, upstream, reading, limits)
-        report.notes += [note for note in reading.notes if note.path.startswith(request.choice.path)]
+    report, reading = Report(), Reading(client, client == upstream, Report(), limits)
+    try:
+        fields, request = _open(body, reader, reading), Request(native=reading.native)
+        model = fields.data.get("model")
+        _read_conversation(fields, reader, request)
+        report.notes += [note for note in reading.report.notes if note.path.startswith(request.choice.path)]
         tools = request.tools = ToolNames(None, Report()).declare(request.tools)
         for item in request.history:
             if isinstance(item, PastCall):
                 item.name = item.tool.name
-        fields = _settle_choice(request, upstream, profile, reset_tool_choice, report)
-        narrowed = [tool.name for tool in request.tools] if len(request.tools) < len(tools) else None
-        return ConvertedChoice(fields, narrowed, report.notes)
-
-
-@contextmanager
-def _reporting(strict: bool) -> Iterator[Report]:
-    report = Report()
-    try:
-        yield report
+        profile = profile.for_model(model if isinstance(model, str) else "")
+        written = settle_choice(request, writer, profile, reset_tool_choice, report)
         if strict:
             report.refuse_losses()
-    except Refusal as refusal:
-        raise RequestError(*refusal.args) from None
-    except RecursionError:  # only with a `max_depth` beyond what the stack holds
-        raise RequestError("", "The JSON nests too deep.") from None
+    except (Refusal, RecursionError) as error:
+        raise _request_error(error) from None
+    narrowed = [tool.name for tool in request.tools] if len(request.tools) < len(tools) else None
+    return ConvertedChoice(written, narrowed, report.notes)
 
 
-def _read_conversation(
-    body: Body, client: str, upstream: str, report: Report, limits: Limits
-) -> tuple[Fields, Request]:
-    """Take the tools, the history and the choice; the fields returned are the rest."""
-    reader = find_dialect(client).requests()
-    request = Request(native=client == upstream)
-    fields = reader.fields(
-        decode_body(body, limits, report), "", Reading(client, request.native, report, limits)
-    )
+def _request_error(error: Refusal | RecursionError) -> RequestError:
+    if isinstance(error, RecursionError):  # only with a `max_depth` beyond what the stack holds
+        return RequestError("", "The JSON nests too deep.")
+    return RequestError(*error.args, code=error.code)
+
+
+def _open(body: Body, reader: RequestSide, reading: Reading) -> Fields:
+    fields = reader.fields(decode_body(body, reading.limits, reading.report), "", reading)
     if fields.data.get(reader.history) is None:
         _refuse_other_dialects(fields, reader.history)
-    check_depth({key: value for key, value in fields.data.items() if key != reader.history}, "", limits)
+    check_depth(fields.data | {reader.history: None}, "", reading.limits)
+    return fields
+
+
+def _read_conversation(fields: Fields, reader: RequestSide, request: Request) -> None:
+    """Take the choice, the tools and the history."""
     request.choice = reader.read_choice(fields)
     reader.read_conversation(fields, request)
-    return fields, request
 
 
 def _refuse_other_dialects(body: Fields, missing: str) -> None:
     likely = [name for name, dialect in DIALECTS.items() if body.data.get(dialect.requests().history)]
     if likely:
         raise Refusal(missing, f"This field is missing. Is the client's dialect {' or '.join(likely)}?")
-
-
-def _settle_choice(request: Request, upstream: str, profile: Profile, reset: bool, report: Report) -> Json:
-    writer = find_dialect(upstream).requests()
-    choice = guard_loop(resolve(request.choice, request.tools, report), request.history, reset, report)
-    request.choice, request.tools = fit(choice, request.tools, writer.choice_forms(profile), report)
-    return request.choice.native or writer.write_choice(request.choice, request.tools, profile)
-
-
-def _write(request: Request, upstream: str, profile: Profile, report: Report) -> Json:
-    writer = find_dialect(upstream).requests()
-    body: Json = writer.write_conversation(request, profile, report)
-    cap = request.settings.get("max_tokens")
-    if profile.max_output_tokens:
-        clamp(request, "max_tokens", 0, profile.max_output_tokens, report)
-    if request.native:  # its options are already in the upstream's words
-        body = request.extra | body
-        if cap:
-            *outer, key = cap.path.split(".")
-            merge(body, {outer[0]: {key: cap.value}} if outer else {key: cap.value})
-    else:
-        merge(body, writer.write_options(request, body, profile, report))
-        note_unwritten(request, report)
-    writer.finish(request, body, profile, report)
-    return body

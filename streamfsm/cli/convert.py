@@ -1,5 +1,6 @@
 """`streamfsm convert`: a client's request body in, the upstream's out."""
 
+import re
 from typing import BinaryIO
 
 import click
@@ -15,6 +16,9 @@ from streamfsm.cli.common import (
 )
 from streamfsm.core.limits import DEFAULT_LIMITS
 from streamfsm.exchange import RequestError, convert_request, load_profile
+
+# JSON leaves these as they are, and a terminal acts on them. Escaped, they are the same JSON.
+_CONTROLS = re.compile("[\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
 
 
 @click.command()
@@ -58,5 +62,6 @@ def convert(
         )
     except RequestError as error:
         raise Unreadable(printable(error.message)) from None
-    click.echo(msgspec.json.format(msgspec.json.encode(exchange.body)))
+    text = msgspec.json.format(msgspec.json.encode(exchange.body)).decode()
+    click.echo(_CONTROLS.sub(lambda match: f"\\u{ord(match[0]):04x}", text).encode())
     report_notes(exchange.notes)

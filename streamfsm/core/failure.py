@@ -18,6 +18,7 @@ TRUNCATED = "stream_truncated"
 BROKEN = "upstream_error"
 UNREADABLE = "invalid_upstream_stream"
 OVER_LIMIT = "limit_exceeded"
+NO_THREADS = "thread_unsupported_request"  # Anthropic's SDK resends the whole history on this
 UNUSABLE_CALL = "invalid_tool_call"
 
 _LONGEST_MESSAGE = 4000
@@ -38,7 +39,12 @@ _CODE_OF = {401: "invalid_api_key", 402: QUOTA, 403: "permission_denied", 404: "
 # Searched in this order, in the code, the type and the message together. A rate limit comes before an
 # overflow because its message often speaks of too many tokens.
 _WORDINGS = (
-    (QUOTA, r"insufficient.(quota|balance|credit)|credit balance is too low|billing_error"),
+    (
+        QUOTA,
+        r"insufficient.(quota|balance|credit)|credit balance is too low|billing_error|billing.hard.limit"
+        r"|spend(ing)?.(limit|cap)|reached your specified.{0,20}usage limits|usage_limit_(reached|exceeded)"
+        r"|monthly included credits|credit_balance_exhausted|exceeded_current_quota",
+    ),
     (RATE_LIMIT, r"rate.?limit|too many requests|tokens per min|resource_exhausted"),
     (
         CONTEXT_OVERFLOW,
@@ -46,7 +52,9 @@ _WORDINGS = (
         r"|(exceed|larger than|longer than|greater than).{0,60}context\b(?! deadline)|exceed_context"
         r"|(prompt|input)( is)? too long|input token count.{0,40}exceeds|exceeded model token limit"
         r"|range of input length|reduce the length of the messages|prompt exceeds max length"
-        r"|longer than the maximum model length|too large for model with",
+        r"|longer than the maximum model length|too large for model with|context (the )?overflow"
+        r"|(input|prompt) (length|tokens?( count)?)\b.{0,40}exceeds? (the )?(max|limit|configured limit)"
+        r"|too many input tokens|inputs. (tokens \+ .max_new_tokens. must be|must have less than)",
     ),
 )
 
@@ -80,14 +88,29 @@ def read_failure(error: Any, status: int | None = None) -> Failure:
     message = _message(fields)[:_LONGEST_MESSAGE] or (
         f"The upstream answered HTTP {status}." if status else "The upstream reported an error."
     )
-    labels = [fields.get(key) for key in ("code", "type", "status", "status_code")]
-    names = [label[:100] for label in labels if isinstance(label, str) and label not in ("", "error")]
+    found = (fields.get(key) for key in ("code", "type", "status", "status_code"))
+    labels = [str(label)[:100] for label in found if type(label) in (str, int)]
+    names = [label for label in labels if label != "error" and not label.lstrip("-").isdigit()]
     if status is None:
-        status = next((int(str(n)) for n in labels if re.fullmatch(r"[45]\d\d", str(n), re.ASCII)), None)
-    code = _code([name for name in names if not name.isdigit()], message, status)
+        status = next((int(label) for label in labels if re.fullmatch(r"[45]\d\d", label, re.ASCII)), None)
+    details = fields.get("details")
+    cause = details.get("error_code") if isinstance(details, dict) else None  # Anthropic's finer code
+    code = _code(names, f"{cause[:100]} {message}" if isinstance(cause, str) else message, status)
     if code == CONTEXT_OVERFLOW or status is None:  # clients compact on a 400, and retry a 500 for ever
         status = _STATUS_OF.get(code, _BAD_GATEWAY)
     return Failure(code, message, status)
+
+
+def http_failure(status: int, body: bytes) -> Failure:
+    """What an HTTP answer that holds no model output means."""
+    if 300 <= status < 400:
+        message = f"The upstream redirected with HTTP {status}, which is not followed."
+        return Failure("upstream_redirect", message)
+    if body.lstrip(b"\xef\xbb\xbf \t\r\n").startswith(b"<"):
+        title = re.search(rb"<title>([^<]{1,120})", body, re.IGNORECASE)
+        page = excerpt(title[1].strip() if title else body)
+        body = f"The upstream answered HTTP {status} with an HTML page: {page}".encode()
+    return read_failure(body, status if 400 <= status < 600 else _BAD_GATEWAY)
 
 
 def retry_headers(failure: Failure, sent: Mapping[str, str] | None = None) -> dict[str, str]:
@@ -124,7 +147,10 @@ def _fields(error: Any) -> dict[str, Any]:
 
 def _message(fields: dict[str, Any]) -> str:
     found = next((fields[key] for key in ("message", "error", "detail", "msg") if key in fields), "")
-    message = found if isinstance(found, str) else msgspec.json.encode(found).decode()
+    try:
+        message = found if isinstance(found, str) else msgspec.json.encode(found).decode()
+    except (RecursionError, TypeError, UnicodeError):  # nested too deep, or parsed by someone else
+        message = ""
     metadata = fields.get("metadata")
     if isinstance(metadata, dict) and isinstance(metadata.get("raw"), str):  # OpenRouter's real cause
         return f"{message}: {metadata['raw']}"

@@ -11,12 +11,12 @@ if TYPE_CHECKING:
     from streamfsm.fastpath import Shape
     from streamfsm.machine.reader import Reader
     from streamfsm.machine.writer import Writer
-    from streamfsm.request.choice import Form
     from streamfsm.request.fields import Fields
-    from streamfsm.request.model import Json, Request, Tool, ToolChoice
+    from streamfsm.request.model import Json, Request, Tool, ToolChoice, WebTool
     from streamfsm.request.names import Spelling
-    from streamfsm.request.profile import Profile
+    from streamfsm.request.profile import Form, Profile
     from streamfsm.request.report import Report
+    from streamfsm.request.schemas import SchemaRules
 
 
 class Wire(NamedTuple):
@@ -53,6 +53,20 @@ class RequestSide(Struct, frozen=True, kw_only=True):
     write_options: "Callable[[Request, Json, Profile, Report], Json]"
     finish: "Callable[[Request, Json, Profile, Report], None]"
     path: "Callable[[Request], str]"
+
+    # The rest is what only some dialects have.
+    schemas: "SchemaRules | None" = None
+    counts_prompt: bool = False  # its answers open with the prompt's size
+    takes_marks: "Callable[[Profile], bool] | None" = None  # `cache_control`
+    continues: "Callable[[Profile], bool] | None" = None  # whether the profile's prefill works on this route
+    # For a client of the same dialect: where its body has what may have to be written again, with dots.
+    effort_paths: tuple[str, ...] = ()
+    format_paths: tuple[str, ...] = ()
+    refuses_effort: "Callable[[Json, Profile], bool] | None" = None  # in the form that the body has it
+    write_effort: "Callable[[Request, Json, Profile, Report], Json] | None" = None
+    # Side requests: the fields that make this upstream search, if any, and the answer where none does.
+    write_search: "Callable[[WebTool, Profile, Report], Json] | None" = None
+    no_search: "Callable[[str], Json] | None" = None
 
 
 class ErrorBody(Protocol):

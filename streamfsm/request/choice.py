@@ -1,16 +1,14 @@
 """Fitting a tool choice to the tools that are left and to the forms that the upstream has."""
 
 from collections.abc import Set
-from typing import Literal
 
 from msgspec.structs import replace
 
 from streamfsm.request.fields import Fields
 from streamfsm.request.model import Entry, Message, PastCall, Result, Text, Tool, ToolChoice
+from streamfsm.request.profile import Form
 from streamfsm.request.report import Refusal, Report, quoted
 
-# What an upstream can be told, beyond auto. "serial" is the switch that forbids parallel calls.
-Form = Literal["none", "required", "named", "subset", "serial"]
 ALL_FORMS: frozenset[Form] = frozenset(("none", "required", "named", "subset", "serial"))
 
 

@@ -8,7 +8,18 @@ import msgspec
 
 from streamfsm.core.context import CUSTOM_INPUT
 from streamfsm.core.opaque import Opaque
-from streamfsm.request.model import Json, Media, Message, Part, Result, Text, Thought, Turn
+from streamfsm.request.model import (
+    Json,
+    Media,
+    Message,
+    OutputFormat,
+    Part,
+    Request,
+    Result,
+    Text,
+    Thought,
+    Turn,
+)
 from streamfsm.request.report import Report
 
 # Google documents this value for calls that its own models did not make.
@@ -151,3 +162,37 @@ def states_for(dialect: str, thought: Thought, report: Report) -> list[Opaque]:
 
 def note_reasoning_dropped(thought: Thought, report: Report) -> None:
     report.note_once(thought.path, "reasoning_dropped", "Earlier reasoning is not sent to this upstream.")
+
+
+def replayed_thought(parts: list[Part], path: str) -> Thought | None:
+    """pydantic-ai returns unsigned reasoning as an assistant's text, in tags."""
+    if len(parts) != 1 or not isinstance(parts[0], Text) or not (text := parts[0].text).startswith("<think"):
+        return None
+    for tag in ("think", "thinking"):
+        opening, closing = f"<{tag}>\n", f"\n</{tag}>"
+        if text.startswith(opening) and text.find(closing) == len(text) - len(closing):
+            return Thought(text[len(opening) : -len(closing)], [], path)
+    return None
+
+
+def marked(block: Json, mark: Json | None) -> Json:
+    return block | {"cache_control": mark} if mark else block
+
+
+def json_instruction(output: OutputFormat) -> str:
+    schema = output.described_schema()
+    return "Answer with JSON alone" + (f", matching this schema: {to_json(schema)}" if schema else ".")
+
+
+def mentions_json(request: Request) -> bool:
+    """OpenAI, DeepSeek and Qwen refuse `json_object` unless a message has the word."""
+    return any(
+        isinstance(part, Text) and "json" in part.text.lower()
+        for turn in request.turns
+        if isinstance(turn, Message)
+        for part in turn.parts
+    )
+
+
+def note_json_asked(output: OutputFormat, report: Report) -> None:
+    report.note(output.path, "json_asked", "A line that asks for JSON was added, as this format needs one.")

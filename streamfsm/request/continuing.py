@@ -14,22 +14,30 @@ _INSTRUCTION = (
 )
 
 
-def continue_from(said: str, request: Request, profile: Profile, report: Report) -> Continuation:
+def continue_from(
+    said: str, request: Request, profile: Profile, prefills: bool, report: Report
+) -> Continuation:
     """Add what was said to the turns, in the best way that the provider has."""
     if not said.strip():
         return "repeat" if said and request.output else ""
-    if _can_prefill(request, profile):
+    if prefills and _can_prefill(request, profile):
         # After a trailing space models write something else, and Anthropic refuses one.
         _append(said.rstrip(), request)
         request.prefill = True
         if request.output:  # a grammar would begin the JSON again
             report.note(request.output.path, "continued", "The rest of the answer is not held to the format.")
+            request.output = None
         return "prefill"
     if request.output:
         return "repeat"
     _append(said, request)
     request.turns.append(Message("user", [Text(_INSTRUCTION)], ""))
     return "instruction"
+
+
+def needs_no_switch(profile: Profile) -> bool:
+    """The switches in profiles are those of Chat routes."""
+    return profile.prefill is not None and not (profile.prefill.message or profile.prefill.body)
 
 
 def _can_prefill(request: Request, profile: Profile) -> bool:

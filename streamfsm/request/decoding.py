@@ -12,8 +12,8 @@ from streamfsm.core.limits import Limits
 from streamfsm.request.report import Refusal, Report
 
 _TOO_LARGE = 413
-# An escaped backslash and a whole pair are matched so as to be stepped over.
-_SURROGATES = re.compile(rb"\\(?:\\|ud[89ab]\w\w\\ud[c-f]\w\w|(ud[89a-f][\da-f]{2}))", re.IGNORECASE)
+_HIGH, _LOW = rb"\\ud[89ab][\da-f]{2}", rb"\\ud[c-f][\da-f]{2}"
+_LONE_SURROGATE = re.compile(b"%b(?!%b)|(?<!%b)%b" % (_HIGH, _LOW, _HIGH, _LOW), re.IGNORECASE)
 
 
 def decode_body(body: Any, limits: Limits, report: Report) -> Any:
@@ -54,7 +54,11 @@ def _decode(text: bytes, report: Report) -> Any:
         return msgspec.json.decode(text)
     except msgspec.DecodeError:
         # JavaScript clients cut tool output in the middle of an emoji, and then resend it in every turn.
-        mended = _SURROGATES.sub(lambda match: rb"\ufffd" if match[1] else match[0], text)
+        mended = bytearray(text)
+        for half in _LONE_SURROGATE.finditer(
+            text.replace(b"\\\\", b"__")
+        ):  # an escaped backslash starts none
+            mended[half.start() : half.end()] = rb"\ufffd"
         if mended == text:
             raise
     report.note("", "bad_unicode", "Half of a surrogate pair was replaced by U+FFFD.")

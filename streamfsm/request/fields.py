@@ -3,10 +3,14 @@
 from collections.abc import Collection, Iterator
 from typing import Any, Self, TypeVar
 
+from msgspec import Struct
+from msgspec.json import encode
+
 from streamfsm.core.limits import Limits
 from streamfsm.core.opaque import Opaque, decode_blob
 from streamfsm.request.decoding import check_depth
-from streamfsm.request.model import Json, Native
+from streamfsm.request.images import image_type, relabelled
+from streamfsm.request.model import Json, Media, Native, Part, Text
 from streamfsm.request.report import Loss, Refusal, Report, quoted
 
 T = TypeVar("T")
@@ -22,14 +26,18 @@ _TYPE_NAMES: dict[type, str] = {
 }
 
 
-class Reading:
+class Reading(Struct):
     """What all the objects of one body share."""
 
-    def __init__(self, dialect: str, native: bool, report: Report, limits: Limits) -> None:
-        self.dialect = dialect
-        self.native = native
-        self.report = report
-        self.limits = limits
+    dialect: str
+    native: bool
+    report: Report
+    limits: Limits
+    issuer: str = ""
+    # What the upstream takes, known once the model is.
+    takes_images: bool = True
+    takes_marks: bool = False
+    has_images: bool = False
 
 
 def wrong_type(path: str, expected: str, value: Any) -> Refusal:
@@ -134,7 +142,7 @@ class Fields:
             self.reading.report.note(self.path if key is None else self.at(key), code, message)
 
     def untranslatable(self, what: str, by_assistant: bool = False) -> list[Native]:
-        """This object for the same dialect, or nothing and a note. PastCall it before taking any field."""
+        """This object for the same dialect, or nothing and a note. Call it before taking any field."""
         self.lose("dropped", f"The upstream has no form for {what}.")
         value = self.snapshot()
         return [] if value is None else [Native(value, by_assistant)]
@@ -147,4 +155,53 @@ class Fields:
         if states is None:
             return [Opaque(self.reading.dialect, own)]
         check_depth([state.data for state in states], self.path, self.reading.limits)
-        return states
+        # With no dialect, another provider's state is passed over like another vendor's.
+        wanted = ("", self.reading.issuer)
+        return [state if state.issuer in wanted else Opaque("", state.data, state.text) for state in states]
+
+    def cache_mark(self) -> Json | None:
+        """Take `cache_control`, which is kept only for an upstream that has a use for it."""
+        mark = self.data.pop("cache_control", None)
+        if type(mark) is not dict or not self.reading.takes_marks:
+            return None
+        check_depth(mark, self.path, self.reading.limits)
+        return mark
+
+    def loose_output(self, key: str) -> None:
+        """A tool's result that is bare JSON, not text or parts, becomes its text."""
+        value = self.data.get(key)
+        if value is None or type(value) is str or (type(value) is list and all(map(_is_part, value))):
+            return
+        self.data[key] = encode(self.free(key)).decode()
+        self.reading.report.note(self.at(key), "bad_result", "A result that is not text is sent as its JSON.")
+
+    def admit(self, media: Media) -> Part:
+        """Media as the upstream can take it: an image under its true type, or words in its place."""
+        if media.url.startswith("data:") and (url := relabelled(media.url)) != media.url:
+            media.url, media.mime = url, url[5 : url.index(";")]
+            self._note_relabelled()
+        return (media.is_image and self.omitted_image()) or media
+
+    def omitted_image(self) -> Text | None:
+        """For an object that is an image: its stand-in, if the upstream takes none."""
+        self.reading.has_images = True
+        if self.reading.takes_images:
+            return None
+        self.reading.report.note(self.path, "dropped", "The upstream does not accept this image.")
+        return Text("[image omitted]")
+
+    def relabel(self, holder: Any, data_key: str, type_key: str | None = None) -> None:
+        """Correct the type of an image that passes as it came: a `data:` URL, or base64 and its type."""
+        if type(holder) is not dict or type(data := holder.get(data_key)) is not str:
+            return
+        key, value = (type_key, image_type(data)) if type_key else (data_key, relabelled(data))
+        if value and holder.get(key) != value:
+            holder[key] = value
+            self._note_relabelled()
+
+    def _note_relabelled(self) -> None:
+        self.reading.report.note(self.path, "image_type", "An image was given the type that its bytes show.")
+
+
+def _is_part(value: Any) -> bool:
+    return type(value) is dict and type(value.get("type")) is str

@@ -1,8 +1,9 @@
 """The neutral request.
 
 `path` is where a thing stood in the client's body. `extra` and `Native` hold what only the client's
-dialect can say; readers fill them only when the upstream speaks that dialect too. A history is a tree,
-so its many nodes are kept from the garbage collector.
+dialect can say; readers fill them only when the upstream speaks that dialect too. `cache` is a
+`cache_control` mark, filled only when the upstream takes them. A history is a tree, so its many nodes
+are kept from the garbage collector.
 """
 
 from typing import Any, Literal
@@ -19,6 +20,7 @@ Role = Literal["system", "user", "assistant"]
 class Text(Struct, gc=False):
     text: str
     extra: Json | None = None
+    cache: Json | None = None
 
 
 class Media(Struct):
@@ -30,6 +32,7 @@ class Media(Struct):
     name: str | None = None
     detail: str | None = None
     extra: Json | None = None
+    cache: Json | None = None
 
     @property
     def is_image(self) -> bool:
@@ -83,6 +86,7 @@ class Result(Struct, frozen=True, gc=False):
     is_error: bool = False
     name: str = ""
     loaded: tuple[ToolRef, ...] = ()  # tools that a search found, to be told by their upstream names
+    cache: Json | None = None
 
 
 UNANSWERED = Result("", [], "")
@@ -94,6 +98,7 @@ class PastCall(Struct, gc=False):
     arguments: str  # JSON text; a custom tool's input is already wrapped
     path: str
     extra: Json | None = None
+    cache: Json | None = None
     # Set by repair.
     name: str = ""  # as the upstream knows the tool
     result: Result = UNANSWERED
@@ -107,10 +112,13 @@ class Reply(Struct, gc=False):
     items: list[Message | Thought | PastCall | Native]
     calls: list[PastCall]
 
-    def in_speaking_order(self) -> list[Message | Thought | PastCall | Native]:
+    def in_speaking_order(self, dialect: str) -> list[Message | Thought | PastCall | Native]:
         """Reasoning first and calls last, wherever the client's dialect had to put them."""
-        if any(isinstance(item, Native) or item.extra for item in self.items):
-            return self.items  # already in the upstream's own order
+        for item in self.items:
+            if isinstance(item, Native) or item.extra:
+                return self.items  # already in the upstream's own order
+            if isinstance(item, Thought) and any(state.dialect == dialect for state in item.states):
+                return self.items  # a signature covers what came before it
         return sorted(self.items, key=lambda item: isinstance(item, PastCall) - isinstance(item, Thought))
 
 
@@ -127,6 +135,16 @@ class Tool(Struct):
     extra: Json | None = None
     hosted: bool = False  # run by the provider; all of it is in `extra`
     name: str = ""  # as the upstream knows it
+    cache: Json | None = None
+
+
+class WebTool(Struct):
+    """A hosted tool that reads the web, as a side request declares it."""
+
+    path: str
+    fetches: bool = False  # it opens the pages that the prompt names, rather than searching
+    allowed_domains: list[str] | None = None
+    blocked_domains: list[str] | None = None
 
 
 class ToolChoice(Struct, frozen=True):
@@ -148,6 +166,7 @@ class OutputFormat(Struct):
     name: str | None = None
     description: str | None = None
     strict: bool | None = None
+    enforceable: bool = True  # if not, it can only be asked for in words
 
     def described_schema(self) -> Json | None:
         """For dialects with no field beside the schema to describe it."""
@@ -175,5 +194,11 @@ class Request(Struct, kw_only=True):
     settings: dict[str, Setting] = {}  # by the names in `settings.py`
     extra: Json = {}
     echo: Json = {}
+    cache: Json | None = None
     cache_prompt: bool = False
+    drops_unsigned: bool = False  # the client may not return reasoning that has no opaque state
+    hosted_tools: int = 0
+    search: WebTool | None = None
+    tools_at: list[int] = []  # for the last tools, which the history declares: their places in it
+    most_tokens: int | None = None  # the highest token cap that the upstream takes
     prefill: bool = False  # the last turn is a cut answer, to be continued

@@ -11,8 +11,8 @@ from typing import Annotated, Any, Literal
 import msgspec
 from msgspec.structs import asdict, replace
 
-from streamfsm.request.choice import Form
-
+# What an upstream can be told, beyond auto. "serial" is the switch that forbids parallel calls.
+Form = Literal["none", "required", "named", "subset", "serial"]
 _Tokens = Annotated[int, msgspec.Meta(ge=1)]
 _Effort = Literal["none", "minimal", "low", "medium", "high", "xhigh", "max"]
 _Table = dict[str, Any]
@@ -72,10 +72,10 @@ class Profile(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=T
     model_efforts: tuple[_Effort, ...] | None = None
     sampling: Literal["always", "unless_effort", "at_effort_none", "never"] = "always"
     binds_thinking: bool = False
-    reasoning_field: Literal["reasoning_content", "reasoning", "none"] | None = None
+    plain_reasoning: bool | None = None
     reasoning_required: bool = False
     root_unions: bool = False
-    patterns: Literal["any", "common", "simple"] | None = None
+    patterns: Literal["any", "common", "simple", "anchored"] | None = None
     type_beside_ref: bool = True
     prefill: Prefill | None = None
     web_search: bool | None = None
@@ -120,6 +120,7 @@ class Profile(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=T
     thinking_on: _Table = {}
     thinking_off: _Table = {}
     search_on: _Table = {}
+    reasoning_field: Literal["reasoning_content", "reasoning", "none"] | None = None
     state_fields: tuple[Literal["reasoning_details", "extra_content"], ...] | None = None
     signature_required: bool = False
 

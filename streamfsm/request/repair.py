@@ -21,12 +21,13 @@ from streamfsm.request.model import (
     Part,
     PastCall,
     Reply,
+    Request,
     Result,
     Text,
     Thought,
     Turn,
 )
-from streamfsm.request.names import ToolNames, fresh_call_id
+from streamfsm.request.names import ToolNames, fresh_call_id, identity
 from streamfsm.request.report import Report, quoted
 
 _NO_RESULT = "No result was recorded for this call."
@@ -186,3 +187,23 @@ class _Repair:
             path = path or item.path
         self._report.note(path, "empty_turn", "An assistant turn with no text and no call was left out.")
         return False
+
+
+def drop_stale_thinking(request: Request, report: Report) -> None:
+    """Some models tie a signature to the tools of its time, and refuse it once there are more."""
+    places = [0] * (len(request.tools) - len(request.tools_at)) + request.tools_at
+    first_seen: dict[object, int] = {}
+    for tool, place in zip(request.tools, places, strict=True):
+        first_seen.setdefault(identity(tool.ref), place)
+    for place, item in enumerate(request.history):
+        if type(item) is Result:  # Claude Code declares what a search found from then on
+            for ref in item.loaded:
+                first_seen[identity(ref)] = first_seen.get(identity(ref)) or place
+    for item in request.history[: max(first_seen.values(), default=0)]:
+        if type(item) is Thought and item.states:
+            item.states = []
+            report.note_once(
+                item.path,
+                "reasoning_dropped",
+                "Thinking that was signed before the tools changed is left out.",
+            )

@@ -30,6 +30,9 @@ Repair = Literal[
     "bad_unicode",
     "defaulted",
     "continued",
+    "bad_result",
+    "image_type",
+    "json_asked",
 ]
 LOSSES = frozenset(get_args(Loss))
 
@@ -37,8 +40,9 @@ LOSSES = frozenset(get_args(Loss))
 class Refusal(ValueError):
     """A request that can't be converted. Callers meet it as `RequestError`, which knows the dialects."""
 
-    def __init__(self, path: str, reason: str, status: int = 400) -> None:
+    def __init__(self, path: str, reason: str, status: int = 400, *, code: str = INVALID_REQUEST) -> None:
         super().__init__(path, reason, status)
+        self.code = code
         self.path = path
         self.status = status
         self.message = f"{path}: {reason}" if path else reason
@@ -48,7 +52,7 @@ class Refusal(ValueError):
 
     @property
     def failure(self) -> Failure:
-        return Failure(INVALID_REQUEST, self.message, self.status)
+        return Failure(self.code, self.message, self.status)
 
 
 class Report:

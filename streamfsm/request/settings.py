@@ -9,9 +9,11 @@ from typing import Any
 
 from streamfsm.request.fields import Fields
 from streamfsm.request.model import Json, Request, Setting
+from streamfsm.request.profile import Profile
 from streamfsm.request.report import Refusal, Report, quoted
 
 EFFORTS = ("none", "minimal", "low", "medium", "high", "xhigh", "max")
+EFFORT = "effort"
 BUDGETS = dict(zip(EFFORTS, (0, 1024, 2048, 8192, 16384, 24576, 32768), strict=True))
 
 _TYPES: dict[str, type] = {
@@ -28,6 +30,15 @@ _TYPES: dict[str, type] = {
     "verbosity": str,
     "prompt_cache_key": str,
 }
+_SAMPLING = (
+    "temperature",
+    "top_p",
+    "top_k",
+    "presence_penalty",
+    "frequency_penalty",
+    "logprobs",
+    "top_logprobs",
+)
 _HINTS = ("prompt_cache_key", "budget")  # dropping these changes nothing that `effort` does not report
 
 
@@ -49,7 +60,7 @@ def read_settings(request: Request, fields: Fields, spelling: Mapping[str, str])
             raise Refusal(fields.at(key), "A token cap can't be negative.")
         if name == "effort" and value is not None and (value := value.lower()) not in EFFORTS:
             fields.lose("dropped", f"The effort {quoted(value)} is unknown.", key)
-        elif value is not None and value is not False:
+        elif value is not None and value is not False and (value or name != "top_logprobs"):
             request.settings[name] = Setting(value, fields.at(key))
 
 
@@ -82,11 +93,10 @@ def take_effort(request: Request, accepted: Sequence[str], report: Report) -> st
         return None
     if setting.value in accepted:
         return str(take(request, "effort"))
-    thinking = [effort for effort in reversed(EFFORTS[1:]) if effort in accepted]
-    if setting.value == "none" or not thinking:
+    nearest = None if setting.value == "none" else _nearest_effort(setting.value, accepted)
+    if nearest is None:
         return None
-    wanted = EFFORTS.index(take(request, "effort"))
-    nearest: str = min(thinking, key=lambda effort: abs(EFFORTS.index(effort) - wanted))
+    take(request, "effort")
     report.note(setting.path, "changed", f"The effort is sent as {nearest!r}, the nearest that is accepted.")
     return nearest
 
@@ -95,3 +105,41 @@ def note_unwritten(request: Request, report: Report) -> None:
     for name, setting in request.settings.items():
         if name not in _HINTS:
             report.note(setting.path, "dropped", "The upstream does not take this setting.")
+
+
+def fit_to_model(request: Request, profile: Profile, report: Report) -> list[str]:
+    """Change what the model is known to refuse, whoever the client. Returns the paths of what changed.
+
+    An effort may be spelled in several fields, so `EFFORT` stands for them.
+    """
+    settings, stale = request.settings, []
+    effort = settings.get("effort")
+    if effort and profile.model_efforts is not None and effort.value not in profile.model_efforts:
+        stale.append(EFFORT)
+        settings.pop("budget", None)
+        if nearest := _nearest_effort(effort.value, profile.model_efforts):
+            effort.value = nearest
+            report.note(effort.path, "changed", f"The effort is sent as {nearest!r}, the model's nearest.")
+        else:
+            del settings["effort"]
+            if effort.value != "none":  # which a model that can't think does anyway
+                report.note(effort.path, "dropped", "This model is not known to take an effort.")
+            effort = None
+    if profile.sampling != "always" and not _takes_sampling(profile, effort):
+        for name in _SAMPLING:
+            if setting := settings.pop(name, None):
+                stale.append(setting.path)
+                report.note(setting.path, "dropped", "This model does not take it while it thinks.")
+    return stale
+
+
+def _takes_sampling(profile: Profile, effort: Setting | None) -> bool:
+    if effort is None:
+        return profile.sampling == "unless_effort"
+    return profile.sampling != "never" and effort.value == "none"
+
+
+def _nearest_effort(wanted: str, accepted: Sequence[str]) -> str | None:
+    """Of those that think, and the higher of two that are as near."""
+    thinking = [effort for effort in reversed(EFFORTS[1:]) if effort in accepted]
+    return min(thinking, key=lambda effort: abs(EFFORTS.index(effort) - EFFORTS.index(wanted)), default=None)

@@ -13,16 +13,20 @@ _FRAME = 4 * _CHARACTERS_PER_TOKEN  # what a chat template puts around an item
 _LEAST_ROOM = 1024
 
 
-def estimate_prompt(request: Request) -> int:
+def estimate_prompt(request: Request, more: str = "") -> int:
     """Four ASCII characters a token, about one token for any other, and a flat rate for media."""
     tools = [(tool.name, tool.description, tool.parameters) for tool in request.tools]
     size = len(msgspec.json.encode(tools)) + _FRAME * len(request.history) + _measure(request.history)
-    return size // _CHARACTERS_PER_TOKEN
+    return (size + _weigh(more)) // _CHARACTERS_PER_TOKEN
 
 
 def room_to_answer(window: int, prompt_tokens: int) -> int:
     """With a margin for the estimate. If nothing seems left, the upstream is still asked: it can count."""
-    return max(window - prompt_tokens * 5 // 4, min(_LEAST_ROOM, window // 8), 1)
+    return max(window - prompt_tokens * 5 // 4, least_room(window))
+
+
+def least_room(window: int) -> int:
+    return max(min(_LEAST_ROOM, window // 8), 1)
 
 
 def _measure(items: Iterable[Entry | Part]) -> int:

@@ -1,18 +1,18 @@
 """Small request bodies, and the captured ones."""
 
 import json
-from pathlib import Path
 
 import pytest
 
-SHARED = Path(__file__).parents[3] / "shared"
+from tests.support import SHARED
+
 DIALECTS = ("chat", "responses", "anthropic", "gemini")
 PNG = "iVBORw0KGgo+/w=="
 PNG_URL = f"data:image/png;base64,{PNG}"
 SCHEMA = {"type": "object", "properties": {"x": {"type": "string"}}}
 CLIENTS = {"codex": "responses", "claude": "anthropic", "gemini": "gemini"}
 
-needs_shared = pytest.mark.skipif(not SHARED.is_dir(), reason="the captured traffic in ../shared is absent")
+needs_shared = pytest.mark.corpus
 
 
 def captured(name):

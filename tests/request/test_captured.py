@@ -51,7 +51,7 @@ def test_a_strict_upstream_accepts_it_and_nothing_is_lost_without_a_note(name, u
         and not node.keys() & {"tools", "functionDeclarations"}
     }
     tools = exchange.body.get("tools", [])
-    offered = tools[0]["functionDeclarations"] if tools and upstream == "gemini" else tools
+    offered = tools[0].get("functionDeclarations", tools) if tools and upstream == "gemini" else tools
     assert len(offered) + sum(note.code == "hosted_tool" for note in exchange.notes) == len(declared)
 
 
@@ -65,7 +65,8 @@ def test_remote_compaction_is_refused_by_name(upstream):
 @pytest.mark.parametrize("name", [name for name in NAMES if "history" not in name and "count" not in name])
 def test_its_own_dialect_gets_every_field_and_every_string(name):
     body, client = captured(name)
-    exchange = convert_request(body, client, client, model=body.get("model", "m"))
+    exchange = convert_request(body, client, client, model="m")
+    body = body | {"model": "m"} if "model" in body else body
     history = {"input", "messages", "contents", "systemInstruction"}
     defaults = {
         "stream": (False,),

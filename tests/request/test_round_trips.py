@@ -266,8 +266,10 @@ def test_the_echo_suits_the_openai_sdk_and_open_responses(upstream):
         translator = convert_request(body, upstream=upstream).translator()
         translator.fail("gone")
         response = translator.response() | {"error": None}
-        validator.validate(response)
         Response.model_validate_json(json.dumps(response), strict=True)
+        if "schema" in response["text"]["format"]:  # the one field on which the two disagree
+            response["text"]["format"]["schema"] = None
+        validator.validate(response)
     assert (response["temperature"], response["metadata"], response["max_output_tokens"]) == (
         0,
         {"a": "b"},

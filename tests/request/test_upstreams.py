@@ -206,9 +206,9 @@ class TestGemini:
     def test_results_go_by_name_with_their_media_beside_them(self):
         image = {"type": "input_image", "image_url": f"data:image/png;base64,{PNG}"}
         body = responses(say("user", "a"), call("1", "f", namespace="n"), output("1", [image]))
-        assert convert_request(body, upstream="gemini").body["contents"][2]["parts"] == [
-            {"functionResponse": {"id": "1", "name": "n__f", "response": {"output": ""}}},
-            {"inlineData": {"mimeType": "image/png", "data": PNG}},
+        assert [turn["parts"] for turn in convert_request(body, upstream="gemini").body["contents"][2:]] == [
+            [{"functionResponse": {"id": "1", "name": "n__f", "response": {"output": ""}}}],
+            [{"inlineData": {"mimeType": "image/png", "data": PNG}}],
         ]
 
     def test_its_schemas_become_json_schema(self):

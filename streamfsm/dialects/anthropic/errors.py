@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from streamfsm.core.failure import CONTEXT_OVERFLOW, Failure
+from streamfsm.core.failure import CONTEXT_OVERFLOW, NO_THREADS, Failure
 
 _OVERFLOW_WORDING = "prompt is too long"  # the shape has no code, so clients compact on these words
 _TYPES = {
@@ -23,4 +23,5 @@ def error_body(failure: Failure, param: str | None = None) -> dict[str, Any]:
     message = failure.message
     if failure.code == CONTEXT_OVERFLOW and not message.startswith(_OVERFLOW_WORDING):
         message = f"{_OVERFLOW_WORDING}: {message}"
-    return {"type": "error", "error": {"type": kind, "message": message}}
+    details = {"details": {"error_code": NO_THREADS}} if failure.code == NO_THREADS else {}
+    return {"type": "error", "error": {"type": kind, "message": message, **details}}

@@ -6,6 +6,7 @@ from streamfsm.core.jsontext import arguments_object
 from streamfsm.request.content import (
     OPENING,
     alternate,
+    marked,
     note_late_system,
     note_reasoning_dropped,
     present,
@@ -15,6 +16,7 @@ from streamfsm.request.content import (
 )
 from streamfsm.request.model import (
     Json,
+    Media,
     Message,
     Native,
     Part,
@@ -25,28 +27,31 @@ from streamfsm.request.model import (
     Thought,
     Turn,
 )
+from streamfsm.request.profile import Profile
 from streamfsm.request.report import Report
 
 _IMAGE_TYPES = ("image/jpeg", "image/png", "image/gif", "image/webp")
 
 
-def write_messages(request: Request, report: Report) -> Json:
+def write_messages(request: Request, profile: Profile, report: Report) -> Json:
     leading, turns = split_system(request.turns)
     system = [block for message in leading for block in _blocks(message.parts, report, media=False)]
     messages = [
         {"role": role, "content": blocks or [{"type": "text", "text": OPENING}]} | extra
-        for role, blocks, extra in alternate(_turns(turns, request.native, report), report)
+        for role, blocks, extra in alternate(_turns(turns, request.native, profile, report), report)
     ]
     return present(system=system or None, messages=messages)
 
 
-def _turns(turns: list[Turn], native: bool, report: Report) -> Iterator[tuple[str, list[Json], Json]]:
+def _turns(
+    turns: list[Turn], native: bool, profile: Profile, report: Report
+) -> Iterator[tuple[str, list[Json], Json]]:
     for turn in turns:
         if isinstance(turn, Reply):
             extras = (item.extra or {} for item in turn.items if isinstance(item, Message))
             yield (
                 "assistant",
-                _reply(turn, native, report),
+                _reply(turn, native, profile, report),
                 {k: v for extra in extras for k, v in extra.items()},
             )
             yield "user", [_result(call, report) for call in turn.calls], {}
@@ -56,11 +61,11 @@ def _turns(turns: list[Turn], native: bool, report: Report) -> Iterator[tuple[st
             yield turn.role if native else "user", _blocks(turn.parts, report), turn.extra or {}
 
 
-def _reply(reply: Reply, native: bool, report: Report) -> list[Json]:
+def _reply(reply: Reply, native: bool, profile: Profile, report: Report) -> list[Json]:
     blocks: list[Json] = []
-    for item in reply.items if native else reply.in_speaking_order():
+    for item in reply.items if native else reply.in_speaking_order("anthropic"):
         if isinstance(item, Thought):
-            blocks += _thinking(item, report)
+            blocks += _thinking(item, profile, report)
         elif isinstance(item, PastCall):
             use = {
                 "type": "tool_use",
@@ -68,15 +73,25 @@ def _reply(reply: Reply, native: bool, report: Report) -> list[Json]:
                 "name": item.name,
                 "input": arguments_object(item.arguments),
             }
-            blocks.append(use | (item.extra or {}))
+            blocks.append(marked(use | (item.extra or {}), item.cache))
         elif isinstance(item, Message):
             blocks += _blocks(item.parts, report, media=False)
+    if (
+        profile.reasoning_required
+        and reply.calls
+        and not any(block["type"] == "thinking" for block in blocks)
+    ):
+        blocks.insert(0, _unsigned(""))
     return blocks
 
 
-def _thinking(thought: Thought, report: Report) -> list[Json]:
-    """Anthropic refuses thinking that it did not sign."""
-    blocks = []
+def _unsigned(text: str) -> Json:
+    return {"type": "thinking", "thinking": text, "signature": ""}
+
+
+def _thinking(thought: Thought, profile: Profile, report: Report) -> list[Json]:
+    """Anthropic refuses thinking that it did not sign. Some who speak its dialect need it all the same."""
+    blocks: list[Json] = []
     for state in states_for("anthropic", thought, report):
         if "redacted" in state.data:
             block = {"type": "redacted_thinking", "data": state.data["redacted"]}
@@ -86,8 +101,11 @@ def _thinking(thought: Thought, report: Report) -> list[Json]:
                 "thinking": state.text,
                 "signature": state.data.get("signature"),
             }
-        blocks.append(block | (thought.extra or {}))
-    if not blocks and thought.text:
+        # The client's own fields go once, or a blob of many states would multiply them.
+        blocks.append(block if blocks else block | (thought.extra or {}))
+    if not blocks and thought.text and (profile.plain_reasoning or profile.reasoning_required):
+        blocks.append(_unsigned(thought.text))
+    elif not blocks and thought.text:
         note_reasoning_dropped(thought, report)
     return blocks
 
@@ -100,17 +118,19 @@ def _result(call: PastCall, report: Report) -> Json:
     written = present(
         type="tool_result", tool_use_id=call.id, content=content, is_error=result.is_error or None
     )
-    return written | (result.extra or {})
+    return marked(written | (result.extra or {}), result.cache)
 
 
 def _blocks(parts: list[Part], report: Report, media: bool = True) -> list[Json]:
     """Anthropic refuses blank text."""
-    return [_block(part, report, media) for part in parts if not isinstance(part, Text) or part.text.strip()]
+    return [
+        part.value if isinstance(part, Native) else marked(_block(part, report, media), part.cache)
+        for part in parts
+        if not isinstance(part, Text) or part.text.strip()
+    ]
 
 
-def _block(part: Part, report: Report, media: bool) -> Json:
-    if isinstance(part, Native):
-        return part.value
+def _block(part: Text | Media, report: Report, media: bool) -> Json:
     if isinstance(part, Text):
         return {"type": "text", "text": part.text} | (part.extra or {})
     kind = "image" if part.is_image else "document"

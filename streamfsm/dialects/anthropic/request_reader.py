@@ -1,12 +1,18 @@
 """An Anthropic Messages request, read into the neutral one."""
 
+import re
+from hashlib import sha256
+
 from streamfsm.core.context import ToolRef
-from streamfsm.request.content import data_url, media_at, to_json
+from streamfsm.core.failure import NO_THREADS
+from streamfsm.request.content import data_url, media_at, replayed_thought, to_json
 from streamfsm.request.fields import Fields
 from streamfsm.request.model import (
     Entry,
+    Json,
     Media,
     Message,
+    Native,
     OutputFormat,
     Part,
     PastCall,
@@ -17,8 +23,10 @@ from streamfsm.request.model import (
     Text,
     Thought,
     Tool,
+    WebTool,
 )
 from streamfsm.request.report import Refusal, quoted
+from streamfsm.request.search import UNAVAILABLE
 from streamfsm.request.settings import read_budget, read_settings, same_names
 
 HISTORY = "messages"
@@ -31,18 +39,26 @@ _BOOKKEEPING = frozenset(
 )
 # Claude Code's first system line is meant for Anthropic's billing, and its changes would defeat any cache.
 _BILLING_LINE = "x-anthropic-billing-header:"
+_SESSION = re.compile(
+    r'"session_id": ?"([^"]+)"|_session_([\w-]+)'
+)  # in Claude Code's `user_id`, new and old
+_SEARCH_PROMPT = "Perform a web search for the query: "
 
 
 def read_conversation(body: Fields, request: Request) -> None:
+    if body.data.get("thread"):
+        reason = "No threads are stored: send the whole history in `messages`."
+        raise Refusal("thread", reason, code=NO_THREADS)
+    request.cache = body.cache_mark()
     system = _read_parts(body, "system")
     first = system[0] if system else None
     if isinstance(first, Text) and first.text.startswith(_BILLING_LINE) and not request.native:
         rest = first.text.partition("\n")[2].lstrip()
-        system[:1] = [Text(rest)] if rest else []
+        system[:1] = [Text(rest, cache=first.cache)] if rest else []
     if system:
         request.history.append(Message("system", system, "system"))
     for tool in body.each("tools"):
-        request.tools += _read_tool(tool)
+        request.tools += _read_tool(tool, request)
     for message in body.each(HISTORY):
         request.history += _read_message(message)
 
@@ -54,7 +70,7 @@ def read_options(body: Fields, request: Request) -> None:
     output, thinking = body.child("output_config"), body.child("thinking")
     read_settings(request, output, same_names("effort"))
     kind = thinking.get("type", str)
-    if kind == "disabled":
+    if kind in ("disabled", "between_tools"):
         request.settings["effort"] = Setting("none", thinking.path)
     elif kind == "enabled":
         read_budget(request, thinking.need("budget_tokens", int), thinking.at("budget_tokens"))
@@ -66,13 +82,46 @@ def read_options(body: Fields, request: Request) -> None:
             form.rest(_BOOKKEEPING)
     thinking.rest(("display",))
     output.rest()
-    body.rest(("metadata", "cache_control"))
+    _read_session(body.data.get("metadata"), request)
+    body.rest(("metadata",))
 
 
-def _read_tool(fields: Fields) -> list[Tool]:
+def no_search(said: str) -> Json:
+    """The answer that Anthropic gives when its own search is down."""
+    use_id = f"srvtoolu_{sha256(said.encode()).hexdigest()[:24]}"
+    query = {"query": said.removeprefix(_SEARCH_PROMPT)}
+    error = {"type": "web_search_tool_result_error", "error_code": "unavailable"}
+    content = [
+        {"type": "server_tool_use", "id": use_id, "name": "web_search", "input": query},
+        {"type": "web_search_tool_result", "tool_use_id": use_id, "content": error},
+        {"type": "text", "text": UNAVAILABLE},
+    ]
+    usage = {"input_tokens": 0, "output_tokens": 0}
+    return {
+        "type": "message",
+        "role": "assistant",
+        "content": content,
+        "stop_reason": "end_turn",
+        "usage": usage,
+    }
+
+
+def _read_session(metadata: object, request: Request) -> None:
+    """OpenAI's cache hits are erratic without a key for the conversation. The device's id stays here."""
+    user = metadata.get("user_id") if isinstance(metadata, dict) else None
+    if isinstance(user, str) and (session := _SESSION.search(user[:1024])):
+        key = sha256((session[1] or session[2]).encode()).hexdigest()[:32]
+        request.settings["prompt_cache_key"] = Setting(key, "metadata.user_id")
+
+
+def _read_tool(fields: Fields, request: Request) -> list[Tool]:
     sent = fields.snapshot()
     kind = fields.get("type", str) or "custom"
     if kind != "custom":
+        request.hosted_tools += 1
+        if kind.startswith("web_search_"):
+            domains = fields.strings("allowed_domains"), fields.strings("blocked_domains")
+            request.search = WebTool(fields.path, False, *domains)
         fields.lose("hosted_tool", f"The upstream has no {quoted(kind)} tool.")
         name = fields.get("name", str) or fields.path
         return [Tool(ToolRef(name), "", None, fields.path, extra=sent, hosted=True)] if sent else []
@@ -80,6 +129,7 @@ def _read_tool(fields: Fields) -> list[Tool]:
     tool = Tool(
         ref, description, fields.get("input_schema", dict), fields.path, fields.get("strict", bool), sent
     )
+    tool.cache = fields.cache_mark()
     fields.rest(_BOOKKEEPING)
     return [tool]
 
@@ -100,7 +150,12 @@ def _read_message(message: Fields) -> list[Entry]:
         elif kind == "tool_result":
             items.append(_read_result(block))
         else:
-            parts += _read_part(block)
+            read = _read_part(block)
+            is_foreign = role == "assistant" and not (parts or block.reading.native)
+            if is_foreign and (thought := replayed_thought(read, block.path)):
+                items.append(thought)
+            else:
+                parts += read
     extra = message.rest(_BOOKKEEPING)
     if parts or extra or not items:
         items.append(Message(role, parts, message.path, extra))
@@ -109,14 +164,16 @@ def _read_message(message: Fields) -> list[Entry]:
 
 def _read_call(block: Fields) -> PastCall:
     call_id, tool = block.get("id", str) or "", ToolRef(block.need("name", str))
-    return PastCall(call_id, tool, to_json(block.free("input") or {}), block.path, block.rest(_BOOKKEEPING))
+    arguments, mark = to_json(block.free("input") or {}), block.cache_mark()
+    return PastCall(call_id, tool, arguments, block.path, block.rest(_BOOKKEEPING), mark)
 
 
 def _read_result(block: Fields) -> Result:
     call_id, is_error = block.need("tool_use_id", str), bool(block.get("is_error", bool))
     loaded = () if block.reading.native else _references(block)
-    parts = _read_parts(block, "content")
-    return Result(call_id, parts, block.path, block.rest(_BOOKKEEPING), is_error, loaded=loaded)
+    block.loose_output("content")
+    parts, mark = _read_parts(block, "content"), block.cache_mark()
+    return Result(call_id, parts, block.path, block.rest(_BOOKKEEPING), is_error, "", loaded, mark)
 
 
 def _references(result: Fields) -> tuple[ToolRef, ...]:
@@ -147,8 +204,13 @@ def _read_parts(holder: Fields, key: str, kinds: tuple[str, ...] = _BLOCKS) -> l
 def _read_part(block: Fields, kinds: tuple[str, ...] = _BLOCKS) -> list[Part]:
     kind = block.need("type", str)
     if kind == "text":
-        return [Text(block.need("text", str), block.rest(_BOOKKEEPING))]
+        text, mark = block.need("text", str), block.cache_mark()
+        return [Text(text, block.rest(_BOOKKEEPING), mark)]
+    if kind == "image" and (omitted := block.omitted_image()):
+        return [omitted]
     block.data["type"] = kind
+    if kind == "image" and block.reading.native:
+        block.relabel(block.data.get("source"), "data", "media_type")
     if block.reading.native or kind not in kinds:
         return [*block.untranslatable(f"a block of type {quoted(kind)}")]
     parts: list[Part]
@@ -160,6 +222,8 @@ def _read_part(block: Fields, kinds: tuple[str, ...] = _BLOCKS) -> list[Part]:
         parts = [Text(heading), *_read_parts(block, "content", ())]
     else:
         parts = _read_source(block, "image/*" if kind == "image" else "application/pdf")
+    if parts and not isinstance(parts[-1], Native):
+        parts[-1].cache = block.cache_mark()
     block.rest(_BOOKKEEPING)
     return parts
 
@@ -174,7 +238,7 @@ def _read_source(block: Fields, assumed_mime: str) -> list[Part]:
         return [Text(title), *about, *content] if title else about + content
     if kind == "base64":
         mime = source.need("media_type", str)
-        return [*about, Media(data_url(mime, source.need("data", str)), mime, block.path, title)]
+        return [*about, block.admit(Media(data_url(mime, source.need("data", str)), mime, block.path, title))]
     if kind == "url":
         media = media_at(source.need("url", str), assumed_mime, block.path)
         media.name = title

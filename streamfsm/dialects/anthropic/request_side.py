@@ -2,7 +2,9 @@
 
 from streamfsm.dialects.anthropic import request_reader, request_writer, tool_choice
 from streamfsm.dialects.dialect import RequestSide
+from streamfsm.request.continuing import needs_no_switch
 from streamfsm.request.fields import Fields
+from streamfsm.request.schemas import SchemaRules
 
 REQUEST_SIDE = RequestSide(
     history=request_reader.HISTORY,
@@ -18,4 +20,14 @@ REQUEST_SIDE = RequestSide(
     write_options=request_writer.write_options,
     finish=request_writer.finish,
     path=request_writer.path,
+    schemas=SchemaRules(strict_subset=True),
+    counts_prompt=True,
+    takes_marks=lambda profile: True,
+    continues=needs_no_switch,
+    effort_paths=("thinking", "output_config.effort"),
+    format_paths=("output_format", "output_config.format"),
+    refuses_effort=request_writer.refuses_effort,
+    no_search=request_reader.no_search,
+    write_effort=request_writer.write_effort,
+    write_search=request_writer.write_search,
 )

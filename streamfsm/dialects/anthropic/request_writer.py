@@ -1,8 +1,8 @@
 """The neutral request, written for Anthropic's Messages endpoint."""
 
 from streamfsm.dialects.anthropic.request_messages import write_messages
-from streamfsm.request.content import present
-from streamfsm.request.model import Json, Request, Tool
+from streamfsm.request.content import json_instruction, marked, present
+from streamfsm.request.model import Json, Request, Tool, WebTool
 from streamfsm.request.names import Spelling
 from streamfsm.request.profile import Profile
 from streamfsm.request.report import Report
@@ -12,11 +12,14 @@ from streamfsm.request.settings import BUDGETS, clamp, same_names, take, take_ef
 _EFFORTS = ("low", "medium", "high", "xhigh", "max")
 _THINKING = ("thinking", "redacted_thinking")
 _LEAST_BUDGET = 1024
+_MOST_MARKS = 4
 _CACHE = {"type": "ephemeral"}
 
 
 def spelling(profile: Profile) -> Spelling:
-    return Spelling(r"[A-Za-z0-9_-]{1,128}", r"[A-Za-z0-9_-]+")
+    return Spelling(
+        r"[A-Za-z0-9_-]{1,128}", r"(?s).+" if profile.call_ids == "unlimited" else r"[A-Za-z0-9_-]+"
+    )
 
 
 def path(request: Request) -> str:
@@ -25,58 +28,39 @@ def path(request: Request) -> str:
 
 def write_conversation(request: Request, profile: Profile, report: Report) -> Json:
     tools = [tool.extra or _tool(tool) for tool in request.tools]
-    return present(model=request.model or None, **write_messages(request, report), tools=tools or None)
+    messages = write_messages(request, profile, report)
+    return present(model=request.model or None, **messages, tools=tools or None, cache_control=request.cache)
 
 
 def write_options(request: Request, body: Json, profile: Profile, report: Report) -> Json:
     options = write_settings(request, {"max_tokens": "max_tokens", "stop": "stop_sequences"})
-    thinking = _thinking(request, body, options.get("max_tokens", _default_cap(profile)), profile, report)
-    options |= thinking
     # The models that take an effort refuse sampling settings, and the older ones do while they think.
-    if profile.thinking_budgets and thinking.get("thinking", {}).get("type") != "enabled":
+    if profile.thinking_budgets and body.get("thinking", {}).get("type") != "enabled":
         clamp(request, "temperature", 0, 1, report)
         first = "temperature" if "temperature" in request.settings else "top_p"  # never both
         options |= write_settings(request, same_names(first, "top_k"))
-    if (output := request.output) and output.schema is None:
+    if (output := request.output) and (output.schema is None or not output.enforceable):
         report.note(output.path, "changed", "JSON is asked for in the system prompt, but not enforced.")
-        body.setdefault("system", []).append({"type": "text", "text": "Answer with a JSON object alone."})
+        ask = json_instruction(output) if output.schema else "Answer with a JSON object alone."
+        body.setdefault("system", []).append({"type": "text", "text": ask})
     elif output:
-        options.setdefault("output_config", {})["format"] = {
-            "type": "json_schema",
-            "schema": output.described_schema(),
-        }
+        options["output_config"] = {"format": {"type": "json_schema", "schema": output.described_schema()}}
     return options
 
 
-def finish(request: Request, body: Json, profile: Profile, report: Report) -> None:
-    if body.get("max_tokens") is None:
-        body["max_tokens"] = _default_cap(profile)
-        report.note("", "defaulted", f"The upstream needs a token cap, so it is {body['max_tokens']}.")
-    if request.stream:
-        body["stream"] = True
-    if (
-        request.cache_prompt and not request.native
-    ):  # an Anthropic client places its own, and only four may be
-        _place_breakpoints(body)
+def refuses_effort(body: Json, profile: Profile) -> bool:
+    """The older models know no adaptive thinking, and those that always think know no budget."""
+    kind = (body.get("thinking") or {}).get("type")
+    if profile.thinking_budgets:
+        return kind in ("adaptive", "between_tools")
+    return kind == "enabled" and _always_thinks(profile)
 
 
-def _default_cap(profile: Profile) -> int:
-    return min(profile.default_max_tokens, profile.max_output_tokens or profile.default_max_tokens)
-
-
-def _tool(tool: Tool) -> Json:
-    schema = object_schema(tool.parameters)
-    return present(
-        name=tool.name, description=tool.description or None, input_schema=schema, strict=tool.strict or None
-    )
-
-
-def _thinking(request: Request, body: Json, cap: int, profile: Profile, report: Report) -> Json:
-    wanted = request.settings.get("effort")
-    if wanted is None:
-        return {}
+def write_effort(request: Request, body: Json, profile: Profile, report: Report) -> Json:
+    wanted, asked_cap = request.settings["effort"], request.settings.get("max_tokens")
+    cap = asked_cap.value if asked_cap else _default_cap(request, profile)
     obstacle = None
-    if request.choice.mode == "required":
+    if request.choice.mode == "required" and not _always_thinks(profile):
         obstacle = "a call is forced"
     elif profile.thinking_budgets and cap <= _LEAST_BUDGET:
         obstacle = "the token cap leaves no room for it"
@@ -93,8 +77,51 @@ def _thinking(request: Request, body: Json, cap: int, profile: Profile, report: 
             "output_config": {"effort": effort},
         }
     by_effort = BUDGETS[take(request, "effort")]
-    budget = min(take(request, "budget") or by_effort, cap * 3 // 4)  # the cap counts the answer too
+    return _budget(take(request, "budget") or by_effort, cap)
+
+
+def write_search(search: WebTool, profile: Profile, report: Report) -> Json:
+    if search.fetches or not profile.web_search:
+        return {}
+    return {"tools": [{"type": "web_search_20250305", "name": "web_search"}]}
+
+
+def finish(request: Request, body: Json, profile: Profile, report: Report) -> None:
+    if body.get("max_tokens") is None:
+        body["max_tokens"] = _default_cap(request, profile)
+        report.note("", "defaulted", f"The upstream needs a token cap, so it is {body['max_tokens']}.")
+    budget, cap = request.settings.get("budget"), body["max_tokens"]
+    if request.native and budget and cap == request.most_tokens and budget.value >= cap:
+        body |= _budget(budget.value, cap) if cap > _LEAST_BUDGET else {"thinking": {"type": "disabled"}}
+        report.note(budget.path, "changed", "The budget was cut to fit the lowered token cap.")
+    if profile.between_tools and (body.get("thinking") or {}).get("type") == "disabled":
+        body["thinking"] = {"type": "between_tools"}
+        report.note("", "changed", "This model can't stop thinking, so it thinks only between tools.")
+    if request.stream:
+        body["stream"] = True
+    if not request.native:  # an Anthropic client knows the rules for marks
+        _settle_marks(request, body, report)
+
+
+def _always_thinks(profile: Profile) -> bool:
+    return bool(profile.model_efforts) and "none" not in (profile.model_efforts or ())
+
+
+def _default_cap(request: Request, profile: Profile) -> int:
+    return min(profile.default_max_tokens, request.most_tokens or profile.default_max_tokens)
+
+
+def _budget(wanted: int, cap: int) -> Json:
+    budget = min(wanted, cap * 3 // 4)  # the cap counts the answer too
     return {"thinking": {"type": "enabled", "budget_tokens": max(budget, _LEAST_BUDGET)}}
+
+
+def _tool(tool: Tool) -> Json:
+    schema = object_schema(tool.parameters)
+    written = present(
+        name=tool.name, description=tool.description or None, input_schema=schema, strict=tool.strict or None
+    )
+    return marked(written, tool.cache)
 
 
 def _loop_began_unthinking(messages: list[Json]) -> bool:
@@ -106,6 +133,20 @@ def _loop_began_unthinking(messages: list[Json]) -> bool:
         elif message["content"][0]["type"] != "tool_result":
             break
     return opener is not None and opener["content"][0]["type"] not in _THINKING
+
+
+def _settle_marks(request: Request, body: Json, report: Report) -> None:
+    """The client's own marks stand, up to the number allowed. The later ones cover more."""
+    blocks = [*body.get("tools", ()), *body.get("system", ())]
+    for message in body["messages"]:
+        for block in message["content"]:
+            blocks += [*inner, block] if isinstance(inner := block.get("content"), list) else [block]
+    with_marks = [block for block in (*blocks, body) if "cache_control" in block]
+    for block in with_marks[:-_MOST_MARKS]:
+        del block["cache_control"]
+        report.note_once("", "dropped", f"Only the last {_MOST_MARKS} cache marks are sent.")
+    if request.cache_prompt and not with_marks:
+        _place_breakpoints(body)
 
 
 def _place_breakpoints(body: Json) -> None:

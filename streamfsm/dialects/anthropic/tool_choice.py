@@ -1,9 +1,8 @@
 """`tool_choice` as Anthropic spells it: `any` for required, and the parallel flag inside and inverted."""
 
-from streamfsm.request.choice import Form
 from streamfsm.request.fields import Fields
 from streamfsm.request.model import Json, Tool, ToolChoice
-from streamfsm.request.profile import Profile
+from streamfsm.request.profile import Form, Profile
 
 _SERIAL = "disable_parallel_tool_use"
 

@@ -4,6 +4,7 @@ from streamfsm.request.content import (
     PLACEHOLDER_SIGNATURE,
     as_text,
     flagged,
+    marked,
     note_late_system,
     note_reasoning_dropped,
     present,
@@ -61,7 +62,7 @@ class MessageWriter:
         return self._messages
 
     def _write_system(self, message: Message) -> None:
-        written = {"role": self._profile.system_role, "content": text_of(message.parts, self._report)}
+        written = {"role": self._profile.system_role, "content": self._text(message.parts)}
         self._messages.append(written | (message.extra or {}))
 
     def _write_user(self, parts: list[Part], path: str, extra: Json | None = None) -> None:
@@ -85,8 +86,19 @@ class MessageWriter:
             message["content"] = [{"type": "text", "text": message["content"]}]
         message["content"] += [{"type": "text", "text": content}] if isinstance(content, str) else content
 
+    def _text(self, parts: list[Part], mark: Json | None = None) -> str | list[Json]:
+        """Content that may hold only text: a string, or parts if there are cache marks to carry."""
+        if self._profile.cache_marks:
+            marks = [None if isinstance(part, Native) else part.cache for part in parts]
+            marks[-1:] = [mark or marks[-1]] if marks else []
+            if any(marks):
+                texts = [text_of([part], self._report) for part in parts]
+                pairs = zip(texts, marks, strict=True)
+                return [marked({"type": "text", "text": text}, each) for text, each in pairs if text] or ""
+        return text_of(parts, self._report)
+
     def _content(self, parts: list[Part]) -> str | list[Json]:
-        if len(parts) == 1 and type(parts[0]) is Text and not parts[0].extra:
+        if len(parts) == 1 and type(parts[0]) is Text and not (parts[0].extra or parts[0].cache):
             return parts[0].text
         written = [self._part(part) for part in parts]
         if all(part["type"] == "text" and len(part) == 2 for part in written):
@@ -97,20 +109,16 @@ class MessageWriter:
         if isinstance(part, Native):
             return part.value
         if isinstance(part, Text):
-            return {"type": "text", "text": part.text} | (part.extra or {})
-        written = self._media(part)
-        return (
-            written | (part.extra or {})
-            if written
-            else {"type": "text", "text": stand_in(part, self._report)}
-        )
+            return marked({"type": "text", "text": part.text} | (part.extra or {}), part.cache)
+        if written := self._media(part):
+            return marked(written | (part.extra or {}), part.cache)
+        return marked({"type": "text", "text": stand_in(part, self._report)}, part.cache)
 
     def _media(self, media: Media) -> Json | None:
         if media.is_image:
             detail = "high" if media.detail == "original" and not self._request.native else media.detail
             source = present(url=media.url, detail=None if detail == "auto" else detail)
-            image = {"type": "image_url", "image_url": source}
-            return image if self._profile.images else None
+            return {"type": "image_url", "image_url": source}
         if not self._profile.files or media.base64 is None or as_text(media) is not None:
             return None
         if media.mime in _AUDIO_FORMATS:
@@ -131,6 +139,8 @@ class MessageWriter:
             if type(item) is PastCall:
                 function = {"name": item.name, "arguments": item.arguments}
                 written = {"id": item.id, "type": "function", "function": function}
+                if item.cache:
+                    written["cache_control"] = item.cache
                 calls.append(written | item.extra if item.extra else written)
             elif type(item) is Message:
                 parts += item.parts
@@ -139,7 +149,7 @@ class MessageWriter:
             elif type(item) is Thought:
                 thoughts.append(item)
         if parts:
-            message["content"] = text_of(parts, self._report)
+            message["content"] = self._text(parts)
         if thoughts:
             self._add_reasoning(message, calls, thoughts)
         if not calls:
@@ -169,10 +179,10 @@ class MessageWriter:
             ]
             message = {"role": "assistant", "content": None}
 
-    def _result_text(self, call: PastCall, media: list[Part]) -> str:
+    def _result_text(self, call: PastCall, media: list[Part]) -> str | list[Json]:
         """A tool message holds only text, so media is put aside for a user message after the results."""
         parts = flagged(call.result) if call.result.is_error else call.result.parts
-        if len(parts) == 1 and type(parts[0]) is Text:
+        if len(parts) == 1 and type(parts[0]) is Text and not self._profile.cache_marks:
             return parts[0].text
         kept: list[Part] = []
         for part in parts:
@@ -182,7 +192,7 @@ class MessageWriter:
                 kept.append(Text("[attached in the next user message]"))
             else:
                 kept.append(part)
-        return text_of(kept, self._report)
+        return self._text(kept, call.result.cache)
 
     def _add_reasoning(self, message: Json, calls: list[Json], thoughts: list[Thought]) -> None:
         field = self._profile.reasoning_field

@@ -4,13 +4,23 @@ from typing import get_args
 
 from streamfsm.core.context import ToolRef
 from streamfsm.core.opaque import Opaque, decode_blob
-from streamfsm.request.content import custom_arguments, data_url, file_media, media_at, present, to_json
+from streamfsm.request.content import (
+    custom_arguments,
+    data_url,
+    file_media,
+    marked,
+    media_at,
+    present,
+    to_json,
+)
 from streamfsm.request.fields import Fields
+from streamfsm.request.forms import custom_tool, read_output_format
 from streamfsm.request.model import (
     Entry,
     Json,
     Media,
     Message,
+    Native,
     Part,
     PastCall,
     Request,
@@ -21,7 +31,6 @@ from streamfsm.request.model import (
 )
 from streamfsm.request.profile import OptionalSetting
 from streamfsm.request.report import Refusal, quoted
-from streamfsm.request.schemas import custom_tool, read_output_format
 from streamfsm.request.settings import read_settings, same_names
 
 HISTORY = "messages"
@@ -34,7 +43,7 @@ _BODY_BOOKKEEPING = frozenset(
 
 
 def read_conversation(body: Fields, request: Request) -> None:
-    body.data.pop("cache_control", None)
+    request.cache = body.cache_mark()
     request.echo["legacy_functions"] = bool(body.data.get("functions") and not body.data.get("tools"))
     request.tools += [_read_function(function) for function in body.each("functions")]
     for tool in body.each("tools"):
@@ -87,19 +96,25 @@ def _read_tool(fields: Fields) -> list[Tool]:
     else:
         fields.lose("hosted_tool", f"The upstream has no {quoted(kind)} tool.")
         return []
-    fields.discard(("cache_control",))
+    tool.cache = fields.cache_mark() or tool.cache
+    fields.discard()
     return [tool]
 
 
 def _read_function(function: Fields) -> Tool:
     ref, description = ToolRef(function.need("name", str)), function.get("description", str) or ""
     parameters, strict = function.get("parameters", dict), function.get("strict", bool)
-    return Tool(ref, description, parameters, function.path, strict, _rest(function))
+    mark = function.cache_mark()
+    return Tool(ref, description, parameters, function.path, strict, _rest(function), cache=mark)
 
 
 def _read_message(message: Fields) -> list[Entry]:
     role = message.one_of("role", _ROLES)
+    if role in ("tool", "function"):
+        message.loose_output("content")
     parts = _read_parts(message)
+    if (mark := message.cache_mark()) and parts and not isinstance(parts[-1], Native):
+        parts[-1].cache = mark
     if role == "assistant":
         return _read_assistant(message, parts)
     if role in ("tool", "function"):
@@ -161,7 +176,8 @@ def _read_call(call: Fields, inner: Fields, kind: str) -> PastCall:
         tool, arguments = ToolRef(name), inner.need("arguments", str)
     else:
         tool, arguments = ToolRef(name), to_json(inner.free("arguments") or {})
-    return PastCall(call.get("id", str) or "", tool, arguments, call.path, _rest(call))
+    mark = call.cache_mark()
+    return PastCall(call.get("id", str) or "", tool, arguments, call.path, _rest(call), mark)
 
 
 def _read_parts(message: Fields) -> list[Part]:
@@ -172,8 +188,9 @@ def _read_parts(message: Fields) -> list[Part]:
 
 def _read_part(part: Fields) -> list[Part]:
     kind = part.need("type", str)
+    mark = part.cache_mark()
     if kind in ("text", "refusal"):
-        return [Text(part.need(kind, str), _rest(part))]
+        return [Text(part.need(kind, str), _rest(part), mark)]
     inner = part.data.get(kind)
     if kind == "image_url":
         image = (
@@ -192,8 +209,7 @@ def _read_part(part: Fields) -> list[Part]:
         file = part.child(kind)
         media = file_media(file.need("file_data", str), file.get("filename", str), part.path)
     else:
-        part.data = {"type": kind} | part.data
-        part.data.pop("cache_control", None)
+        part.data = marked({"type": kind} | part.data, mark)
         return [*part.untranslatable("a stored file" if kind == "file" else f"a part of type {quoted(kind)}")]
-    media.extra = _rest(part)
-    return [media]
+    media.extra, media.cache = _rest(part), mark
+    return [part.admit(media)]

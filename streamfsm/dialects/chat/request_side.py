@@ -3,6 +3,7 @@
 from streamfsm.dialects.chat import request_reader, request_writer, tool_choice
 from streamfsm.dialects.dialect import RequestSide
 from streamfsm.request.fields import Fields
+from streamfsm.request.schemas import SchemaRules
 
 REQUEST_SIDE = RequestSide(
     history=request_reader.HISTORY,
@@ -17,4 +18,11 @@ REQUEST_SIDE = RequestSide(
     write_options=request_writer.write_options,
     finish=request_writer.finish,
     path=request_writer.path,
+    schemas=SchemaRules("common"),
+    takes_marks=lambda profile: profile.cache_marks,
+    continues=lambda profile: True,
+    effort_paths=("reasoning_effort",),
+    format_paths=("response_format",),
+    write_effort=request_writer.write_effort,
+    write_search=request_writer.write_search,
 )

@@ -1,12 +1,19 @@
 """The neutral request, written for a Chat Completions endpoint as its profile describes it."""
 
 from streamfsm.dialects.chat.request_messages import MessageWriter
-from streamfsm.request.content import merge, present, to_json
-from streamfsm.request.model import Json, OutputFormat, Request, Tool
+from streamfsm.request.content import (
+    json_instruction,
+    marked,
+    mentions_json,
+    merge,
+    note_json_asked,
+    present,
+)
+from streamfsm.request.model import Json, OutputFormat, Request, Tool, WebTool
 from streamfsm.request.names import Spelling
 from streamfsm.request.profile import Profile
 from streamfsm.request.report import Report
-from streamfsm.request.schemas import isolate_ref, object_schema, rewrite
+from streamfsm.request.schemas import object_schema
 from streamfsm.request.settings import same_names, take, take_effort, write_settings
 
 _CALL_IDS = {"any": r"(?s).{1,40}", "unlimited": r"(?s).+", "nine_alphanumerics": r"[A-Za-z0-9]{9}"}
@@ -22,11 +29,17 @@ def path(request: Request) -> str:
 
 def write_conversation(request: Request, profile: Profile, report: Report) -> Json:
     body = present(model=request.model or None, messages=MessageWriter(request, profile, report).write())
-    functions = [_function(tool, profile, report) for tool in request.tools if not tool.hosted]
-    if functions and profile.legacy_functions:
-        body["functions"] = functions
-    elif functions:
-        body["tools"] = [{"type": "function", "function": function} for function in functions]
+    if request.tools and profile.legacy_functions:
+        if functions := [_function(tool, profile, report) for tool in request.tools if not tool.hosted]:
+            body["functions"] = functions
+    elif tools := [
+        marked({"type": "function", "function": _function(tool, profile, report)}, tool.cache)
+        for tool in request.tools
+        if not tool.hosted
+    ]:
+        body["tools"] = tools
+    if request.cache:
+        body["cache_control"] = request.cache
     if hosted := [tool.extra for tool in request.tools if tool.hosted]:
         body["tools"] = body.get("tools", []) + hosted
     return body
@@ -34,23 +47,33 @@ def write_conversation(request: Request, profile: Profile, report: Report) -> Js
 
 def write_options(request: Request, body: Json, profile: Profile, report: Report) -> Json:
     options = write_settings(request, same_names(*profile.settings) | {"max_tokens": "max_tokens"})
-    wanted = request.settings.get("effort")
-    if wanted and not _force_stops_thinking(request, profile):
-        effort: Json | str | None = take_effort(request, profile.efforts, report)
-        if effort:
-            for key in reversed(profile.effort_field.split(".")):
-                effort = {key: effort}
-            merge(options, effort)  # type: ignore[arg-type]
-        if switch := profile.thinking_off if wanted.value == "none" else profile.thinking_on:
-            take(request, "effort")
-            merge(options, switch)
-    if request.output:
-        options |= _response_format(request.output, body["messages"], profile, report)
-    return options
+    if _tools_stop_thinking(request, profile):
+        _stop_thinking(request, options, profile, report)
+    return options | _response_format(request, body, profile, report) if request.output else options
+
+
+def write_effort(request: Request, body: Json, profile: Profile, report: Report) -> Json:
+    fields: Json = {}
+    wanted = request.settings["effort"].value
+    if _force_stops_thinking(request, profile) or _tools_stop_thinking(request, profile):
+        return fields
+    if effort := take_effort(request, profile.efforts, report):
+        fields = _effort_field(effort, profile)
+    if switch := profile.thinking_off if wanted == "none" else profile.thinking_on:
+        take(request, "effort")
+        merge(fields, switch)
+    return fields
+
+
+def write_search(search: WebTool, profile: Profile, report: Report) -> Json:
+    return {} if search.fetches else profile.search_on
 
 
 def finish(request: Request, body: Json, profile: Profile, report: Report) -> None:
-    body.pop("cache_control", None)
+    if request.native and request.output and request.output.schema is None:
+        _ask_for_json(request, request.output, body["messages"], profile, report)
+    if request.native and _tools_stop_thinking(request, profile):
+        _stop_thinking(request, body, profile, report)
     if profile.max_tokens_field:
         for key in ("max_tokens", "max_completion_tokens"):
             if key in body:
@@ -78,10 +101,32 @@ def _force_stops_thinking(request: Request, profile: Profile) -> bool:
     return request.choice.mode == "required" and not profile.force_while_thinking
 
 
+def _tools_stop_thinking(request: Request, profile: Profile) -> bool:
+    return not profile.tools_while_thinking and bool(request.tools)
+
+
+def _stop_thinking(request: Request, body: Json, profile: Profile, report: Report) -> None:
+    merge(body, _effort_field("none", profile))
+    wanted = request.settings.pop("effort", None)
+    message = (
+        "Thinking is off: on Chat this model takes tools only without it. Its Responses route takes both."
+    )
+    if wanted is None:
+        report.note("", "defaulted", message)
+    elif wanted.value != "none":
+        report.note(wanted.path, "changed", message)
+
+
+def _effort_field(effort: str, profile: Profile) -> Json:
+    *outer, key = profile.effort_field.split(".")
+    field: Json = {key: effort}
+    for name in reversed(outer):
+        field = {name: field}
+    return field
+
+
 def _function(tool: Tool, profile: Profile, report: Report) -> Json:
     parameters = object_schema(tool.parameters)
-    if not profile.type_beside_ref:
-        parameters = rewrite(parameters, isolate_ref)
     function = present(name=tool.name, description=tool.description or None, parameters=parameters)
     if tool.strict and profile.strict_tools and not profile.legacy_functions:
         function["strict"] = True
@@ -91,21 +136,39 @@ def _function(tool: Tool, profile: Profile, report: Report) -> Json:
     return function | (tool.extra or {})
 
 
-def _response_format(output: OutputFormat, messages: list[Json], profile: Profile, report: Report) -> Json:
-    if output.schema is not None and profile.structured_output == "json_schema":
+def _response_format(request: Request, body: Json, profile: Profile, report: Report) -> Json:
+    output, messages = request.output, body["messages"]
+    assert output is not None
+    support = profile.structured_output if profile.format_with_tools or not request.tools else "prompt"
+    if support == "json_schema_only" or (support == "json_schema" and output.schema is not None):
         form = present(
             name=output.name or "output",
             description=output.description,
-            schema=output.schema,
+            schema={"type": "object"} if output.schema is None else output.schema,
             strict=output.strict,
         )
         return {"response_format": {"type": "json_schema", "json_schema": form}}
-    if output.schema is not None or profile.structured_output == "prompt":
+    if output.schema is not None or support == "prompt":
         report.note(output.path, "changed", "The format is asked for in the system prompt, but not enforced.")
-        ask = "Answer with JSON alone"
-        ask += "." if output.schema is None else f", matching this schema: {to_json(output.schema)}"
-        if messages[0]["role"] == profile.system_role:
-            messages[0]["content"] += f"\n\n{ask}"
-        else:
-            messages.insert(0, {"role": profile.system_role, "content": ask})
-    return {} if profile.structured_output == "prompt" else {"response_format": {"type": "json_object"}}
+        _instruct(json_instruction(output), messages, profile)
+    else:
+        _ask_for_json(request, output, messages, profile, report)
+    return {} if support == "prompt" else {"response_format": {"type": "json_object"}}
+
+
+def _ask_for_json(
+    request: Request, output: OutputFormat, messages: list[Json], profile: Profile, report: Report
+) -> None:
+    if not mentions_json(request):
+        note_json_asked(output, report)
+        _instruct(json_instruction(output), messages, profile)
+
+
+def _instruct(line: str, messages: list[Json], profile: Profile) -> None:
+    first = messages[0]
+    if first["role"] != profile.system_role:
+        messages.insert(0, {"role": profile.system_role, "content": line})
+    elif isinstance(first["content"], str):
+        first["content"] += f"\n\n{line}"
+    else:
+        first["content"].append({"type": "text", "text": line})

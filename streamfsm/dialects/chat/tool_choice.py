@@ -1,9 +1,8 @@
 """Chat's two spellings: `tool_choice` with `parallel_tool_calls`, and the legacy `function_call`."""
 
-from streamfsm.request.choice import Form
 from streamfsm.request.fields import Fields
 from streamfsm.request.model import Json, Tool, ToolChoice
-from streamfsm.request.profile import Profile
+from streamfsm.request.profile import Form, Profile
 
 _MODES = ("auto", "none", "required")
 

@@ -1,5 +1,7 @@
 """A Gemini `generateContent` request, read into the neutral one. Its model is in the URL, not here."""
 
+from itertools import groupby
+
 from streamfsm.core.context import ToolRef
 from streamfsm.core.opaque import Opaque, decode_blob
 from streamfsm.dialects.gemini.request_fields import SETTINGS, CamelFields, read_schema
@@ -7,6 +9,7 @@ from streamfsm.request.content import PLACEHOLDER_SIGNATURE, data_url, to_json
 from streamfsm.request.fields import Fields
 from streamfsm.request.model import (
     Entry,
+    Json,
     Media,
     Message,
     OutputFormat,
@@ -17,13 +20,16 @@ from streamfsm.request.model import (
     Text,
     Thought,
     Tool,
+    WebTool,
 )
 from streamfsm.request.report import Refusal, quoted
+from streamfsm.request.search import UNAVAILABLE
 from streamfsm.request.settings import read_budget, read_settings
 
 HISTORY = "contents"
 
 _ROLES = ("user", "model", "function", "tool", "system")
+_WEB_TOOLS = {"googleSearch": False, "googleSearchRetrieval": False, "urlContext": True}  # True if it fetches
 
 
 def read_conversation(body: Fields, request: Request) -> None:
@@ -38,8 +44,13 @@ def read_conversation(body: Fields, request: Request) -> None:
         _read_tools(group, request)
     if tools and request.native:
         body.data["tools"] = tools
-    for content in body.listed(HISTORY).each(HISTORY):
-        request.history += _read_content(content)
+    contents = body.listed(HISTORY).each(HISTORY)
+    for role, turns in groupby(contents, lambda content: content.one_of("role", _ROLES, "user")):
+        if role == "model":  # google-genai keeps each chunk of a streamed answer as a turn
+            request.history += _read_turn(role, list(turns))
+        else:
+            for content in turns:
+                request.history += _read_turn(role, [content])
 
 
 def read_options(body: Fields, request: Request) -> None:
@@ -71,6 +82,12 @@ def read_options(body: Fields, request: Request) -> None:
     body.rest(("labels",))
 
 
+def no_search(said: str) -> Json:
+    """Gemini has no form for a search that failed, and its CLI shows the text as the tool's result."""
+    content = {"role": "model", "parts": [{"text": UNAVAILABLE}]}
+    return {"candidates": [{"content": content, "finishReason": "STOP"}]}
+
+
 def _read_tools(group: CamelFields, request: Request) -> None:
     for declared in group.listed("functionDeclarations").each("functionDeclarations"):
         ref, description = ToolRef(declared.need("name", str)), declared.get("description", str) or ""
@@ -79,14 +96,17 @@ def _read_tools(group: CamelFields, request: Request) -> None:
         declared.rest()
     for kind, value in group.data.items():
         if value is not None:
+            request.hosted_tools += 1
+            if kind in _WEB_TOOLS:
+                request.search = WebTool(group.at(kind), _WEB_TOOLS[kind])
             group.lose("hosted_tool", f"The upstream has no {quoted(kind)} tool.", kind)
 
 
-def _read_content(content: CamelFields) -> list[Entry]:
-    role = content.one_of("role", _ROLES, "user")
+def _read_turn(role: str, contents: list[CamelFields]) -> list[Entry]:
+    content = contents[0]
     items: list[Entry] = []
     thought, thinking = Thought("", [], content.path), []
-    for part in content.listed("parts").each("parts"):
+    for part in (part for each in contents for part in each.listed("parts").each("parts")):
         thought.states += _take_signature(part)
         if part.data.get("functionCall") is not None:
             items.append(_read_call(part))
@@ -99,11 +119,25 @@ def _read_content(content: CamelFields) -> list[Entry]:
         elif parts := [read for read in _read_part(part) if read != Text("")]:
             speaker = "assistant" if role == "model" else "system" if role == "system" else "user"
             items.append(Message(speaker, parts, content.path))  # type: ignore[arg-type]
-    content.discard()
+    for each in contents:
+        each.discard()
+    for item in items if role == "model" and not content.reading.native else ():
+        if isinstance(item, Message):
+            item.parts = _joined(item.parts)
     thought.text = "".join(thinking) or "".join(state.text for state in thought.states)
     if thought.text or thought.states:
         items.insert(0, thought)
     return items or [Message("user", [], content.path)]
+
+
+def _joined(parts: list[Part]) -> list[Part]:
+    """The model's neighbouring texts are pieces of one, cut anywhere."""
+    joined: list[Part] = []
+    for is_text, run in groupby(parts, lambda part: isinstance(part, Text)):
+        pieces = list(run)
+        text = "".join(part.text for part in pieces if isinstance(part, Text))
+        joined += [Text(text)] if is_text else pieces
+    return joined
 
 
 def _take_signature(part: CamelFields) -> list[Opaque]:
@@ -134,6 +168,8 @@ def _read_result(part: CamelFields) -> Result:
     parts += [media for fields in answer.each("parts") for media in _read_media(fields)]
     answer.rest()
     part.discard()
+    if any(isinstance(each, Text) for each in parts[1:]):  # an image was omitted
+        sent = None
     return Result(call_id, parts, part.path, sent, is_error, name)
 
 
@@ -141,13 +177,21 @@ def _read_part(part: CamelFields) -> list[Part]:
     if part.data.get("text") is not None:
         return [Text(part.need("text", str), part.rest(("thought",)))]
     if part.reading.native and part.data:
-        return [*part.untranslatable("this part")]
+        source = part.data.get("inlineData") or part.data.get("fileData")
+        key = "mime_type" if isinstance(source, dict) and "mime_type" in source else "mimeType"
+        part.relabel(source, "data", key)
+        is_image = isinstance(source, dict) and str(source.get(key)).startswith("image/")
+        return (
+            [omitted]
+            if is_image and (omitted := part.omitted_image())
+            else [*part.untranslatable("this part")]
+        )
     return _read_media(part)
 
 
 def _read_media(part: CamelFields) -> list[Part]:
     inline, stored = part.child("inlineData"), part.child("fileData")
-    parts: list[Part] = []
+    parts: list[Media] = []
     if inline.data:
         mime = inline.need("mimeType", str)
         # Google's SDKs write the URL-safe alphabet, which no other provider reads.
@@ -160,4 +204,4 @@ def _read_media(part: CamelFields) -> list[Part]:
         else:
             parts.append(Media(uri, mime, part.path, stored.get("displayName", str)))
     part.rest(("thought",))
-    return parts
+    return [part.admit(media) for media in parts]

@@ -3,6 +3,8 @@
 from streamfsm.dialects.dialect import RequestSide
 from streamfsm.dialects.gemini import request_reader, request_writer, tool_choice
 from streamfsm.dialects.gemini.request_fields import CamelFields
+from streamfsm.request.continuing import needs_no_switch
+from streamfsm.request.schemas import SchemaRules
 
 REQUEST_SIDE = RequestSide(
     history=request_reader.HISTORY,
@@ -17,4 +19,12 @@ REQUEST_SIDE = RequestSide(
     write_options=request_writer.write_options,
     finish=request_writer.finish,
     path=request_writer.path,
+    schemas=SchemaRules(takes_its_own=True),
+    continues=needs_no_switch,
+    effort_paths=("generationConfig.thinkingConfig",),
+    format_paths=tuple(f"generationConfig.response{name}" for name in ("MimeType", "Schema", "JsonSchema")),
+    refuses_effort=request_writer.refuses_effort,
+    no_search=request_reader.no_search,
+    write_effort=request_writer.write_effort,
+    write_search=request_writer.write_search,
 )

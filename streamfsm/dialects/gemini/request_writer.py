@@ -1,6 +1,7 @@
 """The neutral request, written for Gemini's `generateContent`."""
 
 from collections.abc import Iterator
+from itertools import groupby
 from urllib.parse import quote
 
 from streamfsm.core.jsontext import arguments_object
@@ -29,6 +30,7 @@ from streamfsm.request.model import (
     Text,
     Thought,
     Turn,
+    WebTool,
 )
 from streamfsm.request.names import Spelling
 from streamfsm.request.profile import Profile
@@ -37,6 +39,7 @@ from streamfsm.request.schemas import object_schema
 from streamfsm.request.settings import BUDGETS, take, take_effort, write_settings
 
 _LEVELS = ("low", "medium", "high")
+_LARGEST_BUDGET = BUDGETS["xhigh"]  # that all models take
 _SIGNATURE = "thoughtSignature"
 
 
@@ -55,7 +58,12 @@ def write_conversation(request: Request, profile: Profile, report: Report) -> Js
     leading, turns = split_system(request.turns)
     joined = alternate(_turns(turns, request.native, report), report)
     body: Json = {
-        "contents": [{"role": role, "parts": parts or [{"text": OPENING}]} for role, parts, _ in joined]
+        "contents": [
+            {"role": role, "parts": list(run)}
+            for role, parts, _ in joined
+            # The newer models refuse any other part after a function's response in its turn.
+            for _, run in groupby(parts or [{"text": OPENING}], lambda part: "functionResponse" in part)
+        ]
     }
     if leading:
         body["systemInstruction"] = {
@@ -77,24 +85,35 @@ def write_conversation(request: Request, profile: Profile, report: Report) -> Js
 
 def write_options(request: Request, body: Json, profile: Profile, report: Report) -> Json:
     config = write_settings(request, SETTINGS)
-    if wanted := request.settings.get("effort"):
-        if wanted.value == "none":
-            config["thinkingConfig"] = {"thinkingBudget": BUDGETS[take(request, "effort")]}
-        elif profile.thinking_budgets:
-            by_effort = BUDGETS[take(request, "effort")]
-            budget = min(
-                take(request, "budget") or by_effort, BUDGETS["xhigh"]
-            )  # the most that all models take
-            config["thinkingConfig"] = {"includeThoughts": True, "thinkingBudget": budget}
-        else:
-            level = str(take_effort(request, _LEVELS, report)).upper()
-            config["thinkingConfig"] = {"includeThoughts": True, "thinkingLevel": level}
     if output := request.output:
         schema = output.described_schema()
         if schema:
             schema.pop("$schema", None)
         config |= present(responseMimeType="application/json", responseJsonSchema=schema)
     return {"generationConfig": config} if config else {}
+
+
+def refuses_effort(body: Json, profile: Profile) -> bool:
+    """The older models know no levels."""
+    thinking = (body.get("generationConfig") or {}).get("thinkingConfig") or {}
+    return profile.thinking_budgets and bool(thinking.get("thinkingLevel") or thinking.get("thinking_level"))
+
+
+def write_effort(request: Request, body: Json, profile: Profile, report: Report) -> Json:
+    thinking: Json = {"includeThoughts": request.echo["include_thoughts"] if request.native else True}
+    if request.settings["effort"].value == "none":
+        thinking = {"thinkingBudget": BUDGETS[take(request, "effort")]}
+    elif profile.thinking_budgets:
+        by_effort = BUDGETS[take(request, "effort")]
+        thinking["thinkingBudget"] = min(take(request, "budget") or by_effort, _LARGEST_BUDGET)
+    else:
+        levels = ("minimal", *_LEVELS) if "minimal" in (profile.model_efforts or ()) else _LEVELS
+        thinking["thinkingLevel"] = str(take_effort(request, levels, report)).upper()
+    return {"generationConfig": {"thinkingConfig": thinking}}
+
+
+def write_search(search: WebTool, profile: Profile, report: Report) -> Json:
+    return {"tools": [{"googleSearch": {}}]}  # only Google speaks this dialect
 
 
 def finish(request: Request, body: Json, profile: Profile, report: Report) -> None:
@@ -118,7 +137,7 @@ def _turns(turns: list[Turn], native: bool, report: Report) -> Iterator[tuple[st
 def _reply(reply: Reply, native: bool, report: Report) -> list[Json]:
     parts: list[Json] = []
     calls: list[Json] = []
-    for item in reply.items if native else reply.in_speaking_order():
+    for item in reply.items if native else reply.in_speaking_order(""):
         if isinstance(item, PastCall):
             call = present(id=_id(item), name=item.name, args=arguments_object(item.arguments))
             calls.append({"functionCall": call} | (item.extra or {}))

@@ -1,9 +1,9 @@
 """`toolConfig.functionCallingConfig`, which has no switch for parallel calls."""
 
-from streamfsm.request.choice import ALL_FORMS, Form
+from streamfsm.request.choice import ALL_FORMS
 from streamfsm.request.fields import Fields
 from streamfsm.request.model import Json, Tool, ToolChoice
-from streamfsm.request.profile import Profile
+from streamfsm.request.profile import Form, Profile
 
 _MODES = ("AUTO", "ANY", "NONE", "VALIDATED", "MODE_UNSPECIFIED")
 

@@ -51,6 +51,14 @@ def _choice(request: Request) -> Json | str:
 
 
 def _format(request: Request) -> Json:
-    # OpenAI's types need an echoed schema to be an object and Open Responses needs it null, so any
-    # JSON output is echoed as the form that both accept.
-    return {"type": "json_object" if request.output else "text"}
+    """As OpenAI echoes it, schema and all, though Open Responses has null there: SDKs parse by the echo."""
+    output = request.output
+    if output is None or output.schema is None:
+        return {"type": "json_object" if output else "text"}
+    return {
+        "type": "json_schema",
+        "name": output.name or "output",
+        "description": output.description,
+        "schema": output.schema,
+        "strict": bool(output.strict),
+    }

@@ -8,6 +8,7 @@ from typing import Any, Literal
 from msgspec import Struct, ValidationError, convert
 
 from streamfsm.core.context import ToolRef
+from streamfsm.request.content import replayed_thought
 from streamfsm.request.model import Entry, Message, Part, PastCall, Result, Role, Text, Thought
 
 ROLES: dict[str, Role] = {"user": "user", "assistant": "assistant", "system": "system", "developer": "system"}
@@ -39,6 +40,8 @@ class _Message(_Item):
         parts: list[Part] = []
         for part in self.content:  # a comprehension costs a call
             parts.append(Text(part.text))
+        if self.role == "assistant" and (thought := replayed_thought(parts, path)):
+            return thought
         return Message(ROLES[self.role], parts, path)
 
 

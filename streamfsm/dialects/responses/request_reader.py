@@ -1,13 +1,23 @@
 """A Responses request, read into the neutral one."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
+from typing import Any
 
+from streamfsm.core.compaction import expand
 from streamfsm.core.context import ToolRef
 from streamfsm.dialects.responses.request_echo import echo
 from streamfsm.dialects.responses.request_plain import ROLES, read_plain
 from streamfsm.dialects.responses.request_tools import SEARCH_TOOL, read_tools
-from streamfsm.request.content import custom_arguments, file_media, media_at, present, to_json
+from streamfsm.request.content import (
+    custom_arguments,
+    file_media,
+    media_at,
+    present,
+    replayed_thought,
+    to_json,
+)
 from streamfsm.request.fields import Fields
+from streamfsm.request.forms import read_output_format
 from streamfsm.request.model import (
     Json,
     Message,
@@ -17,9 +27,9 @@ from streamfsm.request.model import (
     Result,
     Text,
     Thought,
+    Tool,
 )
 from streamfsm.request.report import Refusal, quoted
-from streamfsm.request.schemas import read_output_format
 from streamfsm.request.settings import read_settings, same_names
 
 HISTORY = "input"
@@ -40,6 +50,16 @@ _NEED_A_STORE = {
     "conversation": "No conversations are stored: send the whole history in `input`.",
     "background": "No responses are stored, so none can run in the background.",
 }
+_COMPACTIONS = ("compaction", "compaction_summary")
+# These stand for history that only a Responses upstream can have, and an answer without it would be wrong.
+_ONLY_ITS_OWN = dict.fromkeys(
+    _COMPACTIONS,
+    "This compaction item was written by another provider, and only that one can read it. "
+    "Start a new conversation.",
+) | {
+    "item_reference": "This item is not stored here: send the item itself, as clients do with `store: false`."
+}
+_NOT_THE_MODELS = ("_output", "_response", "additional_tools", "agent_message", *_COMPACTIONS)
 _ITEM_BOOKKEEPING = frozenset(
     ("type", "id", "status", "phase", "execution", "internal_chat_message_metadata_passthrough")
 )
@@ -73,12 +93,23 @@ def read_conversation(body: Fields, request: Request) -> None:
     if body.holds(HISTORY, str):
         request.history.append(Message("user", [Text(body.need(HISTORY, str))], HISTORY))
     history, translating = request.history, not request.native
-    for index, item in enumerate(body.get(HISTORY, list) or ()):
+    for index, item in _with_summaries(body.get(HISTORY, list) or []):
         path = f"input[{index}]"
         if translating and (plain := read_plain(item, path)) is not None:
             history.append(plain)
         else:
             _read_item(Fields(item, path, body.reading), request)
+    if body.reading.takes_marks:
+        request.cache = body.cache_mark()
+
+
+def _with_summaries(items: list[Any]) -> Iterable[tuple[int, Any]]:
+    if not any(type(item) is dict and item.get("type") in _COMPACTIONS for item in items):
+        return enumerate(items)
+    try:
+        return expand(items)
+    except ValueError as error:
+        raise Refusal(HISTORY, str(error)) from None
 
 
 def read_options(body: Fields, request: Request) -> None:
@@ -89,6 +120,8 @@ def read_options(body: Fields, request: Request) -> None:
         raise Refusal("prompt", "Only a Responses upstream can look up a stored prompt.")
     if not request.model:
         raise Refusal("model", "This field is required.")
+    # With this, Vercel's SDK returns only reasoning that has `encrypted_content`. Codex returns all.
+    request.drops_unsigned = body.data.get("store") is False and "client_metadata" not in body.data
     if body.get("store", bool):
         body.lose("dropped", "No responses are stored.", "store")
     if body.get("truncation", str) == "auto":
@@ -131,9 +164,13 @@ def _read_parts(item: Fields, key: str) -> list[Part]:
     for part in item.each(key):
         kind = part.need("type", str)
         if kind in _TEXT_KEYS and (kind.endswith("_text") or not part.reading.native):
-            parts.append(Text(part.need(_TEXT_KEYS[kind], str), part.rest(_PART_BOOKKEEPING)))
+            mark = part.cache_mark() if part.reading.takes_marks else None
+            parts.append(Text(part.need(_TEXT_KEYS[kind], str), part.rest(_PART_BOOKKEEPING), mark))
+        elif kind == "input_image" and (omitted := part.omitted_image()):
+            parts.append(omitted)
         elif part.reading.native:
             part.data["type"] = kind
+            part.relabel(part.data, "image_url")
             parts += part.untranslatable(kind)
         else:
             parts += _read_media(part, kind)
@@ -154,9 +191,9 @@ def _read_media(part: Fields, kind: str) -> list[Part]:
                 "a stored file" if part.data.get("file_id") else f"a part of type {quoted(kind)}"
             )
         ]
-    media.detail = part.get("detail", str)
+    media.detail, media.cache = part.get("detail", str), part.cache_mark()
     part.rest(_PART_BOOKKEEPING)
-    return [media]
+    return [part.admit(media)]
 
 
 def _read_message(item: Fields, request: Request) -> None:
@@ -165,6 +202,9 @@ def _read_message(item: Fields, request: Request) -> None:
     extra = item.rest(_ITEM_BOOKKEEPING)
     if request.native:
         extra = (extra or {}) | {"role": role}
+    elif role == "assistant" and (thought := replayed_thought(parts, item.path)):
+        request.history.append(thought)
+        return
     request.history.append(Message(ROLES[role], parts, item.path, extra))
 
 
@@ -200,6 +240,7 @@ def _read_call(item: Fields, request: Request) -> None:
 
 def _read_output(item: Fields, request: Request) -> None:
     call_id, name = item.get("call_id", str) or "", item.data.get("name")
+    item.loose_output("output")
     parts = _read_parts(item, "output")
     extra = item.rest(_ITEM_BOOKKEEPING | {"name", "namespace"})
     request.history.append(Result(call_id, parts, item.path, extra, name=name if type(name) is str else ""))
@@ -213,10 +254,10 @@ def _read_search_output(item: Fields, request: Request) -> None:
     sent: Json | None = item.snapshot()
     if item.data.get("execution") == "server":
         request.history += item.untranslatable("a search that the provider ran", by_assistant=True)
-        request.tools += read_tools(item)
+        _add_tools(list(read_tools(item)), request)
         return
     found = list(read_tools(item))
-    request.tools += found
+    _add_tools(found, request)
     parts: list[Part] = [] if found else [Text("No tools were found.")]
     loaded = tuple(tool.ref for tool in found)
     request.history.append(Result(item.get("call_id", str) or "", parts, item.path, sent, loaded=loaded))
@@ -226,8 +267,14 @@ def _read_search_output(item: Fields, request: Request) -> None:
 def _read_additional_tools(item: Fields, request: Request) -> None:
     if request.native:
         _read_other(item, request)
-    request.tools += read_tools(item)
+    _add_tools(list(read_tools(item)), request)
     item.rest(_ITEM_BOOKKEEPING | {"role"})
+
+
+def _add_tools(tools: list[Tool], request: Request) -> None:
+    if not request.native:  # where they stay in the history
+        request.tools_at += [len(request.history)] * len(tools)
+    request.tools += tools
 
 
 def _read_agent_message(item: Fields, request: Request) -> None:
@@ -247,9 +294,10 @@ def _refuse_compaction(item: Fields, request: Request) -> None:
 
 def _read_other(item: Fields, request: Request) -> None:
     kind = item.data["type"]
-    request.history += item.untranslatable(
-        f"an item of type {quoted(kind)}", by_assistant=kind.endswith("_call")
-    )
+    if kind in _ONLY_ITS_OWN and not request.native:
+        raise Refusal(item.path, _ONLY_ITS_OWN[kind])
+    by_assistant = not kind.endswith(_NOT_THE_MODELS)
+    request.history += item.untranslatable(f"an item of type {quoted(kind)}", by_assistant)
 
 
 _ITEM_READERS: dict[str, Callable[[Fields, Request], None]] = {

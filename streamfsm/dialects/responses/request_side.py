@@ -3,6 +3,7 @@
 from streamfsm.dialects.dialect import RequestSide
 from streamfsm.dialects.responses import request_reader, request_writer, tool_choice
 from streamfsm.request.fields import Fields
+from streamfsm.request.schemas import SchemaRules
 
 REQUEST_SIDE = RequestSide(
     history=request_reader.HISTORY,
@@ -17,4 +18,8 @@ REQUEST_SIDE = RequestSide(
     write_options=request_writer.write_options,
     finish=request_writer.finish,
     path=request_writer.path,
+    schemas=SchemaRules("common"),
+    effort_paths=("reasoning.effort",),
+    write_effort=request_writer.write_effort,
+    write_search=request_writer.write_search,
 )

@@ -4,9 +4,9 @@ from collections.abc import Iterator
 
 from streamfsm.core.context import ToolRef
 from streamfsm.request.fields import Fields
+from streamfsm.request.forms import custom_tool
 from streamfsm.request.model import Tool
 from streamfsm.request.report import Refusal, quoted
-from streamfsm.request.schemas import custom_tool
 
 SEARCH_TOOL = ToolRef("tool_search", kind="search")
 _LONGEST_NAMESPACE = 1024  # it is repeated for each of its tools
@@ -36,6 +36,7 @@ def read_tools(holder: Fields, namespace: str | None = None) -> Iterator[Tool]:
         else:
             fields.lose("hosted_tool", f"The upstream has no {quoted(kind)} tool.")
             continue
+        tool.cache = fields.cache_mark()
         fields.rest(_BOOKKEEPING)
         tool.extra = sent
         yield tool

@@ -3,13 +3,27 @@
 from streamfsm.request.content import (
     as_text,
     flagged,
+    json_instruction,
+    mentions_json,
+    note_json_asked,
     note_reasoning_dropped,
     present,
     stand_in,
     states_for,
     text_of,
 )
-from streamfsm.request.model import Json, Message, Native, Part, PastCall, Reply, Request, Text, Thought
+from streamfsm.request.model import (
+    Json,
+    Message,
+    Native,
+    Part,
+    PastCall,
+    Reply,
+    Request,
+    Text,
+    Thought,
+    WebTool,
+)
 from streamfsm.request.names import Spelling
 from streamfsm.request.profile import Profile
 from streamfsm.request.report import Report
@@ -23,7 +37,7 @@ _LEAST_OUTPUT_TOKENS = 16
 
 
 def spelling(profile: Profile) -> Spelling:
-    return Spelling(r"[A-Za-z0-9_-]{1,64}", r"(?s).{1,64}")
+    return Spelling(r"[A-Za-z0-9_-]{1,64}", r"(?s).+" if profile.call_ids == "unlimited" else r"(?s).{1,64}")
 
 
 def path(request: Request) -> str:
@@ -34,7 +48,7 @@ def write_conversation(request: Request, profile: Profile, report: Report) -> Js
     items: list[Json] = []
     for turn in request.turns:
         if isinstance(turn, Reply):
-            items += _reply(turn, report)
+            items += _reply(turn, profile, report)
         else:
             items.append(turn.value if isinstance(turn, Native) else _message(turn, report))
     body = present(model=request.model or None, input=items)
@@ -54,14 +68,11 @@ def write_conversation(request: Request, profile: Profile, report: Report) -> Js
 
 def write_options(request: Request, body: Json, profile: Profile, report: Report) -> Json:
     clamp(request, "max_tokens", _LEAST_OUTPUT_TOKENS, float("inf"), report)
-    options: Json = write_settings(request, _SETTINGS) | {
-        "store": False,
-        "include": ["reasoning.encrypted_content"],
-    }
+    options: Json = write_settings(request, _SETTINGS) | {"store": False}
+    if profile.model_efforts != ():  # a model that can't think refuses this
+        options["include"] = ["reasoning.encrypted_content"]
     if take(request, "logprobs"):
-        options["include"].append("message.output_text.logprobs")
-    if effort := take(request, "effort"):
-        options["reasoning"] = present(effort=effort, summary=None if effort == "none" else "auto")
+        options.setdefault("include", []).append("message.output_text.logprobs")
     text = write_settings(request, same_names("verbosity"))
     if (output := request.output) and output.schema is None:
         text["format"] = {"type": "json_object"}
@@ -76,7 +87,25 @@ def write_options(request: Request, body: Json, profile: Profile, report: Report
     return options | ({"text": text} if text else {})
 
 
+def write_effort(request: Request, body: Json, profile: Profile, report: Report) -> Json:
+    effort = take(request, "effort")
+    return {
+        "reasoning": present(effort=effort, summary=None if effort == "none" or request.native else "auto")
+    }
+
+
+def write_search(search: WebTool, profile: Profile, report: Report) -> Json:
+    if search.fetches or not profile.web_search:
+        return {}
+    filters = present(allowed_domains=search.allowed_domains)
+    search.allowed_domains = None
+    return {"tools": [present(type="web_search", filters=filters or None)], "tool_choice": "required"}
+
+
 def finish(request: Request, body: Json, profile: Profile, report: Report) -> None:
+    if (output := request.output) and output.schema is None and not mentions_json(request):
+        note_json_asked(output, report)  # `instructions` would not count
+        body["input"].insert(0, _message(Message("system", [Text(json_instruction(output))], ""), report))
     if request.stream:
         body["stream"] = True
     else:
@@ -108,11 +137,11 @@ def _part(part: Part, report: Report, text_type: str = "input_text") -> Json:
     return {"type": "input_file", "filename": part.filename, "file_data": part.url}
 
 
-def _reply(reply: Reply, report: Report) -> list[Json]:
+def _reply(reply: Reply, profile: Profile, report: Report) -> list[Json]:
     items: list[Json] = []
-    for item in reply.in_speaking_order():
+    for item in reply.in_speaking_order("responses"):
         if isinstance(item, Thought):
-            items += _reasoning(item, report)
+            items += _reasoning(item, profile, report)
         elif isinstance(item, PastCall):
             written = item.extra or {"type": "function_call", "name": item.name, "arguments": item.arguments}
             if written["type"] == "function_call":
@@ -123,23 +152,33 @@ def _reply(reply: Reply, report: Report) -> list[Json]:
     return items + [_output(call, report) for call in reply.calls]
 
 
-def _reasoning(thought: Thought, report: Report) -> list[Json]:
-    states = states_for("responses", thought, report)
-    if thought.extra is not None and not thought.states:
-        return [thought.extra]
-    if not states and thought.text:
+def _reasoning(thought: Thought, profile: Profile, report: Report) -> list[Json]:
+    items: list[Json] = []
+    for state in states_for("responses", thought, report):
+        summary = [{"type": "summary_text", "text": state.text}] if state.text else []
+        # The client's own fields go once, or a blob of many states would multiply them.
+        item = thought.extra if thought.extra and not items else {"type": "reasoning", "summary": summary}
+        item |= present(id=state.data.get("id"), encrypted_content=state.data.get("encrypted_content"))
+        if profile.plain_reasoning is False and item.get("content"):
+            del item["content"]
+            note_reasoning_dropped(thought, report)
+        items.append(item)
+    if items:
+        return items
+    is_unsigned = not any(state.data for state in thought.states)
+    if thought.extra is not None and is_unsigned and profile.plain_reasoning is not False:
+        return [thought.extra | {"encrypted_content": None} if thought.states else thought.extra]
+    if thought.text and profile.plain_reasoning:
+        return [
+            {
+                "type": "reasoning",
+                "summary": [],
+                "content": [{"type": "reasoning_text", "text": thought.text}],
+            }
+        ]
+    if thought.text:
         note_reasoning_dropped(thought, report)
-    items = []
-    for state in states:
-        text = state.text
-        item = thought.extra or {
-            "type": "reasoning",
-            "summary": [{"type": "summary_text", "text": text}] if text else [],
-        }
-        items.append(
-            item | present(id=state.data.get("id"), encrypted_content=state.data.get("encrypted_content"))
-        )
-    return items
+    return []
 
 
 def _output(call: PastCall, report: Report) -> Json:

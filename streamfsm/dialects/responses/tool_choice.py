@@ -2,10 +2,10 @@
 
 from msgspec.structs import replace
 
-from streamfsm.request.choice import ALL_FORMS, Form, hosted_choice
+from streamfsm.request.choice import ALL_FORMS, hosted_choice
 from streamfsm.request.fields import Fields
 from streamfsm.request.model import Json, Tool, ToolChoice
-from streamfsm.request.profile import Profile
+from streamfsm.request.profile import Form, Profile
 
 _MODES = ("auto", "none", "required")
 _BY_NAME = ("function", "custom")
