@@ -57,7 +57,7 @@ def started(*command: str, log: IO[bytes] | None = None) -> Iterator[Server]:
 
 def serve(upstream: str, *options: str, log: IO[bytes] | None = None) -> AbstractContextManager[Server]:
     streamfsm = [sys.executable, "-m", "streamfsm"]
-    return started(*streamfsm, "serve", "--upstream", upstream, *options, log=log)
+    return started(*streamfsm, "serve", "--upstream", upstream, "--store", "none", *options, log=log)
 
 
 def _wait_for(process: subprocess.Popen[bytes], port: int) -> None:

@@ -144,7 +144,7 @@ async def ask(
     common = {"model": "model", "stream": True}
     messages = [{"role": "user", "content": prompt}]
     path, body = {
-        "responses": ("/v1/responses", {**common, "input": prompt}),
+        "responses": ("/v1/responses", {**common, "input": prompt, "store": False}),
         "chat": ("/v1/chat/completions", {**common, "messages": messages}),
         "anthropic": ("/v1/messages", {**common, "messages": messages, "max_tokens": 4096}),
         "gemini": (

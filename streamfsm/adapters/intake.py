@@ -2,14 +2,25 @@
 
 import re
 from codecs import BOM_UTF8
+from collections.abc import Mapping
 from typing import Any
 
-from streamfsm.core.failure import Failure, excerpt, read_failure
+from streamfsm.core.failure import Failure, excerpt, read_failure, retry_headers
 from streamfsm.translator import Translator
 
 MAX_ERROR_BYTES = 1 << 16
+SHUTTING_DOWN = "The proxy is shutting down."
 
+_KEPT_HEADERS = (
+    "retry-after",
+    "request-id",
+    "x-request-id",
+    "x-should-retry",
+    "x-ratelimit-",
+    "anthropic-ratelimit-",
+)
 _PADDING = b" \t\r\n" + BOM_UTF8
+_is_plain_header = re.compile(r"[a-z0-9_.-]+:[ -~]*").fullmatch
 _TITLE = re.compile(rb"<title>([^<]{1,120})", re.IGNORECASE)
 
 
@@ -33,6 +44,17 @@ def http_failure(status: int, body: bytes) -> Failure:
         page = excerpt(title[1].strip() if title else body)
         body = f"The upstream answered HTTP {status} with an HTML page: {page}".encode()
     return read_failure(body, status if 400 <= status < 600 else 502)
+
+
+def kept_headers(headers: Mapping[str, str]) -> dict[str, str]:
+    """The upstream's headers that a client has a use for. Names are in lower case."""
+    return {n: v for n, v in headers.items() if n.startswith(_KEPT_HEADERS) and _is_plain_header(f"{n}:{v}")}
+
+
+def error_headers(failure: Failure, headers: Mapping[str, str]) -> dict[str, str]:
+    """Those headers, with the advice on retrying that suits the failure."""
+    others = {n: v for n, v in headers.items() if not n.startswith(("retry-after", "x-should-retry"))}
+    return others | retry_headers(failure, headers)
 
 
 def whole_answer(translator: Translator) -> tuple[int, dict[str, Any]]:

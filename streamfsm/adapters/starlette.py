@@ -8,12 +8,11 @@ from starlette.background import BackgroundTask
 from starlette.types import Receive, Scope, Send
 
 from streamfsm.adapters import sources
+from streamfsm.adapters.intake import SHUTTING_DOWN
 from streamfsm.adapters.pump import IDLE_TIMEOUT, KEEPALIVE, Pump, helpers
 from streamfsm.translator import Translator
 
 __all__ = ["TranslatedResponse"]
-
-SHUTTING_DOWN = "The proxy is shutting down."
 
 _LAST_SEND_SECONDS = 2.0
 

@@ -1,102 +1,198 @@
 """The proxy's routes."""
 
-from collections.abc import AsyncIterator
+import re
+from collections.abc import AsyncIterator, Awaitable
 from contextlib import asynccontextmanager, suppress
-from functools import partial
-from pathlib import Path
 
 from starlette.applications import Starlette
-from starlette.requests import ClientDisconnect, Request
-from starlette.responses import JSONResponse, PlainTextResponse, Response
+from starlette.responses import JSONResponse
 from starlette.routing import Route, WebSocketRoute
 from starlette.types import Receive, Scope, Send
 
-from streamfsm import load_profile
-from streamfsm.dialects.routes import WIRES, client_keys, find_route
-from streamfsm.server.call import Call
-from streamfsm.server.guard import admit, refusal
-from streamfsm.server.report import Metrics, Report
+from streamfsm import RequestError
+from streamfsm.adapters.intake import Refused
+from streamfsm.core.failure import Failure
+from streamfsm.dialects import find_dialect
+from streamfsm.dialects.routes import WIRES
+from streamfsm.server import metrics, queries
+from streamfsm.server.guard import Caller, refusal
+from streamfsm.server.outlet import SOCKET, Outlet
+from streamfsm.server.proxy import Authorize, OnEnd, Proxy
+from streamfsm.server.redaction import Redactor
+from streamfsm.server.relay import Relay
+from streamfsm.server.report import Receipt, log
 from streamfsm.server.settings import Settings
-from streamfsm.server.upstream import Upstream
+from streamfsm.server.stateful import Stateful
+from streamfsm.server.visit import ClientLeft, Visit
+from streamfsm.store import open_store
 
 _BASES = {wire.base for wire in WIRES.values()}
-_NO_WEBSOCKET = "WebSockets are not served: use HTTP POST."  # on a 426, Codex falls back at once
+_MODELS = re.compile(f"(?:{'|'.join(_BASES)})/models(?:/(?P<name>.+))?")
+_PROBES = {"/health", "/api/hello"}  # the second is Claude Code's, which it sends with no token
+_STATEFUL_PATHS = ("/v1/responses", "/v1/conversations")
+_SOCKET_PATH = "/v1/responses"
+_NO_WEBSOCKET = "No WebSocket is served here: use HTTP POST."  # on a 426, Codex falls back at once
 
 
-def create_app(settings: Settings) -> Starlette:
-    """The proxy as an ASGI app, to run on asyncio or to mount in another app."""
-    proxy = _Proxy(settings)
-    routes = [
-        Route("/health", JSONResponse({"status": "ok"}), methods=["GET"]),
-        Route("/{path:path}", proxy),
-        WebSocketRoute("/{path:path}", PlainTextResponse(_NO_WEBSOCKET, 426)),
-    ]
-    return Starlette(routes=routes, lifespan=proxy.lifespan)
+def create_app(
+    settings: Settings, *, authorize: Authorize | None = None, on_end: OnEnd | None = None
+) -> Starlette:
+    """The proxy as an ASGI app, to run on asyncio or to mount in another app.
 
-
-class _Proxy:
-    def __init__(self, settings: Settings) -> None:
-        self._settings = settings
-        self._profile = load_profile(settings.profile)
-        self._upstream = Upstream(settings)
-        self._metrics = Metrics()
-        if settings.record is not None:
-            Path(settings.record).mkdir(0o700, parents=True, exist_ok=True)
+    `authorize(connection, key)` gives a `Grant`, or None for a 401; it may also raise Starlette's
+    `HTTPException`. `on_end(receipt)` is called once for each request. Either may be async.
+    """
+    app = ProxyApp(Proxy(settings, authorize, on_end))
 
     @asynccontextmanager
-    async def lifespan(self, app: Starlette) -> AsyncIterator[None]:
+    async def lifespan(_: Starlette) -> AsyncIterator[None]:
         try:
             yield
         finally:
-            await self._upstream.close()
+            await app.aclose()
+
+    return Starlette(
+        routes=[Route("/{path:path}", app), WebSocketRoute("/{path:path}", app)], lifespan=lifespan
+    )
+
+
+class ProxyApp:
+    """`serve` runs this as it is, without Starlette's layers around it."""
+
+    def __init__(self, proxy: Proxy) -> None:
+        self.proxy = proxy
+        settings = proxy.settings
+        self._stateful = Stateful(
+            self._answer_resolved,
+            open_store(settings.store, days=settings.store_days, max_bytes=settings.store_bytes),
+            limits=settings.limits,
+            keepalive=settings.keepalive,
+            window=lambda model: proxy.config.window(model),
+            tell=self._tell,
+        )
+
+    async def aclose(self) -> None:
+        await self.proxy.aclose()
+        await self._stateful.aclose()
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        request = Request(scope, receive)
-        path = "/" + request.path_params["path"]
-        client = _client_of(path, request)
-        keys = client_keys(client, request.headers, request.query_params)
-        report = Report(path, client, self._settings.secrets(keys))
-        call = Call(request, keys, report, self._settings, self._upstream)
-        if path == "/metrics":  # neither logged nor counted
-            return await (await call.respond(partial(self._scrape, request, keys)))(scope, receive, send)
-        self._metrics.begin()
+        proxy = self.proxy
+        proxy.prepare()
+        mounted = scope.get("path_params")
+        path = "/" + mounted["path"] if mounted else scope["path"]
+        if scope["type"] == "websocket":
+            return await self._open_socket(Caller(scope, path), receive, send)
+        is_direct = not mounted and scope["http_version"] == "1.1"  # earlier versions have no chunks
+        outlet = Outlet(proxy.clock.loop, receive, send, scope["state"].get(SOCKET) if is_direct else None)
+        if path in _PROBES and scope["method"] in ("GET", "HEAD"):
+            return await outlet.reply(200, b'{"status":"ok"}', b"application/json", {})
+        visit = Visit(proxy, Caller(scope, path), outlet)
+        if (body := await self._attend(visit, self._dispatch(visit))) is not None:
+            await self._stateful.serve(
+                visit.caller.granted_scope(), path, body, receive, send, keys=visit.caller.keys
+            )
+
+    async def _attend(self, visit: Visit, work: Awaitable[bytes | None]) -> bytes | None:
+        """See a request to its end, and account for it. A body from `work` is for the stateful layer."""
+        proxy, handed_on = self.proxy, None
+        is_counted = visit.caller.path != "/metrics"
+        proxy.clock.add(visit)
+        if is_counted:
+            proxy.count_open(1)
         try:
-            with suppress(ClientDisconnect):
-                response = await call.respond(partial(self._dispatch, path, request, keys, call))
-                report.status = response.status_code
-                await response(scope, receive, send)
+            try:
+                handed_on = await visit.guarded(work)
+            except (RequestError, Refused) as error:
+                await visit.guarded(visit.refuse(error))
+        except ClientLeft:
+            visit.receipt.outcome = "disconnected"
         except Exception as error:
-            report.outcome, report.reason = "failed", type(error).__name__
-            raise
+            log.exception("Request %s met a defect.", visit.receipt.request_id)
+            if visit.outlet.status is None:
+                with suppress(ClientLeft):
+                    await visit.guarded(visit.refuse(refusal(500, "The proxy failed.", "server_error")))
+            visit.receipt.outcome, visit.receipt.reason = "failed", type(error).__name__
         finally:
-            call.conclude()
-            self._metrics.end(report)
-            await call.release()
+            proxy.clock.remove(visit)
+            visit.outlet.close()
+            visit.free_body()
+            if is_counted:
+                proxy.count_open(-1)
+                if handed_on is None:
+                    proxy.conclude(visit)
+        return handed_on
 
-    async def _scrape(self, request: Request, keys: list[str]) -> Response:
-        admit(request, keys, self._settings)
-        return PlainTextResponse(self._metrics.render(), media_type="text/plain; version=0.0.4")
-
-    async def _dispatch(self, path: str, request: Request, keys: list[str], call: Call) -> Response:
-        if request.headers.get("upgrade", "").lower() == "websocket":
+    async def _dispatch(self, visit: Visit) -> bytes | None:
+        proxy, caller = self.proxy, visit.caller
+        method, route = caller.scope["method"], caller.route
+        if "upgrade" in caller.headers and caller.headers["upgrade"].lower() == "websocket":
             raise refusal(426, _NO_WEBSOCKET)
-        admit(request, keys, self._settings)
-        if request.method == "GET" and path.endswith("/models") and path.removesuffix("/models") in _BASES:
-            return await call.list_models()
-        route = find_route(path)
-        if route is None or route.base not in _BASES:
+        await proxy.admit(caller)
+        if caller.path == "/metrics":
+            await visit.outlet.reply(200, proxy.metrics.render(), metrics.CONTENT_TYPE, {})
+            return None
+        if method == "GET" and route is None and (models := _MODELS.fullmatch(caller.path)):
+            visit.watch_client()
+            await visit.succeed(await queries.describe_models(visit, models["name"]))
+            return None
+        is_routed = route is not None and route.base in _BASES
+        has_body = method == "POST" and (is_routed or caller.path.startswith(_STATEFUL_PATHS))
+        body = await visit.read_body() if has_body else b""
+        if self._stateful.wants(method, caller.path, body):
+            return body
+        if not is_routed:
             raise refusal(404, "No such route. The base URL is /v1, or /v1beta for Gemini.", "not_found")
-        if request.method != "POST":
+        if method != "POST":
             error = refusal(405, "This route takes POST.")
             error.headers["allow"] = "POST"
             raise error
-        return await (call.count_tokens(route) if route.counts_tokens else call.answer(route, self._profile))
+        answering = self._answer(visit, body)
+        del body  # or it would live as long as the stream
+        await answering
+        return None
 
+    async def _answer(self, visit: Visit, body: bytes) -> None:
+        caller = visit.caller
+        assert caller.route is not None
+        if caller.scope["type"] == "websocket":  # which may outlive its tenant's credit
+            await self.proxy.admit(caller)
+        if caller.route.stream and caller.query.get("alt") != "sse":
+            raise refusal(400, "Streams are served as server-sent events only: add ?alt=sse to the URL.")
+        visit.watch_client()
+        if caller.route.counts_tokens:
+            return await visit.succeed(*await queries.count_tokens(visit, body))
+        visit.receipt.is_answer = True
+        relay = Relay(visit, body, await self.proxy.route(visit, body))
+        del body
+        await relay.run()
 
-def _client_of(path: str, request: Request) -> str:
-    """The dialect to answer in, guessed where the route does not tell."""
-    if route := find_route(path):
-        return route.dialect
-    if path.startswith(WIRES["gemini"].base):
-        return "gemini"
-    return "anthropic" if "anthropic-version" in request.headers else "responses"
+    async def _answer_resolved(
+        self, scope: Scope, path: str, body: bytes, receive: Receive, send: Send
+    ) -> None:
+        """The same path, for a request whose history the stateful layer has filled in."""
+        self.proxy.prepare()
+        visit = Visit(self.proxy, Caller(scope, path), Outlet(self.proxy.clock.loop, receive, send, None))
+        await self._attend(visit, self._answer(visit, body))
+
+    async def _open_socket(self, caller: Caller, receive: Receive, send: Send) -> None:
+        try:
+            if caller.path != _SOCKET_PATH:
+                raise refusal(426, _NO_WEBSOCKET)
+            await self.proxy.admit(caller)
+        except Refused as refused:
+            failure = refused.failure
+            self._tell(caller.scope, caller.path, failure)
+            denial = JSONResponse(find_dialect(caller.dialect).error_body(failure), failure.status)
+            return await denial(caller.scope, receive, send)
+        await self._stateful.socket(caller.granted_scope(), receive, send, keys=caller.keys)
+
+    def _tell(self, scope: Scope, path: str, failure: Failure | None) -> None:
+        """Account for a request that went to no upstream, and had no `Visit` to its end."""
+        caller = Caller(scope, path)
+        receipt = Receipt(
+            caller.request_id(), path, caller.dialect, caller.tenant, status=200, outcome="completed"
+        )
+        if failure:
+            receipt.reason, receipt.message, receipt.status = failure[:3]
+            receipt.outcome = "rejected" if failure.status < 500 else "failed"
+        self.proxy.account(receipt, Redactor([*self.proxy.secrets, *caller.keys]))

@@ -1,4 +1,8 @@
-"""Save an exchange as NAME.request.json and NAME.sse, for its owner only and without keys."""
+"""Save a request and each of its attempts, for their owner only and without keys.
+
+NAME.request.json is what the client sent. NAME.upstream.json and NAME.sse are the first attempt's
+request and answer, NAME.2.upstream.json and NAME.2.sse the second's, and so on.
+"""
 
 import os
 from collections.abc import Mapping
@@ -8,32 +12,39 @@ from pathlib import Path
 from secrets import token_hex
 from typing import BinaryIO
 
+import msgspec
+
+from streamfsm.core.failure import Failure
+from streamfsm.server.redaction import Redactor
 from streamfsm.server.report import log
-from streamfsm.server.settings import redact
 
 
-def _create(path: Path) -> BinaryIO:
+def _create(path: str) -> BinaryIO:
     return open(path, "xb", opener=lambda name, flags: os.open(name, flags, 0o600))
 
 
 class Recorder:
     """A recording that cannot be written is logged and given up; the answer goes on."""
 
-    def __init__(self, directory: str, client: str, secrets: list[bytes], request: bytes) -> None:
+    def __init__(self, directory: str, client: str, redact: Redactor) -> None:
         self.name = f"{datetime.now(UTC):%Y%m%dT%H%M%S.%f}-{client}-{token_hex(3)}"
-        self._directory = Path(directory)
-        self._secrets = secrets
+        self._stem = self._attempt = str(Path(directory, self.name))
+        self._redact = redact
+        self._reach = 0
         self._unwritten = b""  # may end in the first half of a key
         self._file: BinaryIO | None = None
-        try:
-            with _create(self._directory / f"{self.name}.request.json") as file:
-                file.write(redact(request, secrets))
-        except OSError as error:
-            self._give_up(error)
+
+    def save_request(self, body: bytes) -> None:
+        self._save(f"{self._stem}.request.json", body)
+
+    def save_attempt(self, number: int, body: bytes) -> None:
+        self._attempt = self._stem if number == 1 else f"{self._stem}.{number}"
+        self._save(f"{self._attempt}.upstream.json", body)
 
     def begin(self, status: int, headers: Mapping[str, str]) -> None:
+        self._reach = self._redact.reach
         try:
-            self._file = _create(self._directory / f"{self.name}.sse")
+            self._file = _create(f"{self._attempt}.sse")
         except OSError as error:
             self._give_up(error)
         if status != 200 or "event-stream" not in headers.get("content-type", ""):
@@ -43,21 +54,34 @@ class Recorder:
     def write(self, data: bytes) -> None:
         if self._file is None:
             return
-        data = redact(self._unwritten + data, self._secrets)
-        safe = max(0, len(data) - max(map(len, self._secrets), default=0))
+        data = self._redact(self._unwritten + data)
+        safe = max(0, len(data) - self._reach)
         self._unwritten = data[safe:]
         try:
             self._file.write(data[:safe])
         except OSError as error:
             self._give_up(error)
 
-    def close(self) -> None:
+    def save_failure(self, failure: Failure) -> None:
+        """Stands for an attempt that got no HTTP answer, so that a series has no gap."""
+        self.begin(failure.status, {"content-type": "application/json"})
+        self.write(msgspec.json.encode({"error": {"code": failure.code, "message": failure.message}}))
+
+    def end(self) -> None:
         if self._file is not None:
             try:
                 self._file.write(self._unwritten)
                 self._file.close()
             except OSError as error:
                 self._give_up(error)
+        self._file, self._unwritten = None, b""
+
+    def _save(self, path: str, body: bytes) -> None:
+        try:
+            with _create(path) as file:
+                file.write(self._redact(body))
+        except OSError as error:
+            self._give_up(error)
 
     def _give_up(self, error: OSError) -> None:
         log.warning("recording %s is incomplete: %s", self.name, error)

@@ -1,114 +1,121 @@
-"""One log line a request, and the totals for Prometheus."""
+"""What is known of a request when it ends, and its log line."""
 
 import json
 import logging
-import multiprocessing
-import os
-import time
+import re
 from collections import Counter
-from dataclasses import dataclass, field
+from collections.abc import Sequence
+from typing import Literal
 
-from streamfsm import Note, Translator
-from streamfsm.server.settings import redact
+from msgspec import Struct
+
+from streamfsm import Note, Usage
+from streamfsm.recovery import Tried
+from streamfsm.server.redaction import Redactor
 
 log = logging.getLogger("streamfsm.server")
 
 _LONGEST_VALUE = 300
-_TOKEN_KINDS = ("input", "output", "cached", "reasoning")
-_FAMILIES = {
-    "requests_total": ("counter", "Requests that have ended, by client dialect and outcome."),
-    "requests_in_flight": ("gauge", "Requests being served."),
-    "tokens_total": ("counter", "Tokens that the upstream reported, by kind."),
-    "first_token_seconds": ("summary", "Time from a streaming request to its first output."),
-}
+_is_plain = re.compile(rf"[!#-<>-\[\]-~]{{1,{_LONGEST_VALUE}}}").fullmatch  # no space, quote, = or backslash
 
 
-@dataclass(slots=True)
-class Report:
-    """What is known of one request so far."""
+class Receipt(Struct):
+    """How one request ended. Times are in seconds, and no field holds a key."""
 
+    request_id: str
     path: str
-    client: str
-    secrets: list[bytes]
-    started: float = field(default_factory=time.monotonic)
-    status: int | None = None
-    outcome: str = "disconnected"  # until an ending is known
+    client: str  # its dialect
+    tenant: str | None = None
+    is_answer: bool = False  # as against a list of models, a token count or a wrong route
+    status: int | None = None  # None if the client left before it was sent
+    outcome: Literal["completed", "incomplete", "failed", "rejected", "disconnected"] = "disconnected"
     reason: str | None = None
     message: str | None = None
     model: str | None = None
+    provider: str | None = None  # of the last attempt, if it has a name
+    attempts: int = 0
+    usage: Usage | None = None  # so far, and summed over the attempts
+    cost: float | None = None
+    notes: Sequence[Note] = ()
     first_token: float | None = None
-    notes: list[Note] = field(default_factory=list)
-    tokens: dict[str, int] = field(default_factory=dict)
+    seconds: float = 0
     recording: str | None = None
 
-    def elapsed(self) -> float:
-        return time.monotonic() - self.started
 
-    def conclude(self, translator: Translator) -> None:
-        self.notes += translator.notes
-        if (outcome := translator.outcome) is not None:
-            self.outcome, self.reason, self.message = outcome.status, outcome.reason, outcome.message
-            if outcome.usage is not None:
-                self.tokens = {kind: getattr(outcome.usage, f"{kind}_tokens") or 0 for kind in _TOKEN_KINDS}
-
-    def line(self) -> str:
-        codes = Counter(note.code for note in self.notes)
-        fields = {
-            "path": self.path,
-            "status": self.status,
-            "outcome": self.outcome,
-            "reason": self.reason,
-            "model": self.model,
-            **{f"{kind}_tokens": count for kind, count in self.tokens.items()},
-            "first_token_ms": None if self.first_token is None else round(self.first_token * 1000),
-            "total_ms": round(self.elapsed() * 1000),
-            "notes": ",".join(code if n == 1 else f"{code}*{n}" for code, n in codes.items()),
-            "recording": self.recording,
-            "message": self.message,
-        }
-        return " ".join(f"{name}={self.quote(str(v))}" for name, v in fields.items() if v not in (None, ""))
-
-    def quote(self, value: str) -> str:
-        """Text that cannot show a key, forge a field or a line, or steer a terminal."""
-        value = redact(value.encode(errors="replace"), self.secrets).decode()[:_LONGEST_VALUE]
-        quoted = json.dumps(value)
-        return value if quoted[1:-1] == value and " " not in value and "=" not in value else quoted
+def quote(value: str) -> str:
+    """Text that cannot forge a field or a line, or steer a terminal."""
+    return value if _is_plain(value) else json.dumps(value[:_LONGEST_VALUE])
 
 
-class Metrics:
-    def __init__(self) -> None:
-        self._values: Counter[tuple[str, tuple[str, ...]]] = Counter({("requests_in_flight", ()): 0})
-        # Workers share a port but not their counters, so each reports its own series.
-        self._worker = (f'worker="{os.getpid()}"',) if multiprocessing.parent_process() else ()
+def note_codes(notes: Sequence[Note]) -> str:
+    codes = Counter(note.code for note in notes)
+    return ",".join(code if count == 1 else f"{code}*{count}" for code, count in codes.items())
 
-    def begin(self) -> None:
-        self._add("requests_in_flight", 1)
 
-    def end(self, report: Report) -> None:
-        self._add("requests_in_flight", -1)
-        self._add("requests_total", 1, f'client="{report.client}"', f'outcome="{report.outcome}"')
-        for kind, count in report.tokens.items():
-            self._add("tokens_total", count, f'kind="{kind}"')
-        if report.first_token is not None:
-            self._add("first_token_seconds_sum", report.first_token)
-            self._add("first_token_seconds_count", 1)
-        if log.isEnabledFor(logging.INFO):
-            log.info("%s", report.line())
-        if log.isEnabledFor(logging.DEBUG):
-            for note in report.notes:
-                log.debug(
-                    "note=%s at=%s message=%s", *map(report.quote, (note.code, note.path, note.message))
-                )
+def hide_keys(receipt: Receipt, redact: Redactor) -> None:
+    """Redact what a client or an upstream wrote, before any of it is shortened."""
+    named = f"{receipt.request_id} {receipt.path} {receipt.model}"
+    if receipt.reason or receipt.message or any(map(named.__contains__, redact.secrets)):
+        for field in ("request_id", "path", "model", "reason", "message"):
+            if value := getattr(receipt, field):
+                setattr(receipt, field, redact.text(value))
 
-    def render(self) -> str:
-        lines = []
-        for family, (kind, description) in _FAMILIES.items():
-            lines += [f"# HELP streamfsm_{family} {description}", f"# TYPE streamfsm_{family} {kind}"]
-            for (name, labels), value in sorted(self._values.items()):
-                if name.startswith(family):
-                    joined = ",".join(labels + self._worker)
-                    lines.append(f"streamfsm_{name}{joined and '{' + joined + '}'} {value}")
-        return "\n".join(lines) + "\n"
 
-    def _add(self, name: str, amount: float, *labels: str) -> None:
-        self._values[name, labels] += amount  # type: ignore[assignment]
+def line(receipt: Receipt) -> str:
+    text = f"path={quote(receipt.path)}"
+    if receipt.status:
+        text += f" status={receipt.status}"
+    text += f" outcome={receipt.outcome}"
+    if receipt.reason:
+        text += f" reason={quote(receipt.reason)}"
+    if receipt.tenant:
+        text += f" tenant={quote(receipt.tenant)}"
+    if receipt.provider:
+        text += f" provider={quote(receipt.provider)}"
+    if receipt.model:
+        text += f" model={quote(receipt.model)}"
+    if receipt.attempts > 1:
+        text += f" attempts={receipt.attempts}"
+    if usage := receipt.usage:
+        text += (
+            f" input_tokens={usage.input_tokens} output_tokens={usage.output_tokens}"
+            f" cached_tokens={usage.cached_tokens} reasoning_tokens={usage.reasoning_tokens}"
+        )
+    if receipt.cost is not None:
+        text += f" cost={receipt.cost:.10f}".rstrip("0").rstrip(".")
+    if receipt.first_token is not None:
+        text += f" first_token_ms={round(receipt.first_token * 1000)}"
+    text += f" total_ms={round(receipt.seconds * 1000)} id={quote(receipt.request_id)}"
+    if receipt.notes:
+        text += f" notes={quote(note_codes(receipt.notes))}"
+    if receipt.recording:
+        text += f" recording={receipt.recording}"
+    if receipt.message:
+        text += f" message={quote(receipt.message)}"
+    return text
+
+
+def log_request(receipt: Receipt, redact: Redactor) -> None:
+    if not log.isEnabledFor(logging.INFO):
+        return
+    log.info(line(receipt))
+    if receipt.notes and log.isEnabledFor(logging.DEBUG):
+        for note in receipt.notes:
+            said = (quote(redact.text(text)) for text in (note.code, note.path, note.message))
+            log.debug("note=%s at=%s message=%s", *said)
+
+
+def log_attempt(tried: Tried, request_id: str, redact: Redactor) -> None:
+    fields = {
+        "attempt": tried.number,
+        "id": request_id,
+        "provider": tried.target.name,
+        "model": tried.target.model,
+        "status": tried.status,
+        "ended": tried.outcome.status,
+        "reason": tried.outcome.reason,
+        "ms": round(tried.seconds * 1000),
+        "then": tried.then,
+        "message": tried.outcome.message,
+    }
+    log.info(" ".join(f"{k}={quote(redact.text(str(v)))}" for k, v in fields.items() if v not in (None, "")))

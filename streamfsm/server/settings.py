@@ -1,17 +1,19 @@
 """What a proxy is told at its start."""
 
-import re
 from typing import Any, Literal
 from urllib.parse import urlsplit
 
 from msgspec import Struct
 
 from streamfsm.adapters.pump import IDLE_TIMEOUT, KEEPALIVE
-from streamfsm.core.limits import DEFAULT_LIMITS, Limits
-from streamfsm.dialects.routes import WIRES
+from streamfsm.core.limits import DEFAULT_LIMITS, MIB, Limits
+from streamfsm.dialects import find_dialect
+from streamfsm.recovery.target import check_headers, check_url
+from streamfsm.server.config import MOST_ATTEMPTS, Config, load_config, one_provider
+from streamfsm.server.redaction import credentials, worth_hiding
+from streamfsm.store import Store
 
-_HEADER_NAME = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
-_SHORTEST_SECRET = 8  # anything shorter is a placeholder, and hiding it would garble ordinary text
+_ONE_PROVIDER = ("upstream", "model", "key", "headers", "body_fields")
 
 
 def fits_header(value: str) -> bool:
@@ -21,8 +23,8 @@ def fits_header(value: str) -> bool:
 class Settings(Struct, frozen=True, kw_only=True):
     """The options of `streamfsm serve`. Times are in seconds."""
 
-    upstream: str  # the base URL, ending in /v1 or /v1beta
-    upstream_dialect: str = "chat"
+    upstream: str | None = None  # the base URL. None takes the profile's
+    upstream_dialect: str = "chat"  # which gives way to a profile that names another
     profile: str = "default"
     model: str | None = None
     strict: bool = False
@@ -42,51 +44,64 @@ class Settings(Struct, frozen=True, kw_only=True):
     shutdown_grace: float = 5
     limits: Limits = DEFAULT_LIMITS
     record: str | None = None
+    calls: Literal["auto", "held", "streamed"] = "auto"
+    attempts: int | None = None  # None takes the configuration's, or 1
+    config: str | Config | None = None  # a file is read again when it changes
+    body_budget: int = 256 * MIB  # bytes, of all the requests being read at one time
+    store: str | Store = "memory"  # or "none", a SQLite file's path, or a valkey:// URL
+    store_days: float = 30
+    store_bytes: int | None = None  # None takes that store's own cap
 
     def __post_init__(self) -> None:
-        url = urlsplit(self.upstream)
-        if url.scheme not in ("http", "https") or not url.hostname or url.port == 0:
-            raise ValueError("the upstream must be an http or https URL, such as https://api.deepseek.com/v1")
-        if url.username is not None:
-            raise ValueError("the upstream's URL must hold no credentials: pass them as a key or a header")
-        if self.upstream_dialect not in WIRES:
-            raise ValueError(f"unknown dialect {self.upstream_dialect!r}: choose from {', '.join(WIRES)}")
+        if self.config is not None and any(getattr(self, name) for name in _ONE_PROVIDER):
+            raise ValueError(
+                f"a configuration names its own providers: give none of {', '.join(_ONE_PROVIDER)}"
+            )
+        if self.upstream is not None:
+            check_url(self.upstream)
+        find_dialect(self.upstream_dialect)
+        check_headers(self.headers)
         for name, secret in (("key", self.key), ("token", self.token)):
             if secret is not None and not (secret and fits_header(secret)):
                 raise ValueError(f"the {name} must be printable ASCII, and not empty")
-        for name, value in self.headers.items():
-            if not (_HEADER_NAME.fullmatch(name) and fits_header(value)):
-                raise ValueError(f"the header {name!r} has a character that HTTP does not allow")
-        for name in ("connect_timeout", "idle_timeout", "answer_timeout", "keepalive"):
+        for name in ("connect_timeout", "idle_timeout", "answer_timeout", "keepalive", "body_budget"):
             if not getattr(self, name) > 0:
                 raise ValueError(f"{name} must be positive")
         if not self.shutdown_grace >= 0:
             raise ValueError("shutdown_grace must not be negative")
+        if self.calls not in ("auto", "held", "streamed"):
+            raise ValueError(f"calls must be 'auto', 'held' or 'streamed', not {self.calls!r}")
+        if self.attempts is not None and not 1 <= self.attempts <= MOST_ATTEMPTS:
+            raise ValueError(f"attempts must be from 1 to {MOST_ATTEMPTS}")
 
-    def __repr__(self) -> str:
-        return f"<Settings for {urlsplit(self.upstream).hostname}>"  # the fields hold keys
+    def __repr__(self) -> str:  # the fields hold keys
+        return f"<Settings for {urlsplit(self.upstream or '').hostname or self.config or self.profile}>"
 
     @property
     def holds_key(self) -> bool:
-        return bool(self.key or self._other_credentials())
+        return bool(self._credentials())
 
     def secrets(self, client_keys: list[str]) -> list[bytes]:
         """What must appear in no log, error or recording. Longest first, since one may hold another."""
-        known = {self.key or "", self.token or "", *client_keys, *self._other_credentials()}
-        long_enough = (secret.encode() for secret in known if len(secret) >= _SHORTEST_SECRET)
-        return sorted(long_enough, key=len, reverse=True)
+        return [s.encode() for s in worth_hiding([self.token or "", *client_keys, *self._credentials()])]
 
-    def _other_credentials(self) -> list[str]:
-        """Values of extra headers and query parameters that are named like credentials."""
-        query = (pair.partition("=")[::2] for pair in urlsplit(self.upstream).query.split("&"))
-        return [
-            value.rpartition(" ")[2]
-            for name, value in (*self.headers.items(), *query)
-            if re.search("auth|key|token|secret|cookie|pass|cred|sig", name, re.IGNORECASE)
-        ]
+    def configuration(self) -> Config:
+        """The providers, models and routes, whether a file or the other fields describe them."""
+        if self.config is not None:
+            return self.config if isinstance(self.config, Config) else load_config(self.config)
+        return one_provider(
+            self.upstream,
+            passes_key=self.token is None,  # a token is for this proxy alone
+            dialect=None if self.upstream_dialect == "chat" else self.upstream_dialect,
+            profile=self.profile,
+            model=self.model,
+            key=self.key,
+            headers=self.headers,
+            body_fields=self.body_fields,
+        )
 
-
-def redact(data: bytes, secrets: list[bytes]) -> bytes:
-    for secret in secrets:
-        data = data.replace(secret, b"[redacted]")
-    return data
+    def _credentials(self) -> list[str]:
+        if self.config is not None:
+            return list(self.configuration().secrets)
+        others = credentials(self.upstream or "", self.headers, self.body_fields)
+        return [self.key, *others] if self.key else others

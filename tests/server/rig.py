@@ -17,7 +17,7 @@ ARGUMENTS = '{"city": "Paris"}'
 SCHEMA = {"type": "object", "properties": {"city": {"type": "string"}}, "required": ["city"]}
 USAGE = {"prompt_tokens": 7, "completion_tokens": 3, "total_tokens": 10}
 CALL = {"id": "call_1", "type": "function", "function": {"name": "weather", "arguments": ARGUMENTS}}
-ASK = {"model": "m", "input": "Hi", "stream": True}
+ASK = {"model": "m", "input": "Hi", "stream": True, "store": False}
 DONE = b"data: [DONE]\n\n"
 
 

@@ -24,6 +24,7 @@ UPSTREAM = ["--upstream", "http://127.0.0.1:9/v1"]  # never connected to
 def command(*args):
     """Give the process and a client of the URL that it announces."""
     argv = [sys.executable, "-m", "streamfsm", *map(str, args), "--port", "0"]
+    argv += ["--store", "none"] if args[0] == "serve" else []
     with subprocess.Popen(argv, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True) as process:
         try:
             url = process.stdout.readline().split()[-1]
@@ -123,9 +124,9 @@ def test_a_port_in_use_is_explained(hello):
 
 
 def test_without_the_extra_the_install_command_is_named():
-    program = "import sys; sys.modules['aiohttp'] = None; from streamfsm.cli import main; main()"
+    program = "import sys; sys.modules['uvicorn'] = None; from streamfsm.cli import main; main()"
     result = subprocess.run(
-        [sys.executable, "-c", program, "serve", *UPSTREAM], capture_output=True, text=True
+        [sys.executable, "-c", program, "serve", *UPSTREAM], capture_output=True, text=True, timeout=30
     )
     assert result.returncode == 1 and "pip install '.[server]'" in result.stderr
 

@@ -109,7 +109,7 @@ def test_a_cut_whole_answer_is_no_success(upstream, proxy):
 def test_a_broken_stream_releases_no_call(proxy, tmp_path, fault, kind, detail):
     (tmp_path / "call.sse").write_bytes(CALLING)
     with replay(tmp_path / "call.sse", **{fault: len(CALL_BEGUN)}) as url:
-        client = proxy(upstream=url, idle_timeout=0.5 if fault == "stall" else 60)
+        client = proxy(upstream=url, calls="streamed", idle_timeout=0.5 if fault == "stall" else 60)
         frames = client.post("/v1/responses", json=ASK).content
     types = [event.type for event in parse_events(frames)]
     assert "response.function_call_arguments.delta" in types and "response.output_item.done" not in types

@@ -149,4 +149,4 @@ def test_the_app_mounts_in_another(upstream):
     with running(outer, ws="auto") as url, httpx.Client(base_url=f"{url}/llm", trust_env=False) as client:
         assert parse_events(client.post("/v1/responses", json=ASK).content)[-1].type == "response.completed"
         handshake = UPGRADE | {"sec-websocket-key": "A" * 22 + "=="}
-        assert client.get("/v1/responses", headers=handshake).status_code == 426
+        assert client.get("/v1/messages", headers=handshake).status_code == 426

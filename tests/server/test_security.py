@@ -15,6 +15,7 @@ from starlette.testclient import TestClient
 from streamfsm import Limits
 from streamfsm.server import Settings, create_app
 from streamfsm.server.recorder import Recorder
+from streamfsm.server.redaction import Redactor
 from streamfsm.testing.recordings import read_recording
 from tests.server.rig import ASK, HELLO, Upstream, eventually
 
@@ -138,9 +139,9 @@ def test_one_log_line_a_request_with_no_key_and_no_forged_line(upstream, proxy, 
     assert "status=401 outcome=failed" in bad and bad.isprintable()
     assert KEY not in bad + answer.text + repr(Settings(upstream=upstream.url, key=KEY))
     metrics = client.get("/metrics").text.splitlines()
-    assert 'streamfsm_requests_total{client="responses",outcome="completed"} 1' in metrics
-    assert 'streamfsm_requests_total{client="responses",outcome="failed"} 1' in metrics
-    assert 'streamfsm_tokens_total{kind="input"} 7' in metrics
+    assert 'streamfsm_requests_total{client="responses",outcome="completed"} 1.0' in metrics
+    assert 'streamfsm_requests_total{client="responses",outcome="failed"} 1.0' in metrics
+    assert 'streamfsm_tokens_total{kind="input"} 7.0' in metrics
 
 
 def test_recordings_are_private_readable_and_keyless(upstream, proxy, tmp_path):
@@ -151,21 +152,22 @@ def test_recordings_are_private_readable_and_keyless(upstream, proxy, tmp_path):
     upstream.answers({"error": f"Bad key {KEY}"}, 429, headers={"retry-after": "3", "set-cookie": "s=1"})
     client.post("/v1/responses", json=ASK | {"input": KEY}, headers=headers)
     eventually(lambda: "in_flight 0" in client.get("/metrics").text)
-    request, stream, _, error = files = sorted(directory.iterdir())
+    request, stream, sent, _, error, _ = files = sorted(directory.iterdir())
     assert (json.loads(request.read_bytes()), stream.read_bytes()) == (ASK, HELLO)
+    assert json.loads(sent.read_bytes()) == upstream.seen[0].body
     recording = read_recording([error.read_bytes()])
     assert (recording.status, recording.headers["retry-after"]) == (429, "3")
     assert "set-cookie" not in recording.headers
     assert not any(KEY.encode() in file.read_bytes() for file in files)
-    assert [stat.S_IMODE(path.stat().st_mode) for path in (directory, *files)] == [0o700] + [0o600] * 4
+    assert [stat.S_IMODE(path.stat().st_mode) for path in (directory, *files)] == [0o700] + [0o600] * 6
 
 
 def test_a_key_split_between_chunks_is_not_recorded(tmp_path):
-    recorder = Recorder(str(tmp_path), "chat", [KEY.encode()], b"{}")
+    recorder = Recorder(str(tmp_path), "chat", Redactor([KEY]))
     recorder.begin(200, {"content-type": "text/event-stream"})
     for letter in f"before {KEY} after":
         recorder.write(letter.encode())
-    recorder.close()
+    recorder.end()
     assert (tmp_path / f"{recorder.name}.sse").read_bytes() == b"before [redacted] after"
 
 

@@ -1,0 +1,212 @@
+"""What all of one app's requests share."""
+
+import asyncio
+import math
+import os
+from collections.abc import Awaitable, Callable, Sequence
+from functools import partial
+from inspect import isawaitable
+from mmap import mmap
+from pathlib import Path
+from typing import Any
+
+import msgspec
+from sse_starlette.sse import AppStatus
+from starlette.exceptions import HTTPException
+from starlette.requests import HTTPConnection
+
+from streamfsm import RequestError
+from streamfsm.adapters.intake import Refused
+from streamfsm.core.failure import read_failure
+from streamfsm.core.jsontext import JSON_ERRORS
+from streamfsm.recovery import Target
+from streamfsm.request.report import quoted
+from streamfsm.server.clock import Clock
+from streamfsm.server.config import Config
+from streamfsm.server.guard import Caller, Grant, admit, refusal
+from streamfsm.server.metrics import Metrics
+from streamfsm.server.offload import INLINE_BYTES, Offloader
+from streamfsm.server.redaction import Redactor, credentials, worth_hiding
+from streamfsm.server.report import Receipt, hide_keys, log, log_request
+from streamfsm.server.routing import Routed, Router
+from streamfsm.server.settings import Settings
+from streamfsm.server.upstream import Network, Pool
+from streamfsm.server.visit import Visit
+
+Authorize = Callable[[HTTPConnection, str | None], Grant | Awaitable[Grant | None] | None]
+OnEnd = Callable[[Receipt], object]
+
+_LONGEST_TICK = 1.0
+_TICKS = 4  # in the shortest period, so that nothing is more than two ticks late
+
+
+class Proxy:
+    # These belong to an event loop, so they are made at the first request: a mounted app has no start-up.
+    clock: Clock
+    pool: Pool
+    offloader: Offloader
+
+    def __init__(
+        self,
+        settings: Settings,
+        authorize: Authorize | None = None,
+        on_end: OnEnd | None = None,
+        memory: mmap | None = None,
+    ) -> None:
+        self.settings = settings
+        self.conversion: dict[str, Any] = {
+            name: getattr(settings, name)
+            for name in ("strict", "reset_tool_choice", "cache_prompt", "limits")
+        }
+        self.metrics = Metrics()
+        self.network = Network()
+        self.room = max(settings.body_budget, settings.limits.max_request_bytes)  # for bodies being read
+        self.closing_at = math.inf
+        self.open_requests = 0
+        self._authorize = authorize
+        self._on_end = on_end
+        self._hooks: set[asyncio.Future[Any]] = set()
+        self._loop: asyncio.AbstractEventLoop | None = None
+        self._file = settings.config if isinstance(settings.config, str) else None
+        self._file_seen = self._look_at_file()
+        names_none = settings.upstream is None and settings.config is None and settings.profile == "default"
+        config = Config(models={}) if authorize and names_none else settings.configuration()
+        self._router = Router(config, memory, settings.limits)
+        self._adopt(config)
+        if settings.record is not None:
+            Path(settings.record).mkdir(0o700, parents=True, exist_ok=True)
+
+    def prepare(self) -> None:
+        """Called before each request."""
+        if (loop := asyncio.get_running_loop()) is not self._loop:
+            settings, self._loop = self.settings, loop
+            shortest = min(settings.keepalive, settings.idle_timeout, settings.answer_timeout)
+            self.clock = Clock(min(_LONGEST_TICK, shortest / _TICKS))
+            self.pool = Pool(self.network, self.clock, settings.connect_timeout)
+            self.offloader = Offloader()
+            self.closing_at = math.inf
+        if self._file is not None:
+            self.reload(if_changed=True)
+
+    def count_open(self, change: int) -> None:
+        self.open_requests += change
+        self.metrics.in_flight.inc(change)
+
+    def reload(self, if_changed: bool = False) -> None:
+        seen, self._file_seen = self._file_seen, self._look_at_file()
+        if self._file is None or (if_changed and seen == self._file_seen):
+            return
+        try:
+            self._adopt(self.settings.configuration())
+        except ValueError as error:
+            log.warning("The configuration stays as it was: %s", error)
+        else:
+            log.info("The configuration was read again.")
+
+    def close_in(self, seconds: float) -> None:
+        """End every request, each with its terminal event, once that time has passed."""
+        loop = self.clock.loop
+        if (at := loop.time() + seconds) < self.closing_at:
+            self.closing_at = at
+            loop.call_later(seconds + 0.002, self.clock.tick)  # a timer may be a millisecond early
+
+    def notice_shutdown(self) -> None:
+        """A mounted app is told only when its requests have ended, but sse-starlette sees the signal."""
+        if AppStatus.should_exit:
+            self.close_in(self.settings.shutdown_grace)
+
+    async def aclose(self) -> None:
+        if self._loop is asyncio.get_running_loop():
+            self.pool.close()
+            await asyncio.gather(*self._hooks)
+
+    async def admit(self, caller: Caller) -> None:
+        admit(caller, self.settings, self._is_local_only)
+        if self._authorize is None:
+            return
+        try:
+            grant = self._authorize(HTTPConnection(caller.scope), caller.keys[0] if caller.keys else None)
+            caller.grant = await grant if isawaitable(grant) else grant
+        except HTTPException as error:
+            failure = read_failure({"message": error.detail}, error.status_code)
+            raise Refused(failure, {k.lower(): v for k, v in (error.headers or {}).items()}) from None
+        if not isinstance(caller.grant, Grant):
+            raise refusal(401, "The API key is not known.", "invalid_api_key")
+
+    async def route(self, visit: Visit, body: bytes) -> Routed:
+        caller = visit.caller
+        model = caller.route.model if caller.route else None
+        if (upstreams := caller.grant.upstreams if caller.grant else None) is None:
+            key = caller.keys[0] if caller.keys and not caller.grant else None
+            if len(body) <= INLINE_BYTES or len(self.config.for_any_name) == 1:
+                return self._router.route(body, model, key)
+            return await asyncio.to_thread(self._router.route, body, model, key)
+        if callable(upstreams):
+            model = model or await self.offloader.run(partial(_model_named_in, body), len(body))
+            upstreams = upstreams(model)
+        if not upstreams:
+            raise RequestError("model", f"There is no model {quoted(model or '')}.", 404)
+        visit.redact.secrets += _secrets_of(upstreams)
+        return Routed(upstreams, lambda tried: None)
+
+    def conclude(self, visit: Visit) -> None:
+        receipt = visit.receipt
+        receipt.status, receipt.seconds = visit.outlet.status, self.clock.loop.time() - visit.started
+        receipt.tenant = visit.caller.tenant
+        self.account(receipt, visit.redact)
+
+    def account(self, receipt: Receipt, redact: Redactor) -> None:
+        hide_keys(receipt, redact)
+        self.metrics.count_request(receipt)
+        log_request(receipt, redact)
+        if self._on_end is None:
+            return
+        try:
+            if isawaitable(pending := self._on_end(receipt)):
+                # In a task of its own, so that it runs to its end even if the request was cancelled.
+                self._hooks.add(hook := asyncio.ensure_future(_log_failure_of(pending)))
+                hook.add_done_callback(self._hooks.discard)
+        except Exception:
+            log.exception("The on_end hook failed.")
+
+    def _adopt(self, config: Config) -> None:
+        for target in config.targets:
+            self.network.endpoint(target.url)  # so that a fault in the environment shows at the start
+        own = _secrets_of(config.targets)
+        self.secrets = worth_hiding([self.settings.token or "", *config.secrets, *own])
+        self._is_local_only = bool(own or config.variables) and self._authorize is None
+        self.config = self._router.config = config
+
+    def _look_at_file(self) -> object:
+        try:
+            found = os.stat(self._file) if self._file else None
+        except OSError:
+            return None
+        return found and (found.st_ino, found.st_size, found.st_mtime_ns, found.st_ctime_ns)
+
+
+def _secrets_of(targets: Sequence[Target]) -> list[str]:
+    return [
+        secret
+        for target in targets
+        for secret in (target.key, *credentials(target.url, target.headers, target.body_fields))
+        if secret
+    ]
+
+
+class _Named(msgspec.Struct):
+    model: str = ""
+
+
+def _model_named_in(body: bytes) -> str:
+    try:
+        return msgspec.json.decode(body.removeprefix(b"\xef\xbb\xbf"), type=_Named).model
+    except JSON_ERRORS:
+        raise RequestError("model", "The request must be a JSON object that names a model.") from None
+
+
+async def _log_failure_of(hook: Awaitable[object]) -> None:
+    try:
+        await hook
+    except Exception:
+        log.exception("The on_end hook failed.")

@@ -1,0 +1,325 @@
+"""One answer: its attempts upstream, and their bytes on the way to the client.
+
+`Recovery` decides everything. The request's task only starts and ends attempts; in between, the
+upstream's connection calls in here with each chunk, and the clock with each tick.
+"""
+
+import asyncio
+import re
+from functools import partial
+
+from streamfsm import convert_request
+from streamfsm.adapters.intake import Refused, kept_headers
+from streamfsm.core.failure import BROKEN, Failure
+from streamfsm.recovery import Outgoing, Recovery, Tried
+from streamfsm.server.connection import Connection
+from streamfsm.server.offload import INLINE_BYTES
+from streamfsm.server.recorder import Recorder
+from streamfsm.server.report import log_attempt, note_codes
+from streamfsm.server.routing import Routed
+from streamfsm.server.visit import Visit
+
+_LONGEST_NOTES = 1000  # characters of the header
+_PADDING = b" \t\r\n\xef\xbb\xbf"
+# What an upstream sends only to keep its connection open.
+_is_filler = re.compile(
+    rb'(?:\s+|:[^\n]*|event: ?(?:ping|keepalive)|data: ?\{(?:\}|"type": ?"(?:ping|keepalive)"[^\n]*))*+'
+).fullmatch
+
+
+class Relay:
+    def __init__(self, visit: Visit, body: bytes, routed: Routed) -> None:
+        caller, proxy = visit.caller, visit.proxy
+        route, settings, config = caller.route, proxy.settings, proxy.config
+        assert route is not None
+        self._visit = visit
+        self._outlet = visit.outlet
+        self._learn = routed.learn
+        self._size = len(body)
+        self._attempts = settings.attempts or config.attempts or 1
+        grant = caller.grant
+        self._recovery = Recovery(
+            body,
+            routed.targets,
+            route.dialect,
+            attempts=self._attempts,
+            deadline=config.deadline,
+            headers=caller.passable_headers(),
+            convert=partial(convert_request, model=route.model, stream=route.stream, **proxy.conversion),
+            on_attempt=self._attempt_ended,
+            truncation=settings.truncation,
+            starts_in_think=settings.starts_in_think,
+            calls=caller.calls(settings.calls),
+            filters=list(grant.filters()) if grant and grant.filters else (),
+            redact=visit.redact,
+        )
+        self._feed = self._recovery.feed
+        self._recorder: Recorder | None = None
+        if settings.record is not None:
+            self._recorder = Recorder(settings.record, route.dialect, visit.redact)
+            visit.receipt.recording = self._recorder.name
+        self._unrecorded = body if self._recorder else b""
+
+        self._connection: Connection | None = None  # while an attempt reads from it
+        self._is_stream = False
+        self._head: tuple[int, dict[str, str]] | None = None  # of this attempt
+        self._is_doubted = False  # it is labelled HTML, and has yet to show whether it is
+        self._is_steady = False  # nothing is left to do for a chunk but to feed it and write the frames
+        self._defect: Exception | None = None
+        # What happened since the last tick, and the times of the ticks that last saw it.
+        self._has_heard = self._has_news = self._has_sent = False
+        self._asked_at = self._heard_at = self._news_at = self._sent_at = visit.started
+
+    async def run(self) -> None:
+        visit, recovery = self._visit, self._recovery
+        visit.timed = self
+        try:
+            try:
+                await visit.guarded(self._make_attempts())
+                last = recovery.finish()
+            except Refused as refused:  # the proxy's own doing
+                code, message, status = refused.failure[:3]
+                last = self._abort(message, code, status)
+            visit.timed = None
+            self._put(last)
+            await self._respond()
+        except Exception:
+            if not self._outlet.has_left and self._outlet.status is not None:
+                self._put(self._abort("The proxy failed.", "server_error", 500))
+                await self._outlet.end()
+            raise
+        finally:
+            self._conclude()
+
+    async def _make_attempts(self) -> None:
+        visit, recovery = self._visit, self._recovery
+        if self._recorder:
+            await self._save(partial(self._recorder.save_request, self._unrecorded))
+            self._unrecorded = b""
+        while not recovery.is_over:
+            await self._start_attempt()
+            await visit.until(self._is_between_attempts)
+            if self._defect:
+                raise self._defect
+
+    def _is_between_attempts(self) -> bool:
+        return self._connection is None
+
+    async def _start_attempt(self) -> None:
+        """Send the next request. Its bytes live no longer than this call."""
+        visit, proxy = self._visit, self._visit.proxy
+        if self._size <= INLINE_BYTES:
+            request = self._recovery.next_request()
+        elif job := self._recovery.conversion():
+            request = self._recovery.next_request(await visit.wait(proxy.offloader.run(job, self._size)))
+        if request is None:
+            return
+        visit.free_body()
+        self._is_stream, self._head, self._is_doubted, self._is_steady = request.stream, None, False, False
+        if request.delay:
+            await visit.wait(asyncio.sleep(request.delay))
+        visit.receipt.attempts = request.number
+        if self._recorder:
+            await self._save(partial(self._recorder.save_attempt, request.number, request.content))
+        try:
+            await self._ask(request)
+        except Refused as refused:
+            if visit.is_interrupted:
+                raise
+            self._end_attempt(refused.failure)
+
+    async def _ask(self, request: Outgoing) -> None:
+        visit, proxy = self._visit, self._visit.proxy
+        endpoint = proxy.network.endpoint(request.target.url)
+        head = endpoint.head(request.url, visit.trace_headers() | request.headers, request.content)
+        connection = proxy.pool.take(endpoint) or await visit.wait(proxy.pool.connect(endpoint))
+        self._connection = connection
+        self._asked_at = self._heard_at = self._news_at = proxy.clock.loop.time()
+        connection.ask(head, request.content, self)
+        self._outlet.read_from(connection)
+
+    async def _save(self, save: "partial[None]") -> None:
+        if self._size <= INLINE_BYTES:
+            return save()
+        await self._visit.wait(asyncio.to_thread(save))
+
+    def head_received(self, status: int, headers: dict[str, str]) -> None:
+        self._has_heard, self._head = True, (status, headers)
+        kind = headers.get("content-type", "")
+        if self._recorder:
+            self._recorder.begin(status, {"content-type": kind, **kept_headers(headers)})
+        self._is_doubted = status < 300 and kind.startswith("text/html")
+        if not self._is_doubted:
+            self._begin()
+
+    def body_received(self, data: bytes) -> None:
+        self._has_heard = True
+        try:
+            frames = self._feed(data) if self._is_steady else self._feed_with_care(data)
+        except Exception as error:  # which the event loop would take for the socket's
+            self._defect, frames = error, b""
+            self._disconnect(False)
+            return self._outlet.wake()
+        if not self._recovery.wants_more and not self._is_doubted:
+            self._end_attempt(None, frames)
+        elif not frames:
+            self._has_news = self._has_news or not _is_filler(data)
+        elif self._is_steady:
+            self._has_news = self._has_sent = True
+            self._outlet.write(frames)
+        else:
+            self._has_news = True
+            self._put(frames)
+
+    def body_ended(self, problem: str | None) -> None:
+        if self._is_doubted:
+            self._begin()
+        failure = None
+        if problem and self._head:
+            failure = Failure(BROKEN, f"The upstream connection broke: {problem}")
+        elif problem:
+            failure = Failure(BROKEN, f"The upstream gave no HTTP answer: {problem}")
+        self._end_attempt(failure, has_body_ended=True)
+
+    def tick(self, now: float) -> None:
+        settings, is_blocked = self._visit.proxy.settings, self._outlet.is_blocked
+        if self._has_heard or is_blocked:  # waiting for a slow client is not the upstream's silence
+            self._heard_at = now
+        if self._has_news or is_blocked:
+            self._news_at = now
+        if self._has_sent or is_blocked or self._recovery.translator is None:
+            self._sent_at = now
+        self._has_heard = self._has_news = self._has_sent = False
+        if self._connection and (failure := self._overdue(now)):
+            if self._is_doubted:
+                self._begin()
+            self._end_attempt(failure)
+        elif self._is_stream and now - self._sent_at >= settings.keepalive and not self._recovery.is_over:
+            self._put(self._recovery.keepalive())
+            self._sent_at, self._has_sent = now, False
+
+    def _overdue(self, now: float) -> Failure | None:
+        settings = self._visit.proxy.settings
+        idle, whole = settings.idle_timeout, settings.answer_timeout
+        if not (self._is_stream and self._head):
+            if now - self._asked_at >= (seconds := idle if self._is_stream else whole):
+                return Failure(BROKEN, f"The upstream did not answer in {seconds:g} seconds.", 504)
+        elif now - self._heard_at >= idle:
+            return Failure(BROKEN, f"The upstream sent nothing for {idle:g} seconds.", 504)
+        elif now - self._news_at >= (seconds := max(idle, whole)):
+            return Failure(BROKEN, f"The upstream sent only keep-alives for {seconds:g} seconds.", 504)
+        return None
+
+    def _begin(self) -> None:
+        assert self._head is not None
+        recovery, self._is_doubted = self._recovery, False
+        recovery.begin(*self._head)
+        self._feed = recovery.feed
+        # With further attempts the head waits for the first frames, so that it can still be an error's.
+        if self._attempts == 1 and self._is_stream and recovery.translator:
+            self._outlet.begin_stream(self._headers())
+
+    def _feed_with_care(self, data: bytes) -> bytes:
+        if self._recorder:
+            self._recorder.write(data)
+        if self._is_doubted:
+            if not (start := data.lstrip(_PADDING)):
+                return b""
+            if self._head and not start.startswith(b"<"):  # Flask labels everything as HTML
+                del self._head[1]["content-type"]
+            self._begin()
+        frames = self._feed(data)
+        visit, translator = self._visit, self._recovery.translator
+        if self._is_stream and translator and translator.has_output:
+            if visit.receipt.first_token is None:
+                visit.receipt.first_token = visit.proxy.clock.loop.time() - visit.started
+            self._is_steady = self._recorder is None and self._outlet.status is not None
+        return frames
+
+    def _put(self, frames: bytes) -> None:
+        if not (frames and self._is_stream):
+            return
+        outlet, self._has_sent = self._outlet, True
+        if outlet.status is None:
+            if self._has_failed_unseen():
+                return
+            outlet.begin_stream(self._headers())
+        (outlet.write if self._connection else outlet.hold)(frames)
+        outlet.wake()
+
+    def _has_failed_unseen(self) -> bool:
+        translator, outcome = self._recovery.translator, self._recovery.outcome
+        return bool(outcome and outcome.status == "failed" and not (translator and translator.has_output))
+
+    def _end_attempt(
+        self, failure: Failure | None, frames: bytes = b"", has_body_ended: bool = False
+    ) -> None:
+        recovery = self._recovery
+        if self._recorder and failure and not self._head:
+            self._recorder.save_failure(failure)
+        frames += recovery.close(failure)
+        # After a cut the rest of the answer may still come, and the next request must not be given it.
+        last = recovery.tried[-1]
+        is_refusal = has_body_ended and (last.status or 0) >= 300
+        is_whole = last.outcome.status != "failed" and last.outcome.reason != "stream_truncated"
+        self._disconnect(failure is None and (is_whole or is_refusal))
+        self._put(frames)
+        self._outlet.wake()
+
+    def _disconnect(self, is_reusable: bool) -> None:
+        connection, self._connection = self._connection, None
+        self._outlet.read_from(None)
+        if self._recorder:
+            self._recorder.end()
+        if connection and is_reusable:
+            self._visit.proxy.pool.release(connection)
+        elif connection:
+            connection.close()
+
+    def _abort(self, message: str, code: str, status: int) -> bytes:
+        self._disconnect(False)
+        return self._recovery.abort(message, code, status)
+
+    def _attempt_ended(self, tried: Tried) -> None:
+        visit = self._visit
+        self._learn(tried)
+        visit.proxy.metrics.count_attempt(tried)
+        if tried.then or tried.number > 1:  # a lone attempt is told by the request's own line
+            log_attempt(tried, visit.receipt.request_id, visit.redact)
+
+    def _headers(self) -> dict[str, str]:
+        headers = self._visit.headers(kept_headers(self._recovery.upstream_headers))
+        if notes := self._recovery.request_notes:
+            headers["x-streamfsm-notes"] = note_codes(notes)[:_LONGEST_NOTES]
+        return headers
+
+    async def _respond(self) -> None:
+        visit, recovery = self._visit, self._recovery
+        translator, outcome = recovery.translator, recovery.outcome
+        assert outcome is not None
+        receipt = visit.receipt
+        if self._outlet.status is not None:
+            await self._outlet.end()
+        elif translator and not self._is_stream and outcome.status != "failed":
+            await visit.reply(translator.response(), outcome.http_status, self._headers())
+        else:
+            failure = Failure(outcome.reason or BROKEN, outcome.message, outcome.http_status)
+            await visit.refuse(Refused(recovery.failure or failure, self._headers()))
+        if not self._outlet.has_left:
+            receipt.outcome, receipt.reason = outcome.status, outcome.reason
+            receipt.message = outcome.message or None
+
+    def _conclude(self) -> None:
+        """However the request ends, its upstream is let go, and what it used is known."""
+        visit, recovery = self._visit, self._recovery
+        receipt, visit.timed = visit.receipt, None
+        if not recovery.is_over:
+            self._abort("The client left.", "client_disconnected", 499)
+        if recovery.exchange:
+            receipt.model = recovery.exchange.model
+        if recovery.tried:
+            receipt.provider = recovery.tried[-1].target.name or None
+        if outcome := recovery.outcome:
+            receipt.usage = outcome.usage
+        receipt.notes, receipt.cost = recovery.notes, recovery.cost
+        del self._recovery, self._feed  # which refer back to this object
