@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from random import Random
 
-from fuzz.targets import KEEPALIVE, OPTION_BYTES
+from fuzz.options import KEEPALIVE, NEXT_ANSWER, OPTION_BYTES
 
 _TEXTS = [
     *(
@@ -59,6 +59,7 @@ _BYTES = [
     b"\xf4\x90",
     b"\\/",
     KEEPALIVE,
+    NEXT_ANSWER,
 ]
 _DOCUMENT = re.compile(rb"(?:^|(?<=data: ))[{\[].*")
 
@@ -164,7 +165,7 @@ class Mutator:
     def _value(self, key):
         random = self._random
         roll = random.random()
-        if roll < 0.6:
+        if roll < 0.6 and self._values:
             known = self._values.get(key) or random.choice(list(self._values.values()))
             return json.loads(random.choice(list(known)))
         if roll < 0.7:

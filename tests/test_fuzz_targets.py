@@ -2,13 +2,12 @@
 
 import pytest
 
-from fuzz import seeds
-from fuzz.targets import OPTION_BYTES, TARGETS
-from streamfsm.dialects import DIALECTS
+from fuzz.targets import TARGETS
 
 
-@pytest.mark.parametrize("dialect", DIALECTS)
-def test_the_targets_hold_for_their_seeds(dialect):
-    for side, inputs in (("stream", seeds.streams(dialect)), ("request", seeds.requests(dialect))):
-        for number, seed in enumerate(inputs):
-            TARGETS[f"{dialect}-{side}"](number.to_bytes(OPTION_BYTES, "little") + seed)
+@pytest.mark.parametrize("name", TARGETS)
+def test_a_target_holds_for_its_seeds(name):
+    inputs = TARGETS[name].inputs()
+    assert inputs
+    for data in inputs:
+        TARGETS[name].check(data)
