@@ -3,29 +3,34 @@
 `fuzz/run` starts it, with the sanitizers. FUZZ_SEEDS may name a folder of more recordings and requests.
 """
 
+import gc
 import os
-import pkgutil
 import sys
 from importlib import import_module
 from pathlib import Path
+from types import FunctionType
 
 import atheris
 
-# The checker is the judge, and its branches should not steer the search.
-with atheris.instrument_imports(include=["streamfsm"], exclude=["streamfsm.check"]):
-    import streamfsm.dialects
-    import streamfsm.filters
-    from fuzz.targets import TARGETS
-
-    for package in streamfsm.dialects, streamfsm.filters:  # which load their modules only when needed
-        for module in pkgutil.walk_packages(package.__path__, f"{package.__name__}."):
-            import_module(module.name)
-
+import streamfsm
 from fuzz.mutator import Mutator, vocabulary
 from fuzz.options import OPTION_BYTES
+from fuzz.targets import TARGETS
 from streamfsm.fastpath import COMPILED
 
 PACKAGE = Path(streamfsm.__file__).parent
+
+
+def instrument(sources: set[Path]) -> None:
+    """Only these files: the whole package takes longer to instrument than a short run takes."""
+    for path in sorted(sources):
+        import_module(
+            ".".join(path.relative_to(PACKAGE.parent).with_suffix("").parts).removesuffix(".__init__")
+        )
+    names = set(map(str, sources))
+    for function in gc.get_objects():
+        if isinstance(function, FunctionType) and function.__code__.co_filename in names:
+            atheris.instrument_func(function)
 
 
 def main(name: str, corpus: str, *flags: str) -> None:
@@ -38,8 +43,9 @@ def main(name: str, corpus: str, *flags: str) -> None:
     for number, data in enumerate(inputs):
         Path(corpus, f"seed-{number:04}").write_bytes(data)
 
-    words = vocabulary(path for pattern in target.sources for path in PACKAGE.glob(pattern))
-    mutator = Mutator([data[OPTION_BYTES:] for data in inputs], words)
+    sources = {path for pattern in target.sources for path in PACKAGE.glob(pattern)}
+    instrument(sources)
+    mutator = Mutator([data[OPTION_BYTES:] for data in inputs], vocabulary(sources))
     atheris.Setup([sys.argv[0], corpus, *flags], lambda data: target.check(data), custom_mutator=mutator)
     atheris.Fuzz()
 

@@ -29,7 +29,7 @@ def request(client: str, data: bytes) -> None:
             json.dumps([exchange.body, exchange.path], allow_nan=False, ensure_ascii=False).encode()
             assert not re.search(r"[\x00-\x20#]|/\.\./", exchange.path), "the model escaped from the path"
             translator = exchange.translator(**FIXED)
-            judge(client, *result(translator, b""))
+            judge("", client, *result(translator, b""))
         except RequestError as error:
             json.dumps(error.body(client), ensure_ascii=False).encode()
     with suppress(RequestError):

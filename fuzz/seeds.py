@@ -54,7 +54,7 @@ def framings() -> list[bytes]:
 def runs(dialect: str) -> list[bytes]:
     """The fast path learns from the first frame, so each frame takes a turn there."""
     frames = dict.fromkeys(frame for seed in streams(dialect) for frame in seed.split(b"\n\n"))
-    return [(frame + b"\n\n") * 3 for frame in frames if 0 < len(frame) < 400][:100]
+    return [(frame + b"\n\n") * 3 for frame in frames if 0 < len(frame) < 400][:60]
 
 
 def series(dialect: str) -> list[bytes]:

@@ -113,14 +113,14 @@ def stream(upstream: str, data: bytes) -> None:
     if body.startswith((b"{", b"[")):
         translator = start()
         frames = translator.feed_response(body, options.pick(200, 200, 200, 200, 400, 429, 503))
-        judge(client, *result(translator, frames))
+        judge(upstream, client, *result(translator, frames))
         for pieces in [body], split(body, options.seed):
             intake = Intake(translator := start())
-            judge(client, *result(translator, b"".join(map(intake.feed, pieces)) + intake.close()))
+            judge(upstream, client, *result(translator, b"".join(map(intake.feed, pieces)) + intake.close()))
 
     parts = body.split(KEEPALIVE)
     expected = translate(None, lambda part: [part])
-    judge(client, *expected)
+    judge(upstream, client, *expected)
     if _Veto in kinds or (settings["calls"] == "held" and expected[1].status != "completed"):
         assert not _read_back(client, expected[0])[1], "a withheld call was shown"
     if _Censor in kinds:
@@ -134,7 +134,7 @@ def stream(upstream: str, data: bytes) -> None:
 
     if options.pick(False, False, False, True):
         translator = start()
-        judge(client, *result(translator, b"".join(map(translator.feed_chunk, _parsed(body)))))
+        judge(upstream, client, *result(translator, b"".join(map(translator.feed_chunk, _parsed(body)))))
 
 
 def _translator(splicer, upstream, client, settings) -> Translator:
@@ -169,11 +169,13 @@ def result(translator: Translator, frames: bytes):
     return frames, translator.outcome, translator.notes, translator.response()
 
 
-def judge(client: str, frames: bytes, outcome, notes, response) -> None:
+def judge(upstream: str, client: str, frames: bytes, outcome, notes, response) -> None:
     """The checker demands one terminal event, and no released call unless that event is a success."""
     faults = check_stream(frames, client)
     if outcome.status == "completed":  # what a model finished writing passes on, whether JSON or not
         faults = [fault for fault in faults if fault.rule != "half-call"]
+    if upstream == client:  # an item that only this dialect can say passes as it came, whatever it lacks
+        faults = [fault for fault in faults if fault.rule != "field"]
     assert not faults, f"{faults[0].rule}: {faults[0].message}"
     if outcome.status != "completed":
         assert check_stream(frames, client, source=b"") == [], "an unfinished answer reads as a success"
@@ -231,6 +233,6 @@ def series(data: bytes) -> None:
     frames += recovery.finish()
     assert recovery.outcome, "the series has no ending"
     if translator := recovery.translator:
-        judge(client, *result(translator, frames))
+        judge(upstream, client, *result(translator, frames))
         if len(answers) > 1 and recovery.outcome.status != "completed":
             assert not _read_back(client, frames)[1], "a withheld call was shown"

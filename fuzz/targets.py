@@ -12,7 +12,7 @@ from streamfsm.dialects import DIALECTS
 class FuzzTarget(NamedTuple):
     check: Callable[[bytes], None]  # raises if what must hold does not
     inputs: Callable[[], list[bytes]]  # to start from
-    sources: list[str]  # whose words the mutator uses
+    sources: list[str]  # the files whose branches steer the search, and whose words the mutator uses
 
 
 def _numbered(find: Callable[[], list[bytes]]) -> Callable[[], list[bytes]]:
@@ -31,31 +31,39 @@ def _input(options: int, seed: bytes) -> bytes:
 
 
 def _stream(dialect: str) -> FuzzTarget:
-    sources = [f"dialects/{dialect}/[!rt]*.py", f"dialects/{dialect}/rea*.py", *_ENDINGS]
+    sources = [f"dialects/{dialect}/[!rt]*.py", f"dialects/{dialect}/rea*.py", "dialects/*/stream_writer.py"]
+    sources += ["filters/*.py", "framing/*.py", *_MACHINES]
     return FuzzTarget(partial(streams.stream, dialect), _numbered(partial(seeds.streams, dialect)), sources)
 
 
 def _request(dialect: str) -> FuzzTarget:
-    sources = [f"dialects/{dialect}/[rt]*.py", "request/*.py"]
+    sources = [
+        f"dialects/{dialect}/[rt]*.py",
+        "dialects/*/request_writer.py",
+        "request/**/*.py",
+        "exchange.py",
+    ]
     return FuzzTarget(
         partial(requests.request, dialect), _numbered(partial(seeds.requests, dialect)), sources
     )
 
 
-_ENDINGS = ["core/failure.py", "machine/reasons.py"]
-_READERS = ["dialects/*/stream_reader.py", *_ENDINGS]
+_MACHINES = ["core/failure.py", "machine/*.py", "feeder.py", "translator.py"]
+_FAST_PATH = ["fastpath/*.py", "feeder.py", "dialects/*/stream_reader.py"]
+_RECOVERY = ["recovery/*.py", "filters/repeats.py", *_MACHINES]
+_CONFIGURATION = ["server/config.py", "server/routing.py", "recovery/target.py", "request/profile.py"]
 
 TARGETS = {
     **{f"{dialect}-stream": _stream(dialect) for dialect in DIALECTS},
-    "fast-path": FuzzTarget(streams.splicers, _by_dialect(seeds.runs), _READERS),
-    "recovery": FuzzTarget(streams.series, _by_dialect(seeds.series), _READERS),
+    "fast-path": FuzzTarget(streams.splicers, _by_dialect(seeds.runs), _FAST_PATH),
+    "recovery": FuzzTarget(streams.series, _by_dialect(seeds.series), _RECOVERY),
     **{f"{dialect}-request": _request(dialect) for dialect in DIALECTS},
-    "framing": FuzzTarget(streams.framing, _numbered(seeds.framings), ["framing/*.py"]),
+    "framing": FuzzTarget(
+        streams.framing, _numbered(seeds.framings), ["framing/*.py", "testing/recordings.py"]
+    ),
     "markup": FuzzTarget(texts.markup, _numbered(seeds.markup), ["filters/markup/*.py"]),
     "arguments": FuzzTarget(texts.arguments, _numbered(seeds.arguments), ["core/arguments.py"]),
-    "configuration": FuzzTarget(
-        texts.configuration, _numbered(seeds.configurations), ["server/config.py", "request/profile.py"]
-    ),
+    "configuration": FuzzTarget(texts.configuration, _numbered(seeds.configurations), _CONFIGURATION),
     "socket": FuzzTarget(
         state.socket, _numbered(partial(seeds.samples, "socket")), ["state/*.py", "server/stateful/*.py"]
     ),
