@@ -4,51 +4,124 @@ They are for httpx2, which the openai, anthropic and google-genai SDKs use. To t
 that you already hold, from httpx or httpx2, give it to `translate` or `atranslate`.
 """
 
-from collections.abc import AsyncIterator, Iterator
-from typing import Any
+from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Iterable, Iterator, Sequence
+from functools import partial
+from typing import Any, Literal
 
 import httpx2
 import msgspec
 
-from streamfsm import Exchange, Profile, RequestError, Translator, convert_request, load_profile
-from streamfsm.adapters import sources
-from streamfsm.adapters.intake import Intake, http_failure, whole_answer
-from streamfsm.adapters.iterators import translate
+from streamfsm import Filter, Profile, RequestError, Translator, convert_request, load_profile
+from streamfsm.adapters.intake import opens_stream, plain_reply
+from streamfsm.adapters.loop import BlockingInlet, Inlet, at_once, blocking, read_loop
 from streamfsm.dialects import find_dialect
-from streamfsm.dialects.routes import KEY_HEADERS, Route, client_keys, find_route, upstream_headers
+from streamfsm.dialects.routes import KEY_HEADERS, Route, client_keys, find_route
+from streamfsm.recovery import Outgoing, Recovery, Target
 
 __all__ = ["AsyncTranslatingTransport", "TranslatingTransport"]
 
 _BODY_HEADERS = ("content-encoding", "content-length", "content-type", "transfer-encoding")
+_SDK_LIMITS = httpx2.Limits(max_connections=1000, max_keepalive_connections=100)
+_CONVERSION_OPTIONS = ("strict", "reset_tool_choice", "cache_prompt")
+
+_Filters = Callable[[], Iterable[Filter]]
 
 
-class _Conversion:
+class _Translating:
     """All that the two transports share, which is all but the I/O."""
 
-    def __init__(self, upstream: str, profile: str | Profile, model: str | None) -> None:
-        find_dialect(upstream)  # a misspelt dialect fails here, not at the first request
-        self._upstream = upstream
+    def __init__(
+        self,
+        upstream: str,
+        profile: str | Profile,
+        model: str | None,
+        attempts: int,
+        fallbacks: Sequence[Target],
+        filters: _Filters | None,
+        options: dict[str, Any],
+    ) -> None:
         self._profile = load_profile(profile) if isinstance(profile, str) else profile
+        self._upstream = find_dialect(self._profile.dialect if upstream == "chat" else upstream).name
         self._model = model
+        self._attempts = attempts
+        self._fallbacks = fallbacks
+        self._filters = filters
+        self._conversion = {name: options.pop(name) for name in _CONVERSION_OPTIONS if name in options}
+        if "limits" in options:
+            self._conversion["limits"] = options["limits"]
+        self._options = options
+        # So that a mistake shows here, and not inside an SDK that takes it for a connection error.
+        Translator(**options)
+        if attempts < 1 or (fallbacks and attempts == 1):
+            raise ValueError("attempts must be at least 1, and above 1 if there are fallbacks")
+        if filters is not None and not callable(filters):
+            raise TypeError("a Filter serves one answer, so give a function that makes the list")
 
     def route(self, request: httpx2.Request) -> Route | None:
+        """None for a request that passes unchanged."""
+        if not isinstance(request, httpx2.Request):
+            raise TypeError(
+                "This transport is for httpx2, which the SDKs use. Give it to an httpx2 client, or pass "
+                "an httpx response to streamfsm.adapters.translate."
+            )
         route = find_route(request.url.path) if request.method == "POST" else None
-        return route if route and not route.counts_tokens and route.dialect != self._upstream else None
+        if route is None or route.counts_tokens:
+            return None
+        return route if route.dialect != self._upstream or self._attempts > 1 or self._filters else None
 
-    def convert(self, request: httpx2.Request, route: Route) -> tuple[Exchange, httpx2.Request]:
-        model = self._model or route.model
-        exchange = convert_request(
-            request.content, route.dialect, self._upstream, self._profile, model, stream=route.stream
+    async def answer(
+        self,
+        request: httpx2.Request,
+        route: Route,
+        inlet_type: type[Inlet],
+        send: Callable[[httpx2.Request], Any],
+    ) -> httpx2.Response:
+        own = self._own_target(request, route)
+        recovery = Recovery(
+            request.content,
+            [own, *self._fallbacks],
+            route.dialect,
+            attempts=self._attempts,
+            headers=request.headers,
+            convert=partial(convert_request, model=route.model, stream=route.stream, **self._conversion),
+            filters=list(self._filters()) if self._filters else (),
+            **self._options,
         )
-        keys = client_keys(route.dialect, request.headers, request.url.params)
-        headers = _without(request.headers, *KEY_HEADERS, *_BODY_HEADERS)
-        headers.update(upstream_headers(self._upstream, route.dialect, keys[0] if keys else None, {}))
-        path, _, query = exchange.path.partition("?")
-        params = request.url.params.remove("key").remove("alt").remove("beta").merge(query)
-        url = request.url.copy_with(path=route.base + path, query=str(params).encode() or None)
-        content = msgspec.json.encode(exchange.body)
-        return exchange, httpx2.Request(
-            "POST", url, headers=headers, content=content, extensions=request.extensions
+
+        def post(outgoing: Outgoing) -> Any:
+            headers = httpx2.Headers()
+            if outgoing.target.place == own.place:  # the SDK's other headers may hold credentials too
+                headers = _without(request.headers, *KEY_HEADERS, *_BODY_HEADERS)
+            headers.update(outgoing.headers)
+            sent = {"headers": headers, "content": outgoing.content, "extensions": request.extensions}
+            return send(httpx2.Request("POST", outgoing.url, **sent))  # type: ignore[arg-type]
+
+        inlet = inlet_type(post, recovery)
+        frames = read_loop(recovery, inlet)
+        try:
+            async for first in frames:
+                if (first or self._attempts == 1) and opens_stream(recovery):
+                    headers = _answered(recovery) | {"content-type": "text/event-stream"}
+                    return _response(recovery, 200, headers, stream=_Frames(first, frames))
+        except RequestError as error:
+            return httpx2.Response(error.status, json=error.body(route.dialect))
+        if inlet.error and not recovery.translator:
+            raise inlet.error  # the SDK has its own class for it, and its own retries
+        status, body, headers = plain_reply(recovery, route.dialect, _answered(recovery))
+        headers["content-type"] = "application/json"
+        return _response(recovery, status, headers, content=msgspec.json.encode(body))
+
+    def _own_target(self, request: httpx2.Request, route: Route) -> Target:
+        url = request.url
+        keys = client_keys(route.dialect, request.headers, url.params)
+        query = str(url.params.remove("key").remove("alt").remove("beta")).encode()
+        return Target(
+            str(url.copy_with(path=route.base or "/", query=query or None, userinfo=b"")),
+            self._model,
+            keys[0] if keys else None,
+            dialect=self._upstream,
+            profile=self._profile,
+            name=url.host if self._fallbacks else "",
         )
 
 
@@ -58,56 +131,45 @@ def _without(headers: httpx2.Headers, *names: str) -> httpx2.Headers:
     )
 
 
-def _reply(answer: httpx2.Response, exchange: Exchange, status: int, **body: Any) -> httpx2.Response:
-    headers = _without(answer.headers, *_BODY_HEADERS)
-    headers["content-type"] = "text/event-stream" if "stream" in body else "application/json"
-    return httpx2.Response(status, headers=headers, extensions={"streamfsm_notes": exchange.notes}, **body)
+def _answered(recovery: Recovery) -> dict[str, str]:
+    return {name: value for name, value in recovery.upstream_headers.items() if name not in _BODY_HEADERS}
 
 
-def _error(answer: httpx2.Response, exchange: Exchange, route: Route, page: bytes) -> httpx2.Response:
-    failure = http_failure(answer.status_code, page)
-    return _reply(answer, exchange, failure.status, json=find_dialect(route.dialect).error_body(failure))
-
-
-def _whole(answer: httpx2.Response, exchange: Exchange, translator: Translator) -> httpx2.Response:
-    status, body = whole_answer(translator)
-    return _reply(answer, exchange, status, content=msgspec.json.encode(body))
+def _response(recovery: Recovery, status: int, headers: dict[str, str], **body: Any) -> httpx2.Response:
+    extensions = {"streamfsm_notes": recovery.request_notes, "streamfsm_recovery": recovery}
+    return httpx2.Response(status, headers=httpx2.Headers(headers, "utf-8"), extensions=extensions, **body)
 
 
 class _Frames(httpx2.SyncByteStream, httpx2.AsyncByteStream):
     """No keep-alives: the reader is in this process, and its own read timeout watches the upstream."""
 
-    def __init__(self, answer: httpx2.Response, translator: Translator) -> None:
-        self._answer = answer
-        self._translator = translator
+    def __init__(self, first: bytes, rest: AsyncGenerator[bytes, None]) -> None:
+        self._first = first
+        self._rest = rest
 
     def __iter__(self) -> Iterator[bytes]:
-        return translate(self._answer, self._translator)
+        yield self._first
+        yield from blocking(self._rest)
 
     async def __aiter__(self) -> AsyncIterator[bytes]:
-        intake, error = Intake(self._translator), None
-        try:
-            async for chunk in self._answer.aiter_bytes():
-                if frames := intake.feed(chunk):
-                    yield frames
-                if self._translator.outcome is not None:
-                    break
-        except Exception as raised:
-            error = raised
-        if last := intake.close(error):
-            yield last
+        yield self._first
+        async for frames in self._rest:
+            yield frames
 
     def close(self) -> None:
-        self._answer.close()
+        at_once(self._rest.aclose())
 
     async def aclose(self) -> None:
-        await sources.aclose(self._answer)
+        await self._rest.aclose()
 
 
 class TranslatingTransport(httpx2.BaseTransport):
     """Lets an SDK of any dialect call a provider of the `upstream` dialect.
 
     Requests for an answer in another dialect are translated; all others pass unchanged to `transport`.
+    With `attempts` above 1, a cut or refused answer is recovered, also from the `fallbacks`. `filters` makes
+    each answer's filters. With either, answers in the upstream's own dialect are translated too. Further
+    options are those of `Translator`, and `strict`, `reset_tool_choice` and `cache_prompt`.
     """
 
     def __init__(
@@ -117,33 +179,29 @@ class TranslatingTransport(httpx2.BaseTransport):
         model: str | None = None,
         *,
         transport: httpx2.BaseTransport | None = None,
+        calls: Literal["held", "streamed"] = "held",
+        attempts: int = 1,
+        fallbacks: Sequence[Target] = (),
+        filters: _Filters | None = None,
+        **options: Any,
     ) -> None:
-        self._conversion = _Conversion(upstream, profile, model)
-        self._transport = transport or httpx2.HTTPTransport()
+        options["calls"] = calls
+        self._shared = _Translating(upstream, profile, model, attempts, fallbacks, filters, options)
+        self._send: Callable[[httpx2.Request], httpx2.Response]
+        if transport is None:  # only a client reads the proxy variables
+            client = httpx2.Client(limits=_SDK_LIMITS)
+            self._send, self._close = partial(client.send, stream=True), client.close
+        else:
+            self._send, self._close = transport.handle_request, transport.close
 
     def handle_request(self, request: httpx2.Request) -> httpx2.Response:
-        if (route := self._conversion.route(request)) is None:
-            return self._transport.handle_request(request)
+        if (route := self._shared.route(request)) is None:
+            return self._send(request)
         request.read()
-        try:
-            exchange, converted = self._conversion.convert(request, route)
-        except RequestError as error:
-            return httpx2.Response(error.status, json=error.body(route.dialect))
-        answer = self._transport.handle_request(converted)
-        frames = _Frames(answer, translator := exchange.translator())
-        if answer.is_success and exchange.stream:
-            return _reply(answer, exchange, 200, stream=frames)
-        try:
-            if not answer.is_success:
-                return _error(answer, exchange, route, sources.read_start(answer.iter_bytes()))
-            for _ in frames:
-                pass
-            return _whole(answer, exchange, translator)
-        finally:
-            frames.close()
+        return at_once(self._shared.answer(request, route, BlockingInlet, self._send))
 
     def close(self) -> None:
-        self._transport.close()
+        self._close()
 
 
 class AsyncTranslatingTransport(httpx2.AsyncBaseTransport):
@@ -156,30 +214,26 @@ class AsyncTranslatingTransport(httpx2.AsyncBaseTransport):
         model: str | None = None,
         *,
         transport: httpx2.AsyncBaseTransport | None = None,
+        calls: Literal["held", "streamed"] = "held",
+        attempts: int = 1,
+        fallbacks: Sequence[Target] = (),
+        filters: _Filters | None = None,
+        **options: Any,
     ) -> None:
-        self._conversion = _Conversion(upstream, profile, model)
-        self._transport = transport or httpx2.AsyncHTTPTransport()
+        options["calls"] = calls
+        self._shared = _Translating(upstream, profile, model, attempts, fallbacks, filters, options)
+        self._send: Callable[[httpx2.Request], Awaitable[httpx2.Response]]
+        if transport is None:
+            client = httpx2.AsyncClient(limits=_SDK_LIMITS)
+            self._send, self._close = partial(client.send, stream=True), client.aclose
+        else:
+            self._send, self._close = transport.handle_async_request, transport.aclose
 
     async def handle_async_request(self, request: httpx2.Request) -> httpx2.Response:
-        if (route := self._conversion.route(request)) is None:
-            return await self._transport.handle_async_request(request)
+        if (route := self._shared.route(request)) is None:
+            return await self._send(request)
         await request.aread()
-        try:
-            exchange, converted = self._conversion.convert(request, route)
-        except RequestError as error:
-            return httpx2.Response(error.status, json=error.body(route.dialect))
-        answer = await self._transport.handle_async_request(converted)
-        frames = _Frames(answer, translator := exchange.translator())
-        if answer.is_success and exchange.stream:
-            return _reply(answer, exchange, 200, stream=frames)
-        try:
-            if not answer.is_success:
-                return _error(answer, exchange, route, await sources.aread_start(answer.aiter_bytes()))
-            async for _ in frames:
-                pass
-            return _whole(answer, exchange, translator)
-        finally:
-            await frames.aclose()
+        return await self._shared.answer(request, route, Inlet, self._send)
 
     async def aclose(self) -> None:
-        await self._transport.aclose()
+        await self._close()

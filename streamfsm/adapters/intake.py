@@ -1,27 +1,22 @@
-"""Hand a translator whatever an upstream answered: a stream, one JSON body, or an HTTP error."""
+"""What a client is told when it gets no stream: an error, or a whole answer."""
 
 import re
-from codecs import BOM_UTF8
 from collections.abc import Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
-from streamfsm.core.failure import Failure, excerpt, read_failure, retry_headers
-from streamfsm.translator import Translator
+from streamfsm.core.failure import BROKEN, Failure, retry_headers
+from streamfsm.core.failure import http_failure as http_failure
+from streamfsm.dialects import find_dialect
 
-MAX_ERROR_BYTES = 1 << 16
-SHUTTING_DOWN = "The proxy is shutting down."
+if TYPE_CHECKING:
+    from streamfsm.recovery import Recovery
 
-_KEPT_HEADERS = (
-    "retry-after",
-    "request-id",
-    "x-request-id",
-    "x-should-retry",
-    "x-ratelimit-",
-    "anthropic-ratelimit-",
-)
-_PADDING = b" \t\r\n" + BOM_UTF8
+SHUTTING_DOWN = Failure(BROKEN, "The proxy is shutting down.", 503)
+CLIENT_LEFT = Failure("client_disconnected", "The client left before the answer ended.", 499)
+
+_RETRY_HEADERS = ("retry-after", "x-should-retry")
+_KEPT_HEADERS = (*_RETRY_HEADERS, "request-id", "x-request-id", "x-ratelimit-", "anthropic-ratelimit-")
 _is_plain_header = re.compile(r"[a-z0-9_.-]+:[ -~]*").fullmatch
-_TITLE = re.compile(rb"<title>([^<]{1,120})", re.IGNORECASE)
 
 
 class Refused(Exception):
@@ -33,74 +28,41 @@ class Refused(Exception):
         self.headers = headers or {}
 
 
-def http_failure(status: int, body: bytes) -> Failure:
-    """What an HTTP answer that holds no model output means."""
-    if 300 <= status < 400:
-        return Failure(
-            "upstream_redirect", f"The upstream redirected with HTTP {status}, which is not followed."
-        )
-    if body.lstrip(_PADDING).startswith(b"<"):
-        title = _TITLE.search(body)
-        page = excerpt(title[1].strip() if title else body)
-        body = f"The upstream answered HTTP {status} with an HTML page: {page}".encode()
-    return read_failure(body, status if 400 <= status < 600 else 502)
+class PlainReply(NamedTuple):
+    status: int
+    body: dict[str, Any]
+    headers: dict[str, str]
 
 
 def kept_headers(headers: Mapping[str, str]) -> dict[str, str]:
-    """The upstream's headers that a client has a use for. Names are in lower case."""
-    return {n: v for n, v in headers.items() if n.startswith(_KEPT_HEADERS) and _is_plain_header(f"{n}:{v}")}
+    """The upstream's headers that a client has a use for."""
+    lowered = ((name.lower(), value) for name, value in headers.items())
+    return {n: v for n, v in lowered if n.startswith(_KEPT_HEADERS) and _is_plain_header(f"{n}:{v}")}
 
 
 def error_headers(failure: Failure, headers: Mapping[str, str]) -> dict[str, str]:
     """Those headers, with the advice on retrying that suits the failure."""
-    others = {n: v for n, v in headers.items() if not n.startswith(("retry-after", "x-should-retry"))}
+    others = {name: value for name, value in headers.items() if not name.startswith(_RETRY_HEADERS)}
     return others | retry_headers(failure, headers)
 
 
-def whole_answer(translator: Translator) -> tuple[int, dict[str, Any]]:
-    """The status and body for a client that does not stream. SDKs take any 200 for a success."""
-    outcome = translator.outcome
-    return outcome.http_status if outcome and outcome.status == "failed" else 200, translator.response()
+def opens_stream(recovery: "Recovery") -> bool:
+    """Whether a client that has been sent nothing yet should get a stream, and not a `plain_reply`."""
+    translator, exchange = recovery.translator, recovery.exchange
+    if not (translator and exchange and exchange.stream):
+        return False
+    return translator.outcome is None or translator.outcome.status != "failed" or translator.has_output
 
 
-def describe(error: BaseException) -> str:
-    said = str(error).partition(": <")[0]  # aiohttp appends its parser's error, with a misleading 400
-    return f"{type(error).__name__}: {said}".removesuffix(": ")
-
-
-class Intake:
-    """Tells a stream from a whole answer by its first byte, since providers mislabel both."""
-
-    def __init__(self, translator: Translator) -> None:
-        self._translator = translator
-        self._held = bytearray()
-        self._first = b""
-        self._streaming = False
-
-    def feed(self, data: bytes) -> bytes:
-        if self._streaming:
-            return self._translator.feed(data)
-        self._held += data
-        self._first = self._first or data.lstrip(_PADDING)[:1]
-        if self._first not in (b"", b"{", b"["):
-            self._streaming = True
-            data, self._held = bytes(self._held), bytearray()
-            return self._translator.feed(data)
-        if len(self._held) > (limit := self._translator.limits.max_output_bytes):
-            return self._translator.fail(f"The upstream's answer is longer than {limit} bytes.")
-        return b""
-
-    def close(self, error: Exception | None = None) -> bytes:
-        """The last frames, given what stopped the reading if it did not simply end."""
-        if self._translator.outcome is not None:
-            return b""
-        if isinstance(error, Refused):
-            code, message, status = error.failure
-            return self._translator.feed_response(
-                {"error": {"code": code, "message": message, "status": status}}
-            )
-        if error is not None:
-            return self._translator.fail(f"The upstream connection broke: {describe(error)}")
-        if self._first and not self._streaming:
-            return self._translator.feed_response(bytes(self._held))
-        return self._translator.close()
+def plain_reply(recovery: "Recovery", client: str, headers: dict[str, str]) -> PlainReply:
+    """For a recovery that is over. SDKs take any 200 for a success, so an error never has it."""
+    translator, exchange, outcome = recovery.translator, recovery.exchange, recovery.outcome
+    assert outcome is not None
+    failure = Failure(outcome.reason or BROKEN, outcome.message, outcome.http_status)
+    if translator and exchange and not exchange.stream:
+        body = translator.response()
+    else:
+        body = find_dialect(client).error_body(failure)
+    return PlainReply(
+        failure.status, body, error_headers(failure, headers) if failure.status >= 400 else headers
+    )

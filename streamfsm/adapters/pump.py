@@ -1,4 +1,4 @@
-"""Move an answer from upstream to client, with keep-alives and an idle timeout.
+"""The read loop with a clock: keep-alives and an idle timeout.
 
 A chunk costs a read, a feed and a send, all in one task, which is also what gives back-pressure.
 Time is kept by one watchdog a stream, which counts ticks that the chunks reset: no timer, cancel
@@ -6,16 +6,20 @@ scope or clock reading is made for a chunk.
 """
 
 import math
-from collections.abc import AsyncIterator, Awaitable, Callable
-from contextlib import asynccontextmanager
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Mapping
+from contextlib import aclosing, asynccontextmanager, contextmanager
+from typing import TYPE_CHECKING, Any
 
 import anyio
 from anyio.abc import TaskGroup
 from anyio.lowlevel import checkpoint_if_cancelled
 
-from streamfsm.adapters import sources
-from streamfsm.adapters.intake import Intake
-from streamfsm.translator import Translator
+from streamfsm.adapters.intake import CLIENT_LEFT
+from streamfsm.adapters.loop import Broke, Inlet, OneAnswer, abort, read_loop
+from streamfsm.core.failure import BROKEN, Failure
+
+if TYPE_CHECKING:
+    from streamfsm.recovery import Recovery
 
 KEEPALIVE = 15.0
 IDLE_TIMEOUT = 300.0
@@ -41,93 +45,109 @@ async def helpers() -> AsyncIterator[TaskGroup]:
     raise error
 
 
-class Pump:
+class Pump(Inlet):
     def __init__(
-        self,
-        source: sources.AsyncSource,
-        translator: Translator,
-        keepalive: float | None,
-        idle_timeout: float | None,
+        self, origin: Any, series: "OneAnswer | Recovery", keepalive: float | None, idle_timeout: float | None
     ) -> None:
         self._keepalive = math.inf if keepalive is None else keepalive
         self._idle_timeout = math.inf if idle_timeout is None else idle_timeout
         if not (self._keepalive > 0 and self._idle_timeout > 0):
             raise ValueError("keepalive and idle_timeout must be positive, or None for never")
-        self._source = source
-        self._translator = translator
-        self._intake = Intake(translator)
-        self._reading = anyio.CancelScope()
+        super().__init__(origin, series)
+        self._series = series
+        self._reading: anyio.CancelScope | None = None  # of the attempt under way
         self._ticks_since_read = self._ticks_since_sent = 0
-        self._sending = False
+        self._is_sending = False
+        self._is_pausing = False  # between attempts
         self._keepalive_sent: anyio.Event | None = None  # while one is on its way
-        self._halted = False
-        self._aborted = ""
+        self._is_halted = False
+        self._why_halted = CLIENT_LEFT
+        self._ending = b""
 
     async def run(self, send: Send) -> None:
         """Send every frame through the terminal event. The source is closed however this ends."""
         try:
-            async with helpers() as group:
+            async with helpers() as group, aclosing(read_loop(self._series, self)) as answer:
                 group.start_soon(self._watch, send)
-                error = await self._relay(send)
-                await checkpoint_if_cancelled()
-                if self._keepalive_sent is not None:
-                    await self._keepalive_sent.wait()
-                self._sending = True  # no keep-alive may start now
+                async for frames in answer:
+                    await self._send(frames, send)
+                await self._send(self._ending, send)
         finally:
-            await sources.aclose(self._source)
-        if last := self._translator.fail(self._aborted) if self._aborted else self._intake.close(error):
-            await send(last)
+            await self.close()
 
-    def abort(self, message: str) -> None:
-        """End the stream as broken. A send is never interrupted, since its frames would be lost."""
-        self._aborted, self._halted = message, True
-        if not self._sending:
+    def halt(self, why: Failure) -> None:
+        """End the stream as failed. A send is never interrupted, since its frames would be lost."""
+        self._why_halted, self._is_halted = why, True
+        if self._reading and not self._is_sending:
             self._reading.cancel()
 
-    async def _relay(self, send: Send) -> Exception | None:
-        translator, feed = self._translator, self._intake.feed
-        with self._reading:
-            try:
-                async for chunk in await sources.aread(self._source):
-                    self._ticks_since_read = 0
-                    if self._keepalive_sent is not None:
-                        await self._keepalive_sent.wait()
-                    if self._halted:
-                        break
-                    self._sending = True
-                    if frames := feed(chunk):
-                        await send(frames)
-                        self._ticks_since_sent = 0
-                    self._sending = False
-                    if translator.outcome is not None or self._halted:
-                        break
-            except Exception as error:
-                if self._sending:  # not the upstream's doing
-                    raise
-                return error
-        return None
+    @contextmanager
+    def attempt(self) -> Iterator[None]:
+        """The scope spans the loop's yields, which is safe since it is never cancelled during one."""
+        self._ticks_since_read = 0
+        with anyio.CancelScope() as self._reading:
+            if self._is_halted:
+                self._reading.cancel()
+            yield
+        is_cut_short, self._reading = self._reading.cancelled_caught, None
+        if self._is_halted:
+            self._ending += abort(self._series, self._why_halted)
+        elif is_cut_short:
+            raise Broke(
+                Failure(BROKEN, f"The upstream sent nothing for {self._idle_timeout:g} seconds.", 504)
+            )
+
+    async def open(self, request: Any) -> tuple[int, Mapping[str, str]]:
+        head = await super().open(request)
+        await checkpoint_if_cancelled()
+        return head
+
+    async def read(self) -> bytes | None:
+        chunk = None if self._is_halted else await super().read()
+        if self._reading and self._reading.cancel_called:  # just as the chunk came; it must not reach a send
+            await checkpoint_if_cancelled()
+        self._ticks_since_read = 0
+        return chunk
+
+    async def _pause(self, seconds: float) -> None:
+        self._is_pausing = True
+        try:
+            await super()._pause(seconds)
+        finally:
+            self._is_pausing = False
+
+    async def _send(self, frames: bytes, send: Send) -> None:
+        if self._is_halted:
+            await checkpoint_if_cancelled()
+        self._is_sending = True
+        if self._keepalive_sent is not None:
+            await self._keepalive_sent.wait()
+        if frames:
+            await send(frames)
+            self._ticks_since_sent = 0
+        self._is_sending = False
 
     async def _watch(self, send: Send) -> None:
         try:
             await self._keep_time(send)
         finally:
-            # On asyncio, anyio passes over a task whose wait has just ended. Under load the relay's always
+            # On asyncio, anyio passes over a task whose wait has just ended. Under load the reader's always
             # has, so it would read on after its client left. This task does get cancelled, and tells it.
-            self._halted = True
+            self._is_halted = True
 
     async def _keep_time(self, send: Send) -> None:
         tick = min(self._keepalive, self._idle_timeout) / _TICKS
         while True:
             await anyio.sleep(tick)
-            if self._sending:  # waiting for a slow client is not the upstream's silence
+            if self._is_sending:  # waiting for a slow client is not the upstream's silence
                 continue
-            if self._ticks_since_read * tick >= self._idle_timeout:
-                return self.abort(f"The upstream sent nothing for {self._idle_timeout:g} seconds.")
-            if self._ticks_since_sent * tick >= self._keepalive:
+            if self._reading and self._ticks_since_read * tick >= self._idle_timeout:
+                self._reading.cancel()
+            elif self._ticks_since_sent * tick >= self._keepalive and (frames := self._series.keepalive()):
                 self._keepalive_sent = sent = anyio.Event()
-                await send(self._translator.keepalive())
+                await send(frames)
                 self._keepalive_sent = None
                 self._ticks_since_sent = 0
                 sent.set()
-            self._ticks_since_read += 1
+            self._ticks_since_read += not self._is_pausing
             self._ticks_since_sent += 1

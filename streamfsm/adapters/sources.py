@@ -4,12 +4,11 @@ An `EventSource` is read through its response's raw bytes. Its own parser would 
 a byte order mark and a last event that lacks its blank line.
 """
 
-from collections.abc import AsyncGenerator, AsyncIterable, Generator, Iterable
+from collections.abc import AsyncGenerator, AsyncIterable, AsyncIterator, Iterable, Iterator, Mapping
+from contextlib import suppress
 from typing import Any, Protocol
 
 import anyio
-
-from streamfsm.adapters.intake import MAX_ERROR_BYTES, Refused, http_failure
 
 _CLOSE_SECONDS = 5
 
@@ -35,60 +34,44 @@ def _unwrap(source: Any) -> Any:
     return getattr(source, "response", source)
 
 
-def _status(source: Any) -> int:
-    status = getattr(source, "status_code", None) or getattr(source, "status", None)
-    return status if isinstance(status, int) else 200
-
-
-def read(source: Source) -> Generator[bytes, None, None]:
-    """The body's bytes as they come. An HTTP error raises `Refused`."""
+def head(source: Source | AsyncSource) -> tuple[int, Mapping[str, str]]:
+    """Its status and headers. The body's first byte says more than its label, so a success has none."""
     body = _unwrap(source)
-    chunks = body.iter_bytes() if hasattr(body, "iter_bytes") else body
-    if _status(body) >= 300:
-        raise Refused(http_failure(_status(body), read_start(chunks)))
-    yield from chunks
+    status = getattr(body, "status_code", None) or getattr(body, "status", None)
+    status = status if isinstance(status, int) else 200
+    headers = {name.lower(): value for name, value in getattr(body, "headers", {}).items()}
+    if status < 300:
+        headers.pop("content-type", None)
+    return status, headers
 
 
-async def aread(source: AsyncSource) -> AsyncIterable[bytes]:
-    """Like `read`. It hands back the library's own iterator, to add no layer to every chunk's way."""
-    chunks = body = _unwrap(source)
-    if hasattr(body, "aiter_bytes"):
-        chunks = body.aiter_bytes()
-    elif hasattr(body, "release"):
-        chunks = aiohttp_chunks(body.content)
-    if _status(body) >= 300:
-        raise Refused(http_failure(_status(body), await aread_start(chunks)))
-    return chunks  # type: ignore[no-any-return]
+def chunks(source: Source) -> Iterator[bytes]:
+    body = _unwrap(source)
+    pieces: Iterable[bytes] = body.iter_bytes() if hasattr(body, "iter_bytes") else body
+    return iter(pieces)
 
 
-async def aiohttp_chunks(content: Any) -> AsyncGenerator[bytes, None]:
+def achunks(source: AsyncSource) -> AsyncIterator[bytes]:
+    body = _unwrap(source)
+    if hasattr(body, "release"):
+        return _aiohttp_chunks(body.content)
+    pieces: AsyncIterable[bytes] = body.aiter_bytes() if hasattr(body, "aiter_bytes") else body
+    return aiter(pieces)
+
+
+async def _aiohttp_chunks(content: Any) -> AsyncGenerator[bytes, None]:
     try:
         while chunk := await content.readany():
             yield chunk
     except Exception:
-        # aiohttp reports a break ahead of the bytes that came before it, and has no public way to them.
-        if getattr(content, "_buffer", None):
-            yield b"".join(content._buffer)
+        # aiohttp reports a break ahead of the bytes that came before it.
+        rest = b""
+        with suppress(Exception):
+            content.set_exception(None)
+            rest = content.read_nowait()
+        if rest:
+            yield rest
         raise
-
-
-def read_start(chunks: Iterable[bytes], limit: int = MAX_ERROR_BYTES) -> bytes:
-    body = bytearray()
-    for chunk in chunks:
-        body += chunk
-        if len(body) > limit:
-            break
-    return bytes(body)
-
-
-async def aread_start(chunks: AsyncIterable[bytes], limit: int = MAX_ERROR_BYTES) -> bytes:
-    """The whole body, or a little more than `limit` bytes of it."""
-    body = bytearray()
-    async for chunk in chunks:
-        body += chunk
-        if len(body) > limit:
-            break
-    return bytes(body)
 
 
 def close(source: Source | AsyncSource) -> None:

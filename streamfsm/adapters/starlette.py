@@ -1,16 +1,21 @@
 """A streaming response for Starlette and FastAPI. Needs the `server` extra."""
 
-from collections.abc import AsyncIterator, Awaitable, Mapping
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
+from typing import TYPE_CHECKING
 
 import anyio
 from sse_starlette import EventSourceResponse
 from starlette.background import BackgroundTask
-from starlette.types import Receive, Scope, Send
+from starlette.responses import JSONResponse
+from starlette.types import Message, Receive, Scope, Send
 
-from streamfsm.adapters import sources
-from streamfsm.adapters.intake import SHUTTING_DOWN
+from streamfsm.adapters import loop, sources
+from streamfsm.adapters.intake import CLIENT_LEFT, SHUTTING_DOWN, kept_headers, opens_stream, plain_reply
 from streamfsm.adapters.pump import IDLE_TIMEOUT, KEEPALIVE, Pump, helpers
 from streamfsm.translator import Translator
+
+if TYPE_CHECKING:
+    from streamfsm.recovery import Outgoing, Recovery
 
 __all__ = ["TranslatedResponse"]
 
@@ -18,16 +23,20 @@ _LAST_SEND_SECONDS = 2.0
 
 
 class TranslatedResponse(EventSourceResponse):
-    """Streams the translation of `source`, which is anything that `atranslate` takes.
+    """Streams the translation of `source`. It and `translator` are anything that `atranslate` takes.
+
+    With a `Recovery` the head waits for the first frames, so a request that fails before any keeps its
+    HTTP status, and one that does not stream gets its whole answer.
 
     When the server shuts down, the answer gets `shutdown_grace` seconds to finish and then ends
-    with a terminal event. When the client leaves, the source is closed at once.
+    with a terminal event. When the client leaves, the source is closed at once. Either way the
+    outcome is known by the time that `background` runs.
     """
 
     def __init__(
         self,
-        source: sources.AsyncSource,
-        translator: Translator | None = None,
+        source: "sources.AsyncSource | Callable[[Outgoing], Awaitable[sources.AsyncSource]]",
+        translator: "Translator | Recovery | None" = None,
         *,
         keepalive: float | None = KEEPALIVE,
         idle_timeout: float | None = IDLE_TIMEOUT,
@@ -35,11 +44,12 @@ class TranslatedResponse(EventSourceResponse):
         headers: Mapping[str, str] | None = None,
         background: BackgroundTask | None = None,
     ) -> None:
-        self._source = source
-        self._translator = translator or Translator()
-        self._periods = keepalive, idle_timeout
+        self._series = loop.series_of(translator)
+        self._pump = Pump(source, self._series, keepalive, idle_timeout)
         self._grace = shutdown_grace
         self._stopping = anyio.Event()
+        self._head: Message | None = None  # while it waits
+        self._own_headers = dict(headers or {})
         super().__init__(
             (),  # type: ignore[arg-type]
             headers=headers,
@@ -50,15 +60,38 @@ class TranslatedResponse(EventSourceResponse):
         )
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        self.body_iterator = self._stream(send)
+        series = self._series
+
+        async def send_when_decided(message: Message) -> None:
+            if isinstance(series, loop.OneAnswer):
+                await send(message)
+            elif message["type"] == "http.response.start":
+                self._head = message
+            elif self._head is None:
+                await send(message)
+            elif not message.get("more_body") and series.exchange:
+                headers = kept_headers(series.upstream_headers) | self._own_headers
+                status, body, headers = plain_reply(series, series.exchange.client, headers)
+                await JSONResponse(body, status, headers)(scope, receive, send)
+            elif opens_stream(series):
+                head, self._head = self._head, None
+                await send(head)
+                await send(message)
+
+        self.body_iterator = self._stream(send_when_decided)
+        background, self.background = self.background, None
         try:
-            await super().__call__(scope, receive, send)
+            await super().__call__(scope, receive, send_when_decided)
+        except OSError:  # how ASGI 2.4 says that the client has left
+            pass
         finally:
-            await sources.aclose(self._source)  # the client may have left before the pump began
+            await self._pump.close()  # the client may have left before the pump began
+            loop.abort(series, CLIENT_LEFT)
+        if background:
+            await background()
 
     async def _stream(self, send: Send) -> AsyncIterator[bytes]:
         """Write the frames straight to the server: each one yielded would cost a cancel scope."""
-        pump = Pump(self._source, self._translator, *self._periods)
 
         def write(frames: bytes) -> Awaitable[None]:
             return send({"type": "http.response.body", "body": frames, "more_body": True})
@@ -66,10 +99,10 @@ class TranslatedResponse(EventSourceResponse):
         async def end_on_shutdown() -> None:
             await self._stopping.wait()
             await anyio.sleep(self._grace)
-            pump.abort(SHUTTING_DOWN)
+            self._pump.halt(SHUTTING_DOWN)
 
         async with helpers() as group:
             group.start_soon(end_on_shutdown)
-            await pump.run(write)
+            await self._pump.run(write)
         return
         yield

@@ -23,7 +23,7 @@ from streamfsm.server.relay import Relay
 from streamfsm.server.report import Receipt, log
 from streamfsm.server.settings import Settings
 from streamfsm.server.stateful import Stateful
-from streamfsm.server.visit import ClientLeft, Visit
+from streamfsm.server.visit import DEFECT, ClientLeft, Visit
 from streamfsm.store import open_store
 
 _BASES = {wire.base for wire in WIRES.values()}
@@ -110,7 +110,7 @@ class ProxyApp:
             log.exception("Request %s met a defect.", visit.receipt.request_id)
             if visit.outlet.status is None:
                 with suppress(ClientLeft):
-                    await visit.guarded(visit.refuse(refusal(500, "The proxy failed.", "server_error")))
+                    await visit.guarded(visit.refuse(Refused(DEFECT)))
             visit.receipt.outcome, visit.receipt.reason = "failed", type(error).__name__
         finally:
             proxy.clock.remove(visit)

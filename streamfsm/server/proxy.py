@@ -10,7 +10,6 @@ from mmap import mmap
 from pathlib import Path
 from typing import Any
 
-import msgspec
 from sse_starlette.sse import AppStatus
 from starlette.exceptions import HTTPException
 from starlette.requests import HTTPConnection
@@ -18,7 +17,6 @@ from starlette.requests import HTTPConnection
 from streamfsm import RequestError
 from streamfsm.adapters.intake import Refused
 from streamfsm.core.failure import read_failure
-from streamfsm.core.jsontext import JSON_ERRORS
 from streamfsm.recovery import Target
 from streamfsm.request.report import quoted
 from streamfsm.server.clock import Clock
@@ -28,7 +26,7 @@ from streamfsm.server.metrics import Metrics
 from streamfsm.server.offload import INLINE_BYTES, Offloader
 from streamfsm.server.redaction import Redactor, credentials, worth_hiding
 from streamfsm.server.report import Receipt, hide_keys, log, log_request
-from streamfsm.server.routing import Routed, Router
+from streamfsm.server.routing import Routed, Router, skim
 from streamfsm.server.settings import Settings
 from streamfsm.server.upstream import Network, Pool
 from streamfsm.server.visit import Visit
@@ -138,11 +136,11 @@ class Proxy:
         model = caller.route.model if caller.route else None
         if (upstreams := caller.grant.upstreams if caller.grant else None) is None:
             key = caller.keys[0] if caller.keys and not caller.grant else None
-            if len(body) <= INLINE_BYTES or len(self.config.for_any_name) == 1:
-                return self._router.route(body, model, key)
-            return await asyncio.to_thread(self._router.route, body, model, key)
+            is_cheap = len(body) <= INLINE_BYTES or len(self.config.for_any_name) == 1
+            return self._router.route(body if is_cheap else await self._skim(body), model, key)
         if callable(upstreams):
-            model = model or await self.offloader.run(partial(_model_named_in, body), len(body))
+            named = model or (await self._skim(body)).get("model")
+            model = named if isinstance(named, str) else ""
             upstreams = upstreams(model)
         if not upstreams:
             raise RequestError("model", f"There is no model {quoted(model or '')}.", 404)
@@ -169,6 +167,9 @@ class Proxy:
         except Exception:
             log.exception("The on_end hook failed.")
 
+    def _skim(self, body: bytes) -> Awaitable[dict[str, Any]]:
+        return self.offloader.run(partial(skim, body, self.settings.limits), len(body))
+
     def _adopt(self, config: Config) -> None:
         for target in config.targets:
             self.network.endpoint(target.url)  # so that a fault in the environment shows at the start
@@ -192,17 +193,6 @@ def _secrets_of(targets: Sequence[Target]) -> list[str]:
         for secret in (target.key, *credentials(target.url, target.headers, target.body_fields))
         if secret
     ]
-
-
-class _Named(msgspec.Struct):
-    model: str = ""
-
-
-def _model_named_in(body: bytes) -> str:
-    try:
-        return msgspec.json.decode(body.removeprefix(b"\xef\xbb\xbf"), type=_Named).model
-    except JSON_ERRORS:
-        raise RequestError("model", "The request must be a JSON object that names a model.") from None
 
 
 async def _log_failure_of(hook: Awaitable[object]) -> None:

@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import msgspec
 
-from streamfsm.adapters.intake import Refused, http_failure, kept_headers
-from streamfsm.core.failure import BROKEN, UNREADABLE, excerpt
+from streamfsm.adapters.intake import Refused, kept_headers
+from streamfsm.core.failure import BROKEN, UNREADABLE, excerpt, http_failure
 from streamfsm.core.jsontext import JSON_ERRORS, nests_deeper
 from streamfsm.recovery import Target
 from streamfsm.request.report import quoted

@@ -9,15 +9,15 @@ import re
 from functools import partial
 
 from streamfsm import convert_request
-from streamfsm.adapters.intake import Refused, kept_headers
-from streamfsm.core.failure import BROKEN, Failure
+from streamfsm.adapters.intake import CLIENT_LEFT, Refused, kept_headers, opens_stream, plain_reply
+from streamfsm.core.failure import BROKEN, TRUNCATED, Failure
 from streamfsm.recovery import Outgoing, Recovery, Tried
 from streamfsm.server.connection import Connection
 from streamfsm.server.offload import INLINE_BYTES
 from streamfsm.server.recorder import Recorder
 from streamfsm.server.report import log_attempt, note_codes
 from streamfsm.server.routing import Routed
-from streamfsm.server.visit import Visit
+from streamfsm.server.visit import DEFECT, Visit
 
 _LONGEST_NOTES = 1000  # characters of the header
 _PADDING = b" \t\r\n\xef\xbb\xbf"
@@ -78,15 +78,14 @@ class Relay:
                 await visit.guarded(self._make_attempts())
                 last = recovery.finish()
             except Refused as refused:  # the proxy's own doing
-                code, message, status = refused.failure[:3]
-                last = self._abort(message, code, status)
+                last = self._abort(refused.failure)
             visit.timed = None
             self._put(last)
             await self._respond()
         except Exception:
             if not self._outlet.has_left and self._outlet.status is not None:
-                self._put(self._abort("The proxy failed.", "server_error", 500))
-                await self._outlet.end()
+                self._put(self._abort(DEFECT))
+                await visit.guarded(self._outlet.end())
             raise
         finally:
             self._conclude()
@@ -237,19 +236,15 @@ class Relay:
         return frames
 
     def _put(self, frames: bytes) -> None:
-        if not (frames and self._is_stream):
+        if not frames:
             return
         outlet, self._has_sent = self._outlet, True
         if outlet.status is None:
-            if self._has_failed_unseen():
+            if not opens_stream(self._recovery):
                 return
             outlet.begin_stream(self._headers())
         (outlet.write if self._connection else outlet.hold)(frames)
         outlet.wake()
-
-    def _has_failed_unseen(self) -> bool:
-        translator, outcome = self._recovery.translator, self._recovery.outcome
-        return bool(outcome and outcome.status == "failed" and not (translator and translator.has_output))
 
     def _end_attempt(
         self, failure: Failure | None, frames: bytes = b"", has_body_ended: bool = False
@@ -261,7 +256,7 @@ class Relay:
         # After a cut the rest of the answer may still come, and the next request must not be given it.
         last = recovery.tried[-1]
         is_refusal = has_body_ended and (last.status or 0) >= 300
-        is_whole = last.outcome.status != "failed" and last.outcome.reason != "stream_truncated"
+        is_whole = last.outcome.status != "failed" and last.outcome.reason != TRUNCATED
         self._disconnect(failure is None and (is_whole or is_refusal))
         self._put(frames)
         self._outlet.wake()
@@ -276,9 +271,9 @@ class Relay:
         elif connection:
             connection.close()
 
-    def _abort(self, message: str, code: str, status: int) -> bytes:
+    def _abort(self, why: Failure) -> bytes:
         self._disconnect(False)
-        return self._recovery.abort(message, code, status)
+        return self._recovery.abort(why.message, why.code, why.status)
 
     def _attempt_ended(self, tried: Tried) -> None:
         visit = self._visit
@@ -295,16 +290,13 @@ class Relay:
 
     async def _respond(self) -> None:
         visit, recovery = self._visit, self._recovery
-        translator, outcome = recovery.translator, recovery.outcome
+        receipt, outcome = visit.receipt, recovery.outcome
         assert outcome is not None
-        receipt = visit.receipt
-        if self._outlet.status is not None:
-            await self._outlet.end()
-        elif translator and not self._is_stream and outcome.status != "failed":
-            await visit.reply(translator.response(), outcome.http_status, self._headers())
+        if self._outlet.status is None:
+            status, body, headers = plain_reply(recovery, receipt.client, self._headers())
+            await visit.guarded(visit.reply(body, status, headers))
         else:
-            failure = Failure(outcome.reason or BROKEN, outcome.message, outcome.http_status)
-            await visit.refuse(Refused(recovery.failure or failure, self._headers()))
+            await visit.guarded(self._outlet.end())
         if not self._outlet.has_left:
             receipt.outcome, receipt.reason = outcome.status, outcome.reason
             receipt.message = outcome.message or None
@@ -314,7 +306,7 @@ class Relay:
         visit, recovery = self._visit, self._recovery
         receipt, visit.timed = visit.receipt, None
         if not recovery.is_over:
-            self._abort("The client left.", "client_disconnected", 499)
+            self._abort(CLIENT_LEFT)
         if recovery.exchange:
             receipt.model = recovery.exchange.model
         if recovery.tried:

@@ -9,7 +9,7 @@ import msgspec
 
 from streamfsm import RequestError
 from streamfsm.adapters.intake import SHUTTING_DOWN, Refused, error_headers
-from streamfsm.core.failure import BROKEN, INVALID_REQUEST, Failure
+from streamfsm.core.failure import INVALID_REQUEST, Failure
 from streamfsm.dialects import find_dialect
 from streamfsm.server.clock import Timed
 from streamfsm.server.guard import Caller, refusal
@@ -24,6 +24,7 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 
 LAST_EVENT_SECONDS = 2  # for a client to take its terminal event at shutdown
+DEFECT = Failure("server_error", "The proxy failed.", 500)
 
 _TRACEPARENT = re.compile(r"[0-9a-f]{2}-[0-9a-f]{32}-[0-9a-f]{16}-[0-9a-f]{2}(-[!-~]{1,200})?")
 
@@ -90,7 +91,7 @@ class Visit:
                 self.receipt.reason = "client_stalled"
                 return self._interrupt(ClientLeft(), even_a_send=True)
         if now >= closing_at:
-            self._interrupt(refusal(503, SHUTTING_DOWN, BROKEN))
+            self._interrupt(Refused(SHUTTING_DOWN))
         elif self._is_uploading:
             if now - self._heard_at >= settings.idle_timeout or now - self.started >= settings.answer_timeout:
                 self._interrupt(refusal(408, "The request's body did not arrive in time.", "request_timeout"))

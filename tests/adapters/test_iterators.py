@@ -14,6 +14,7 @@ import trio.testing
 
 from streamfsm import Limits, Translator, parse_events
 from streamfsm.adapters import atranslate, translate
+from streamfsm.adapters.loop import OneAnswer
 from streamfsm.adapters.pump import Pump
 from tests.server.rig import DONE, HEL, HELLO, LO, STOP, ending, text_of, whole
 
@@ -98,9 +99,8 @@ def test_a_whole_answer_is_recognised_however_it_is_split(run):
     assert (text_of(frames), ending(frames)) == ("Hello", COMPLETED)
 
 
-@pytest.mark.parametrize("start", [b"{", b" "])
-def test_a_body_that_is_held_back_is_bounded(run, start):
-    source = Script(start, *[b" " * 600] * 50)
+def test_a_body_that_is_held_back_is_bounded(run):
+    source = Script(b"{", *[b" " * 600] * 50)
     frames = run(source, Translator(limits=Limits(max_output_bytes=1000)))
     assert (ending(frames)[0], source.taken) == ("response.failed", 3)
 
@@ -241,8 +241,8 @@ def test_cancellation_reaches_a_source_that_is_never_idle():
     async def main():
         nonlocal scope
         with anyio.CancelScope() as scope:
-            await Pump(busy(), translator, None, None).run(send)
+            await Pump(busy(), OneAnswer(translator), None, None).run(send)
 
     scope, translator = None, Translator()
     asyncio.run(main())
-    assert taken < 10 and translator.outcome is None
+    assert taken < 10 and translator.outcome.reason == "client_disconnected"
