@@ -1,6 +1,7 @@
 """The join between one attempt's text and the next one's."""
 
 from streamfsm.core.failure import StreamFault
+from streamfsm.filters.afterthoughts import Afterthoughts
 from streamfsm.filters.stage import Stage
 from streamfsm.machine.answer import Answer, ItemKind
 from streamfsm.machine.sink import Lane, Sink, WrittenCalls
@@ -70,6 +71,7 @@ class Repeats(Stage):
 
     def __init__(self, next: Sink, answer: Answer) -> None:
         super().__init__(next, answer)
+        self._client_side = next
         self._said = {"text": bytearray(), "refusal": bytearray()}
         self._overlaps: dict[ItemKind, _Overlap] = {}
         self._last: ItemKind = "text"
@@ -81,6 +83,8 @@ class Repeats(Stage):
     def begin_again(self, exact: bool, prefilled: bool) -> None:
         if self._last == "reasoning":  # the next attempt signs only reasoning of its own
             self.next.boundary(None)
+        if self.said("text").strip():
+            self.next, self._last = Afterthoughts(self._client_side, self.answer), "text"
         self.has_heard = False
         kinds: tuple[ItemKind, ...] = ("text", "refusal")
         self._overlaps = {
