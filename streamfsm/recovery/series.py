@@ -2,14 +2,13 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
-from importlib import import_module
 from time import monotonic
 from typing import Any
 
 from msgspec import Struct
 from msgspec.structs import replace
 
-from streamfsm.core.failure import BROKEN, CONTEXT_OVERFLOW, Failure
+from streamfsm.core.failure import BROKEN, CONTEXT_OVERFLOW, Failure, http_failure
 from streamfsm.core.notes import Note
 from streamfsm.exchange import Body, Exchange, convert_request
 from streamfsm.intake import Intake
@@ -275,7 +274,6 @@ class Recovery:
         pause, redact = None, self._options["redact"]
         if self._page is not None and self._status is not None:  # the status stands even if the page broke
             page = redact(bytes(self._page))
-            http_failure = import_module("streamfsm.adapters.intake").http_failure
             failure, pause = http_failure(self._status, page), retry_after(self.upstream_headers, page)
         else:
             failure = (
@@ -304,7 +302,7 @@ class Recovery:
         """A cure is another profile, for this provider's model and this request alone."""
         assert self.exchange is not None
         exchange, trouble = self.exchange, Trouble.CURABLE
-        cured: Profile | None = getattr(exchange, "cure", lambda _: None)(
+        cured: Profile | None = exchange.cure(
             Failure(outcome.reason or "", outcome.message, outcome.http_status)
         )
         if cured is None and exchange.continuation == "prefill" and outcome.reason != CONTEXT_OVERFLOW:

@@ -18,6 +18,7 @@ from streamfsm.dialects import DIALECTS
 from streamfsm.recovery import Price, Target
 from streamfsm.recovery.target import check_headers, check_key, check_url
 from streamfsm.request.profile import Profile, built_in, load_profile
+from streamfsm.server.redaction import credentials
 
 FORMAT_VERSION = 1
 DEADLINE = 60.0
@@ -25,7 +26,6 @@ MOST_ATTEMPTS = 100
 _LARGEST_FILE = 1 << 20
 _LONGEST_NAME = 512  # of a model that a client asks for, since patterns are matched against it
 
-_CREDENTIAL = re.compile("auth|key|token|secret|cookie|pass|cred|sig", re.IGNORECASE)
 _KEY_HEADER = re.compile(r"authorization|(^|[-_])(api[-_]?key|key|token|secret)$", re.IGNORECASE)
 _KEY_FIELD = re.compile(r"(\w*api|auth|access|bearer)?[-_]?(key|token|secret)s?", re.IGNORECASE)
 _VARIABLE = re.compile(r"[A-Za-z_]\w*", re.ASCII)
@@ -245,12 +245,8 @@ class _Loader:
         return tuple(targets)
 
 
-def _secrets(target: Target) -> Iterator[str]:
-    """Its key, and what is named like a credential among its headers, query and body fields."""
-    query = (pair.partition("=")[::2] for pair in urlsplit(target.url).query.split("&"))
-    for name, value in (("key", target.key), *target.headers.items(), *query, *target.body_fields.items()):
-        if value and isinstance(value, str) and _CREDENTIAL.search(name):
-            yield value if name == "key" else value.rpartition(" ")[2]
+def _secrets(target: Target) -> set[str]:
+    return {target.key or "", *credentials(target.url, target.headers, target.body_fields)} - {""}
 
 
 def _overridden(profile: Profile, overrides: dict[str, Any], here: tuple[str, ...]) -> Profile:

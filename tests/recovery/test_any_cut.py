@@ -42,7 +42,7 @@ def cuts_of(stream):
     return [0, *accumulate(len(event) + 2 for event in stream.split(b"\n\n")[:-1])]
 
 
-@lru_cache(8)
+@lru_cache(4)
 def judged(client, *streams):
     """What a client makes of these attempts, and the rules that its stream breaks."""
     _, output = recover(lambda request, sent: streams[request.number - 1], [target()], client, len(streams))
@@ -51,12 +51,14 @@ def judged(client, *streams):
 
 
 def check_cut(stream, cut, client):
+    """Returns whether the client got all of the uncut answer."""
     # A cut that comes after the finish reason can't be told from the end, so nothing is asked again.
     alone = Run(stream[:cut])
     is_finished = alone.ending[0] == "completed" and (alone.calls or alone.text.strip())
     expected = judged(client, stream[:cut] if is_finished else stream)
     assert judged(client, stream[:cut], stream) == expected, f"cut at byte {cut}"
     assert set(expected[2]) <= {"half-call"}  # arguments that the model itself got wrong pass as they are
+    return expected == judged(client, stream)
 
 
 @pytest.mark.parametrize("file", OWN + shared_files("recordings/chat/*.sse"))
@@ -117,8 +119,9 @@ def test_up_to_three_faults_with_fallback_across_dialects(
     def answer(request, sent):
         """Begins again or goes on, by the toss of a coin."""
         dialect, rest, said = request.target.dialect, words, Run(sent, upstream=client).text
-        if said.strip() and coins[request.number]:
-            rest = ["".join(words)[len(said.rstrip()) :]]
+        unsaid = "".join(words)[len(said.rstrip()) :]
+        if said.strip() and (unsaid.strip() or calls) and coins[request.number]:
+            rest = [unsaid]
         stream = spoken(dialect, filter(None, rest), calls, coins[0])
         if request.number > len(faults):
             return stream

@@ -1,0 +1,392 @@
+"""Each row of the policy's table, and what the client sees of it."""
+
+import json
+import pickle
+import time
+from email.utils import formatdate
+from functools import partial
+
+import pytest
+
+from streamfsm import Limits, Profile, RequestError, Usage, convert_request, parse_events
+from streamfsm.core.failure import Failure
+from streamfsm.recovery import Price, Recovery
+from streamfsm.recovery.policy import retry_after
+from tests.recovery.drive import BODIES, END, HELLO, NO_CONNECTION, Reply, Series, play, refused, target
+from tests.support import DIALECTS, DONE, Run, call, chunk, finish, frame, text, thought
+
+POOL = [target("a", "1"), target("a", "2"), target("b")]
+PREFILLS = [target(profile="vllm")]
+COMPLETED = ("completed", None)
+CUT = ("incomplete", "stream_truncated")
+
+
+def usage(tokens_in, tokens_out, **more):
+    return chunk(usage={"prompt_tokens": tokens_in, "completion_tokens": tokens_out, **more})
+
+
+def error(message, code=None):
+    return frame({"error": {"message": message, "code": code}})
+
+
+@pytest.fixture
+def clock(monkeypatch):
+    """A list of one number, the time."""
+    now = [0.0]
+    monkeypatch.setattr("streamfsm.recovery.series.monotonic", lambda: now[0])
+    return now
+
+
+@pytest.mark.parametrize(
+    "reply",
+    [
+        *map(refused, (400, 404, 413, 422)),
+        refused(500, "The prompt is too long."),
+        text("Hel") + finish("length"),
+        thought("Hm") + finish("length"),
+        finish("content_filter"),
+        text("Hel") + error("Blocked.", "data_inspection_failed"),
+        chunk({"refusal": "No."}) + END,
+        call(0, "c", "f", "{}") + finish("novel_reason") + DONE,
+        HELLO,
+    ],
+)
+def test_what_is_not_asked_again(reply):
+    series = Series(reply, targets=POOL)
+    assert series.ending == Series(reply, attempts=1).ending
+    assert [(tried.blame, tried.then) for tried in series.recovery.tried] == [(None, None)]
+
+
+def test_an_answer_over_the_limit_is_not_asked_again():
+    assert Series(text("x" * 999), limits=Limits(max_output_bytes=500)).ending[1] == "limit_exceeded"
+
+
+@pytest.mark.parametrize(
+    "reply",
+    [
+        *map(refused, (401, 402, 403, 429)),
+        refused(400, "Your credit balance is too low"),
+        error("Rate limit"),
+    ],
+)
+def test_a_keys_trouble_takes_the_next_key_then_the_next_model(reply):
+    series = Series(reply, reply, HELLO, targets=POOL)
+    assert (series.asked, series.delays, series.seen.text) == (["a1", "a2", "b"], [0, 0, 0], "Hello")
+    assert [(t.blame, t.then) for t in series.recovery.tried] == [
+        ("key", "retry"),
+        ("key", "fallback"),
+        (None, None),
+    ]
+    assert [r.headers.get("authorization") for r in series.requests] == ["Bearer 1", "Bearer 2", None]
+
+
+@pytest.mark.parametrize(
+    "reply",
+    [
+        *map(refused, (408, 500, 529, 302)),
+        NO_CONNECTION,
+        Reply(b"<title>Log in</title>", headers={"content-type": "text/html; charset=utf-8"}),
+        b"",
+        thought("Hm"),
+        call(0, "c", "f", "{}"),
+        Reply(chunk({"role": "assistant"}), broke="Reset."),
+        error("Oops"),
+    ],
+)
+def test_a_providers_trouble_takes_the_next_model_or_else_a_pause(reply, clock):
+    series = Series(reply, HELLO, targets=POOL)
+    assert (series.asked, series.delays, series.ending) == (["a1", "b"], [0, 0], COMPLETED)
+    assert (series.seen.text, series.seen.calls, series.notes.count("retried")) == ("Hello", [], 1)
+    alone = Series(reply, reply, HELLO)
+    assert 0.25 <= alone.delays[1] <= 0.5 <= alone.delays[2] <= 1
+    assert alone.bodies[0] == alone.bodies[2]
+
+
+def test_pauses_are_jittered(clock):
+    assert len({Series(refused(500), HELLO).delays[1] for _ in range(5)}) == 5
+
+
+def test_a_bad_key_is_not_tried_twice():
+    assert Series(refused(401)).recovery.failure.status == 401
+    assert Series(refused(401), refused(500), HELLO, targets=POOL[1:]).asked == ["a2", "b", "b"]
+
+
+def test_a_short_retry_after_is_waited_for_and_a_long_one_is_passed_on(clock):
+    series = Series(refused(429, retry_after="20"), refused(429, retry_after="3"), HELLO, targets=POOL[:2])
+    assert series.asked == ["a1", "a2", "a2"] and 3 < series.delays[2] < 4
+    recovery = Series(refused(429, retry_after="61")).recovery
+    assert (recovery.failure.status, recovery.upstream_headers["retry-after"]) == (429, "61")
+    assert recovery.tried[0].retry_after == 61
+
+
+@pytest.mark.parametrize(
+    ("headers", "page", "seconds"),
+    [
+        ({"Retry-After": " 1.5"}, b"", 1.5),
+        ({"retry-after": "1", "retry-after-ms": "250"}, b"", 0.25),
+        ({"retry-after": "Sun, 06 Nov 1994 08:49:37 GMT"}, b"", 0),
+        ({}, b'{"details": [{"retryDelay": "12s"}]}', 12),
+        *(({"retry-after": bad}, b"", None) for bad in ("", "-1", "nan", "1e9", "9" * 5000, "soon")),
+    ],
+)
+def test_reading_retry_after(headers, page, seconds):
+    assert retry_after(headers, page) == seconds
+
+
+def test_retry_after_as_a_date():
+    assert 3000 < retry_after({"retry-after": formatdate(time.time() + 3600, usegmt=True)}) <= 3600
+
+
+def test_the_deadline_runs_from_the_first_trouble_and_restarts_on_progress(clock):
+    def slow(reply):
+        return lambda request: clock.__setitem__(0, clock[0] + 40) or reply
+
+    assert Series(*[slow(refused(500))] * 3, attempts=9).ending[0] == "failed"
+    assert Series(*[slow(Reply(broke="Stalled."))] * 3, attempts=9).ending[0] == "failed"
+    assert Series(*(slow(text(word)) for word in "abcd"), HELLO, attempts=9).seen.text == "abcdHello"
+
+
+def test_when_all_fail_the_last_status_is_kept_and_nothing_was_sent():
+    series = Series(refused(500), NO_CONNECTION, refused(529, "Busy."), targets=POOL)
+    assert (series.output, series.recovery.translator, series.recovery.keepalive()) == (b"", None, b"")
+    assert series.recovery.failure[1:] == ("Busy.", 529)
+    assert [tried.status for tried in series.recovery.tried] == [500, None, 529]
+    late = Reply(status=None, broke=Failure("upstream_error", "Too slow.", 504))
+    assert Series(late, attempts=1).recovery.outcome.http_status == 504
+
+
+@pytest.mark.parametrize("empty", [END, thought("Hm") + END, text("\n\n") + END])
+def test_an_empty_answer_is_asked_again_once(empty):
+    series = Series(empty, HELLO, targets=POOL)
+    assert (series.asked, series.seen.text.strip()) == (["a1", "a1"], "Hello")
+    assert series.bodies[0] == series.bodies[1]
+    assert Series(empty, empty, attempts=9).ending == COMPLETED
+
+
+@pytest.mark.parametrize("client", DIALECTS)
+@pytest.mark.parametrize(
+    "cut", [text("One, two,"), Reply(text("One, two,"), broke="Reset."), text("One, two,") + error("Oops")]
+)
+def test_text_is_continued_by_prefill_or_else_by_instruction(client, cut):
+    prefilled = Series(cut, text(" three.") + END, targets=PREFILLS, client=client)
+    assert prefilled.bodies[1]["messages"][-1] == {"role": "assistant", "content": "One, two,"}
+    assert prefilled.bodies[1]["continue_final_message"] is True
+    instructed = Series(cut, text(" three.") + END, targets=POOL, client=client)
+    assert [message["role"] for message in instructed.bodies[1]["messages"]] == ["user", "assistant", "user"]
+    assert (instructed.asked, instructed.delays) == (["a1", "a1"], [0, 0])
+    for series in prefilled, instructed:
+        assert (series.seen.text, series.seen.ending) == ("One, two, three.", COMPLETED)
+        assert "continued" in series.notes
+
+
+@pytest.mark.parametrize("targets", [PREFILLS, POOL])
+@pytest.mark.parametrize(
+    ("first", "second"),
+    [
+        ("One, two, ", " three."),
+        ("One, two, ", "three."),
+        ("One, two,", " three."),
+        ("One, tw", "o, three."),
+        ("One, tw", "One, two, three."),
+        ("One, two, three.", "One, two, three."),
+    ],
+)
+def test_the_join(targets, first, second):
+    series = Series(text(first), b"".join(map(text, second)) + END, targets=targets)
+    assert (series.seen.text, series.ending) == ("One, two, three.", COMPLETED)
+
+
+def test_a_continuation_that_says_nothing_is_asked_again_once():
+    assert Series(text("Hel"), DONE, text("lo") + END).seen.text == "Hello"
+    assert Series(text("Hello"), END, END, attempts=9).ending == COMPLETED
+
+
+@pytest.mark.parametrize("upstream", DIALECTS)
+@pytest.mark.parametrize("calls", [[], [call(0, "c", "f", "{}")]])
+def test_the_text_stays_one_message_though_the_model_thinks_again(upstream, calls):
+    def spoken(*frames, until=None):
+        stream = Run(*frames, END, client=upstream).output
+        return stream[: stream.index(b"\n\n", stream.index(until)) + 2] if until else stream
+
+    series = Series(
+        spoken(thought("First"), text("Hel"), text("lo"), until=b'"Hel"'),
+        spoken(thought("Second"), text("lo"), until=b"Second"),
+        spoken(thought("Third"), text("lo"), *calls),
+        targets=[target(dialect=upstream)],
+    )
+    kinds = [item["type"] for item in series.seen.final["output"]]
+    assert (kinds.count("message"), kinds[-1]) == (1, "function_call" if calls else "message")
+    assert (series.seen.text, series.seen.reasoning) == ("Hello", "FirstThird" if calls else "First")
+    assert ("output_dropped" in series.notes) == (not calls)
+
+
+def test_a_provider_that_cuts_twice_running_is_left():
+    series = Series(text("a"), text("b"), text("c") + END, targets=POOL)
+    assert (series.asked, series.seen.text) == (["a1", "a1", "b"], "abc")
+    assert [tried.blame for tried in series.recovery.tried] == [None, "provider", None]
+
+
+def test_a_refused_prefill_becomes_an_instruction():
+    series = Series(text("Hel"), refused(400), text("lo") + END, targets=PREFILLS)
+    assert [body["messages"][-1]["role"] for body in series.bodies] == ["user", "assistant", "user"]
+    assert series.seen.text == "Hello"
+
+
+def test_a_continuation_refused_for_good_is_not_blamed_on_the_clients_request():
+    assert Series(text("Hel"), refused(400)).ending == CUT
+    assert Series(text("Hel"), refused(400, "The prompt is too long")).ending[1] == "context_length_exceeded"
+
+
+@pytest.mark.parametrize("client", DIALECTS)
+def test_out_of_attempts_the_last_ending_stands_and_no_call_leaves(client):
+    begun = text("Hel") + call(0, "c", "f", "{}")
+    for last, ending in [
+        (begun, CUT),
+        (refused(429), ("failed", "rate_limit_exceeded")),
+        (NO_CONNECTION, ("failed", "upstream_error")),
+    ]:
+        series = Series(begun, last, attempts=2, client=client)
+        assert (series.ending, series.seen.text, b'"f"' in series.output) == (ending, "Hel", False)
+
+
+STRUCTURED = {"text": {"format": {"type": "json_schema", "name": "n", "schema": {"type": "object"}}}}
+
+
+def test_structured_output_goes_on_only_by_an_exact_repeat():
+    series = Series(text('{"a":'), text('{"a":1}') + END, ask=STRUCTURED)
+    assert (series.seen.text, series.bodies[0]) == ('{"a":1}', series.bodies[1])
+    other = Series(text('{"a":'), text('{"b":1}') + END, ask=STRUCTURED, attempts=2)
+    assert (other.seen.text, other.ending[0]) == ('{"a":', "failed")
+    assert other.recovery.tried[1].blame is None
+
+
+TOO_MANY = (
+    "This model's maximum context length is 8192 tokens. However, you requested 9100 tokens "
+    "(100 in the messages, 9000 in the completion). Please reduce the length of the messages or completion."
+)
+
+
+def test_a_cap_that_does_not_fit_is_cured_once():
+    ask = {"max_output_tokens": 9000}
+    series = Series(refused(400, TOO_MANY), refused(500), HELLO, ask=ask)
+    first, second, third = (body["max_tokens"] for body in series.bodies)
+    assert (first, 7000 < second <= 8092, third, "cured" in series.notes) == (9000, True, second, True)
+    assert Series(*[refused(400, TOO_MANY)] * 2, ask=ask, attempts=9).recovery.failure.status == 400
+
+
+def test_an_image_for_a_text_model_is_cured_for_that_provider_alone():
+    image = {"type": "input_image", "image_url": "data:image/png;base64,AAAA"}
+    ask = {"input": [{"role": "user", "content": [{"type": "input_text", "text": "See"}, image]}]}
+    blind = refused(400, "This model does not support image input.")
+    series = Series(blind, refused(500), HELLO, ask=ask, targets=POOL)
+    assert [b"AAAA" in request.content for request in series.requests] == [True, False, True]
+
+
+def test_usage_and_cost_are_summed_over_attempts():
+    targets = [target("a", price=Price(1, 2)), target("b", price=Price(10, 20, cached=1))]
+    cached = usage(200, 20, prompt_tokens_details={"cached_tokens": 100})
+    recovery = Series(thought("Hm") + usage(100, 10), text("Hi") + cached + END, targets=targets).recovery
+    assert recovery.outcome.usage == Usage(300, 30, 100)
+    assert recovery.cost == pytest.approx((120 + 1000 + 100 + 400) / 1e6)
+    stated = Series(thought("Hm") + usage(1, 1, cost=0.5), text("Hi") + usage(0, 1) + END, targets=targets)
+    assert stated.recovery.cost == pytest.approx(0.5 + 20 / 1e6)
+    assert Series(text("Hi") + usage(1, 1) + END).recovery.cost is None
+
+
+def test_a_whole_answer_is_recovered_too():
+    whole = json.dumps({"choices": [{"message": {"content": "Hello"}, "finish_reason": "stop"}]}).encode()
+    series = Series(whole[:40], refused(503), whole, stream=False, client="chat")
+    assert series.recovery.translator.response()["choices"][0]["message"]["content"] == "Hello"
+
+
+def test_signed_state_goes_back_only_to_its_issuer():
+    signed = frame({"type": "message_start", "message": {"id": "m"}}) + b"".join(
+        frame({"type": kind, "index": 0} | more)
+        for kind, more in [
+            ("content_block_start", {"content_block": {"type": "thinking", "thinking": "Hm"}}),
+            ("content_block_delta", {"delta": {"type": "signature_delta", "signature": "SIGNED"}}),
+            ("content_block_stop", {}),
+        ]
+    )
+    hello = Run(HELLO, client="anthropic").output
+    a, b = (target(name, dialect="anthropic") for name in "ab")
+    output = parse_events(Series(signed, hello, targets=[a, b]).output)[-1].data["response"]["output"]
+    user = {"role": "user", "content": "Hi"}
+    ask = {"input": [user, *output, user], "reasoning": {"effort": "high"}}
+    series = Series(refused(500), hello, targets=[b, a], ask=ask)
+    assert [b"SIGNED" in request.content for request in series.requests] == [False, True]
+
+
+def test_no_error_or_note_quotes_a_key():
+    targets = [target("a", "sk-first-key"), target("b", "sk-second-key")]
+    replies = refused(401, "Bad: sk-first-key"), error("Oops sk-second-key"), Reply(broke="sk-second-key")
+    series = Series(*replies, targets=targets)
+    assert "sk-" not in repr([series.recovery.notes, series.recovery.tried, series.output, series.requests])
+
+
+def test_a_target_that_cannot_take_the_request_is_passed_over():
+    strict = partial(convert_request, strict=True)
+    narrow = [target("n", key, profile=Profile(settings=())) for key in "12"]
+    options = {"convert": strict, "ask": {"temperature": 0.5}}
+    assert Series(HELLO, targets=[*narrow, target()], **options).asked == ["a"]
+    assert Series(refused(401), targets=[target(), *narrow], **options).recovery.failure.status == 401
+    assert (
+        Series(text("Hel") + error("No.", 401), targets=[target(), *narrow], **options).ending[0] == "failed"
+    )
+    with pytest.raises(RequestError, match="temperature"):
+        Series(targets=narrow, **options)
+
+
+def test_body_fields_are_set_and_removed():
+    [body] = Series(
+        HELLO, targets=[target(model=None, body_fields={"user": "u", "stream_options": None})]
+    ).bodies
+    assert (body["model"], body["user"], "stream_options" in body) == ("m", "u", False)
+
+
+def test_a_conversion_runs_elsewhere_and_changes_nothing():
+    recovery = Recovery(BODIES["responses"], POOL)
+    frames = play(recovery, recovery.next_request(), text("Hel"))
+    conversion = pickle.loads(pickle.dumps(recovery.conversion()))
+    assert recovery.keepalive() and conversion().content == conversion().content
+    request = recovery.next_request(pickle.loads(pickle.dumps(conversion())))
+    frames += play(recovery, request, text("lo") + END)
+    assert (Run(frames, upstream="responses").text, recovery.conversion()) == ("Hello", None)
+
+
+@pytest.mark.parametrize("steps", range(7))
+def test_a_client_that_leaves_stops_the_attempts_at_any_step(steps):
+    records = []
+    recovery = Recovery(BODIES["responses"], POOL, on_attempt=records.append)
+    begun = text("Hel") + call(0, "c", "f", "{}")
+    attempt = [recovery.next_request, lambda: recovery.begin(200) or recovery.feed(begun), recovery.close]
+    output = b"".join(result for step in (attempt * 2)[:steps] if isinstance(result := step(), bytes))
+    output += recovery.abort("Gone.", "client_left", 499)
+    recovery.begin(200)
+    assert recovery.feed(HELLO) + recovery.close() + recovery.abort("Again.") + recovery.finish() == b""
+    assert (recovery.next_request(), recovery.wants_more, recovery.outcome.reason) == (
+        None,
+        False,
+        "client_left",
+    )
+    assert len(records) == (steps + 2) // 3 and b'"f"' not in output
+    assert steps % 3 == 0 or records[-1].blame is None
+    assert steps < 2 or parse_events(output)[-1].type == "response.failed"
+
+
+def test_an_endless_error_page_is_left():
+    recovery = Recovery(BODIES["responses"], POOL)
+    recovery.next_request()
+    recovery.begin(500)
+    assert recovery.wants_more
+    recovery.feed(b"x" * 100_000)
+    assert not recovery.wants_more
+
+
+def test_misuse_is_named():
+    with pytest.raises(ValueError, match="needs a target"):
+        Recovery(b"{}", [])
+    recovery = Recovery(BODIES["responses"], POOL)
+    recovery.next_request()
+    with pytest.raises(RuntimeError, match="close"):
+        recovery.next_request()
