@@ -7,7 +7,7 @@ import click
 from streamfsm import __version__
 from streamfsm.fastpath import COMPILED
 
-_COMMANDS = ["translate", "trace", "convert", "check", "serve", "replay"]
+_COMMANDS = ["run", "doctor", "translate", "trace", "convert", "check", "serve", "replay"]
 
 
 class _Commands(click.Group):

@@ -69,10 +69,11 @@ def claude_variables(model: Listed) -> dict[str, str]:
         "CLAUDE_CODE_MAX_CONTEXT_TOKENS": stated,
         "CLAUDE_CODE_MAX_OUTPUT_TOKENS": min(model.step, 32_000),
     }
+    tool_output = model.tokens // 12  # it gives up if three turns keep refilling the window
     for name, size, usual in (
-        ("CLAUDE_CODE_FILE_READ_MAX_OUTPUT_TOKENS", model.step, 25_000),
-        ("MAX_MCP_OUTPUT_TOKENS", model.step, 25_000),
-        ("BASH_MAX_OUTPUT_LENGTH", model.step * 3, 30_000),  # characters
+        ("CLAUDE_CODE_FILE_READ_MAX_OUTPUT_TOKENS", tool_output, 25_000),
+        ("MAX_MCP_OUTPUT_TOKENS", tool_output, 25_000),
+        ("BASH_MAX_OUTPUT_LENGTH", tool_output * 3, 30_000),  # characters
     ):
         if size < usual:
             sizes[name] = size

@@ -1,61 +1,13 @@
-"""The two questions that clients ask besides an answer: how many tokens, and which models."""
+"""Lists of models: reading any upstream's, and writing each client's."""
 
-from collections.abc import Callable, Mapping, Sequence
-from typing import Any, NamedTuple
-from urllib.parse import quote, urlencode
+from collections.abc import Mapping, Sequence
+from typing import Any
+from urllib.parse import urlencode
 
 from streamfsm.request.profile import Profile
 from streamfsm.server.agents import Listed, codex_catalog, ready_settings
 
 __all__ = ["Listed", "listed", "model_entry", "model_list", "next_page", "read_listing", "ready_settings"]
-
-_CHARACTERS_PER_TOKEN = 4
-_TOKENS_PER_MEDIUM = 1500  # an image or a document, whose encoded length says little
-_MEDIA_TYPE_KEYS = {"media_type", "mimeType", "mime_type"}
-_UNCOUNTED_KEYS = {"model", "metadata", "cache_control", "signature", "thoughtSignature", "thought_signature"}
-
-
-class Counting(NamedTuple):
-    total_field: str
-    # The upstream's path and body for a client's body and the model to count for.
-    forward: Callable[[dict[str, Any], str | None], tuple[str, dict[str, Any]]]
-
-
-def _anthropic_count(body: dict[str, Any], model: str | None) -> tuple[str, dict[str, Any]]:
-    return "/messages/count_tokens", body | ({"model": model} if model else {})
-
-
-def _gemini_count(body: dict[str, Any], model: str | None) -> tuple[str, dict[str, Any]]:
-    name = (model or "").removeprefix("models/")
-    if isinstance(inner := body.get("generateContentRequest"), dict):
-        body = body | {"generateContentRequest": inner | {"model": f"models/{name}"}}
-    return f"/models/{quote(name, safe='')}:countTokens", body
-
-
-COUNTING = {
-    "anthropic": Counting("input_tokens", _anthropic_count),
-    "gemini": Counting("totalTokens", _gemini_count),
-}
-
-
-def estimate_tokens(body: Any) -> int:
-    """Four ASCII characters a token, one token for any other character, and a flat rate for media."""
-    characters, pending = 0, [body]
-    while pending:
-        value = pending.pop()
-        if isinstance(value, dict):
-            if "data" in value and value.keys() & _MEDIA_TYPE_KEYS and value.get("type") != "text":
-                characters += _TOKENS_PER_MEDIUM * _CHARACTERS_PER_TOKEN
-            else:
-                pending += (part for item in value.items() if item[0] not in _UNCOUNTED_KEYS for part in item)
-        elif isinstance(value, list):
-            pending += value
-        else:
-            text = str(value)
-            plain = len(text.encode("ascii", "ignore"))
-            characters += plain + (len(text) - plain) * _CHARACTERS_PER_TOKEN
-    return -(-characters // _CHARACTERS_PER_TOKEN)
-
 
 # Where lists give a model's window. The size that the server runs with comes before the size trained for.
 _WINDOW_FIELDS = (
@@ -97,11 +49,6 @@ def next_page(listing: Any) -> str | None:
     if listing.get("has_more") and (last := listing.get("last_id")):
         return urlencode({"after_id": last})
     return None
-
-
-def model_names(listing: Any) -> list[str] | None:
-    models = read_listing(listing)
-    return None if models is None else [model.name for model in models]
 
 
 def model_list(

@@ -1,0 +1,1 @@
+"""Starting a coding agent on the proxy, and examining a provider."""

@@ -1,0 +1,38 @@
+"""Codex takes overrides as arguments, and they beat its files."""
+
+import json
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from streamfsm.launch.recipe import Agent, Invocation, Offer, write_json
+from streamfsm.server.agents import codex_catalog
+
+# Not the name that `serve` suggests, since Codex would merge the user's table of that name into ours.
+_PROVIDER = "streamfsm-run"
+_TOKEN_VARIABLE = "STREAMFSM_RUN_TOKEN"
+_VENDOR_KEYS = ("OPENAI_API_KEY", "CODEX_API_KEY")
+
+
+@contextmanager
+def _prepare(offer: Offer, given: Invocation) -> Iterator[Invocation]:
+    overrides = {
+        "model": offer.models[0].name,
+        "model_catalog_json": write_json(offer.folder / "models.json", codex_catalog(offer.models)),
+        "model_provider": _PROVIDER,
+        f"model_providers.{_PROVIDER}.name": "streamfsm",
+        f"model_providers.{_PROVIDER}.base_url": f"{offer.url}/v1",
+        f"model_providers.{_PROVIDER}.env_key": _TOKEN_VARIABLE,
+        f"model_providers.{_PROVIDER}.wire_api": "responses",
+        # The shared server takes no overrides, and Codex would warn of that.
+        "features.daemon_auto_start": False,
+    }
+    arguments = [
+        word
+        for key, value in overrides.items()
+        for word in ("-c", f"{key}={json.dumps(value, ensure_ascii=False)}")
+    ]
+    environment = {name: value for name, value in given.environment.items() if name not in _VENDOR_KEYS}
+    yield Invocation(arguments + given.arguments, environment | {_TOKEN_VARIABLE: offer.token})
+
+
+CODEX = Agent("Codex", "npm install -g @openai/codex", ("--model", "-m"), _prepare)

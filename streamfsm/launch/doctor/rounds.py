@@ -1,0 +1,112 @@
+"""Examine every model of a configuration, and say what is found as it comes."""
+
+from collections.abc import Callable, Mapping
+from functools import partial
+from typing import NamedTuple
+
+from streamfsm.launch.doctor.examination import Examination, request_counts
+from streamfsm.launch.doctor.probes import TOKEN_CAP, TOPICS
+from streamfsm.launch.doctor.terms import Grade, Mark
+from streamfsm.launch.doctor.writing import differences
+from streamfsm.launch.models import first_model, opened_pool, sized, survey
+from streamfsm.recovery import Outgoing, Target
+from streamfsm.request.profile import Profile
+from streamfsm.server import Settings
+from streamfsm.server.config import Config
+from streamfsm.server.queries import Fetched, fetch
+from streamfsm.server.redaction import Redactor
+from streamfsm.server.upstream import Pool
+
+Write = Callable[[str, bool], None]  # some text, and whether the line ends
+
+_TITLE_WIDTH = max(len(topic.title) for topic in TOPICS) + 2
+_LONGEST_REMARK = 200
+
+
+class Diagnosis(NamedTuple):
+    target: Target  # as it was configured
+    profile: Profile | None  # None if it gave no answer
+    keys_work: bool = True
+
+    @property
+    def differs(self) -> bool:
+        return self.profile is not None and bool(differences(self.target.profile, self.profile))
+
+
+async def diagnose_all(
+    config: Config, settings: Settings, model: str | None, write: Write
+) -> list[Diagnosis]:
+    async with opened_pool(settings.connect_timeout) as pool:
+        surveys = await survey(pool, config.targets)
+        places: dict[object, dict[str | None, Target]] = {}  # each model's targets, by key
+        for target in first_model(config, surveys, model) if model or not config.models else config.targets:
+            places.setdefault(target.place, {})[target.key] = target
+        write(_announcement([[*keys.values()] for keys in places.values()]), True)
+        found = []
+        for keys in places.values():
+            target, *others = keys.values()
+            examination = Examination(
+                sized(target, surveys),
+                partial(_send, pool, settings.answer_timeout),
+                redact=Redactor([*config.secrets]),
+                starts_in_think=settings.starts_in_think,
+                limits=settings.limits,
+            )
+            found.append(await _diagnose(examination, target, others, write))
+        return found
+
+
+def _announcement(models: list[list[Target]]) -> str:
+    counts = [[count + len(keys) - 1 for count in request_counts(keys[0].dialect)] for keys in models]
+    usual, most = map(sum, zip(*counts, strict=True))
+    return (
+        f"Sending about {usual} tiny requests, and at most {most}, to {len(models)} "
+        f"model{'' if len(models) == 1 else 's'}. Each answer is capped at {TOKEN_CAP:,} tokens."
+    )
+
+
+async def _send(pool: Pool, timeout: float, outgoing: Outgoing) -> Fetched:
+    return await fetch(
+        pool, Target(outgoing.url), "", outgoing.content, headers=outgoing.headers, timeout=timeout
+    )
+
+
+async def _diagnose(
+    examination: Examination, target: Target, others: list[Target], write: Write
+) -> Diagnosis:
+    def begin(title: str) -> None:
+        write(f"  {title:{_TITLE_WIDTH}}", False)
+
+    write("", True)
+    write(f"{target} (profile {target.profile.name}, {target.dialect})", True)
+    for topic in examination.topics():
+        begin(topic.title)
+        write(_row(await examination.examined(topic)), True)
+    keys_work = True
+    for number, other in enumerate(others, 2):
+        begin(f"key {number} answers")
+        mark = await examination.try_key(other.key)
+        keys_work &= mark.grade is Grade.YES
+        write(_cell(mark), True)
+    if not examination.answers:
+        return Diagnosis(target, None)
+    window = examination.profile.context_window
+    begin("context window")
+    write(f"{window:,}" if window else "unsure: neither the profile nor the provider's list gives it", True)
+    return Diagnosis(target, examination.profile, keys_work)
+
+
+def _row(marks: Mapping[str, Mark]) -> str:
+    if len(marks) == 1:
+        return _cell(*marks.values())
+    groups: dict[str, list[str]] = {}
+    for label, mark in marks.items():
+        heading = "ignored" if mark.grade is Grade.WRONG else mark.grade.value
+        remark = f" ({mark.remark})" if mark.grade is Grade.YES and mark.remark else ""
+        groups.setdefault(heading, []).append(label + remark)
+    return "; ".join(f"{heading}: {', '.join(labels)}" for heading, labels in groups.items())
+
+
+def _cell(mark: Mark) -> str:
+    remark = " ".join(mark.remark.split())[:_LONGEST_REMARK]
+    return f"{mark.grade}: {remark}" if remark else mark.grade.value

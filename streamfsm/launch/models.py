@@ -1,0 +1,158 @@
+"""Which models there are, and their windows: from the configuration, else from the providers' own lists."""
+
+import asyncio
+from collections.abc import AsyncIterator, Iterable
+from contextlib import asynccontextmanager
+from functools import partial
+from typing import Any, NamedTuple
+
+import msgspec
+from msgspec.structs import replace
+
+from streamfsm.adapters.intake import Refused
+from streamfsm.core.jsontext import JSON_ERRORS
+from streamfsm.launch.recipe import CannotLaunch
+from streamfsm.recovery import Target
+from streamfsm.request.profile import suggestion
+from streamfsm.server.clock import Clock
+from streamfsm.server.config import Config
+from streamfsm.server.queries import fetch, upstream_models
+from streamfsm.server.upstream import Network, Pool
+
+_LIST_SECONDS = 5
+_NAMES_SHOWN = 12
+
+
+class Survey(NamedTuple):
+    """What asking a provider for its list showed."""
+
+    windows: dict[str, int | None]  # by model; empty if it has no list
+    obstacle: str = ""  # why no request to it can work
+
+
+class _Obstacle(Exception):
+    pass
+
+
+@asynccontextmanager
+async def opened_pool(connect_timeout: float) -> AsyncIterator[Pool]:
+    pool = Pool(Network(), Clock(1), connect_timeout)
+    try:
+        yield pool
+    finally:
+        pool.close()
+
+
+async def survey(pool: Pool, targets: Iterable[Target]) -> dict[str, Survey]:
+    """By URL, of all the providers at once."""
+    providers = {target.url: target for target in targets}
+    found = await asyncio.gather(*(_survey(pool, target) for target in providers.values()))
+    return dict(zip(providers, found, strict=True))
+
+
+async def _survey(pool: Pool, target: Target) -> Survey:
+    try:
+        async with asyncio.timeout(_LIST_SECONDS):
+            models = await upstream_models(target, partial(_page, pool, target))
+    except _Obstacle as obstacle:
+        return Survey({}, str(obstacle))
+    except (Refused, TimeoutError):  # many providers answer well and have no list
+        return Survey({})
+    return Survey({model.name: model.window for model in models if model.name.isprintable()})
+
+
+async def _page(pool: Pool, target: Target, path: str) -> Any:
+    try:
+        status, _, body = await fetch(pool, target, path)
+    except Refused as error:
+        if isinstance(error.__cause__, OSError):
+            raise _Obstacle(f"{error.failure.message.rstrip('.')}. Start it, or check its URL.") from None
+        raise
+    # With a key the status proves nothing: some keys may ask for answers and not for the list.
+    if status == 401 and not (target.key or target.headers):
+        how = f"key_env in [providers.{target.name}]" if target.name else "--key-env VAR"
+        raise _Obstacle(f"The provider wants a key: name the variable that holds it with {how}.")
+    try:
+        return msgspec.json.decode(body) if status == 200 else None
+    except JSON_ERRORS:
+        return None
+
+
+def completed(config: Config, surveys: dict[str, Survey], wanted: str | None, window: int | None) -> Config:
+    """The configuration with the model to start with first, and serving every name that has no other.
+
+    `window` is for that model, and beats what is known of it.
+    """
+    first = first_model(config, surveys, wanted)
+    if config.models:
+        start, others = name_of(config, first), config.models
+    else:  # the flags name a provider, so its models are whatever it lists
+        (provider,) = config.targets
+        start = first[0].model or ""
+        others = {name: (_asking_for(provider, name),) for name in surveys[provider.url].windows}
+    models = {start: tuple(sized(target, surveys, window) for target in first)}
+    for name, targets in others.items():
+        models.setdefault(name, tuple(sized(target, surveys) for target in targets))
+    routes = {pattern: models[name_of(config, targets)] for pattern, targets in config.routes.items()}
+    routes.setdefault("*", models[start])
+    return replace(config, models=models, routes=routes, for_any_name=())
+
+
+def first_model(config: Config, surveys: dict[str, Survey], wanted: str | None) -> tuple[Target, ...]:
+    """The targets of the model that was asked for, or of the one that goes without saying."""
+    if config.models:
+        targets = config.models[_configured(config, wanted)]
+    else:
+        (provider,) = config.targets
+        targets = (_asking_for(provider, wanted or _only_model(surveys[provider.url])),)
+    obstacles = [surveys.get(target.url, Survey({})).obstacle for target in targets]
+    if all(obstacles):
+        raise CannotLaunch(obstacles[0])
+    return targets
+
+
+def name_of(config: Config, targets: tuple[Target, ...]) -> str:
+    return next(name for name, own in config.models.items() if own == targets)
+
+
+def _configured(config: Config, wanted: str | None) -> str:
+    if wanted is None:
+        return name_of(config, config.routes["*"]) if "*" in config.routes else next(iter(config.models))
+    if wanted not in config.models:
+        hint = suggestion(wanted, config.models) or f" Choose from {_some(config.models)}."
+        raise CannotLaunch(f"The configuration has no model {wanted!r}.{hint}")
+    return wanted
+
+
+def _only_model(found: Survey) -> str:
+    if found.obstacle:
+        raise CannotLaunch(found.obstacle)
+    if len(found.windows) != 1:
+        listing = f" The provider lists {_some(found.windows)}." if found.windows else ""
+        raise CannotLaunch(f"Name a model with --model.{listing}")
+    return next(iter(found.windows))
+
+
+def _some(names: Iterable[str]) -> str:
+    every = list(names)
+    more = len(every) - _NAMES_SHOWN
+    return ", ".join(every[:_NAMES_SHOWN]) + (f" and {more} more" if more > 0 else "")
+
+
+def _asking_for(provider: Target, model: str) -> Target:
+    return Target(
+        provider.url,
+        model,
+        provider.key,
+        dialect=provider.dialect,
+        profile=provider.profile,
+        headers=provider.headers,
+        body_fields=provider.body_fields,
+    )
+
+
+def sized(target: Target, surveys: dict[str, Survey], window: int | None = None) -> Target:
+    """The proxy learns the window too, so that it lowers a token cap that would not fit."""
+    listed = surveys.get(target.url, Survey({})).windows.get(target.model or "")
+    window = window or target.profile.context_window or listed
+    return target.using(target.key, replace(target.profile, context_window=window))

@@ -1,0 +1,130 @@
+"""One run of a client, from finding it to the line that sums it up."""
+
+import asyncio
+import os
+import secrets
+import shutil
+import tempfile
+import time
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from streamfsm.launch.claude import CLAUDE
+from streamfsm.launch.codex import CODEX
+from streamfsm.launch.gemini import GEMINI
+from streamfsm.launch.models import completed, name_of, opened_pool, survey
+from streamfsm.launch.process import drop_held_signals, run_client, signals_held
+from streamfsm.launch.recipe import CannotLaunch, Invocation, Offer, client_environment, take_option
+from streamfsm.launch.sidecar import Sidecar
+from streamfsm.server import Settings
+from streamfsm.server.config import Config
+from streamfsm.server.queries import configured_models
+from streamfsm.store.choice import _state_folder
+
+AGENTS = {"codex": CODEX, "claude": CLAUDE, "gemini": GEMINI}
+
+_ATTEMPTS = 3
+_LOG_DAYS = 14
+
+
+def find_client(name: str) -> str:
+    if path := shutil.which(name):
+        return path
+    raise CannotLaunch(f"There is no `{name}` on PATH. Install {AGENTS[name].title}: {AGENTS[name].install}")
+
+
+def run_session(
+    name: str,
+    arguments: Sequence[str],
+    settings: Settings,
+    *,
+    model: str | None,
+    window: int | None,
+    level: str,
+    say: Callable[[str], None],
+) -> int:
+    """Returns the client's exit status. `settings` names no model, since `model` is only the first."""
+    agent, program = AGENTS[name], find_client(name)
+    config = settings.configuration()
+    # The client's own flag has the last word on its model, so the sizes must be that model's.
+    asked = take_option(arguments, *agent.model_flags)[0][-1:]
+    log = _new_log(name)
+    sidecar = Sidecar(log)
+    try:
+        config = asyncio.run(_with_models(config, settings, model, asked, window))
+        token = secrets.token_urlsafe(32)
+        url = sidecar.serve(_for_sidecar(settings, config, token), level)
+        given = Invocation(list(arguments), client_environment(os.environ, config.secrets))
+        # Not in the shared temporary folder, which the clients' sandboxes let commands write to.
+        with signals_held(), tempfile.TemporaryDirectory(prefix=f"{log.stem}.", dir=log.parent) as folder:
+            offer = Offer(
+                url, token, configured_models(config), lambda n: name_of(config, config.find(n)), Path(folder)
+            )
+            with agent.prepare(offer, given) as invocation:
+                status = run_client([program, *invocation.arguments], invocation.environment)
+            drop_held_signals()
+    except BaseException:
+        sidecar.stop()
+        if not log.stat().st_size:
+            log.unlink()
+        raise
+    tally = sidecar.stop()
+    with suppress(OSError):  # the terminal may be gone
+        say(f"streamfsm: {tally.line() if tally else 'the proxy stopped early'}; log: {log}")
+    return status
+
+
+async def _with_models(
+    config: Config, settings: Settings, model: str | None, asked: list[str], window: int | None
+) -> Config:
+    unsized = [target for target in config.targets if not (target.model and target.profile.context_window)]
+    async with opened_pool(settings.connect_timeout) as pool:
+        surveys = await survey(pool, unsized)
+    if config.models:
+        model = next((name for name in asked if name in config.models), model)
+    else:
+        listed = surveys[config.targets[0].url].windows
+        model = next((name for name in asked if name in listed or model is None), model)
+    return completed(config, surveys, model, window)
+
+
+def _for_sidecar(settings: Settings, config: Config, token: str) -> Settings:
+    return replace(
+        settings,
+        config=replace(config, passes_key=False),
+        token=token,
+        attempts=settings.attempts or config.attempts or _ATTEMPTS,
+        shutdown_grace=0,  # by then there is nobody to answer
+        upstream=None,
+        key=None,
+        headers={},
+        body_fields={},
+    )
+
+
+def _new_log(name: str) -> Path:
+    try:
+        folder = _state_folder().expanduser() / "streamfsm" / "runs"
+        folder.mkdir(0o700, parents=True, exist_ok=True)
+        _forget_old_logs(folder)
+        return _create_log(name, folder)
+    except (OSError, RuntimeError):  # a home that is read-only, or none
+        return _create_log(name, None)
+
+
+def _create_log(name: str, folder: Path | None) -> Path:
+    descriptor, path = tempfile.mkstemp(".log", f"{time.strftime('%Y%m%d-%H%M%S')}-{name}-", folder)
+    os.close(descriptor)
+    return Path(path)
+
+
+def _forget_old_logs(folder: Path) -> None:
+    for log in folder.glob("*.log"):
+        with suppress(OSError):
+            if log.stat().st_mtime < time.time() - _LOG_DAYS * 86400:
+                log.unlink()
+                for left in folder.glob(f"{log.stem}.*"):  # by a launcher that was killed
+                    shutil.rmtree(left)

@@ -1,0 +1,141 @@
+"""Each client's own screen, under `streamfsm run` in tmux."""
+
+import os
+import shlex
+import shutil
+import signal
+import subprocess
+import time
+from contextlib import suppress
+from pathlib import Path
+
+import pytest
+
+from tests.e2e.clients import TIMEOUT
+from tests.e2e.launching import CLIENTS, MODEL, MODELS, PROVIDER_KEY, command, environment, furnish
+from tests.launch.stage import Said, staged
+
+PROMPTS = {"codex": f"{MODEL} default", "claude": "manual mode on", "gemini": "Type your message"}
+MODES = "#{alternate_on} #{cursor_flag} #{mouse_any_flag}"
+
+pytestmark = pytest.mark.skipif(not shutil.which("tmux"), reason="needs tmux")
+
+
+class Terminal:
+    def __init__(self, clients, variables):
+        self._clients = clients
+        self._mark = f"HOME={clients.home}\0".encode()
+        self._variables = variables | {
+            "HOME": str(clients.home),
+            "TMPDIR": str(clients.temp),
+            "LANG": "C.UTF-8",
+            "COLORTERM": "truecolor",
+        }
+        # Unlike bash's, this shell's prompt does not mend the terminal.
+        self.tmux("new-session", "-d", "-x", "160", "-y", "50", "/bin/sh", "-i")
+        self._own = self.processes()
+
+    def tmux(self, *arguments):
+        command = ["tmux", "-S", "../tmux", "-f", os.devnull, *arguments]
+        return subprocess.check_output(command, cwd=self._clients.project, env=self._variables, text=True)
+
+    def screen(self):
+        return self.tmux("capture-pane", "-p", "-J")
+
+    def wait_for(self, text, pressing=None):
+        deadline = time.monotonic() + TIMEOUT / 2
+        while text not in (screen := self.screen()):
+            assert time.monotonic() < deadline, f"no {text!r} in:\n{screen}"
+            if pressing:
+                self.tmux("send-keys", pressing)
+            time.sleep(0.5 if pressing else 0.1)
+        return screen
+
+    def enter(self, text, until):
+        """A client takes an Enter that comes at once for part of a paste, so it comes after the echo."""
+        self.tmux("send-keys", "-l", text)
+        self.wait_for(text[:40])
+        time.sleep(0.3)
+        self.tmux("send-keys", "Enter")
+        return self.wait_for(until)
+
+    def processes(self):
+        """Those with this test's HOME, by id."""
+        found = {}
+        for folder in Path("/proc").glob("[0-9]*"):
+            with suppress(OSError):
+                if self._mark in (folder / "environ").read_bytes():
+                    found[int(folder.name)] = (folder / "cmdline").read_text().split("\0")
+        return found
+
+    def started(self):
+        return {pid: words for pid, words in self.processes().items() if pid not in self._own}
+
+    def start(self, client, provider):
+        script = self._clients.temp / "start.sh"
+        script.write_text(
+            f"before=$(stty -g)\n{shlex.join(command(client, provider))}\nstatus=$?\n"
+            '[ "$before" = "$(stty -g)" ] && modes=same || modes=changed\necho "ended: $status, $modes."\n'
+        )
+        self.tmux("send-keys", f". {shlex.quote(str(script))}", "Enter")
+        return self.wait_for(PROMPTS[client])
+
+    def assert_ended_well(self, status):
+        screen = self.wait_for("ended: ")
+        assert f"ended: {status}, same." in screen and "streamfsm: " in screen
+        assert self.tmux("display", "-p", MODES).split() == ["0", "1", "0"]
+        assert self.started() == {}
+
+
+@pytest.fixture
+def session(clients):
+    with staged() as other, staged(lambda body: Said("Six sevens are 42."), MODELS, PROVIDER_KEY) as provider:
+        furnish(clients, other.origin)
+        terminal = Terminal(clients, environment(clients, other.origin))
+        try:
+            yield terminal, provider
+        finally:
+            terminal.tmux("kill-server")
+    assert other.heads == []
+
+
+@pytest.mark.parametrize("client", CLIENTS)
+def test_reaches_its_prompt_answers_and_leaves_on_ctrl_c(session, client):
+    terminal, provider = session
+    screen = terminal.start(client, provider)
+    assert MODEL in screen
+    if client == "codex" and "warning" in screen:  # where the machine has no bubblewrap
+        terminal.tmux("send-keys", "F2")
+        assert "1 of 1" in terminal.wait_for("could not find bubblewrap")
+        terminal.tmux("send-keys", "Escape")
+        terminal.wait_for(PROMPTS[client])
+    else:
+        assert "warning" not in screen.lower() and "⚠" not in screen, screen
+    terminal.enter("What are six sevens?", until="Six sevens are 42.")
+    assert not any(PROVIDER_KEY in word for words in terminal.started().values() for word in words)
+    if client == "gemini":
+        terminal.enter("/model", until="Manual")
+        terminal.tmux("send-keys", "Enter")
+        assert "gemini-" not in terminal.wait_for("second").rpartition("Select Model")[2]
+    else:
+        terminal.enter("/model", until="second")
+    terminal.wait_for("ended: ", pressing="C-c")
+    terminal.assert_ended_well(0)
+
+
+@pytest.mark.parametrize(("client", "words"), [("codex", "/quit"), ("claude", "/exit"), ("gemini", "/quit")])
+def test_leaves_on_its_own_command(session, client, words):
+    terminal, provider = session
+    terminal.start(client, provider)
+    terminal.enter(words, until="ended: ")
+    terminal.assert_ended_well(0)
+
+
+def test_a_client_that_is_killed_leaves_no_process_and_a_sane_terminal(session):
+    terminal, provider = session
+    terminal.start("codex", provider)
+    (pid,) = (
+        pid for pid, words in terminal.started().items() if words[0].endswith("/bin/codex") and "-c" in words
+    )
+    os.kill(pid, signal.SIGKILL)
+    terminal.assert_ended_well(137)

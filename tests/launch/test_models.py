@@ -1,0 +1,97 @@
+"""The models that a session offers, and its last line."""
+
+import asyncio
+
+import pytest
+
+from streamfsm.launch.models import Survey, completed, opened_pool, survey
+from streamfsm.launch.recipe import CannotLaunch
+from streamfsm.launch.tally import Tally
+from streamfsm.machine.answer import Usage
+from streamfsm.recovery import Target
+from streamfsm.server import Receipt
+from streamfsm.server.config import load_config, one_provider
+from tests.launch.stage import staged
+
+URL, OTHER = "http://127.0.0.1:1/v1", "http://127.0.0.1:2/v1"
+
+
+def surveyed(provider, **options):
+    async def ask():
+        async with opened_pool(30) as pool:
+            return await survey(pool, [Target(provider.url, **options)])
+
+    return asyncio.run(ask())[provider.url]
+
+
+def test_what_a_list_shows(monkeypatch):
+    monkeypatch.setattr("streamfsm.launch.models._LIST_SECONDS", 60)
+    with staged(models=[{"id": "a", "max_model_len": 9}, {"id": "b\x1b"}], key="right") as provider:
+        assert surveyed(provider, key="right") == Survey({"a": 9})
+        assert surveyed(provider, key="wrong") == Survey({})
+        assert "--key-env" in surveyed(provider).obstacle
+        assert "[providers.p]" in surveyed(provider, name="p").obstacle
+        provider.models = [{"id": "a", "created": float("nan")}]  # which makes it no JSON
+        assert surveyed(provider, key="right") == Survey({})
+
+
+def windows(config):
+    return [(name, config.window(name)) for name in config.models]
+
+
+def test_the_flags_offer_the_providers_list():
+    found = {URL: Survey({"a": 9000, "b": None})}
+    config = completed(one_provider(URL), found, "b", None)
+    assert windows(config) == [("b", None), ("a", 9000)]
+    assert [config.find(name)[0].model for name in ("a", "gemini-3-flash-preview")] == ["a", "b"]
+    assert windows(completed(one_provider(URL), found, "a", 5000))[0] == ("a", 5000)
+    assert windows(completed(one_provider(URL), {URL: Survey({})}, "unlisted", None)) == [("unlisted", None)]
+
+
+@pytest.mark.parametrize(
+    ("names", "message"), [([], r"--model\.$"), ("ab", r"lists a, b\.$"), ("abcdefghijklmn", "l and 2 more")]
+)
+def test_a_model_must_be_named_unless_there_is_one(names, message):
+    with pytest.raises(CannotLaunch, match=message):
+        completed(one_provider(URL), {URL: Survey(dict.fromkeys(names))}, None, None)
+
+
+@pytest.fixture
+def config(tmp_path):
+    (tmp_path / "config.toml").write_text(
+        f'[providers.p]\nurl = "{URL}"\n[providers.q]\nurl = "{OTHER}"\n'
+        '[models.cheap]\nuse = "p/a"\ncontext_window = 4000\n[models.strong]\nuse = ["p/b", "q/b"]\n'
+        '[routes]\n"*haiku*" = "cheap"\n"*" = "strong"'
+    )
+    return load_config(tmp_path / "config.toml")
+
+
+def test_a_configuration_keeps_its_routes_and_windows(config):
+    found = {URL: Survey({"a": 9000, "b": 8000}), OTHER: Survey({"b": 7000})}
+    whole = completed(config, found, None, None)
+    assert windows(whole) == [("strong", 7000), ("cheap", 4000)]
+    assert whole.find("claude-haiku") == whole.models["cheap"] and whole.find("x") == whole.models["strong"]
+
+
+def test_one_provider_that_is_down_stops_only_a_model_with_no_other(config):
+    found = {URL: Survey({}, "It is down.")}
+    assert next(iter(completed(config, found, "strong", None).models)) == "strong"
+    with pytest.raises(CannotLaunch, match="It is down"):
+        completed(config, found, "cheap", None)
+    with pytest.raises(CannotLaunch, match="Did you mean 'strong'"):
+        completed(config, found, "strung", None)
+
+
+def test_the_last_line():
+    tally = Tally()
+    for fields in (
+        {"outcome": "completed", "attempts": 3, "usage": Usage(12_000, 300, 1000), "cost": 0.25},
+        {"outcome": "incomplete", "attempts": 3, "usage": Usage(5, 5), "message": "x\n" * 100},
+        {"outcome": "disconnected", "attempts": 1},
+        {"outcome": "rejected", "message": "No such route.", "is_answer": False},
+    ):
+        tally.add(Receipt("id", "/", "chat", **{"is_answer": True} | fields))
+    assert tally.line() == (
+        "3 requests, 12,005 tokens in (1,000 cached) and 305 out, cost at least 0.2500, 1 recovered, "
+        f'last failure "{"x " * 80}..."'
+    )
