@@ -9,7 +9,7 @@ from pathlib import Path
 
 from streamfsm.cli import main
 
-MODULES = ["", ".adapters", ".adapters.httpx", ".adapters.starlette", ".server"]
+MODULES = ["", ".adapters", ".adapters.httpx", ".adapters.starlette", ".server", ".testing"]
 
 
 def signature(value):

@@ -32,8 +32,8 @@ def check_stream(data: bytes, dialect: str = "responses", *, source: bytes | Non
     if (found := _guess_dialect(frames)) not in (None, dialect):
         return [Fault(1, "dialect", f"this is a {found} stream, not {dialect}", "No client can read it.")]
     checker = _CHECKERS[dialect]().run(frames)
-    if source is not None and checker.succeeded and not _succeeded(source):
-        checker.fault("masked-ending", "it reports success, but its source did not finish", checker.ended_at)
+    if source is not None and checker.succeeded and (doubt := _doubt(source)):
+        checker.fault("masked-ending", f"it reports success, but its source {doubt}", checker.ended_at)
     return sorted(checker.faults, key=lambda fault: fault.event)
 
 
@@ -50,9 +50,13 @@ def _guess_dialect(frames: list[Frame]) -> str | None:
     return None
 
 
-def _succeeded(source: bytes) -> bool:
+def _doubt(source: bytes) -> str | None:
+    """Why an upstream's answer is no finished one, if it is not."""
     frames = read_frames(source) or json_frames(source)
+    if not any(frame.value or frame.is_done for frame in frames):
+        return "holds no event that can be read"
     checker = _CHECKERS[_guess_dialect(frames) or "chat"]().run(frames)
     events = [frame for frame in frames if frame.data is not None]
     # A damaged event took part of the answer with it, unless the answer was over.
-    return checker.is_vouched() and not any(frame.is_damaged for frame in events[: checker.ended_at or -1])
+    is_damaged = any(frame.is_damaged for frame in events[: checker.ended_at or -1])
+    return "did not finish" if is_damaged or not checker.is_vouched() else None

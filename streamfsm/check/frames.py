@@ -51,8 +51,10 @@ def read_frames(stream: bytes) -> list[Frame]:
 
 
 def json_frames(source: bytes) -> list[Frame]:
-    """An upstream answer that is one JSON event a line, or one JSON body as the event that would end it."""
+    """An upstream answer that is JSON events, or one JSON body as the event that would end it."""
     text = source[max(source.find(b"{"), 0) :]  # after a BOM, or the head that `curl -i` prints
+    if listed := parse_object(b'{"events": [%b}' % text):  # Gemini's stream without `alt=sse` is an array
+        return [Frame(None, b"", event) for event in listed["events"] if isinstance(event, dict)]
     if (body := parse_object(text)) is None:
         return [Frame(None, line, parse_object(line)) for line in map(bytes.strip, text.splitlines()) if line]
     if body.get("object") == "response":

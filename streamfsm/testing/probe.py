@@ -21,6 +21,8 @@ from streamfsm.testing.trials import TOOL, TRIALS, Trial
 
 PACE = 0.005  # so that the proxy reads the events one by one, as it would a model's
 _LONGEST_ANSWER = MIB
+_LONGEST_ERROR = 400
+_SHORTEST_SECRET = 8
 _CALL_RULES = ("half-call", "early-call")
 _EFFECTS = {
     "hangs": "The client waits until its own time limit.",
@@ -157,7 +159,11 @@ def asker(url: str, client: str, model: str, key: str, timeout: float) -> Callab
                 raise ProxyNotReady(
                     f"No proxy answers at {connection.host}:{connection.port}: {error}"
                 ) from None
-            return _post(connection, path, body, headers, time.monotonic() + timeout)
+            delivery = _post(connection, path, body, headers, time.monotonic() + timeout)
+        stream, said, timed_out = delivery
+        if len(key) >= _SHORTEST_SECRET:  # a proxy may quote a key that it refuses
+            stream, said = stream.replace(key.encode(), b"[redacted]"), said.replace(key, "[redacted]")
+        return Delivery(stream, said[:_LONGEST_ERROR], timed_out)
 
     return ask
 
@@ -170,7 +176,7 @@ def _post(
         connection.request("POST", path, json.dumps(body), headers)
         with connection.getresponse() as response:
             if response.status != 200:
-                said = response.read(300).decode(errors="replace")
+                said = response.read(_LONGEST_ANSWER).decode(errors="replace")
                 return Delivery(b"", f"HTTP {response.status} for POST {path}: {said!r}")
             while data := response.read1():
                 stream += data

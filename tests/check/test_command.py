@@ -1,3 +1,5 @@
+import json
+
 from click.testing import CliRunner
 
 from streamfsm.cli import main
@@ -50,3 +52,9 @@ def test_what_is_no_stream_is_not_legal():
 def test_a_missing_file_exits_5(tmp_path):
     assert check(b"", str(tmp_path / "absent.sse"))[0] == 5
     assert check(b"", "--source", str(tmp_path / "absent.sse"))[0] == 5
+
+
+def test_the_faults_come_as_json():
+    code, lines = check(build("responses", keep(1)), "--json")
+    report = json.loads("".join(lines))
+    assert (code, report["ok"], [fault["rule"] for fault in report["faults"]]) == (1, False, ["no-ending"])

@@ -94,5 +94,10 @@ def test_a_bare_end_marker_vouches_only_for_whole_arguments(dialect, marker, poi
 def test_a_source_may_be_a_body_or_lines_of_json(dialect, finish, expected):
     script = Script("So", finish=finish)
     lines = [line[6:] for line in script.serve(dialect).body.splitlines() if line.startswith(b"data: {")]
-    for source in (script.serve(dialect, stream=False).body, b"\n".join(lines)):
+    for source in (script.serve(dialect, stream=False).body, b"\n".join(lines), b"[%b]" % b",".join(lines)):
         assert rules(build("responses"), source=source) == expected
+
+
+def test_a_source_that_is_no_answer_is_named_as_such():
+    [fault] = check_stream(build("responses"), source=b"<html>")
+    assert "no event that can be read" in fault.message

@@ -1,16 +1,11 @@
 """The checker passes what the APIs' own makers send, and everything that streamfsm writes."""
 
-from pathlib import Path
-
 import pytest
 
 from streamfsm import Translator
 from streamfsm.check import check_stream
 from tests.check.streams import LEGAL, build
-
-ROOT = Path(__file__).parents[2]
-SHARED = ROOT.parent / "shared"
-needs_recordings = pytest.mark.skipif(not SHARED.is_dir(), reason="the real recordings are not in ../shared")
+from tests.support import SHARED
 
 # OpenAI restarts its summary in this one, so its deltas really do differ from its `done` event.
 PROVIDER_FAULTS = {"openai--incomplete-summary-encrypted.sse": ["deltas"]}
@@ -27,7 +22,7 @@ def rules(data, dialect, **options):
     return [fault.rule for fault in check_stream(data, dialect, **options)]
 
 
-@needs_recordings
+@pytest.mark.corpus
 @pytest.mark.parametrize(
     ("dialect", "pattern"),
     [("responses", "openai--*"), ("anthropic", "*"), ("gemini", "*"), ("chat", "openai--t*")],
@@ -39,11 +34,11 @@ def test_the_makers_own_streams_pass(dialect, pattern):
         assert rules(path.read_bytes(), dialect) == PROVIDER_FAULTS.get(path.name, []), path.name
 
 
-@needs_recordings
+@pytest.mark.corpus
 @pytest.mark.parametrize("client", LEGAL)
 @pytest.mark.parametrize("folder", [*(f"recordings/{dialect}" for dialect in LEGAL), "faults"])
 def test_our_output_passes_for_every_recording(folder, client):
-    upstream = "chat" if folder == "faults" else Path(folder).name
+    upstream = "chat" if folder == "faults" else folder.removeprefix("recordings/")
     paths = sorted((SHARED / folder).glob("*.sse"))
     assert paths
     found = {}

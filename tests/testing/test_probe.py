@@ -130,11 +130,12 @@ def test_a_proxy_that_hangs_or_answers_from_a_cache(port, monkeypatch):
 
 
 def test_a_wrong_set_up_is_explained(port):
-    with FakeProvider(Script.error(404, "No such model")) as other:
-        refused = command(other.url, port, "--key-env", "KEY", "--model", "big", env={"KEY": "secret"})
+    with FakeProvider(Script.error(404, "No such model for a-secret")) as other:
+        refused = command(other.url, port, "--key-env", "KEY", "--model", "big", env={"KEY": "a-secret"})
         taken = command(other.url, other.port)
-    assert refused.exit_code == 1 and "never asked" in refused.stderr and "No such model" in refused.stderr
-    assert (other.requests[0].headers["authorization"], other.requests[0].model) == ("Bearer secret", "big")
+    assert refused.exit_code == 1 and "never asked" in refused.stderr
+    assert "No such model for [redacted]" in refused.stderr
+    assert (other.requests[0].headers["authorization"], other.requests[0].model) == ("Bearer a-secret", "big")
     assert taken.exit_code == 1 and "must itself listen" in taken.stderr
     assert "No proxy answers" in command(other.url, port).stderr
 

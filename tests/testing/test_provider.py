@@ -1,6 +1,7 @@
 import socket
 import subprocess
 import sys
+from unittest import mock
 
 import anthropic
 import httpx
@@ -176,6 +177,22 @@ def test_the_command_breaks_at_a_place(monkeypatch, http, attempts, place, event
 def test_the_command_explains_a_mistake(monkeypatch, attempts, options, message):
     result = run_replay(monkeypatch, pytest.fail, attempts[1], *options)
     assert result.exit_code == 2 and message in result.stderr
+
+
+def test_the_command_says_where_it_serves_until_interrupted(monkeypatch, attempts):
+    event = mock.Mock(**{"Event.return_value.wait.side_effect": KeyboardInterrupt})
+    monkeypatch.setattr("streamfsm.cli.replay.threading", event)
+    result = CliRunner().invoke(main, ["replay", str(attempts[1]), "--port", "0"])
+    assert result.exit_code == 0 and "anthropic provider at http://127.0.0.1:" in result.output
+
+
+def test_the_command_explains_a_taken_port_and_a_wrong_file(attempts):
+    with FakeProvider() as other:
+        result = CliRunner().invoke(main, ["replay", str(attempts[0]), "--port", str(other.port)])
+    assert result.exit_code == 1 and "in use" in result.stderr
+    attempts[1].write_text("<html>")
+    result = CliRunner().invoke(main, ["replay", str(attempts[0])])
+    assert result.exit_code == 5 and "a.2.sse is not a recording" in result.stderr
 
 
 def test_the_kit_needs_no_extra_and_recordings_load_no_server():

@@ -9,6 +9,9 @@ Json = dict[str, Any]
 class Rejected(AssertionError):
     """The endpoint's HTTP 400."""
 
+    def __init__(self, message: str) -> None:
+        super().__init__(message)
+
 
 def require(condition: object, where: str, complaint: str) -> None:
     if not condition:
