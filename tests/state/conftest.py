@@ -5,11 +5,12 @@ import openai
 import pytest
 import valkey
 
+from benchmarks.valkey_process import ABSENT, PROGRAM, ValkeyProcess
 from streamfsm.adapters.httpx import TranslatingTransport
 from streamfsm.store import open_store
 from streamfsm.store.httpx import StoringTransport
 from tests.state.model import FakeModel
-from tests.state.valkey_process import ABSENT, PROGRAM, ValkeyProcess
+from tests.state.proxy import served
 
 
 @pytest.fixture(scope="session")
@@ -71,3 +72,22 @@ def connect(model):
 @pytest.fixture
 def sdk(connect, store):
     return connect(store)
+
+
+@pytest.fixture(scope="module")
+def module_proxy(tmp_path_factory):
+    with served(store=str(tmp_path_factory.mktemp("proxy") / "responses.db")) as proxy:
+        yield proxy
+
+
+@pytest.fixture(autouse=True)
+def no_defect_is_logged(caplog):
+    yield
+    assert [record.exc_text for record in caplog.get_records("call") if record.exc_info] == []
+
+
+@pytest.fixture
+def proxy(module_proxy):
+    """The proxy with its defaults and SQLite."""
+    module_proxy.model.__init__()
+    return module_proxy

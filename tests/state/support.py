@@ -1,7 +1,17 @@
+import time
+
 from streamfsm.state import Store, StoreError
 from streamfsm.store import open_store
 
 RESULT = {"type": "function_call_output", "call_id": "call_1", "output": "a cat"}
+
+
+def wait_until(condition, seconds=60):
+    deadline = time.monotonic() + seconds
+    while not (result := condition()):
+        assert time.monotonic() < deadline, "the condition never held"
+        time.sleep(0.01)
+    return result
 
 
 def user(words):

@@ -11,10 +11,11 @@ from contextlib import closing
 import pytest
 import valkey
 
+from benchmarks.valkey_process import ValkeyProcess
 from streamfsm.store import StoreError, choose, open_store
 from streamfsm.store.sqlite import SQLiteStore
 from streamfsm.store.valkey import ValkeyStore
-from tests.state.valkey_process import ValkeyProcess, wait_until
+from tests.state.support import wait_until
 
 KILOBYTE = bytes(range(256)) * 4
 

@@ -1,11 +1,10 @@
 """Bodies and events against the openai SDK's types, and the Open Responses schema where it is at hand."""
 
 import json
-from functools import cache
+from typing import get_args
 
 import jsonschema
 from openai.types.responses import CompactedResponse, Response, ResponsesServerEvent
-from pydantic import TypeAdapter
 
 from streamfsm import check, parse_events
 from tests.support import SHARED, frame
@@ -19,9 +18,18 @@ _EVENTS = {
 } | {"error": "WebSocketErrorEvent"}
 
 
-@cache
-def _sdk_events():
-    return TypeAdapter(ResponsesServerEvent)
+_SDK_EVENTS = {
+    get_args(model.model_fields["type"].annotation)[0]: model
+    for model in get_args(get_args(ResponsesServerEvent)[0])
+}
+
+
+def _in_openai_s_words(response):
+    """The SDK's types list only OpenAI's own codes and reasons. It accepts any, and so does the schema."""
+    return response | {
+        "error": response["error"] and response["error"] | {"code": "server_error"},
+        "incomplete_details": response["incomplete_details"] and {"reason": "max_output_tokens"},
+    }
 
 
 def _check_schema(value, name):
@@ -44,7 +52,8 @@ def check_compacted(body):
 
 
 def check_event(event):
-    _sdk_events().validate_python(event)
+    response = {"response": _in_openai_s_words(event["response"])} if "response" in event else {}
+    _SDK_EVENTS[event["type"]].model_validate(event | response)
     if not event["type"].startswith("response.steer."):  # newer than the schema
         _check_schema(event, _EVENTS.get(event["type"]))
     return event

@@ -5,30 +5,21 @@ import shutil
 import socket
 import subprocess
 import tempfile
-import time
 from pathlib import Path
 
-_PATH = os.pathsep.join([str(Path(__file__).parents[2] / ".valkey/bin"), os.environ.get("PATH", os.defpath)])
+_PATH = os.pathsep.join([str(Path(__file__).parents[1] / ".valkey/bin"), os.environ.get("PATH", os.defpath)])
 PROGRAM = shutil.which("valkey-server", path=_PATH) or shutil.which("redis-server", path=_PATH)
 ABSENT = "no valkey-server or redis-server: run tests/state/install_valkey"
 
 
-def wait_until(condition, seconds=60):
-    deadline = time.monotonic() + seconds
-    while not (result := condition()):
-        assert time.monotonic() < deadline, "the condition never held"
-        time.sleep(0.01)
-    return result
-
-
 class ValkeyProcess:
-    def __init__(self, *options):
+    def __init__(self, *options: str) -> None:
         with socket.create_server(("127.0.0.1", 0)) as probe:
             self.port = probe.getsockname()[1]
         self.url = f"valkey://127.0.0.1:{self.port}"
         self._options = options
 
-    def __enter__(self):
+    def __enter__(self) -> "ValkeyProcess":
         self._folder = tempfile.TemporaryDirectory()
         command = [PROGRAM, "--bind", "127.0.0.1", "--port", str(self.port), "--save", "", *self._options]
         self.process = subprocess.Popen(command, cwd=self._folder.name, stdout=subprocess.PIPE, text=True)
@@ -37,9 +28,9 @@ class ValkeyProcess:
             said += line
             if "Ready to accept connections" in line:
                 return self
-        raise AssertionError(f"the server did not start:\n{said}")
+        raise RuntimeError(f"the server did not start:\n{said}")
 
-    def __exit__(self, *raised):
+    def __exit__(self, *raised: object) -> None:
         self.process.kill()
         self.process.communicate()
         self._folder.cleanup()
