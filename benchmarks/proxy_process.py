@@ -1,5 +1,6 @@
 """Start a server on loopback as a process of its own, and read what it costs (Linux, from /proc)."""
 
+import ctypes
 import os
 import socket
 import subprocess
@@ -13,6 +14,12 @@ from tempfile import TemporaryDirectory
 from typing import IO
 
 ROOT = Path(__file__).parents[1]
+_LIBC = ctypes.CDLL(None)
+
+
+def report(line: str, met: bool) -> bool:
+    print(f"{line}: {'met' if met else 'MISSED'}", flush=True)
+    return met
 
 
 @dataclass
@@ -26,8 +33,10 @@ class Server:
 
     def cpu_seconds(self) -> float:
         """User and system time of all its threads."""
-        fields = Path(f"/proc/{self.process.pid}/stat").read_text().rpartition(")")[2].split()
-        return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
+        clock = ctypes.c_int()
+        if failure := _LIBC.clock_getcpuclockid(self.process.pid, ctypes.byref(clock)):
+            raise OSError(failure, os.strerror(failure))
+        return time.clock_gettime(clock.value)
 
     def megabytes(self, peak: bool = False) -> float:
         """Resident memory."""
@@ -57,7 +66,7 @@ def started(*command: str, log: IO[bytes] | None = None) -> Iterator[Server]:
 
 def serve(upstream: str, *options: str, log: IO[bytes] | None = None) -> AbstractContextManager[Server]:
     streamfsm = [sys.executable, "-m", "streamfsm"]
-    return started(*streamfsm, "serve", "--upstream", upstream, "--store", "none", *options, log=log)
+    return started(*streamfsm, "serve", "--upstream", upstream, *options, log=log)
 
 
 def _wait_for(process: subprocess.Popen[bytes], port: int) -> None:

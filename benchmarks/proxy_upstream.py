@@ -13,10 +13,11 @@ import struct
 from collections.abc import AsyncIterator
 from contextlib import AbstractContextManager, asynccontextmanager, suppress
 from dataclasses import asdict, dataclass
-from functools import cache
+from functools import cache, lru_cache
 from sys import executable
 
 import aiohttp
+import msgspec
 import uvloop
 
 from benchmarks.proxy_process import Server, started
@@ -40,7 +41,7 @@ HEAD = b"HTTP/1.1 200 OK\r\ncontent-type: text/event-stream\r\ntransfer-encoding
 
 @dataclass(frozen=True)
 class Plan:
-    deltas: int
+    deltas: int = 17
     pace: float = 0  # seconds between chunks; with 0, the body goes in one write
     call: bool = False  # end with a call
     fault: str = ""  # cut, reset, stall or error
@@ -74,6 +75,7 @@ def _events(deltas: int, call: bool) -> tuple[list[bytes], list[bytes]]:
     return content, [finish, event(choices=[], usage=usage), b"data: [DONE]\n\n"]
 
 
+@lru_cache(8)
 def _http_chunks(plan: Plan) -> list[bytes]:
     content, closing = _events(plan.deltas, plan.call)
     events = content + closing
@@ -106,6 +108,12 @@ async def _answer(plan: Plan, writer: asyncio.StreamWriter) -> None:
         writer.transport.abort()
 
 
+def _plan_in(body: bytes) -> Plan:
+    """A request with no plan gets the default, a short answer."""
+    found = re.search(rb'"\{\\"deltas.*?\}"', body[:2000])
+    return Plan(**json.loads(json.loads(found[0]))) if found else Plan()
+
+
 async def _connection(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
     # Reading goes on while an answer is written, so the socket closes as soon as the proxy hangs up.
     answer = None
@@ -116,8 +124,8 @@ async def _connection(reader: asyncio.StreamReader, writer: asyncio.StreamWriter
             if not length:  # codex-relay asks for the list of models
                 writer.write(b"HTTP/1.1 404 Not Found\r\ncontent-length: 0\r\n\r\n")
                 continue
-            body = json.loads(await reader.readexactly(int(length[1])))
-            answer = asyncio.create_task(_answer(Plan(**json.loads(body["messages"][-1]["content"])), writer))
+            plan = _plan_in(await reader.readexactly(int(length[1])))
+            answer = asyncio.create_task(_answer(plan, writer))
     if answer:
         answer.cancel()
     writer.transport.abort()
@@ -133,13 +141,10 @@ def provider() -> AbstractContextManager[Server]:
 
 def new_session(reuse: bool = True) -> aiohttp.ClientSession:
     connector = aiohttp.TCPConnector(limit=0, force_close=not reuse)
-    return aiohttp.ClientSession(connector=connector, timeout=aiohttp.ClientTimeout(total=120))
+    return aiohttp.ClientSession(connector=connector, timeout=aiohttp.ClientTimeout(total=300))
 
 
-@asynccontextmanager
-async def ask(
-    session: aiohttp.ClientSession, proxy: Server, plan: Plan, client: str = "responses"
-) -> AsyncIterator[aiohttp.ClientResponse]:
+def request_for(plan: Plan, client: str) -> tuple[str, bytes]:
     prompt = json.dumps(asdict(plan))
     common = {"model": "model", "stream": True}
     messages = [{"role": "user", "content": prompt}]
@@ -152,14 +157,75 @@ async def ask(
             {"contents": [{"role": "user", "parts": [{"text": prompt}]}]},
         ),
     }[client]
-    async with session.post(proxy.url + path, json=body) as response:
+    return path, json.dumps(body).encode()
+
+
+@asynccontextmanager
+async def ask(
+    session: aiohttp.ClientSession, proxy: Server, plan: Plan, client: str = "responses"
+) -> AsyncIterator[aiohttp.ClientResponse]:
+    path, body = request_for(plan, client)
+    async with session.post(proxy.url + path, data=body, headers={"content-type": "application/json"}) as response:
         yield response
+
+
+def agent_request() -> bytes:
+    """Of the shape and size of Codex's third request in a task: 18 tools, and 15 items of history."""
+    chance = random.Random(1)
+
+    def prose(count: int) -> str:
+        return "".join(chance.choices(WORDS, k=count))
+
+    def tool(name: str, size: int) -> dict:
+        kinds = ["string", "number", "boolean"]
+        fields = {f"field_{n}": {"type": kinds[n % 3], "description": prose(8)} for n in range(size)}
+        schema = {"type": "object", "properties": fields, "required": ["field_0"], "additionalProperties": False}
+        return {"type": "function", "name": name, "description": prose(22), "strict": False, "parameters": schema}
+
+    def message(role: str, kind: str = "input_text") -> dict:
+        return {"type": "message", "role": role, "content": [{"type": kind, "text": prose(30)}]}
+
+    items = [message("developer"), message("developer"), message("user"), message("user")]
+    for turn in range(2):
+        summary = [{"type": "summary_text", "text": prose(10)}]
+        items.append({"type": "reasoning", "id": f"rs_{turn}", "summary": summary, "encrypted_content": None})
+        items += [message("assistant", "output_text")] * (turn == 0)
+        ids = [f"call_{turn}_{n}" for n in range(2)]
+        call = {"type": "function_call", "name": "tool_0", "arguments": json.dumps({"field_0": prose(10)})}
+        items += [call | {"call_id": id} for id in ids]
+        items += [{"type": "function_call_output", "call_id": id, "output": prose(40)} for id in ids]
+    tools = [tool(f"tool_{n}", 1 + n % 4) for n in range(7)]
+    for number, count in enumerate((1, 5, 2, 3)):
+        inner = [tool(f"inner_{number}_{n}", 1 + n % 5) for n in range(count)]
+        tools.append({"type": "namespace", "name": f"space_{number}", "description": prose(8), "tools": inner})
+    body = {
+        "model": "model",
+        "stream": True,
+        "store": False,
+        "input": items,
+        "tools": [*tools, {"type": "web_search"}],
+        "tool_choice": "auto",
+        "parallel_tool_calls": True,
+        "reasoning": {"summary": "auto"},
+        "include": ["reasoning.encrypted_content"],
+        "prompt_cache_key": "0" * 36,
+        "client_metadata": {f"id_{n}": "0" * 36 for n in range(7)},
+    }
+    return json.dumps(body, ensure_ascii=False, separators=(",", ":")).encode()
+
+
+def check_answers(plan: Plan, streams: list[bytes]) -> None:
+    for stream in streams:
+        events = [event for event in payloads(stream) if event["type"] != "[DONE]"]
+        deltas = [event["delta"] for event in events if event["type"] == "response.output_text.delta"]
+        if "".join(deltas) != "".join(words(plan.deltas)) or events[-1]["type"] != "response.completed":
+            raise SystemExit(f"A wrong answer, ending in {stream[-500:]!r}")
 
 
 def payloads(stream: bytes) -> list[dict]:
     """The data of each event, with Chat's last as {"type": "[DONE]"}."""
-    lines = re.findall(rb"(?m)^data: ?(.*?)\r?$", stream)
-    return [{"type": "[DONE]"} if line == b"[DONE]" else json.loads(line) for line in lines]
+    lines = [line[5:].strip() for line in stream.split(b"\n") if line.startswith(b"data:")]
+    return [{"type": "[DONE]"} if line == b"[DONE]" else msgspec.json.decode(line) for line in lines]
 
 
 if __name__ == "__main__":

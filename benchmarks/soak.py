@@ -13,8 +13,7 @@ from tempfile import TemporaryFile
 import aiohttp
 import uvloop
 
-from benchmarks.proxy import report
-from benchmarks.proxy_process import Server, serve
+from benchmarks.proxy_process import Server, report, serve
 from benchmarks.proxy_upstream import Plan, ask, new_session, payloads, provider
 
 CLIENTS = 50
