@@ -37,10 +37,12 @@ async def crowd(proxy: Server, size: int) -> bool:
 
 
 async def huge_request(proxy: Server, message_bytes: int) -> bool:
-    """The most CPU that the proxy spends between two answers to /health, so that other load does not count."""
+    """The most CPU that the proxy spends between two answers to /health, so other load does not count."""
     turn = [{"role": role, "content": "x" * message_bytes} for role in ("user", "assistant")]
     pair = json.dumps(turn)[1:-1].encode()
-    body = b'{"model":"m","stream":true,"store":false,"input":[%b]}' % b",".join([pair] * (50_000_000 // len(pair)))
+    body = b'{"model":"m","stream":true,"store":false,"input":[%b]}' % b",".join(
+        [pair] * (50_000_000 // len(pair))
+    )
 
     async def pieces():
         for start in range(0, len(body), 1 << 18):

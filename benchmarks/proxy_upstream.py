@@ -165,7 +165,9 @@ async def ask(
     session: aiohttp.ClientSession, proxy: Server, plan: Plan, client: str = "responses"
 ) -> AsyncIterator[aiohttp.ClientResponse]:
     path, body = request_for(plan, client)
-    async with session.post(proxy.url + path, data=body, headers={"content-type": "application/json"}) as response:
+    async with session.post(
+        proxy.url + path, data=body, headers={"content-type": "application/json"}
+    ) as response:
         yield response
 
 
@@ -179,8 +181,19 @@ def agent_request() -> bytes:
     def tool(name: str, size: int) -> dict:
         kinds = ["string", "number", "boolean"]
         fields = {f"field_{n}": {"type": kinds[n % 3], "description": prose(8)} for n in range(size)}
-        schema = {"type": "object", "properties": fields, "required": ["field_0"], "additionalProperties": False}
-        return {"type": "function", "name": name, "description": prose(22), "strict": False, "parameters": schema}
+        schema = {
+            "type": "object",
+            "properties": fields,
+            "required": ["field_0"],
+            "additionalProperties": False,
+        }
+        return {
+            "type": "function",
+            "name": name,
+            "description": prose(22),
+            "strict": False,
+            "parameters": schema,
+        }
 
     def message(role: str, kind: str = "input_text") -> dict:
         return {"type": "message", "role": role, "content": [{"type": kind, "text": prose(30)}]}
@@ -197,7 +210,9 @@ def agent_request() -> bytes:
     tools = [tool(f"tool_{n}", 1 + n % 4) for n in range(7)]
     for number, count in enumerate((1, 5, 2, 3)):
         inner = [tool(f"inner_{number}_{n}", 1 + n % 5) for n in range(count)]
-        tools.append({"type": "namespace", "name": f"space_{number}", "description": prose(8), "tools": inner})
+        tools.append(
+            {"type": "namespace", "name": f"space_{number}", "description": prose(8), "tools": inner}
+        )
     body = {
         "model": "model",
         "stream": True,

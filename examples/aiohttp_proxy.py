@@ -25,10 +25,11 @@ async def messages(request):
             status, error = exchange.convert_error(answer.status, await answer.read())
             return web.json_response(error, status=status)
         if not exchange.stream:
-            return web.json_response(exchange.convert_response(await answer.read()))
+            status, body = exchange.convert_answer(await answer.read())
+            return web.json_response(body, status=status)
         response = web.StreamResponse(headers={"content-type": "text/event-stream"})
         await response.prepare(request)
-        async with atranslate(answer, exchange.translator()) as frames:
+        async with atranslate(answer, exchange.translator(calls="held")) as frames:
             async for frame in frames:
                 await response.write(frame)
         return response

@@ -9,7 +9,7 @@ from pathlib import Path
 from streamfsm import parse_events
 
 RECORDING = Path(__file__).parent / "recordings" / "tool-call.sse"
-REQUEST = {"model": "demo", "input": "Fix the build.", "stream": True}
+REQUEST = {"model": "demo", "input": "Fix the build.", "stream": True, "store": False}
 
 print(f"$ streamfsm serve --replay examples/recordings/{RECORDING.name}", flush=True)
 command = [sys.executable, "-m", "streamfsm", "serve", "--replay", RECORDING, "--port", "0"]

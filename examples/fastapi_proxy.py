@@ -32,8 +32,9 @@ async def responses(request: Request):
         status, error = exchange.convert_error(answer.status_code, await answer.aread())
         return JSONResponse(error, status)
     if not exchange.stream:
-        return exchange.convert_response(await answer.aread())
-    return TranslatedResponse(EventSource(answer), exchange.translator())
+        status, body = exchange.convert_answer(await answer.aread())  # a 200 may still hold an error
+        return JSONResponse(body, status)
+    return TranslatedResponse(EventSource(answer), exchange.translator(calls="held"))
 
 
 @app.exception_handler(RequestError)

@@ -1,6 +1,6 @@
 """Print a Chat provider's answer as Responses events, with no event loop.
 
-UPSTREAM=https://api.deepseek.com/v1 API_KEY=... python examples/plain_sync.py deepseek-chat "Hello"
+UPSTREAM=https://api.deepseek.com/v1 API_KEY=... python examples/plain_sync.py deepseek-v4-pro "Hello"
 """
 
 import os
@@ -13,7 +13,7 @@ from streamfsm.adapters import translate
 
 model, prompt = sys.argv[1:]
 exchange = convert_request({"model": model, "input": prompt, "stream": True})
-translator = exchange.translator()
+translator = exchange.translator(calls="held")
 url, headers = os.environ["UPSTREAM"] + exchange.path, {"authorization": f"Bearer {os.environ['API_KEY']}"}
 
 with httpx.stream("POST", url, json=exchange.body, headers=headers, timeout=300) as answer:

@@ -1,6 +1,6 @@
 """Call `client.responses` on a provider that has only Chat Completions, with no server in between.
 
-UPSTREAM=https://api.deepseek.com/v1 API_KEY=... python examples/sdk_transport.py deepseek-chat "Hello"
+UPSTREAM=https://api.deepseek.com/v1 API_KEY=... python examples/sdk_transport.py deepseek-v4-pro "Hello"
 """
 
 import os

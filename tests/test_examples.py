@@ -12,7 +12,7 @@ from aiohttp.test_utils import TestClient, TestServer
 
 from streamfsm import parse_events
 from streamfsm.server import replay
-from tests.server.rig import ASK, running
+from tests.server.rig import ASK, eventually, running
 
 EXAMPLES = Path(__file__).parents[1] / "examples"
 COMMAND = "rm -r build/cache"
@@ -77,6 +77,32 @@ def test_plain_sync(provider, code, last):
 def test_sdk_transport(provider):
     result = python("examples/sdk_transport.py", "m", "Hi")
     assert result.returncode == 0 and COMMAND in result.stdout, result.stderr
+
+
+def test_healing(monkeypatch):
+    with replay(EXAMPLES / "recordings/cut.sse", EXAMPLES / "recordings/tool-call.sse") as url:
+        monkeypatch.setenv("UPSTREAM", url)
+        monkeypatch.setenv("API_KEY", "k")
+        monkeypatch.setenv("NO_PROXY", "127.0.0.1")
+        result = python("examples/healing.py", "m", "Hi")
+    last = parse_events(result.stdout.encode())[-1]
+    assert COMMAND in last.data["response"]["output"][-1]["arguments"] and "Attempt 1" in result.stderr
+
+
+def test_billing_gateway(provider, monkeypatch):
+    def ask(key):
+        return client.post("/v1/responses", json=ASK, headers={"authorization": f"Bearer {key}"})
+
+    monkeypatch.setenv("ACME_KEY", "key-of-acme")
+    monkeypatch.setenv("GLOBEX_KEY", "key-of-globex")
+    gateway = runpy.run_path(EXAMPLES / "billing_gateway.py")
+    credit = gateway["credit"]
+    credit["globex"] = 1e-9
+    with running(gateway["app"]) as url, httpx.Client(base_url=url) as client:
+        assert COMMAND in ask("key-of-acme").text and COMMAND not in ask("key-of-globex").text
+        eventually(lambda: credit["globex"] < 0)
+        assert (ask("key-of-globex").status_code, ask("other").status_code) == (402, 401)
+    assert 100 - credit["acme"] == pytest.approx((1e-9 - credit["globex"]) / 2)
 
 
 def test_replay_in_pytest():

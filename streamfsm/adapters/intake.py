@@ -35,9 +35,8 @@ class PlainReply(NamedTuple):
 
 
 def kept_headers(headers: Mapping[str, str]) -> dict[str, str]:
-    """The upstream's headers that a client has a use for."""
-    lowered = ((name.lower(), value) for name, value in headers.items())
-    return {n: v for n, v in lowered if n.startswith(_KEPT_HEADERS) and _is_plain_header(f"{n}:{v}")}
+    """The upstream's headers that a client has a use for. Names are in lower case."""
+    return {n: v for n, v in headers.items() if n.startswith(_KEPT_HEADERS) and _is_plain_header(f"{n}:{v}")}
 
 
 def error_headers(failure: Failure, headers: Mapping[str, str]) -> dict[str, str]:

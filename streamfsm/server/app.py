@@ -82,7 +82,8 @@ class ProxyApp:
         path = "/" + mounted["path"] if mounted else scope["path"]
         if scope["type"] == "websocket":
             return await self._open_socket(Caller(scope, path), receive, send)
-        is_direct = not mounted and scope["http_version"] == "1.1"  # earlier versions have no chunks
+        # Only these have a body that may be written in chunks.
+        is_direct = not mounted and scope["http_version"] == "1.1" and scope["method"] != "HEAD"
         outlet = Outlet(proxy.clock.loop, receive, send, scope["state"].get(SOCKET) if is_direct else None)
         if path in _PROBES and scope["method"] in ("GET", "HEAD"):
             return await outlet.reply(200, b'{"status":"ok"}', b"application/json", {})

@@ -1,24 +1,26 @@
 """Where `serve` writes its log."""
 
 import logging
+import sys
 import time
+from functools import lru_cache
 
-
-class _Stamped(logging.Formatter):
-    """The time, then the message. The time is formatted once a second."""
-
-    _second = 0
-    _stamp = ""
-
-    def format(self, record: logging.LogRecord) -> str:
-        if (second := int(record.created)) != self._second:
-            self._second, self._stamp = second, time.strftime("%Y-%m-%dT%H:%M:%S%z", time.localtime(second))
-        return f"{self._stamp} {super().format(record) if record.exc_info else record.getMessage()}"
+_TIME_FORMAT = "%Y-%m-%dT%H:%M:%S%z"
 
 
 def log_to_stderr(level: str) -> None:
-    handler = logging.StreamHandler()
-    handler.setFormatter(_Stamped())
-    logging.basicConfig(handlers=[handler], level=logging.WARNING, force=True)
+    logging.basicConfig(format="%(asctime)s %(message)s", datefmt=_TIME_FORMAT, force=True)
     logging.getLogger("streamfsm").setLevel(level.upper())
-    logging.logThreads = logging.logProcesses = logging.logMultiprocessing = False
+
+
+def write_line(line: str) -> None:
+    """The same line as the logger would write, without the cost of a record. Every request has one."""
+    try:  # noqa: SIM105
+        sys.stderr.write(f"{_stamp(int(time.time()))} {line}\n")
+    except OSError:  # a full disk or a closed terminal is no reason to stop serving
+        pass
+
+
+@lru_cache(1)
+def _stamp(second: int) -> str:
+    return time.strftime(_TIME_FORMAT, time.localtime(second))

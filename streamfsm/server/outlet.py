@@ -22,9 +22,11 @@ _CHUNKED = [*_STREAM_HEADERS, (b"transfer-encoding", b"chunked")]
 
 
 class Shortcut(Protocol):
-    transport: asyncio.Transport
+    bare_transport: asyncio.Transport
     outlet: "Outlet | None"  # told when the socket fills, drains or is lost
     is_full: bool
+
+    def join_next_writes(self) -> None: ...
 
 
 class Source(Protocol):
@@ -84,7 +86,7 @@ class Outlet:
         self._on_leaving = on_leaving
         if self._socket is None:
             self._listener = self._loop.create_task(self._await_disconnect())
-        elif self._socket.transport.is_closing():
+        elif self._socket.bare_transport.is_closing():
             self._loop.call_soon(self.leave)
         else:
             self._socket.outlet = self
@@ -125,7 +127,7 @@ class Outlet:
             await self._flush(True)
             if not self._waiting:
                 if self._socket:
-                    self._direct = self._socket.transport
+                    self._direct = self._socket.bare_transport
                 self.set_full(self._socket is not None and self._socket.is_full)
         else:
             self._waker = self._loop.create_future()
@@ -157,7 +159,7 @@ class Outlet:
         """Give up on the client. Without its socket, it is left to the server to close."""
         self.has_left = True
         if self._socket:
-            self._socket.transport.abort()
+            self._socket.bare_transport.abort()
 
     def close(self) -> None:
         self._on_leaving = self._source = None
@@ -175,6 +177,8 @@ class Outlet:
         try:
             if head := self._head:
                 self._head = None
+                if self._socket and 0 < self._waiting_bytes <= _MOST_WAITING_BYTES:
+                    self._socket.join_next_writes()
                 await self._send(head)
             if self._waiting or not more:
                 body, self._waiting_bytes = b"".join(self._waiting), 0

@@ -61,6 +61,7 @@ class Proxy:
         self.room = max(settings.body_budget, settings.limits.max_request_bytes)  # for bodies being read
         self.closing_at = math.inf
         self.open_requests = 0
+        self.write_line: Callable[[str], None] = log.info
         self._authorize = authorize
         self._on_end = on_end
         self._hooks: set[asyncio.Future[Any]] = set()
@@ -156,7 +157,7 @@ class Proxy:
     def account(self, receipt: Receipt, redact: Redactor) -> None:
         hide_keys(receipt, redact)
         self.metrics.count_request(receipt)
-        log_request(receipt, redact)
+        log_request(receipt, redact, self.write_line)
         if self._on_end is None:
             return
         try:

@@ -3,8 +3,7 @@
 import json
 import logging
 import re
-from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Literal
 
 from msgspec import Struct
@@ -48,7 +47,9 @@ def quote(value: str) -> str:
 
 
 def note_codes(notes: Sequence[Note]) -> str:
-    codes = Counter(note.code for note in notes)
+    codes: dict[str, int] = {}
+    for note in notes:
+        codes[note.code] = codes.get(note.code, 0) + 1
     return ",".join(code if count == 1 else f"{code}*{count}" for code, count in codes.items())
 
 
@@ -95,10 +96,10 @@ def line(receipt: Receipt) -> str:
     return text
 
 
-def log_request(receipt: Receipt, redact: Redactor) -> None:
+def log_request(receipt: Receipt, redact: Redactor, write: Callable[[str], None]) -> None:
     if not log.isEnabledFor(logging.INFO):
         return
-    log.info(line(receipt))
+    write(line(receipt))
     if receipt.notes and log.isEnabledFor(logging.DEBUG):
         for note in receipt.notes:
             said = (quote(redact.text(text)) for text in (note.code, note.path, note.message))

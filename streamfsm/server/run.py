@@ -8,7 +8,9 @@ import sys
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from types import FrameType
+from typing import cast
 
 import uvicorn
 
@@ -16,7 +18,7 @@ from streamfsm.adapters.descriptors import allow_many_connections
 from streamfsm.server.app import ProxyApp
 from streamfsm.server.client_socket import ClientSocket
 from streamfsm.server.guard import is_loopback
-from streamfsm.server.logs import log_to_stderr
+from streamfsm.server.logs import log_to_stderr, write_line
 from streamfsm.server.proxy import OnEnd, Proxy
 from streamfsm.server.settings import Settings
 from streamfsm.server.visit import LAST_EVENT_SECONDS
@@ -28,6 +30,7 @@ SIGNALS = [
 _KEEP_ALIVE_SECONDS = 75  # longer than nginx keeps an idle connection, so the proxy never drops one first
 _POLL_SECONDS = 0.02
 _TICKS_A_SECOND = 10  # of uvicorn's main loop
+_YOUNG_OBJECTS = 10_000  # at the default of 700, the collector walks each request while it is still open
 _SWITCH_SECONDS = 0.0005  # each callback waits this long for a thread that converts a request
 
 
@@ -59,7 +62,7 @@ def run(
         server = ProxyServer(proxy)
         with taking_signals(server.obey):
             announce(url)
-            server.run([listener])
+            server.run_alone(listener)
 
 
 @contextmanager
@@ -89,7 +92,9 @@ class ProxyServer(uvicorn.Server):
         config = uvicorn.Config(
             self._app,
             interface="asgi3",
-            http=ClientSocket,
+            http=cast(
+                type[ClientSocket], partial(ClientSocket, proxy.settings.idle_timeout + LAST_EVENT_SECONDS)
+            ),
             ws="websockets-sansio",
             ws_max_size=proxy.settings.limits.max_request_bytes,
             ws_per_message_deflate=False,
@@ -103,6 +108,14 @@ class ProxyServer(uvicorn.Server):
             log_config=None,
         )
         super().__init__(config)
+
+    def run_alone(self, listener: socket.socket) -> None:
+        """Serve in a process that does nothing else."""
+        self._proxy.write_line = write_line
+        sys.setswitchinterval(_SWITCH_SECONDS)
+        gc.freeze()  # what is loaded by now need never be walked again
+        gc.set_threshold(_YOUNG_OBJECTS)
+        self.run([listener])
 
     def obey(self, number: int) -> None:
         """Take a signal. It only sets flags, so it is safe in a handler or another thread."""
@@ -119,8 +132,6 @@ class ProxyServer(uvicorn.Server):
 
     async def startup(self, sockets: list[socket.socket] | None = None) -> None:
         self._proxy.prepare()
-        sys.setswitchinterval(_SWITCH_SECONDS)
-        gc.freeze()  # what is loaded by now need never be walked again
         await super().startup(sockets)
 
     async def on_tick(self, counter: int) -> bool:

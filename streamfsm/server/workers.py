@@ -100,6 +100,6 @@ def _work(
         server.obey(signal.SIGTERM)
 
     threading.Thread(target=take_orders, daemon=True).start()
-    server.run([listener])
+    server.run_alone(listener)
     if orphaned.is_set():
         shutil.rmtree(directory, ignore_errors=True)

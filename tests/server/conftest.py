@@ -4,6 +4,8 @@ import httpx
 import pytest
 
 from streamfsm.server import Settings, create_app
+from streamfsm.server.proxy import Proxy
+from streamfsm.server.run import ProxyServer
 from tests.server.rig import Upstream, running
 
 
@@ -14,12 +16,28 @@ def upstream():
 
 
 @pytest.fixture
-def proxy(upstream):
+def host():
+    return "serve"
+
+
+@pytest.fixture
+def receipts():
+    """Of the requests that have ended."""
+    return []
+
+
+@pytest.fixture
+def proxy(upstream, host, receipts):
     """Start a proxy with these settings, and give a client of it."""
     with ExitStack() as stack:
 
-        def start(**settings):
-            url = stack.enter_context(running(create_app(Settings(**{"upstream": upstream.url} | settings))))
+        def start(authorize=None, on_end=receipts.append, **given):
+            settings = Settings(**({} if "config" in given else {"upstream": upstream.url}) | given)
+            if host == "serve":
+                server = ProxyServer(Proxy(settings, authorize, on_end))
+            else:
+                server = create_app(settings, authorize=authorize, on_end=on_end)
+            url = stack.enter_context(running(server, ws="websockets-sansio"))
             return stack.enter_context(httpx.Client(base_url=url, timeout=20, trust_env=False, verify=False))
 
         yield start

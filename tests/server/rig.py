@@ -2,6 +2,8 @@
 
 import json
 import socket
+import subprocess
+import sys
 import threading
 import time
 from contextlib import contextmanager, suppress
@@ -9,6 +11,8 @@ from dataclasses import dataclass
 from email.message import Message
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
+import httpx
+import pytest
 import uvicorn
 
 from streamfsm import parse_events
@@ -18,7 +22,11 @@ SCHEMA = {"type": "object", "properties": {"city": {"type": "string"}}, "require
 USAGE = {"prompt_tokens": 7, "completion_tokens": 3, "total_tokens": 10}
 CALL = {"id": "call_1", "type": "function", "function": {"name": "weather", "arguments": ARGUMENTS}}
 ASK = {"model": "m", "input": "Hi", "stream": True, "store": False}
+WHOLE_ASK = ASK | {"stream": False}
 DONE = b"data: [DONE]\n\n"
+
+# Under `serve` a chunk goes straight to the socket; in any other server it goes through ASGI.
+on_both_hosts = pytest.mark.parametrize("host", ["serve", "create_app"])
 
 
 def chunk(finish=None, **delta):
@@ -79,7 +87,7 @@ class Handler(BaseHTTPRequestHandler):
             self.close_connection = True
             self.server.hung_up.set()
 
-    do_GET = do_POST
+    do_GET = do_CONNECT = do_POST
 
     def begin(self, status=200, kind="text/event-stream", headers=()):
         self.send_response(status)
@@ -118,6 +126,15 @@ class Upstream(ThreadingHTTPServer):
     def answers(self, *args, **options):
         self.script = lambda handler: handler.reply(*args, **options)
 
+    def in_turn(self, *scripts):
+        """Each is a script, or the arguments of `reply`. The last one is repeated."""
+
+        def script(handler):
+            turn = scripts[min(len(self.seen), len(scripts)) - 1]
+            return turn(handler) if callable(turn) else handler.reply(*turn)
+
+        self.script = script
+
     def stalls_after(self, data):
         self.script = lambda handler: (handler.begin(), handler.write(data), handler.stall())
 
@@ -137,9 +154,11 @@ class Upstream(ThreadingHTTPServer):
 
 @contextmanager
 def running(app, **options):
-    """Serve an ASGI app on uvicorn, and give its URL."""
+    """Serve an ASGI app on uvicorn, or run `serve`'s own server, and give its URL."""
     with socket.create_server(("127.0.0.1", 0)) as listener:
-        server = uvicorn.Server(uvicorn.Config(app, log_config=None, **{"ws": "none"} | options))
+        server = app
+        if not isinstance(app, uvicorn.Server):
+            server = uvicorn.Server(uvicorn.Config(app, log_config=None, **{"ws": "none"} | options))
         thread = threading.Thread(target=server.run, args=([listener],), daemon=True)
         thread.start()
         try:
@@ -148,3 +167,33 @@ def running(app, **options):
             eventually(lambda: server.started)
             server.should_exit = True
             thread.join(20)
+
+
+def raw_request(client, body, path=b"/v1/responses", length=None):
+    """A socket that has sent this request to the client's proxy."""
+    connection = socket.create_connection(("127.0.0.1", client.base_url.port), timeout=20)
+    content = body if isinstance(body, bytes) else json.dumps(body).encode()
+    head = b"POST %b HTTP/1.1\r\nhost: localhost\r\ncontent-length: %d\r\n\r\n" % (
+        path,
+        length or len(content),
+    )
+    connection.sendall(head + content)
+    return connection
+
+
+def error_of(answer):
+    return answer.status_code, answer.json()["error"]["message"]
+
+
+@contextmanager
+def command(*args):
+    """Give the process and a client of the URL that it announces."""
+    argv = [sys.executable, "-m", "streamfsm", *map(str, args), "--port", "0"]
+    argv += ["--store", "none"] if args[0] == "serve" else []
+    with subprocess.Popen(argv, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True) as process:
+        try:
+            url = process.stdout.readline().split()[-1]
+            with httpx.Client(base_url=url, timeout=30, trust_env=False) as client:
+                yield process, client
+        finally:
+            process.terminate()

@@ -5,33 +5,23 @@ import socket
 import subprocess
 import sys
 import tomllib
-from contextlib import contextmanager
+from contextlib import ExitStack
 from itertools import takewhile
 
+import click
 import httpx
 import pytest
 from click.testing import CliRunner
+from starlette.testclient import TestClient
 
 from streamfsm import parse_events
 from streamfsm.cli import main
-from streamfsm.server import replay
-from tests.server.rig import ASK, CALLING, DONE, HEL, HELLO, LO, STOP, ending, eventually, text_of
+from streamfsm.cli.options import settings_from
+from streamfsm.cli.serve import serve
+from streamfsm.server import create_app, replay
+from tests.server.rig import ASK, CALLING, DONE, HEL, HELLO, LO, STOP, command, ending, eventually, text_of
 
 UPSTREAM = ["--upstream", "http://127.0.0.1:9/v1"]  # never connected to
-
-
-@contextmanager
-def command(*args):
-    """Give the process and a client of the URL that it announces."""
-    argv = [sys.executable, "-m", "streamfsm", *map(str, args), "--port", "0"]
-    argv += ["--store", "none"] if args[0] == "serve" else []
-    with subprocess.Popen(argv, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True) as process:
-        try:
-            url = process.stdout.readline().split()[-1]
-            with httpx.Client(base_url=url, timeout=30, trust_env=False) as client:
-                yield process, client
-        finally:
-            process.terminate()
 
 
 @pytest.fixture
@@ -108,11 +98,36 @@ def test_a_signal_answers_a_request_that_is_still_waiting(upstream):
         ([*UPSTREAM, "--body-field", "a=NaN"], "must be JSON"),
         ([*UPSTREAM, "--limit", "max_nothing=1"], "max_request_bytes"),
         ([*UPSTREAM, "--profile", "nobody"], "nobody"),
+        ([*UPSTREAM, "--config", "routes.toml"], "Leave out --upstream"),
+        ([*UPSTREAM, "--profile", "anthropic", "--upstream-dialect", "chat"], "anthropic dialect"),
+        ([*UPSTREAM, "--workers", "2", "--store", "memory"], "cannot share"),
+        (["--config", "missing.toml"], "missing.toml"),
+        (["--profile", "azure"], "give --upstream"),
     ],
 )
 def test_bad_options_are_explained(options, message):
     result = CliRunner().invoke(main, ["serve", *options], env={"KEY": "secret"})
     assert result.exit_code == 2 and message in result.stderr and "secret" not in result.output
+
+
+def test_a_profile_is_enough_but_its_key_goes_only_to_its_own_url(upstream, tmp_path, monkeypatch):
+    profile = tmp_path / "mine.toml"
+    profile.write_text(
+        f'url = "{upstream.url}"\ndialect = "anthropic"\nkey_env = "MINE"\nkey_header = "api-key"'
+    )
+
+    def settings(*arguments):
+        with serve.make_context("serve", ["--profile", str(profile), *arguments]) as context:
+            options = {k: v for k, v in context.params.items() if k not in ("host", "port", "workers")}
+            return settings_from(options, ExitStack(), store="none")
+
+    with pytest.raises(click.UsageError, match="Set MINE"):
+        settings()
+    monkeypatch.setenv("MINE", "the-key")
+    assert settings(*UPSTREAM, "--store-size", "1").key is None
+    with TestClient(create_app(settings()), base_url="http://127.0.0.1") as client:
+        client.post("/v1/responses", json=ASK)
+    assert (upstream.seen[0].path, upstream.seen[0].headers["api-key"]) == ("/v1/messages", "the-key")
 
 
 def test_a_port_in_use_is_explained(hello):

@@ -9,22 +9,23 @@ import pytest
 
 from streamfsm import Limits, parse_events
 from streamfsm.server import replay
-from tests.server.rig import ASK, CALL_BEGUN, CALLING, HEL, chunk, ending, eventually, text_of, whole
+from tests.server.rig import (
+    ASK,
+    CALL_BEGUN,
+    CALLING,
+    HEL,
+    WHOLE_ASK,
+    chunk,
+    ending,
+    error_of,
+    eventually,
+    on_both_hosts,
+    raw_request,
+    text_of,
+    whole,
+)
 
-WHOLE_ASK = ASK | {"stream": False}
 MESSAGES = {"model": "m", "max_tokens": 9, "messages": [{"role": "user", "content": "Hi"}], "stream": True}
-
-
-def error_of(answer):
-    return answer.status_code, answer.json()["error"]["message"]
-
-
-def raw_request(client, body):
-    connection = socket.create_connection(("127.0.0.1", client.base_url.port))
-    content = json.dumps(body).encode()
-    head = b"POST /v1/responses HTTP/1.1\r\nhost: localhost\r\ncontent-length: %d\r\n\r\n" % len(content)
-    connection.sendall(head + content)
-    return connection
 
 
 def test_an_http_error_keeps_its_status_and_retry_after(upstream, proxy):
@@ -106,6 +107,7 @@ def test_a_cut_whole_answer_is_no_success(upstream, proxy):
         ("stall", "response.failed", "The upstream sent nothing for 0.5 seconds."),
     ],
 )
+@on_both_hosts
 def test_a_broken_stream_releases_no_call(proxy, tmp_path, fault, kind, detail):
     (tmp_path / "call.sse").write_bytes(CALLING)
     with replay(tmp_path / "call.sse", **{fault: len(CALL_BEGUN)}) as url:
@@ -139,6 +141,7 @@ def test_an_upstream_that_never_answers(upstream, proxy, body):
     assert upstream.hung_up.wait(20)
 
 
+@on_both_hosts
 def test_silence_is_filled_with_events_not_comments(upstream, proxy):
     upstream.stalls_after(b": thinking\n\n")
     with proxy(keepalive=0.02).stream("POST", "/v1/responses", json=ASK) as answer:
@@ -150,6 +153,7 @@ def test_silence_is_filled_with_events_not_comments(upstream, proxy):
 
 
 @pytest.mark.parametrize("when", ["before the headers", "in a stream", "in a whole answer"])
+@on_both_hosts
 def test_a_client_that_leaves_frees_its_upstream_connection(upstream, proxy, when):
     upstream.stalls_after(HEL)
     if when == "before the headers":
@@ -165,6 +169,7 @@ def test_a_client_that_leaves_frees_its_upstream_connection(upstream, proxy, whe
     assert "streamfsm_requests_in_flight 0" in client.get("/metrics").text
 
 
+@on_both_hosts
 def test_a_client_that_stops_reading_stops_the_upstream(upstream, proxy):
     piece, total, sent = chunk(content="x" * 16_000), 256 << 20, [0]
 

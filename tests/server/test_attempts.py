@@ -1,0 +1,172 @@
+"""Held calls, further attempts and a configuration file, through the proxy."""
+
+import json
+import logging
+import socket
+
+import pytest
+
+from streamfsm import check_stream, parse_events
+from streamfsm.server import Settings
+from tests.server.rig import (
+    ASK,
+    CALL_BEGUN,
+    CALLING,
+    HEL,
+    HELLO,
+    WHOLE_ASK,
+    Upstream,
+    ending,
+    error_of,
+    eventually,
+    on_both_hosts,
+    raw_request,
+    text_of,
+)
+
+COMPLETED = ("response.completed", None)
+BUSY = [{"error": {"message": "Busy"}}, 503, None, {"retry-after": "0"}]
+MESSAGES = {"model": "m", "max_tokens": 9, "messages": [{"role": "user", "content": "Hi"}], "stream": True}
+
+
+@pytest.mark.parametrize(
+    ("calls", "path", "headers", "is_shown"),
+    [
+        ("auto", "/v1/responses", {}, False),
+        ("auto", "/v1/responses", {"originator": "codex_exec"}, True),
+        ("auto", "/v1/messages", {"user-agent": "claude-cli/2.1.0 (external, cli)"}, True),
+        ("auto", "/v1/chat/completions", {"user-agent": "codex_exec/1"}, False),
+        ("held", "/v1/responses", {"originator": "codex_exec"}, False),
+        ("streamed", "/v1/messages", {}, True),
+    ],
+)
+def test_a_cut_call_is_shown_only_to_clients_that_wait(upstream, proxy, calls, path, headers, is_shown):
+    upstream.answers(CALL_BEGUN)
+    answer = proxy(calls=calls).post(path, json=ASK if "responses" in path else MESSAGES, headers=headers)
+    assert (answer.status_code, "Paris" in answer.text) == (200, is_shown)
+
+
+@on_both_hosts
+def test_a_refusal_a_cut_and_a_stall_make_one_stream(upstream, proxy, receipts, caplog, tmp_path):
+    caplog.set_level(logging.INFO, "streamfsm.server")
+    upstream.in_turn(BUSY, [HEL], lambda h: (h.begin(), h.write(CALL_BEGUN), h.stall()), [HEL + CALLING])
+    client = proxy(attempts=4, idle_timeout=1, keepalive=0.05, record=str(tmp_path))
+    frames = client.post("/v1/responses", json=ASK).content
+    assert (text_of(frames), ending(frames), check_stream(frames)) == ("Hel", COMPLETED, [])
+    types = [event.type for event in parse_events(frames)]
+    assert types.count("response.function_call_arguments.done") == 1 < types.count("response.in_progress")
+    [receipt] = eventually(lambda: receipts)
+    assert receipt.attempts == 4 and [line.split()[0] for line in caplog.messages[:4]] == [
+        f"attempt={number}" for number in range(1, 5)
+    ]
+    series = [".sse", ".2.sse", ".3.sse", ".4.sse", ".upstream.json", ".4.upstream.json"]
+    assert all((tmp_path / f"{receipt.recording}{end}").exists() for end in series)
+    assert 'streamfsm_attempts_total{outcome="completed",provider=""} 1.0' in client.get("/metrics").text
+
+
+@pytest.mark.parametrize("body", [ASK, WHOLE_ASK])
+@pytest.mark.parametrize("refusal", [BUSY, [b'data: {"error":{"message":"Busy","code":503}}\n\n']])
+def test_the_real_status_is_kept_if_all_attempts_fail_before_any_output(upstream, proxy, body, refusal):
+    upstream.in_turn(refusal)
+    assert error_of(proxy(attempts=2).post("/v1/responses", json=body)) == (503, "Busy")
+    assert len(upstream.seen) == 2
+
+
+def test_a_client_that_leaves_stops_the_attempts(upstream, proxy, receipts):
+    upstream.in_turn([HEL], [{}, 429, None, {"retry-after": "30"}])
+    with raw_request(proxy(attempts=5), ASK):
+        eventually(lambda: len(upstream.seen) == 2)
+    [receipt] = eventually(lambda: receipts)
+    assert (receipt.outcome, len(upstream.seen)) == ("disconnected", 2)
+
+
+def test_a_rate_limit_says_when_to_retry_and_a_spent_quota_says_not_to(upstream, proxy):
+    client = proxy()
+    upstream.answers({"error": {"message": "Rate limit reached"}}, 429)
+    assert client.post("/v1/responses", json=ASK).headers["retry-after"].isdigit()
+    upstream.answers({"error": {"code": "insufficient_quota"}}, 429, headers={"retry-after": "1"})
+    headers = client.post("/v1/responses", json=ASK).headers
+    assert (headers["x-should-retry"], "retry-after" in headers) == ("false", False)
+
+
+def test_a_search_that_the_upstream_cannot_make_is_not_left_to_the_model(upstream, proxy):
+    client = proxy()
+    tools = [{"type": "web_search_20250305", "name": "web_search"}]
+    asked = [{"role": "user", "content": "Perform a web search for the query: tides"}]
+    assert (
+        "unavailable" in client.post("/v1/messages", json=MESSAGES | {"tools": tools, "messages": asked}).text
+    )
+    body = {"contents": [{"parts": [{"text": "tides"}]}], "tools": [{"googleSearch": {}}]}
+    assert "unavailable" in client.post("/v1beta/models/m:generateContent", json=body).text
+    assert upstream.seen == []
+
+
+def test_a_file_routes_falls_back_prices_and_is_read_again(
+    upstream, proxy, receipts, tmp_path, monkeypatch, caplog
+):
+    def write(use):
+        file.write_text(f"""
+            attempts = 2
+            providers.down.url = "http://127.0.0.1:{unlistening.getsockname()[1]}/v1"
+            providers.down.key_env = "DOWN_KEY"
+            providers.up.url = "{upstream.url}"
+            providers.other.url = "{other.url}"
+            [models.main]
+            use = {json.dumps(use)}
+            price = {{input = 1, output = 1}}
+            context_window = 9000
+        """)
+
+    def ask(model="main", **more):
+        return client.post("/v1/responses", json=ASK | {"model": model} | more, headers={"x-api-key": "mine"})
+
+    monkeypatch.setenv("DOWN_KEY", "key-of-the-first")
+    file = tmp_path / "routes.toml"
+    with socket.socket() as unlistening, Upstream().running() as other:
+        unlistening.bind(("127.0.0.1", 0))
+        write(["down/a", "up/b"])
+        client = proxy(config=str(file), record=str(tmp_path / "saved"))
+        answer = ask()
+        assert (text_of(answer.content), answer.headers["x-streamfsm-notes"]) == ("Hello", "retried")
+        assert (upstream.seen[0].body["model"], upstream.seen[0].headers["authorization"]) == ("b", None)
+        [receipt] = eventually(lambda: receipts)
+        assert (receipt.provider, receipt.cost) == ("up", pytest.approx(10e-6))
+        assert (tmp_path / "saved" / f"{receipt.recording}.sse").read_text().startswith("HTTP/1.1 502")
+        assert ask("unknown").status_code == ask("unknown", input="x" * 300_000).status_code == 404
+        assert client.get("/v1/models/main").json()["context_window"] == 9000
+        write(["nobody/c"])
+        assert ask().status_code == 200 and "models.main.use" in caplog.text
+        write(["other/c"])
+        assert ask().status_code == 200 and len(other.seen) == 1
+        file.unlink()
+        assert ask().status_code == 200 and len(other.seen) == 2
+
+
+def test_every_page_of_the_upstreams_models_is_listed(upstream, proxy):
+    first = {"data": [{"id": "a"}], "has_more": True, "last_id": "a"}
+    last = {"data": [{"id": "org/b", "max_input_tokens": 5000}]}
+    upstream.script = lambda handler: handler.reply(last if "after_id=a" in handler.path else first)
+    client = proxy(upstream_dialect="anthropic")
+    listing = client.get("/v1/models", headers={"authorization": "Bearer k"}).json()
+    assert [model["id"] for model in listing["data"]] == ["a", "org/b"]
+    assert upstream.seen[0].headers["x-api-key"] == "k"
+    assert client.get("/v1/models/c").status_code == 404
+    assert proxy(model="org/b").get("/v1/models/org/b").json()["context_window"] == 5000
+    upstream.answers(HELLO, 500)
+    assert proxy(model="only").get("/v1/models/only").status_code == 200
+
+
+@pytest.mark.parametrize(
+    "given",
+    [
+        {"config": "file.toml", "model": "m"},
+        {"attempts": 0},
+        {"calls": "never"},
+        {"key": "a\nb"},
+        {"keepalive": 0},
+        {"shutdown_grace": -1},
+    ],
+)
+def test_bad_settings_are_refused_by_name(given):
+    with pytest.raises(ValueError, match=list(given)[-1]):
+        Settings(**given)

@@ -1,0 +1,116 @@
+"""No spelling of a key reaches a client, a log or a recording."""
+
+import html
+import json
+import logging
+from urllib.parse import quote
+
+import pytest
+
+from streamfsm.server import Settings
+from streamfsm.server.redaction import Redactor
+from tests.server.rig import ASK, DONE, HEL, HELLO, STOP, WHOLE_ASK, chunk, ending, eventually, text_of
+
+LONG_KEY = "sk-" + "Zy9Xw8Vu7" * 18
+ODD_KEY = 'first/second+third="fourth'
+
+
+@pytest.mark.parametrize(
+    "spelling",
+    [
+        ODD_KEY,
+        quote(ODD_KEY, safe=""),
+        quote(quote(ODD_KEY, safe="").lower()),
+        json.dumps(ODD_KEY)[1:-1].replace("/", "\\/"),
+        json.dumps(json.dumps(ODD_KEY)[1:-1].replace("/", "\\/"))[1:-1],
+        "".join(c if c.isalnum() else f"\\u{ord(c):04X}" for c in ODD_KEY),
+        html.escape(ODD_KEY).replace("/", "&#x2F;"),
+    ],
+)
+def test_every_spelling_is_found(spelling):
+    redact = Redactor([ODD_KEY, "short"])
+    assert redact.text(f"a short {spelling} b") == "a short [redacted] b"
+    assert len(spelling) <= redact.reach
+
+
+def test_only_fields_named_like_credentials_are_keys():
+    def secrets(**fields):
+        return Settings(upstream="http://127.0.0.1:9/v1", body_fields=fields).secrets([])
+
+    assert secrets(api_key="12345678", auth={"token": "Bearer abcdefghi"}) == [b"abcdefghi", b"12345678"]
+    assert secrets(prompt_cache_key="12345678", eos_token="<|im_end|>", stop=["12345678"]) == []
+
+
+@pytest.fixture
+def shown(proxy, receipts, caplog, tmp_path):
+    """Everything that a streamed request, a whole one and a list of models leave behind."""
+    caplog.set_level(logging.DEBUG, "streamfsm.server")
+
+    def ask(**settings):
+        client = proxy(record=str(tmp_path), **settings)
+        answers = [client.post("/v1/responses", json=body) for body in (ASK, WHOLE_ASK)]
+        answers.append(client.get("/v1/models"))
+        eventually(lambda: len(receipts) == 3)
+        files = [path.read_text() for path in tmp_path.iterdir()]
+        return "".join(
+            [*(a.text for a in answers), caplog.text, *(r.message or "" for r in receipts), *files]
+        )
+
+    return ask
+
+
+@pytest.mark.parametrize(
+    ("body", "kind"),
+    [
+        ({"error": {"message": f"Wrong key {LONG_KEY}"}}, None),
+        (f"Wrong key {LONG_KEY}".encode(), "text/plain"),
+        (f"<html><title>Wrong key {LONG_KEY}</title>".encode(), "text/html"),
+        (HEL + b"data: %b\n\n" % json.dumps({"error": {"message": f"Wrong key {LONG_KEY}"}}).encode(), None),
+        (HEL + f"data: Wrong key {LONG_KEY}\n\n".encode(), None),
+    ],
+    ids=["an error with status 200", "plain text", "a page", "an error in the stream", "an unreadable event"],
+)
+def test_a_long_key_is_redacted_before_it_is_shortened(upstream, shown, body, kind):
+    upstream.answers(body, kind=kind)
+    everything = shown(key=LONG_KEY)
+    assert "Wrong key [redacted]" in everything and LONG_KEY[:16] not in everything
+
+
+@pytest.mark.parametrize("place", ["key", "query", "body field"])
+def test_a_key_is_redacted_wherever_it_was_given_and_however_it_comes_back(upstream, shown, place):
+    error = json.dumps({"error": {"message": f"Wrong key {ODD_KEY}"}}).replace("/", "\\/")
+    upstream.answers(error.encode(), 401, "application/json")
+    settings = {
+        "key": {"key": ODD_KEY},
+        "query": {"upstream": f"{upstream.url}?key={quote(ODD_KEY, safe='')}"},
+        "body field": {"body_fields": {"api_key": ODD_KEY}},
+    }
+    everything = shown(**settings[place])
+    assert "Wrong key [redacted]" in everything and "second" not in everything
+
+
+def test_a_key_in_the_path_or_the_model_is_not_logged(proxy, receipts):
+    client = proxy()
+    client.post("/v1/responses", json=ASK | {"model": LONG_KEY}, headers={"x-api-key": LONG_KEY})
+    client.get(f"/{LONG_KEY}", headers={"x-api-key": LONG_KEY})
+    eventually(lambda: len(receipts) == 2)
+    assert (receipts[0].model, receipts[1].path) == ("[redacted]", "/[redacted]")
+
+
+def test_a_stream_labelled_html_is_translated(upstream, proxy):
+    upstream.script = lambda h: (h.begin(kind="text/html"), h.write(b"\n"), h.write(HELLO), h.write(b""))
+    frames = proxy().post("/v1/responses", json=ASK).content
+    assert (text_of(frames), ending(frames)) == ("Hello", ("response.completed", None))
+
+
+def test_the_rest_of_a_cut_answer_never_reaches_the_next_client(upstream, proxy):
+    def too_short(handler):
+        handler.wfile.write(b"HTTP/1.1 200 OK\r\ncontent-length: %d\r\n\r\n%b" % (len(HEL), HEL))
+        if handler.connection.recv(1):  # it was used again
+            handler.wfile.write(chunk(content="PRIVATE") + STOP + DONE)
+        handler.close_connection = True
+
+    upstream.in_turn(too_short, [HELLO])
+    client = proxy()
+    assert ending(client.post("/v1/responses", json=ASK).content)[0] == "response.incomplete"
+    assert text_of(client.post("/v1/responses", json=ASK).content) == "Hello"
