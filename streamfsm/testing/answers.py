@@ -14,7 +14,7 @@ from streamfsm.testing.points import POINTS, after_events, named_point
 from streamfsm.testing.recordings import Recording, read_recording
 from streamfsm.testing.rendering import FINISHES, RENDERERS, Utterance, deltas, sse
 
-BreakKind = Literal["cut", "reset", "stall", "fail"]
+BreakKind = Literal["cut", "drop", "reset", "stall", "fail"]
 
 SSE, JSON = "text/event-stream", "application/json"
 _TRANSPORT_HEADERS = {"connection", "content-encoding", "content-length", "content-type", "transfer-encoding"}
@@ -81,6 +81,10 @@ class Playable(ABC):
     def cut(self, at: str | None = None, *, events: int | None = None, bytes: int | None = None) -> Self:
         """End the HTTP body cleanly there."""
         return self._broken(Breakage("cut", at, events, bytes))
+
+    def drop(self, at: str | None = None, *, events: int | None = None, bytes: int | None = None) -> Self:
+        """Close the connection there, with the HTTP body unfinished."""
+        return self._broken(Breakage("drop", at, events, bytes))
 
     def reset(self, at: str | None = None, *, events: int | None = None, bytes: int | None = None) -> Self:
         """Reset the TCP connection there."""

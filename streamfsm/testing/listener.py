@@ -91,6 +91,7 @@ async def _exchange(
         return False
     if served.then == "reset":
         await _reset(writer)
+    if served.then in ("drop", "reset"):
         return False
     if is_chunked:
         writer.write(b"0\r\n\r\n")

@@ -97,6 +97,8 @@ def _broken_trials() -> list[Trial]:
         Trial("Ends in the second call", Script(calls=[(TOOL, _LIST), (TOOL, _REMOVE)]).cut("in-call")),
         Trial("Ends after a whole call, before the finish", call.cut("before-finish")),
         Trial("Ends in a call, then a gateway's `[DONE]`", _chat(*half_call, DONE)),
+        Trial("Connection drops in text", text.drop("in-text")),
+        Trial("Connection drops in a call", call.drop("in-call")),
         Trial("Connection resets in text", text.reset("in-text")),
         Trial("Connection resets in a call", call.reset("in-call")),
         Trial("Error event in text", text.fail("in-text")),

@@ -82,7 +82,13 @@ def test_what_is_no_answer_is_refused():
 
 
 @pytest.mark.parametrize(
-    ("kind", "error"), [("cut", None), ("reset", httpx.ReadError), ("stall", httpx.ReadTimeout)]
+    ("kind", "error"),
+    [
+        ("cut", None),
+        ("drop", httpx.RemoteProtocolError),
+        ("reset", httpx.ReadError),
+        ("stall", httpx.ReadTimeout),
+    ],
 )
 def test_a_break_reaches_the_client(http, kind, error):
     received, raised = b"", None
