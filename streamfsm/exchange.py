@@ -13,7 +13,7 @@ from streamfsm.dialects.conversion import convert, settle_choice
 from streamfsm.dialects.dialect import RequestSide
 from streamfsm.request.continuing import Continuation
 from streamfsm.request.cure import cure
-from streamfsm.request.decoding import check_depth, decode_body
+from streamfsm.request.decoding import body_text, check_depth, decode_text
 from streamfsm.request.fields import Fields, Reading
 from streamfsm.request.model import Json, PastCall, Request
 from streamfsm.request.names import ToolNames
@@ -163,6 +163,7 @@ def convert_request(
     cache_prompt: bool = False,
     issuer: str = "",
     continuing: str = "",
+    raw_results: bool = False,
     limits: Limits = DEFAULT_LIMITS,
 ) -> Exchange:
     """Convert a client's request for an upstream, or raise `RequestError`. `body` is left as it is.
@@ -170,14 +171,15 @@ def convert_request(
     `model` and `stream` override the body's. `strict` makes any loss an error. `reset_tool_choice` lifts a
     force that the last turn has answered. `cache_prompt` places cache breakpoints for an Anthropic upstream.
     `issuer` names the provider, so that its opaque state goes to no other. `continuing` is the text of an
-    answer that was cut, to ask for the rest.
+    answer that was cut, to ask for the rest. With `raw_results` the body may hold tools' results as
+    `msgspec.Raw`, which is quicker for a caller that only encodes it with msgspec.
     """
     reader, writer = find_dialect(client).requests(), find_dialect(upstream).requests()
     profile = profile if isinstance(profile, Profile) else load_profile(profile)
     report = Report()
     try:
         reading = Reading(client, client == upstream, report, limits, issuer)
-        fields = _open(body, reader, reading)
+        fields = _open(body, reader, reading, raw_results and writer.writes_raw)
         request = Request(native=reading.native, cache_prompt=cache_prompt)
         stated_model, stated_stream = fields.get("model", str), fields.get("stream", bool)
         request.model = model or stated_model or ""
@@ -186,7 +188,8 @@ def convert_request(
         reading.takes_images = profile.images
         reading.takes_marks = writer.takes_marks is not None and writer.takes_marks(profile)
         _read_conversation(fields, reader, request)
-        request.extra = fields.snapshot() or {}
+        if request.native:
+            request.extra = fields.whole()
         reader.read_options(fields, request)
         converted = convert(request, reader, writer, profile, report, reset_tool_choice, continuing)
         if strict:
@@ -217,11 +220,8 @@ def convert_request(
         limits=limits,
     )
     exchange.profile, exchange.continuation = profile, converted.continuation
-    exchange._own_answer, exchange._cap, exchange._has_images = (
-        converted.answer,
-        converted.cap,
-        reading.has_images,
-    )
+    exchange._own_answer, exchange._cap = converted.answer, converted.cap
+    exchange._has_images = reading.has_images
     return exchange
 
 
@@ -264,11 +264,17 @@ def _request_error(error: Refusal | RecursionError) -> RequestError:
     return RequestError(*error.args, code=error.code)
 
 
-def _open(body: Body, reader: RequestSide, reading: Reading) -> Fields:
-    fields = reader.fields(decode_body(body, reading.limits, reading.report), "", reading)
+def _open(body: Body, reader: RequestSide, reading: Reading, raw_results: bool = False) -> Fields:
+    limits = reading.limits
+    text = body_text(body, limits)
+    decoded = decode_text(
+        text, limits, reading.report, None if reading.native else reader.decode, raw_results
+    )
+    fields = reader.fields(decoded, "", reading)
     if fields.data.get(reader.history) is None:
         _refuse_other_dialects(fields, reader.history)
-    check_depth(fields.data | {reader.history: None}, "", reading.limits)
+    if len(text) > 2 * limits.max_depth:
+        check_depth(fields.data | {reader.history: None}, "", limits)
     return fields
 
 

@@ -1,6 +1,6 @@
 """The steps from a request that has been read to the upstream's body, the same for every pair of dialects."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Set
 
 from msgspec import Struct
 
@@ -9,7 +9,7 @@ from streamfsm.dialects.dialect import RequestSide
 from streamfsm.request.choice import fit, guard_loop, resolve
 from streamfsm.request.content import merge
 from streamfsm.request.continuing import Continuation, continue_from
-from streamfsm.request.model import Json, PastCall, Request, ToolChoice
+from streamfsm.request.model import AUTO, Json, Request
 from streamfsm.request.names import ToolNames
 from streamfsm.request.profile import Profile
 from streamfsm.request.repair import drop_stale_thinking, end_with_the_user, repair
@@ -24,7 +24,7 @@ class Written(Struct):
     """The upstream's request, and what the translation of its answer must know."""
 
     refs: dict[str, ToolRef]
-    used_call_ids: set[str]
+    used_call_ids: Set[str] = frozenset()
     body: Json = {}
     path: str = ""
     schemas: dict[str, Json] = {}
@@ -45,27 +45,31 @@ def convert(
 ) -> Written:
     spelling = writer.spelling(profile)
     names = ToolNames(None if request.native and spelling.keeps_own_tools else spelling.tool_name, report)
-    written = Written(names.refs, {item.id for item in request.history if type(item) is PastCall})
+    written = Written(names.refs)
     search = _settle_search(request, reader, writer, profile, report, written) if request.search else None
     if profile.binds_thinking and not request.native:
         drop_stale_thinking(request, report)
-    request.tools = names.declare(request.tools)
-    request.turns = repair(request.history, names, spelling.call_id, report)
+    if request.tools:
+        request.tools = names.declare(request.tools)
+    written.used_call_ids = repair(request, names, spelling.call_id, report)
     if not request.turns:
         raise Refusal(reader.history, "The request has no message that says anything.")
     if not (request.native or reader.prefills):
         end_with_the_user(request.turns, report)
-    choice = settle_choice(request, writer, profile, reset_choice, report)
+    choice = None if request.choice is AUTO else settle_choice(request, writer, profile, reset_choice, report)
     if continuing:
         prefills = writer.continues is not None and writer.continues(profile)
         written.continuation = continue_from(continuing, request, profile, prefills, report)
     if writer.schemas and (request.tools or request.output):
         adapt_schemas(request, writer.schemas, profile, report)
-    if request.choice.mode != "none":
-        written.schemas = {tool.name: tool.parameters or {} for tool in request.tools if not tool.hosted}
-    if reader.counts_prompt or profile.context_window or "max_tokens" in request.settings:
+    for tool in request.tools if request.choice.mode != "none" else ():
+        if not tool.hosted:
+            written.schemas[tool.name] = tool.parameters or {}
+    has_cap = "max_tokens" in request.settings
+    if has_cap or reader.counts_prompt or profile.context_window:
         written.prompt_tokens = estimate_prompt(request, continuing)
-    written.cap = _settle_cap(request, written.prompt_tokens, profile, report)
+    if has_cap or profile.max_output_tokens or profile.context_window:
+        written.cap = _settle_cap(request, written.prompt_tokens, profile, report)
 
     body = written.body = _write(request, writer, profile, report)
     written.cap = written.cap or body.get("max_tokens")  # a writer may have had to add one
@@ -99,7 +103,7 @@ def _settle_search(
     search, query = request.search, side_query(request)
     if search is None or query is None or (request.native and profile.web_search is not False):
         return None
-    request.choice = ToolChoice()
+    request.choice = AUTO
     report.notes[:] = [note for note in report.notes if note.path != search.path]
     can_write = profile.web_search is not False and not request.native
     if can_write and writer.write_search and (fields := writer.write_search(search, profile, report)):
@@ -133,8 +137,10 @@ def _write(request: Request, writer: RequestSide, profile: Profile, report: Repo
     else:
         if "effort" in request.settings and writer.write_effort:
             body |= writer.write_effort(request, body, profile, report)
-        merge(body, writer.write_options(request, body, profile, report))
-        note_unwritten(request, report)
+        if options := writer.write_options(request, body, profile, report):
+            merge(body, options)
+        if request.settings:
+            note_unwritten(request, report)
     writer.finish(request, body, profile, report)
     return body
 

@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from streamfsm.fastpath import Shape
     from streamfsm.machine.reader import Reader
     from streamfsm.machine.writer import Writer
+    from streamfsm.request.decoding import Quicker
     from streamfsm.request.fields import Fields
     from streamfsm.request.model import Json, Request, Tool, ToolChoice, WebTool
     from streamfsm.request.names import Spelling
@@ -55,6 +56,8 @@ class RequestSide(Struct, frozen=True, kw_only=True):
     path: "Callable[[Request], str]"
 
     # The rest is what only some dialects have.
+    decode: "Quicker | None" = None  # used when the upstream is of another dialect
+    writes_raw: bool = False  # it takes a `Result` that is still JSON
     schemas: "SchemaRules | None" = None
     counts_prompt: bool = False  # its answers open with the prompt's size
     takes_marks: "Callable[[Profile], bool] | None" = None  # `cache_control`

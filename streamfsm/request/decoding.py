@@ -3,6 +3,7 @@
 import json
 import re
 from codecs import BOM_UTF8
+from collections.abc import Callable
 from typing import Any
 
 import msgspec
@@ -11,21 +12,57 @@ from streamfsm.core.jsontext import nests_deeper
 from streamfsm.core.limits import Limits
 from streamfsm.request.report import Refusal, Report
 
+Quicker = Callable[[bytes, bool], Any]  # a dialect's own decoding, which gives None for what it can't take
+
 _TOO_LARGE = 413
 _HIGH, _LOW = rb"\\ud[89ab][\da-f]{2}", rb"\\ud[c-f][\da-f]{2}"
 _LONE_SURROGATE = re.compile(b"%b(?!%b)|(?<!%b)%b" % (_HIGH, _LOW, _HIGH, _LOW), re.IGNORECASE)
 
 
 def decode_body(body: Any, limits: Limits, report: Report) -> Any:
+    return decode_text(body_text(body, limits), limits, report)
+
+
+def body_text(body: Any, limits: Limits) -> bytes:
     try:
-        text = bytes(body) if isinstance(body, bytes | bytearray | memoryview) else _encode(body)
-        if len(text) > limits.max_request_bytes:
-            raise Refusal("", f"The request is larger than {limits.max_request_bytes} bytes.", _TOO_LARGE)
-        return _decode(text.removeprefix(BOM_UTF8), report)
+        text = bytes(body) if isinstance(body, (bytes, bytearray, memoryview)) else _encode(body)
     except RecursionError:
         raise _too_deep("", limits) from None
-    except (msgspec.MsgspecError, UnicodeError, TypeError) as error:
-        raise Refusal("", f"The request is not valid JSON: {error}") from None
+    except (msgspec.MsgspecError, ValueError, TypeError) as error:
+        raise _not_json(error) from None
+    if len(text) > limits.max_request_bytes:
+        raise Refusal("", f"The request is larger than {limits.max_request_bytes} bytes.", _TOO_LARGE)
+    return text.removeprefix(BOM_UTF8)
+
+
+def decode_text(
+    text: bytes, limits: Limits, report: Report, quicker: Quicker | None = None, raw_results: bool = False
+) -> Any:
+    try:
+        if quicker is not None and (decoded := quicker(text, raw_results)) is not None:
+            return decoded
+        try:
+            return msgspec.json.decode(text)
+        except msgspec.DecodeError:
+            if (mended := _without_lone_surrogates(text)) == text:
+                raise
+        report.note("", "bad_unicode", "Half of a surrogate pair was replaced by U+FFFD.")
+        return msgspec.json.decode(mended)
+    except RecursionError:
+        raise _too_deep("", limits) from None
+    except (msgspec.DecodeError, UnicodeError) as error:
+        raise _not_json(error) from None
+
+
+def decode_raw(value: msgspec.Raw) -> Any:
+    try:
+        return msgspec.json.decode(value)
+    except (msgspec.DecodeError, UnicodeError) as error:
+        raise _not_json(error) from None
+
+
+def _not_json(error: Exception) -> Refusal:
+    return Refusal("", f"The request is not valid JSON: {error}")
 
 
 def check_depth(value: Any, path: str, limits: Limits) -> None:
@@ -49,17 +86,9 @@ def _encode(body: Any) -> bytes:
         return json.dumps(body).encode()
 
 
-def _decode(text: bytes, report: Report) -> Any:
-    try:
-        return msgspec.json.decode(text)
-    except msgspec.DecodeError:
-        # JavaScript clients cut tool output in the middle of an emoji, and then resend it in every turn.
-        mended = bytearray(text)
-        for half in _LONE_SURROGATE.finditer(
-            text.replace(b"\\\\", b"__")
-        ):  # an escaped backslash starts none
-            mended[half.start() : half.end()] = rb"\ufffd"
-        if mended == text:
-            raise
-    report.note("", "bad_unicode", "Half of a surrogate pair was replaced by U+FFFD.")
-    return msgspec.json.decode(mended)
+def _without_lone_surrogates(text: bytes) -> bytearray:
+    """JavaScript clients cut tool output in the middle of an emoji, and then resend it in every turn."""
+    mended = bytearray(text)
+    for half in _LONE_SURROGATE.finditer(text.replace(b"\\\\", b"__")):  # an escaped backslash starts none
+        mended[half.start() : half.end()] = rb"\ufffd"
+    return mended

@@ -73,8 +73,10 @@ class Fields:
         raise wrong_type(self.at(key), _TYPE_NAMES[kind], value)
 
     def need(self, key: str, kind: type[T]) -> T:
-        value = self.get(key, kind)
-        if value is None:
+        value: T | None = self.data.get(key)
+        if type(value) is kind:
+            del self.data[key]
+        elif (value := self.get(key, kind)) is None:
             raise Refusal(self.at(key), "This field is required.")
         return value
 
@@ -93,20 +95,20 @@ class Fields:
 
     def free(self, key: str) -> Any:
         """A value of any shape, such as a call's arguments."""
-        value = self.data.pop(key, None)
-        check_depth(value, self.at(key), self.reading.limits)
+        if (value := self.data.pop(key, None)) is not None:
+            check_depth(value, self.at(key), self.reading.limits)
         return value
 
-    def schema(self, key: str) -> Json | None:
-        value = self.get(key, dict)
-        check_depth(value, self.at(key), self.reading.limits)
-        return value
+    def check_depth(self, key: str) -> None:
+        check_depth(self.data.get(key), self.at(key), self.reading.limits)
 
     def child(self, key: str) -> Self:
         """An inner object, empty if absent. It is a copy, so a snapshot of this one stays whole."""
         return type(self)(dict(self.get(key, dict) or ()), self.at(key), self.reading)
 
     def each(self, key: str) -> Iterator[Self]:
+        if key not in self.data:
+            return
         path, reading, cls = self.at(key), self.reading, type(self)
         for index, value in enumerate(self.get(key, list) or ()):
             yield cls(dict(value) if type(value) is dict else value, f"{path}[{index}]", reading)

@@ -8,7 +8,7 @@ are kept from the garbage collector.
 
 from typing import Any, Literal
 
-from msgspec import Struct, field
+from msgspec import Raw, Struct
 
 from streamfsm.core.context import ToolRef
 from streamfsm.core.opaque import Opaque
@@ -87,6 +87,7 @@ class Result(Struct, frozen=True, gc=False):
     name: str = ""
     loaded: tuple[ToolRef, ...] = ()  # tools that a search found, to be told by their upstream names
     cache: Json | None = None
+    raw: Raw | None = None  # in place of `parts`: its text, still a JSON string
 
 
 UNANSWERED = Result("", [], "")
@@ -158,6 +159,9 @@ class ToolChoice(Struct, frozen=True):
     native: Json | None = None  # the client's own fields, for a choice that no other dialect has
 
 
+AUTO = ToolChoice()
+
+
 class OutputFormat(Struct):
     """JSON output, to a schema if there is one."""
 
@@ -189,7 +193,7 @@ class Request(Struct, kw_only=True):
     history: list[Entry] = []  # as the client sent it
     turns: list[Turn] = []  # as repair left it
     tools: list[Tool] = []
-    choice: ToolChoice = field(default_factory=ToolChoice)
+    choice: ToolChoice = AUTO
     output: OutputFormat | None = None
     settings: dict[str, Setting] = {}  # by the names in `settings.py`
     extra: Json = {}

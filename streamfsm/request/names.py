@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Container
+from functools import cache
 from hashlib import sha256
 from itertools import count
 from typing import NamedTuple
@@ -12,6 +13,7 @@ from streamfsm.request.report import Report, quoted
 
 _DEFAULT_NAMESPACE = "functions"  # Codex names it or leaves it out, for the same tool
 _UNSAFE = re.compile(r"[^A-Za-z0-9_-]")
+compiled = cache(re.compile)  # quicker than its own cache
 _STEM = 54  # with an underscore at each end and the digest, 64
 
 
@@ -49,7 +51,7 @@ class ToolNames:
     def __init__(self, pattern: str | None, report: Report) -> None:
         """With no pattern, names pass unchanged."""
         self.refs: dict[str, ToolRef] = {}
-        self._accepted = re.compile(pattern) if pattern else None
+        self._accepted = compiled(pattern) if pattern else None
         self._names: dict[tuple[str, str, bool], str] = {}
         self._report = report
 
@@ -61,8 +63,9 @@ class ToolNames:
                 tool.name = tool.ref.name
                 unique["", tool.path, False] = tool
                 continue
-            tool.name = self.name(tool.ref, tool.path)
-            earlier = unique.get(key := identity(tool.ref))
+            key = identity(tool.ref)
+            tool.name = self._name(tool.ref, key, tool.path)
+            earlier = unique.get(key)
             if earlier and (earlier.description, earlier.parameters) != (tool.description, tool.parameters):
                 self._report.note(earlier.path, "dropped", "A later tool of the same name replaces this one.")
             unique[key] = tool
@@ -71,9 +74,11 @@ class ToolNames:
         return list(unique.values())
 
     def name(self, ref: ToolRef, path: str) -> str:
+        return self._name(ref, identity(ref), path)
+
+    def _name(self, ref: ToolRef, key: tuple[str, str, bool], path: str) -> str:
         if self._accepted is None:
             return ref.name
-        key = identity(ref)
         if key in self._names:
             return self._names[key]
         name = flat = f"{key[0]}__{ref.name}" if key[0] else ref.name

@@ -7,12 +7,14 @@ its history for ever, so one bad item would end the conversation.
 
 import re
 from collections import deque
+from collections.abc import Set
 
 import msgspec
 
 from streamfsm.core.context import ToolRef
 from streamfsm.core.jsontext import JSON_ERRORS, UNPARSED_ARGUMENTS
 from streamfsm.request.content import flagged, to_json
+from streamfsm.request.decoding import decode_raw
 from streamfsm.request.model import (
     UNANSWERED,
     Entry,
@@ -27,7 +29,7 @@ from streamfsm.request.model import (
     Thought,
     Turn,
 )
-from streamfsm.request.names import ToolNames, fresh_call_id, identity
+from streamfsm.request.names import ToolNames, compiled, fresh_call_id, identity
 from streamfsm.request.report import Report, quoted
 
 _NO_RESULT = "No result was recorded for this call."
@@ -40,8 +42,18 @@ class _AnyObject(msgspec.Struct):
 _check_object = msgspec.json.Decoder(_AnyObject).decode
 
 
-def repair(history: list[Entry], names: ToolNames, call_id: str, report: Report) -> list[Turn]:
-    return _Repair(names, re.compile(call_id), report).run(history)
+def repair(request: Request, names: ToolNames, call_id: str, report: Report) -> Set[str]:
+    """Make `request.turns`, and return the ids that the client's calls had."""
+    history = request.history
+    for item in history:
+        if type(item) is not Message or item.role == "assistant" or _is_blank(item.parts):
+            break
+    else:  # the model has not spoken yet
+        request.turns = list(history)  # type: ignore[arg-type]
+        return frozenset()
+    mender = _Repair(names, compiled(call_id), report)
+    request.turns = mender.run(history)
+    return set(mender.by_id)
 
 
 def end_with_the_user(turns: list[Turn], report: Report) -> None:
@@ -75,18 +87,24 @@ class _Repair:
         self._ids: set[str] = set()
         self._known_names: dict[ToolRef, str] = {}
         # Calls by the client's id. Those that repeat an id within one reply queue behind the first.
-        self._by_id: dict[str, PastCall] = {}
+        self.by_id: dict[str, PastCall] = {}
         self._repeats: dict[str, deque[PastCall]] = {}
         self._latest_calls: list[PastCall] = []
         self._latest_by_name: dict[str, deque[PastCall]] | None = None
 
     def run(self, history: list[Entry]) -> list[Turn]:
-        turns = self._turns
+        turns, by_id = self._turns, self.by_id
         reply: Reply | None = None  # the one still open to further assistant items
         for item in history:
             if type(item) is Result:
                 reply = None
-                self._answer(item)
+                call = by_id.get(item.call_id)
+                if item.loaded or item.name or call is None or call.result is not UNANSWERED:
+                    self._answer(item)
+                elif call.turn == len(turns):
+                    call.result = item  # as nearly all are
+                else:
+                    self._answer(item)
                 continue
             if type(item) is Message:
                 if _is_blank(item.parts) and not (item.extra and item.role == "assistant"):
@@ -115,12 +133,12 @@ class _Repair:
 
     def _call(self, call: PastCall, reply: Reply) -> None:
         call.turn = len(self._turns)
-        first = self._by_id.setdefault(call.id, call)
-        if first.turn != call.turn:  # a later reply takes the id over
-            self._by_id[call.id] = call
-            self._repeats.pop(call.id, None)
-        elif first is not call:
+        first = self.by_id.setdefault(call.id, call)
+        if first is not call and first.turn == call.turn:
             self._repeats.setdefault(call.id, deque()).append(call)
+        elif first is not call:  # a later reply takes the id over
+            self.by_id[call.id] = call
+            self._repeats.pop(call.id, None)
         reply.calls.append(call)
         self._calls.append(call)
         self._latest_calls, self._latest_by_name = reply.calls, None
@@ -157,7 +175,7 @@ class _Repair:
         if result.loaded:
             names = ", ".join(self._names.name(tool, result.path) for tool in result.loaded)
             result.parts.append(Text(f"These tools can now be called: {names}"))
-        call = self._by_id.get(result.call_id) if result.call_id or not result.name else None
+        call = self.by_id.get(result.call_id) if result.call_id or not result.name else None
         if call is not None and call.result is not UNANSWERED:
             call = _next_unanswered(self._repeats.get(result.call_id))
         if call is None:
@@ -165,7 +183,8 @@ class _Repair:
         if call is None:
             self._report.note(result.path, "stray_result", "A result with no call is sent as user text.")
             label = Text(f"Result of the tool call {result.name or result.call_id}:")
-            self._turns.append(Message("user", [label, *flagged(result)], result.path))
+            parts = flagged(result) if result.raw is None else [Text(decode_raw(result.raw))]
+            self._turns.append(Message("user", [label, *parts], result.path))
             return
         call.result = result
         if call.turn != len(self._turns):

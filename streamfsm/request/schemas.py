@@ -63,18 +63,23 @@ def adapt_schemas(request: Request, rules: SchemaRules, profile: Profile, report
     if request.native and rules.takes_its_own:
         return
     # Nearly all schemas need nothing, and a look at their text is much quicker than a walk.
-    marks = [] if (profile.patterns or rules.patterns) == "any" else [b'"pattern']
+    marks: tuple[bytes, ...] = () if (profile.patterns or rules.patterns) == "any" else (b'"pattern',)
     if not profile.type_beside_ref:
-        marks.append(b'"$ref"')
+        marks += (b'"$ref"',)
     for tool in request.tools:
         schema = tool.parameters
-        if not schema:
-            continue
-        needs_work = tool.strict or not _NOT_AT_THE_ROOT.isdisjoint(schema)
-        if needs_work or (marks and any(map(encode(schema).__contains__, marks))):
+        if schema and (tool.strict or not _NOT_AT_THE_ROOT.isdisjoint(schema) or _has_any(schema, marks)):
             tool.parameters = _Adapter(rules, profile, report, request.native).tool(tool, schema)
     if (output := request.output) and output.schema:
         output.schema = _Adapter(rules, profile, report, request.native).output(output, output.schema)
+
+
+def _has_any(schema: Json, marks: tuple[bytes, ...]) -> bool:
+    text = encode(schema) if marks else b""
+    for mark in marks:  # noqa: SIM110
+        if text.find(mark) >= 0:
+            return True
+    return False
 
 
 def object_schema(parameters: Json | None) -> Json:

@@ -34,6 +34,8 @@ def _measure(items: Iterable[Entry | Part]) -> int:
     for item in items:
         if type(item) is Text:
             size += _weigh(item.text)
+        elif type(item) is Result and item.raw is not None:
+            size += len(item.raw)
         elif type(item) is Message or type(item) is Result:
             size += _measure(item.parts)
         elif type(item) is PastCall:

@@ -39,3 +39,10 @@ def test_a_file_and_any_pair(tmp_path):
 def test_bad_input(arguments, text, code, complaint):
     result = run(*arguments, text=text)
     assert (result.exit_code, result.stdout) == (code, "") and complaint in result.stderr
+
+
+def test_control_characters_are_shown_escaped():
+    said = "a\x9b2J\x1b[1m\u202eé"
+    shown = run(text=json.dumps({"model": "m", "input": said})).stdout
+    assert json.loads(shown)["messages"][0]["content"] == said
+    assert "é" in shown and shown.replace("\n", "").isprintable()

@@ -1,10 +1,13 @@
 """What is refused, and what an upstream's errors become."""
 
 import json
+import tracemalloc
 
 import pytest
 
 from streamfsm import Limits, RequestError, convert_request
+from streamfsm.core.compaction import Digest, encode_digest
+from streamfsm.core.failure import http_failure, read_failure, retry_headers
 from tests.request.support import DIALECTS, SHARED, function, minimal, needs_shared, noted, responses, say
 
 
@@ -25,6 +28,11 @@ def nested(depth):
         ({"conversation": {"id": "c"}}, "conversation"),
         ({"background": True}, "background"),
         ({"prompt": {"id": "p"}}, "prompt"),
+        ({"input": [say("user", "a"), {"type": "item_reference", "id": "msg_1"}]}, "input[1]"),
+        ({"input": [{"id": "msg_1"}, say("user", "a")]}, "input[0]"),
+        ({"input": [{"type": "compaction", "encrypted_content": "gAAAA"}]}, "input[0]"),
+        ({"input": [{"type": "compaction", "encrypted_content": encode_digest(Digest("s"))[:-5]}]}, "input"),
+        ({"input": [{"type": "compaction_trigger"}]}, "input[0]"),
         ({"model": None}, "model"),
         ({"input": []}, "input"),
         ({"input": [say("user", "")]}, "input"),
@@ -113,6 +121,10 @@ def test_an_unknown_dialect_is_the_callers_mistake():
         (400, "prompt is too long: 210000 tokens > 200000 maximum"),
         (400, "The input token count (1200000) exceeds the maximum number of tokens allowed (1048576)."),
         (500, "the request exceeds the available context size, try increasing it"),
+        (400, "Input length (9000 tokens) exceeds the maximum allowed length (8186 tokens)."),
+        (400, "Trying to keep the first 5000 tokens when context the overflows."),
+        (400, "prompt token count of 140000 exceeds the limit of 128000"),
+        (422, "`inputs` tokens + `max_new_tokens` must be <= 4096."),
     ],
 )
 def test_an_overflow_is_told_in_the_words_the_client_acts_on(status, message):
@@ -130,3 +142,111 @@ def test_recorded_errors_keep_their_status(client):
     for path in SHARED.glob("recordings/errors/*.json"):
         status, body = exchange.convert_error(int(path.stem[-3:]), path.read_bytes())
         assert status in (int(path.stem[-3:]), 400) and body["error"]["message"]
+
+
+@pytest.mark.parametrize("upstream", DIALECTS)
+def test_a_thread_is_refused_in_the_form_that_makes_the_sdk_resend(upstream):
+    error = refusal(minimal("anthropic", thread={"type": "continue"}), "anthropic", upstream=upstream)
+    assert error.body("anthropic")["error"]["details"] == {"error_code": "thread_unsupported_request"}
+
+
+def test_our_own_compaction_item_becomes_its_summary():
+    item = {"type": "compaction", "encrypted_content": encode_digest(Digest("So far."))}
+    assert convert_request(responses(item)).body["messages"][0]["content"].endswith("So far.")
+
+
+def test_another_dialect_s_body_is_named():
+    assert "gemini" in refusal(minimal("gemini")).message
+
+
+def test_backslashes_beside_half_an_emoji_take_little_memory():
+    body = b'{"model":"m","input":"%b"}' % (rb"\\ud83d\ud83d\ude00\udc00" * 20_000)
+    tracemalloc.start()
+    try:
+        text = convert_request(body).body["messages"][0]["content"]
+        assert tracemalloc.get_traced_memory()[1] < 10 * len(body)
+    finally:
+        tracemalloc.stop()
+    assert text == "\\ud83d😀\ufffd" * 20_000
+
+
+@pytest.mark.parametrize("key", ["code", "message", "detail", "details"])
+def test_an_error_of_any_depth_is_read(key):
+    deep = []
+    for _ in range(5000):
+        deep = [deep]
+    assert read_failure({"error": {key: deep}}, 503) == (
+        "server_error",
+        "The upstream answered HTTP 503.",
+        503,
+    )
+
+
+@pytest.mark.parametrize(
+    "error",
+    [
+        {"type": "rate_limit_error", "details": {"error_code": "contract_spend_limit_reached"}},
+        {"type": "requests", "code": "project_spend_limit_exceeded"},
+        {"message": "You have reached your specified workspace API usage limits."},
+    ],
+)
+def test_a_spent_quota_is_not_retried(error):
+    failure = read_failure({"error": error}, 429)
+    assert failure.code == "insufficient_quota"
+    assert retry_headers(failure, {"retry-after": "1"}) == {"x-should-retry": "false"}
+
+
+@pytest.mark.parametrize(
+    ("status", "message", "sent", "wait"),
+    [
+        (429, "Slow down.", {}, "2"),
+        (429, "Slow down.", {"retry-after": "30"}, "30"),
+        (429, "Slow down.", {"retry-after-ms": "4200"}, "5"),
+        (429, "Please try again in 1m2.5s.", {}, "63"),
+        (429, "Please retry in 20ms.", {}, "1"),
+        (503, "Busy.", {"retry-after": "9", "server": "x"}, "9"),
+        (500, "Broken.", {}, None),
+    ],
+)
+def test_a_rate_limit_always_says_when_to_retry(status, message, sent, wait):
+    headers = retry_headers(read_failure({"message": message}, status), sent)
+    assert headers.get("retry-after") == wait and "server" not in headers
+
+
+@pytest.mark.parametrize(
+    ("status", "body", "expected"),
+    [
+        (302, b"", ("upstream_redirect", "redirected", 502)),
+        (503, b"\n<html><title> Down </title>", ("server_error", "page: 'Down'", 503)),
+        (402, b"Pay.", ("insufficient_quota", "Pay.", 402)),
+        (
+            400,
+            b'[{"error": {"message": "a", "metadata": {"raw": "b"}}}]',
+            ("invalid_request_error", "a: b", 400),
+        ),
+        (
+            400,
+            b'{"message": "The name exceeds the maximum allowed length."}',
+            ("invalid_request_error", "name", 400),
+        ),
+    ],
+)
+def test_what_an_http_error_means(status, body, expected):
+    code, message, status = http_failure(status, body)
+    assert (code, status) == expected[::2] and expected[1] in message
+
+
+@pytest.mark.parametrize("client", DIALECTS)
+def test_a_whole_answer_comes_with_its_status(client):
+    exchange = convert_request(minimal(client), client)
+    whole = {"choices": [{"message": {"content": "a"}, "finish_reason": "stop"}]}
+    assert exchange.convert_answer(whole).status == 200
+    for status, body, expected in ((200, {"error": {"message": "Rate limit."}}, 429), (401, b"No.", 401)):
+        answer = exchange.convert_answer(body, status)
+        assert answer.status == expected and answer.body["error"]["message"]
+
+
+def test_a_whole_answer_shows_no_call_that_was_withheld():
+    half = {"id": "1", "function": {"name": "f", "arguments": '{"x": "rm -r bu'}}
+    answer = {"choices": [{"message": {"tool_calls": [half]}, "finish_reason": "length"}]}
+    assert convert_request(minimal("responses", ["f"])).convert_response(answer)["output"] == []

@@ -44,7 +44,7 @@ def test_a_bad_file_is_explained(tmp_path, text, complaint):
 
 
 def test_an_unknown_name_lists_the_known_ones():
-    with pytest.raises(ValueError, match="deepseek"):
+    with pytest.raises(ValueError, match=r"Did you mean 'deepseek'.*kimi"):
         load_profile("deepsek")
 
 

@@ -2,12 +2,13 @@ import copy
 import json
 from unittest import mock
 
+import msgspec
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from streamfsm import RequestError, convert_request
-from streamfsm.dialects.responses import request_reader
+from streamfsm.dialects.responses import request_plain, request_reader
 from streamfsm.request.report import LOSSES
 from tests.request.choice_table import MODES, SPELLINGS, TOOLS, dialect, profile
 from tests.request.strict_others import CHECKS
@@ -84,13 +85,46 @@ def test_a_longer_history_keeps_the_beginning_of_a_shorter_one(upstream, items, 
     assert blocks(longer.body)[: len(blocks(shorter.body))] == blocks(shorter.body)
 
 
+rare = st.sampled_from(
+    [
+        {"type": "custom_tool_call", "call_id": "1", "name": "c", "input": "i"},
+        {"type": "custom_tool_call_output", "call_id": "1", "name": "c", "output": {"a": 1}},
+        {"type": "function_call_output", "call_id": "9", "name": "f", "output": "by name"},
+        {"type": "tool_search_call", "call_id": "2", "execution": "client", "arguments": {"q": "x"}},
+        {"type": "tool_search_call", "execution": "server"},
+        {"type": "tool_search_output", "execution": "server", "tools": [function("h")]},
+        {"type": "tool_search_output", "call_id": "2", "tools": [function("g")]},
+        {"type": "agent_message", "author": "a", "content": [{"type": "input_text", "text": "t"}]},
+        {"type": "web_search_call", "action": {}},
+        {"type": "message", "role": "assistant", "content": "<think>\nt\n</think>"},
+        {"type": "message", "role": "user", "content": "a", "mood": 1},
+        say("user", "no type"),
+    ]
+)
+
+
 @quick
-@given(histories, st.sampled_from(DIALECTS[:1] + DIALECTS[2:]))
-def test_the_typed_reader_gives_what_the_general_one_does(items, upstream):
-    typed = convert_request(responses(*items), upstream=upstream, profile="deepseek")
-    with mock.patch.object(request_reader, "read_plain", return_value=None):
-        general = convert_request(responses(*items), upstream=upstream, profile="deepseek")
-    assert (typed.body, typed.notes) == (general.body, general.notes)
+@given(st.lists(item | rare, max_size=8), st.sampled_from(DIALECTS[:1] * 2 + DIALECTS[2:]))
+def test_the_typed_readers_give_what_the_general_one_does(items, upstream):
+    def converted(**options):
+        body = responses(say("user", "long " * 1000) | {"type": "message"}, *items, max_output_tokens=9)
+        exchange = convert_request(body, upstream=upstream, profile="deepseek", **options)
+        return json.loads(msgspec.json.encode(exchange.body)), exchange.notes, exchange.context.used_call_ids
+
+    typed = [converted(), converted(raw_results=True)]
+    with mock.patch.object(request_plain, "_LONG_BODY", 1 << 30):
+        typed.append(converted())
+        with mock.patch.object(request_reader, "read_plain", return_value=None):
+            assert typed == [converted()] * 3
+
+
+def test_results_stay_raw_only_when_asked():
+    items = [say("user", "long " * 1000) | {"type": "message"}, call("1"), output("1", "é")]
+    body = json.dumps(responses(*items)).encode()
+    assert convert_request(body).body["messages"][2]["content"] == "é"
+    assert convert_request(body, raw_results=True).body["messages"][2]["content"] == msgspec.Raw(rb'"\u00e9"')
+    with pytest.raises(RequestError, match="not valid JSON"):
+        convert_request(body.replace(rb'"\u00e9"', b'["\xff"]'), raw_results=True)
 
 
 @st.composite

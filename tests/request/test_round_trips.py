@@ -6,7 +6,7 @@ import jsonschema
 import pytest
 from openai.types.responses import Response
 
-from streamfsm import convert_request, parse_events
+from streamfsm import Profile, convert_request, parse_events
 from streamfsm.core.opaque import Opaque, encode_blob
 from tests.request.choice_table import MODES, TOOLS
 from tests.request.strict_chat import check_chat_request
@@ -16,6 +16,7 @@ from tests.request.support import (
     call,
     captured,
     codes,
+    function,
     minimal,
     needs_shared,
     nodes,
@@ -23,27 +24,29 @@ from tests.request.support import (
     responses,
     say,
 )
+from tests.support import chunk, frame
 
 PATCH = '*** Begin Patch\n+print("é")\n*** End Patch'
 
 
+TOOL_FORMS = [
+    function("run"),
+    {"type": "custom", "name": "patch"},
+    {"type": "tool_search", "execution": "client", "parameters": {"type": "object"}},
+    {"type": "namespace", "name": "mcp__db", "description": "A database.", "tools": [function("x" * 70)]},
+    {"type": "namespace", "name": "functions", "tools": [{"type": "custom", "name": "eval"}]},
+]
+
+
 def streamed_call(name, arguments):
-    """A recorded DeepSeek stream, with reasoning and text, whose one call is to `name` instead."""
-    pieces = [arguments[start : start + 3] for start in range(0, len(arguments), 3)]
-    for line in (SHARED / "recordings/chat/deepseek--reasoning-text-tool-long.sse").read_text().splitlines():
-        if '"tool_calls":[' not in line:
-            yield f"{line}\n".encode()
-            continue
-        chunk = json.loads(line.removeprefix("data: "))
-        function = chunk["choices"][0]["delta"]["tool_calls"][0]["function"]
-        if function.get("name"):
-            function["name"] = name
-            yield f"data: {json.dumps(chunk)}\n\n".encode()
-            for piece in pieces:
-                chunk["choices"][0]["delta"] = {
-                    "tool_calls": [{"index": 0, "function": {"arguments": piece}}]
-                }
-                yield f"data: {json.dumps(chunk)}\n\n".encode()
+    """Reasoning, text and one call, always with the same id."""
+    yield frame(chunk({"reasoning_content": "Hm."})) + frame(chunk({"content": "Calling."}))
+    yield frame(chunk({"tool_calls": [{"index": 0, "id": "call_0", "function": {"name": name}}]}))
+    for start in range(0, len(arguments), 3):
+        yield frame(
+            chunk({"tool_calls": [{"index": 0, "function": {"arguments": arguments[start : start + 3]}}]})
+        )
+    yield frame(chunk({}, "tool_calls"))
 
 
 def take_turn(body, suffix, arguments):
@@ -62,30 +65,17 @@ def take_turn(body, suffix, arguments):
     return name, events, body["input"][-1]
 
 
-@needs_shared
 @pytest.mark.parametrize(
-    ("request_name", "start", "arguments", "expected"),
+    ("start", "arguments", "expected"),
     [
-        ("codex_unknown_1", "exec_command", {"cmd": "ls"}, {"type": "function_call", "name": "exec_command"}),
-        (
-            "codex_unknown_1",
-            "mcp__tiny__echo",
-            {},
-            {"type": "function_call", "name": "echo", "namespace": "mcp__tiny"},
-        ),
-        ("codex_unknown_1", "mcp__tiny__get_pic", {}, {"type": "function_call", "namespace": "mcp__tiny"}),
-        ("codex_gpt55_1", "apply_patch", {"input": PATCH}, {"type": "custom_tool_call", "input": PATCH}),
-        (
-            "codex_codemode_1",
-            "exec",
-            {"input": "f()"},
-            {"type": "custom_tool_call", "name": "exec", "input": "f()"},
-        ),
-        ("codex_codemode_1", "clock__", {}, {"type": "function_call", "name": "sleep", "namespace": "clock"}),
+        ("run", {"x": "ls"}, {"type": "function_call", "name": "run"}),
+        ("mcp__db__x", {}, {"type": "function_call", "name": "x" * 70, "namespace": "mcp__db"}),
+        ("patch", {"input": PATCH}, {"type": "custom_tool_call", "input": PATCH}),
+        ("eval", {"input": "f(1)"}, {"type": "custom_tool_call", "name": "eval", "input": "f(1)"}),
     ],
 )
-def test_each_tool_form_there_and_back(request_name, start, arguments, expected):
-    body, _ = captured(request_name)
+def test_each_tool_form_there_and_back(start, arguments, expected):
+    body = responses(tools=TOOL_FORMS)
     first = convert_request(body).body["messages"]
     name, events, made = take_turn(body, lambda name: name.startswith(start), arguments)
     assert made.items() >= expected.items()
@@ -105,12 +95,10 @@ def test_each_tool_form_there_and_back(request_name, start, arguments, expected)
     assert answered == {"role": "tool", "tool_call_id": made["call_id"], "content": "done"}
 
 
-@needs_shared
 def test_tool_search_loads_tools_that_can_then_be_called():
-    body, _ = captured("codex_gpt55_1")
-    found = next(
-        item for item in captured("codex_gpt55_4")[0]["input"] if item["type"] == "tool_search_output"
-    )
+    body = responses(tools=TOOL_FORMS)
+    group = {"type": "namespace", "name": "mcp__tiny", "tools": [function("echo", defer_loading=True)]}
+    found = {"type": "tool_search_output", "execution": "client", "tools": [group]}
     _, _, search = take_turn(body, "tool_search".__eq__, {"query": "echo"})
     assert (
         search.items()
@@ -119,7 +107,7 @@ def test_tool_search_loads_tools_that_can_then_be_called():
     body["input"].append(found | {"call_id": search["call_id"]})
     _, _, made = take_turn(body, "mcp__tiny__echo".__eq__, {"text": "x"})
     assert (made["namespace"], made["name"]) == ("mcp__tiny", "echo")
-    assert made["call_id"] != search["call_id"]  # though the recording gives the same id both times
+    assert made["call_id"] != search["call_id"]  # though the upstream gives the same id both times
 
 
 def test_a_grammar_is_shown_to_the_model():
@@ -132,11 +120,14 @@ def test_a_grammar_is_shown_to_the_model():
     assert description.endswith("lark grammar:\nstart: X")
 
 
-def second_request(client, upstream, profile, recording):
-    """The request that follows a recorded answer, once the client has echoed it and run its calls."""
+def second_request(client, upstream, profile, answer):
+    """The request after an answer, or a recording's, once the client has echoed it and run its calls."""
     body = minimal(client)
     translator = convert_request(body, client, upstream, profile).translator()
-    translator.feed((SHARED / "recordings" / upstream / f"{recording}.sse").read_bytes())
+    if isinstance(answer, str):
+        translator.feed((SHARED / "recordings" / upstream / f"{answer}.sse").read_bytes())
+    else:
+        translator.feed_response(answer)
     translator.close()
     answer = translator.response()
     if client == "responses":
@@ -173,6 +164,42 @@ def recorded(upstream, recording):
 
 def values(tree, key):
     return [node for path, node in nodes(tree) if path.endswith(f".{key}") and isinstance(node, str) and node]
+
+
+THINKING = [
+    {"type": "thinking", "thinking": "Hm.", "signature": "S1"},
+    {"type": "redacted_thinking", "data": "S2"},
+]
+USE = {"type": "tool_use", "id": "t", "name": "f", "input": {}}
+PARTS = [
+    {"text": "Calling.", "thoughtSignature": "S1"},
+    {"functionCall": {"name": "f"}, "thoughtSignature": "S2"},
+    {"functionCall": {"name": "g"}},
+]
+ITEMS = [{"type": "reasoning", "summary": [], "encrypted_content": blob} for blob in ("S1", "S2")]
+MESSAGE = {
+    "reasoning_details": [{"type": "reasoning.encrypted", "data": "S1"}],
+    "tool_calls": [{"id": "t", "function": {"name": "f", "arguments": "{}"}, "extra_content": {"s": "S2"}}],
+}
+SIGNED = {
+    "anthropic": {"type": "message", "content": [*THINKING, USE], "stop_reason": "tool_use"},
+    "gemini": {"candidates": [{"content": {"parts": PARTS}, "finishReason": "STOP"}]},
+    "responses": {"object": "response", "status": "completed", "output": [*ITEMS, call("t")]},
+    "chat": {"choices": [{"message": MESSAGE, "finish_reason": "tool_calls"}]},
+}
+
+
+@pytest.mark.parametrize("client", DIALECTS)
+@pytest.mark.parametrize("upstream", DIALECTS)
+def test_state_goes_back_to_its_place_through_any_client(client, upstream):
+    profile = Profile(state_fields=("reasoning_details", "extra_content"))
+    body = second_request(client, upstream, profile, SIGNED[upstream]).body
+    assert [path for path, node in nodes(body) if node in ("S1", "S2")] == {
+        "anthropic": ["messages[1].content[0].signature", "messages[1].content[1].data"],
+        "gemini": ["contents[1].parts[0].thoughtSignature", "contents[1].parts[1].thoughtSignature"],
+        "responses": ["input[1].encrypted_content", "input[2].encrypted_content"],
+        "chat": ["messages[1].reasoning_details[0].data", "messages[1].tool_calls[0].extra_content.s"],
+    }[upstream]
 
 
 @needs_shared

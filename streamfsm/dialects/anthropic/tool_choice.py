@@ -1,7 +1,7 @@
 """`tool_choice` as Anthropic spells it: `any` for required, and the parallel flag inside and inverted."""
 
 from streamfsm.request.fields import Fields
-from streamfsm.request.model import Json, Tool, ToolChoice
+from streamfsm.request.model import AUTO, Json, Tool, ToolChoice
 from streamfsm.request.profile import Form, Profile
 
 _SERIAL = "disable_parallel_tool_use"
@@ -12,6 +12,8 @@ def forms(profile: Profile) -> frozenset[Form]:
 
 
 def read(body: Fields) -> ToolChoice:
+    if "tool_choice" not in body.data:
+        return AUTO
     choice = body.child("tool_choice")
     kind = choice.one_of("type", ("auto", "any", "tool", "none"), None if choice.data else "auto")
     names = (choice.need("name", str),) if kind == "tool" else None

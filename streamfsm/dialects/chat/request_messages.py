@@ -1,5 +1,7 @@
 """A repaired history as Chat `messages`."""
 
+from msgspec import Raw
+
 from streamfsm.request.content import (
     PLACEHOLDER_SIGNATURE,
     as_text,
@@ -39,14 +41,15 @@ class MessageWriter:
         self._report = report
         self._messages: list[Json] = []
         self._needs_placeholders = profile.reasoning_required or profile.signature_required
-        self._dropped_reasoning = False
+        self._wants_thoughts = True  # until it has been noted that this upstream takes none
         # Unless the profile says otherwise, a Chat client's own state goes back and no other's does.
         unlisted = _STATE_FIELDS if request.native else ()
         self._state_fields = unlisted if profile.state_fields is None else profile.state_fields
 
     def write(self) -> list[Json]:
-        leading, turns = split_system(self._request.turns)
-        if leading:
+        turns = self._request.turns
+        if type(turns[0]) is Message and turns[0].role == "system":
+            leading, turns = split_system(turns)
             parts = [part for message in leading for part in message.parts]
             self._write_system(Message("system", parts, "", leading[0].extra))
         for turn in turns:
@@ -146,9 +149,11 @@ class MessageWriter:
                 parts += item.parts
                 if item.extra:
                     message |= item.extra
-            elif type(item) is Thought:
+            elif type(item) is Thought and (item.states or item.extra or self._wants_thoughts):
                 thoughts.append(item)
-        if parts:
+        if len(parts) == 1 and type(parts[0]) is Text and not parts[0].cache:
+            message["content"] = parts[0].text
+        elif parts:
             message["content"] = self._text(parts)
         if thoughts:
             self._add_reasoning(message, calls, thoughts)
@@ -179,8 +184,10 @@ class MessageWriter:
             ]
             message = {"role": "assistant", "content": None}
 
-    def _result_text(self, call: PastCall, media: list[Part]) -> str | list[Json]:
+    def _result_text(self, call: PastCall, media: list[Part]) -> str | list[Json] | Raw:
         """A tool message holds only text, so media is put aside for a user message after the results."""
+        if call.result.raw is not None:
+            return call.result.raw
         parts = flagged(call.result) if call.result.is_error else call.result.parts
         if len(parts) == 1 and type(parts[0]) is Text and not self._profile.cache_marks:
             return parts[0].text
@@ -207,12 +214,8 @@ class MessageWriter:
                 self._add_states(message, calls, thought)
             if field is None and thought.extra:  # a Chat client's own fields
                 message |= thought.extra
-            elif (
-                not self._dropped_reasoning
-                and thought.text
-                and not (field in message or "reasoning_details" in message)
-            ):
-                self._dropped_reasoning = True
+            elif thought.text and not (field in message or "reasoning_details" in message):
+                self._wants_thoughts = False
                 note_reasoning_dropped(thought, self._report)
 
     def _add_states(self, message: Json, calls: list[Json], thought: Thought) -> None:

@@ -18,6 +18,7 @@ REQUEST_SIDE = RequestSide(
     write_options=request_writer.write_options,
     finish=request_writer.finish,
     path=request_writer.path,
+    writes_raw=True,
     schemas=SchemaRules("common"),
     takes_marks=lambda profile: profile.cache_marks,
     continues=lambda profile: True,

@@ -14,13 +14,16 @@ from streamfsm.request.names import Spelling
 from streamfsm.request.profile import Profile
 from streamfsm.request.report import Report
 from streamfsm.request.schemas import object_schema
-from streamfsm.request.settings import same_names, take, take_effort, write_settings
+from streamfsm.request.settings import take, take_effort
 
 _CALL_IDS = {"any": r"(?s).{1,40}", "unlimited": r"(?s).+", "nine_alphanumerics": r"[A-Za-z0-9]{9}"}
+_SPELLINGS = {
+    name: Spelling(r"[A-Za-z0-9_-]{1,64}", ids, keeps_own_tools=False) for name, ids in _CALL_IDS.items()
+}
 
 
 def spelling(profile: Profile) -> Spelling:
-    return Spelling(r"[A-Za-z0-9_-]{1,64}", _CALL_IDS[profile.call_ids], keeps_own_tools=False)
+    return _SPELLINGS[profile.call_ids]
 
 
 def path(request: Request) -> str:
@@ -28,25 +31,29 @@ def path(request: Request) -> str:
 
 
 def write_conversation(request: Request, profile: Profile, report: Report) -> Json:
-    body = present(model=request.model or None, messages=MessageWriter(request, profile, report).write())
-    if request.tools and profile.legacy_functions:
-        if functions := [_function(tool, profile, report) for tool in request.tools if not tool.hosted]:
-            body["functions"] = functions
-    elif tools := [
-        marked({"type": "function", "function": _function(tool, profile, report)}, tool.cache)
-        for tool in request.tools
-        if not tool.hosted
-    ]:
-        body["tools"] = tools
+    body: Json = {"model": request.model} if request.model else {}
+    body["messages"] = MessageWriter(request, profile, report).write()
+    for tool in request.tools:
+        if tool.hosted:
+            continue
+        function = _function(tool, profile, report)
+        if profile.legacy_functions:
+            body.setdefault("functions", []).append(function)
+        else:
+            written = {"type": "function", "function": function}
+            body.setdefault("tools", []).append(marked(written, tool.cache) if tool.cache else written)
     if request.cache:
         body["cache_control"] = request.cache
-    if hosted := [tool.extra for tool in request.tools if tool.hosted]:
+    if request.native and (hosted := [tool.extra for tool in request.tools if tool.hosted]):
         body["tools"] = body.get("tools", []) + hosted
     return body
 
 
 def write_options(request: Request, body: Json, profile: Profile, report: Report) -> Json:
-    options = write_settings(request, same_names(*profile.settings) | {"max_tokens": "max_tokens"})
+    options: Json = {}
+    for name in (*profile.settings, "max_tokens") if request.settings else ():
+        if name in request.settings:
+            options[name] = take(request, name)
     if _tools_stop_thinking(request, profile):
         _stop_thinking(request, options, profile, report)
     return options | _response_format(request, body, profile, report) if request.output else options
@@ -92,7 +99,7 @@ def finish(request: Request, body: Json, profile: Profile, report: Report) -> No
     if request.stream:
         body["stream"] = True
     if request.stream and profile.stream_usage:
-        merge(body, {"stream_options": {"include_usage": True}})
+        body["stream_options"] = (body.get("stream_options") or {}) | {"include_usage": True}
     else:
         body.pop("stream_options", None)
 
@@ -126,14 +133,19 @@ def _effort_field(effort: str, profile: Profile) -> Json:
 
 
 def _function(tool: Tool, profile: Profile, report: Report) -> Json:
-    parameters = object_schema(tool.parameters)
-    function = present(name=tool.name, description=tool.description or None, parameters=parameters)
+    function: Json = {
+        "name": tool.name,
+        "description": tool.description,
+        "parameters": object_schema(tool.parameters),
+    }
+    if not tool.description:
+        del function["description"]
     if tool.strict and profile.strict_tools and not profile.legacy_functions:
         function["strict"] = True
     elif tool.strict:
         report.note(tool.path, "changed", "The upstream does not enforce this tool's schema.")
     # Only a Chat client's `extra` can reach a Chat upstream.
-    return function | (tool.extra or {})
+    return function | tool.extra if tool.extra else function
 
 
 def _response_format(request: Request, body: Json, profile: Profile, report: Report) -> Json:

@@ -1,7 +1,7 @@
 """Chat's two spellings: `tool_choice` with `parallel_tool_calls`, and the legacy `function_call`."""
 
 from streamfsm.request.fields import Fields
-from streamfsm.request.model import Json, Tool, ToolChoice
+from streamfsm.request.model import AUTO, Json, Tool, ToolChoice
 from streamfsm.request.profile import Form, Profile
 
 _MODES = ("auto", "none", "required")
@@ -13,6 +13,8 @@ def forms(profile: Profile) -> frozenset[Form]:
 
 
 def read(body: Fields) -> ToolChoice:
+    if body.data.keys().isdisjoint(("tool_choice", "function_call", "parallel_tool_calls")):
+        return AUTO
     allow_parallel = body.get("parallel_tool_calls", bool) is not False
     key, unused = "tool_choice", "function_call"
     if body.data.get(key) is None and body.data.get(unused) is not None:

@@ -1,27 +1,33 @@
 """The settings that a response object repeats, in forms that both OpenAI's types and Open Responses allow."""
 
-from streamfsm.request.model import Json, Request
+from streamfsm.request.model import AUTO, Json, Request
 
 _SAME = ("temperature", "top_p", "presence_penalty", "frequency_penalty", "top_logprobs", "prompt_cache_key")
 _EFFORTS = {"minimal": "low", "max": "xhigh"}  # Open Responses has neither
 
 
-def echo(request: Request, summary: str | None) -> Json:
-    values = {name: setting.value for name, setting in request.settings.items()}
+def echo(request: Request, summary: str | None) -> None:
+    """Add to `request.echo`. What it lacks, the response has at its default."""
+    fields, choice, settings = request.echo, request.choice, request.settings
+    if request.tools:
+        fields["tools"] = _functions(request)
+    if choice is not AUTO:
+        fields["tool_choice"], fields["parallel_tool_calls"] = _choice(request), choice.allow_parallel
+    if not (settings or request.output or summary):
+        fields["reasoning"] = {"effort": None, "summary": None}
+        return
+    values = {name: setting.value for name, setting in settings.items()}
+    for name, value in values.items():
+        if name in _SAME:
+            fields[name] = value
     effort = values.get("effort")
-    text: Json = {"format": _format(request)}
+    fields["max_output_tokens"] = values.get("max_tokens")
+    fields["text"] = {"format": _format(request)}
     if values.get("verbosity") in ("low", "medium", "high"):
-        text["verbosity"] = values["verbosity"]
-    return {name: values[name] for name in _SAME if name in values} | {
-        "tools": _functions(request),
-        "tool_choice": _choice(request),
-        "parallel_tool_calls": request.choice.allow_parallel,
-        "max_output_tokens": values.get("max_tokens"),
-        "text": text,
-        "reasoning": {
-            "effort": effort and _EFFORTS.get(effort, effort),
-            "summary": summary if summary in ("auto", "concise", "detailed") else None,
-        },
+        fields["text"]["verbosity"] = values["verbosity"]
+    fields["reasoning"] = {
+        "effort": effort and _EFFORTS.get(effort, effort),
+        "summary": summary if summary in ("auto", "concise", "detailed") else None,
     }
 
 

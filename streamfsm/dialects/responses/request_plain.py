@@ -1,91 +1,185 @@
-"""A quicker way through the four items that make up nearly all of a long history.
+"""A quicker way through the items that make up nearly all of a long history.
 
-Each struct matches only an item with nothing to note, and gives what the general reader would.
+A long body is decoded straight into these structs. `read` gives what the general reader would, or None for
+an item that needs it. A body with an item or a field that no struct has is decoded as plain JSON.
 """
 
+from collections.abc import Callable
+from functools import cache, reduce
+from operator import or_
+from types import GenericAlias
 from typing import Any, Literal
 
-from msgspec import Struct, ValidationError, convert
+import msgspec
+from msgspec import Raw, Struct
+from msgspec.structs import asdict
 
 from streamfsm.core.context import ToolRef
-from streamfsm.request.content import replayed_thought
-from streamfsm.request.model import Entry, Message, Part, PastCall, Result, Role, Text, Thought
+from streamfsm.request.content import custom_arguments, replayed_thought
+from streamfsm.request.decoding import decode_raw
+from streamfsm.request.model import Entry, Json, Message, Part, PastCall, Result, Role, Text, Thought
 
 ROLES: dict[str, Role] = {"user": "user", "assistant": "assistant", "system": "system", "developer": "system"}
+_QUOTE = ord('"')
+_LONG_BODY = 4096  # below it, a decoding that fails would cost more than one that works saves
 
 
-class _Part(Struct, forbid_unknown_fields=True, gc=False):
-    type: Literal["input_text", "output_text", "summary_text"]
-    text: str
+class _SentPart(Struct, forbid_unknown_fields=True, omit_defaults=True, gc=False):
+    type: Literal["input_text", "output_text", "summary_text", "input_image"]
+    text: str | None = None
     annotations: Any = None
     logprobs: Any = None
+    image_url: Any = None
+    detail: Any = None
 
 
-class _Item(Struct, forbid_unknown_fields=True, gc=False, kw_only=True):
-    type: str
+class SentItem(Struct, forbid_unknown_fields=True, omit_defaults=True, gc=False, kw_only=True):
     id: str | None = None
     status: Any = None
     phase: Any = None
     internal_chat_message_metadata_passthrough: Any = None
 
-    def read(self, path: str) -> Entry:
-        raise NotImplementedError
+    def read(self, path: str) -> Entry | None:
+        return None
 
 
-class _Message(_Item):
+class _SentMessage(SentItem, tag="message"):
     role: Literal["user", "assistant", "system", "developer"]
-    content: list[_Part]
+    content: list[_SentPart] | str
 
-    def read(self, path: str) -> Entry:
+    def read(self, path: str) -> Entry | None:
+        content = self.content
+        if isinstance(content, str):
+            return _message(self.role, content, path)
         parts: list[Part] = []
-        for part in self.content:  # a comprehension costs a call
-            parts.append(Text(part.text))
-        if self.role == "assistant" and (thought := replayed_thought(parts, path)):
-            return thought
+        for part in content:
+            text = part.text
+            if text is None or part.type == "input_image" or part.image_url or part.detail:
+                return None
+            parts.append(Text(text))
+        if parts and text and text[0] == "<":
+            return None  # it may be reasoning in tags
         return Message(ROLES[self.role], parts, path)
 
 
-class _Reasoning(_Item):
-    summary: list[_Part]
-    content: None = None
-    encrypted_content: None = None
+class _SentReasoning(SentItem, tag="reasoning"):
+    summary: list[_SentPart]
+    content: Any = None
+    encrypted_content: Any = None
 
-    def read(self, path: str) -> Entry:
+    def read(self, path: str) -> Entry | None:
         summary = self.summary
-        text = summary[0].text if len(summary) == 1 else "\n\n".join(part.text for part in summary)
-        return Thought(text, [], path)
+        if self.content or self.encrypted_content:
+            return None
+        if len(summary) == 1:
+            return Thought(summary[0].text or "", [], path)
+        return Thought("\n\n".join([part.text or "" for part in summary]), [], path)
 
 
-class _Call(_Item):
+class _SentCall(SentItem, tag="function_call"):
     call_id: str
     name: str
     arguments: str
     namespace: str | None = None
 
-    def read(self, path: str) -> Entry:
+    def read(self, path: str) -> Entry | None:
         return PastCall(self.call_id, ToolRef(self.name, self.namespace), self.arguments, path)
 
 
-class _Output(_Item):
+class _SentCustomCall(SentItem, tag="custom_tool_call"):
     call_id: str
-    output: str
+    name: str
+    input: str
+    namespace: str | None = None
 
-    def read(self, path: str) -> Entry:
-        return Result(self.call_id, [Text(self.output)], path)
+    def read(self, path: str) -> Entry | None:
+        tool = ToolRef(self.name, self.namespace, "custom")
+        return PastCall(self.call_id, tool, custom_arguments(self.input), path)
 
 
-_SHAPES: dict[str, type[_Item]] = {
-    "message": _Message,
-    "reasoning": _Reasoning,
-    "function_call": _Call,
-    "function_call_output": _Output,
-    "custom_tool_call_output": _Output,
+class _SentOutput(SentItem, tag="function_call_output"):
+    call_id: str
+    output: Any
+    name: str | None = None
+    namespace: Any = None
+
+    def read(self, path: str) -> Entry | None:
+        if type(self.output) is not str:
+            return None
+        return Result(self.call_id, [Text(self.output)], path, None, False, self.name or "")
+
+
+class _SentCustomOutput(_SentOutput, tag="custom_tool_call_output"):
+    pass
+
+
+class _RawOutput(_SentOutput, tag="function_call_output"):
+    """Results are most of a history, and decoding and encoding them most of the cost of converting it."""
+
+    output: Raw
+
+    def read(self, path: str) -> Entry | None:
+        if memoryview(self.output)[0] != _QUOTE:
+            self.output = decode_raw(self.output)
+            return None
+        return Result(self.call_id, [], path, None, False, self.name or "", (), None, self.output)
+
+
+class _RawCustomOutput(_RawOutput, tag="custom_tool_call_output"):
+    pass
+
+
+def _any_of(keys: str) -> list[tuple[str, Any, None]]:
+    return [(key, Any, None) for key in keys.split()]
+
+
+_SHARED = (_SentMessage, _SentReasoning, _SentCall, _SentCustomCall)
+_COMMON = {shape.__struct_config__.tag: shape for shape in (*_SHARED, _SentOutput, _SentCustomOutput)}
+# Codex's other items. They are listed only so that one of them does not slow the whole history.
+_RARE = {
+    "tool_search_call": "call_id execution arguments",
+    "tool_search_output": "call_id execution tools",
+    "additional_tools": "role tools",
+    "agent_message": "author recipient content",
+    "web_search_call": "action",
 }
+_OPTIONS = (
+    "model stream instructions tools tool_choice parallel_tool_calls reasoning text store include metadata"
+    " user temperature top_p top_logprobs max_output_tokens truncation service_tier stream_options"
+    " client_metadata safety_identifier prompt_cache_key prompt_cache_retention previous_response_id"
+)
+
+
+@cache
+def _decoder(raw_results: bool) -> Callable[[bytes], Any]:
+    outputs = (_RawOutput, _RawCustomOutput) if raw_results else (_SentOutput, _SentCustomOutput)
+    rare = [msgspec.defstruct(tag, _any_of(keys), bases=(SentItem,), tag=tag) for tag, keys in _RARE.items()]
+    items = GenericAlias(list, reduce(or_, (*_SHARED, *outputs, *rare)))
+    body = msgspec.defstruct("body", [("input", items), *_any_of(_OPTIONS)], forbid_unknown_fields=True)
+    return msgspec.json.Decoder(body).decode
+
+
+def decode_plain(text: bytes, raw_results: bool) -> Json | None:
+    """The body with `SentItem`s in its history, or None if it has to be decoded as plain JSON."""
+    if len(text) < _LONG_BODY:
+        return None
+    try:
+        fields = asdict(_decoder(raw_results)(text))
+    except msgspec.DecodeError:
+        return None
+    return {key: value for key, value in fields.items() if value is not None}
 
 
 def read_plain(item: Any, path: str) -> Entry | None:
-    """None for any item that needs the general reader."""
+    """For an item of plain JSON."""
     try:
-        return convert(item, _SHAPES[item["type"]]).read(path)
-    except (ValidationError, KeyError, TypeError):
+        if len(item) == 2 and type(item.get("content")) is str:
+            return _message(item["role"], item["content"], path)
+        return msgspec.convert(item, _COMMON[item["type"]]).read(path)
+    except (msgspec.ValidationError, KeyError, TypeError, AttributeError):
         return None
+
+
+def _message(role: str, text: str, path: str) -> Entry:
+    parts: list[Part] = [Text(text)]
+    return (role == "assistant" and replayed_thought(parts, path)) or Message(ROLES[role], parts, path)

@@ -3,10 +3,12 @@
 from collections.abc import Callable, Iterable
 from typing import Any
 
+from msgspec import to_builtins
+
 from streamfsm.core.compaction import expand
 from streamfsm.core.context import ToolRef
 from streamfsm.dialects.responses.request_echo import echo
-from streamfsm.dialects.responses.request_plain import ROLES, read_plain
+from streamfsm.dialects.responses.request_plain import ROLES, SentItem, read_plain
 from streamfsm.dialects.responses.request_tools import SEARCH_TOOL, read_tools
 from streamfsm.request.content import (
     custom_arguments,
@@ -16,7 +18,7 @@ from streamfsm.request.content import (
     replayed_thought,
     to_json,
 )
-from streamfsm.request.fields import Fields
+from streamfsm.request.fields import Fields, Reading
 from streamfsm.request.forms import read_output_format
 from streamfsm.request.model import (
     Json,
@@ -25,6 +27,7 @@ from streamfsm.request.model import (
     PastCall,
     Request,
     Result,
+    Setting,
     Text,
     Thought,
     Tool,
@@ -50,6 +53,9 @@ _NEED_A_STORE = {
     "conversation": "No conversations are stored: send the whole history in `input`.",
     "background": "No responses are stored, so none can run in the background.",
 }
+_RARE_OPTIONS = frozenset((*_NEED_A_STORE, "prompt", "truncation", "metadata", "safety_identifier"))
+_EFFORT, _VERBOSITY = same_names("effort"), same_names("verbosity")
+_FORMATS = ("text", "json_object", "json_schema")
 _COMPACTIONS = ("compaction", "compaction_summary")
 # These stand for history that only a Responses upstream can have, and an answer without it would be wrong.
 _ONLY_ITS_OWN = dict.fromkeys(
@@ -63,6 +69,7 @@ _NOT_THE_MODELS = ("_output", "_response", "additional_tools", "agent_message", 
 _ITEM_BOOKKEEPING = frozenset(
     ("type", "id", "status", "phase", "execution", "internal_chat_message_metadata_passthrough")
 )
+_OUTPUT_BOOKKEEPING = _ITEM_BOOKKEEPING | {"name", "namespace"}
 _PART_BOOKKEEPING = frozenset(("annotations", "logprobs", "cache_control", "prompt_cache_breakpoint"))
 _BODY_BOOKKEEPING = frozenset(
     (
@@ -79,74 +86,95 @@ _BODY_BOOKKEEPING = frozenset(
 
 
 def read_conversation(body: Fields, request: Request) -> None:
-    instructions = body.get("instructions", str)
-    request.echo["instructions"] = instructions
+    data, history = body.data, request.history
+    instructions = request.echo["instructions"] = body.get("instructions", str)
     if instructions and request.native:
-        body.data["instructions"] = instructions
+        data["instructions"] = instructions
     elif instructions:
-        request.history.append(Message("system", [Text(instructions)], "instructions"))
-    tools = body.data.get("tools")
-    request.tools += read_tools(body)
-    if tools and request.native:
-        body.data["tools"] = tools
-
-    if body.holds(HISTORY, str):
-        request.history.append(Message("user", [Text(body.need(HISTORY, str))], HISTORY))
-    history, translating = request.history, not request.native
-    for index, item in _with_summaries(body.get(HISTORY, list) or []):
-        path = f"input[{index}]"
-        if translating and (plain := read_plain(item, path)) is not None:
-            history.append(plain)
-        else:
-            _read_item(Fields(item, path, body.reading), request)
+        history.append(Message("system", [Text(instructions)], "instructions"))
+    if (tools := data.get("tools")) is not None:
+        request.tools = read_tools(body)
+        if tools and request.native:
+            data["tools"] = tools
     if body.reading.takes_marks:
         request.cache = body.cache_mark()
 
+    if type(data.get(HISTORY)) is str:
+        history.append(Message("user", [Text(data.pop(HISTORY))], HISTORY))
+    elif items := body.get(HISTORY, list):
+        _read_items(items, body.reading, request)
+
+
+def _read_items(items: list[Any], reading: Reading, request: Request) -> None:
+    history, translating = request.history, not request.native
+    if isinstance(items[0], SentItem):  # then all are
+        for index, item in enumerate(items):
+            path = f"input[{index}]"
+            if (entry := item.read(path)) is not None:
+                history.append(entry)
+            else:
+                _read_item(Fields(to_builtins(item), path, reading), request)
+        return
+    for index, item in _with_summaries(items):
+        path = f"input[{index}]"
+        if translating and (entry := read_plain(item, path)) is not None:
+            history.append(entry)
+        else:
+            _read_item(Fields(item, path, reading), request)
+
 
 def _with_summaries(items: list[Any]) -> Iterable[tuple[int, Any]]:
-    if not any(type(item) is dict and item.get("type") in _COMPACTIONS for item in items):
-        return enumerate(items)
-    try:
-        return expand(items)
-    except ValueError as error:
-        raise Refusal(HISTORY, str(error)) from None
+    for item in items:
+        if type(item) is dict and item.get("type") in _COMPACTIONS:
+            try:
+                return expand(items)
+            except ValueError as error:
+                raise Refusal(HISTORY, str(error)) from None
+    return enumerate(items)
 
 
 def read_options(body: Fields, request: Request) -> None:
+    data = body.data
+    if not _RARE_OPTIONS.isdisjoint(data):
+        _read_rare_options(body, request)
+    if not request.model:
+        raise Refusal("model", "This field is required.")
+    if not data:
+        return echo(request, None)
+    # With this, Vercel's SDK returns only reasoning that has `encrypted_content`. Codex returns all.
+    request.drops_unsigned = data.get("store") is False and "client_metadata" not in data
+    if body.get("store", bool):
+        body.lose("dropped", "No responses are stored.", "store")
+    read_settings(request, body, _SETTINGS)
+    included = body.strings("include") if "include" in data else None
+    if (included and "message.output_text.logprobs" in included) or "top_logprobs" in request.settings:
+        request.settings["logprobs"] = Setting(True, "logprobs")
+    summary = None
+    if "reasoning" in data:
+        reasoning = body.child("reasoning")
+        read_settings(request, reasoning, _EFFORT)
+        summary = reasoning.get("summary", str)
+        reasoning.rest(("generate_summary", "context"))
+    if "text" in data:
+        text = body.child("text")
+        read_settings(request, text, _VERBOSITY)
+        form = text.child("format")
+        request.output = read_output_format(form.one_of("type", _FORMATS, "text"), form)
+        text.rest()
+    echo(request, summary)
+    body.rest(_BODY_BOOKKEEPING)
+
+
+def _read_rare_options(body: Fields, request: Request) -> None:
     for key, reason in _NEED_A_STORE.items():
         if body.data.pop(key, None):
             raise Refusal(key, reason)
     if body.data.get("prompt") and not request.native:
         raise Refusal("prompt", "Only a Responses upstream can look up a stored prompt.")
-    if not request.model:
-        raise Refusal("model", "This field is required.")
-    # With this, Vercel's SDK returns only reasoning that has `encrypted_content`. Codex returns all.
-    request.drops_unsigned = body.data.get("store") is False and "client_metadata" not in body.data
-    if body.get("store", bool):
-        body.lose("dropped", "No responses are stored.", "store")
     if body.get("truncation", str) == "auto":
         body.lose("dropped", "The upstream does not shorten a history that is too long.", "truncation")
-    read_settings(request, body, _SETTINGS)
-    if (
-        "message.output_text.logprobs" in (body.strings("include") or ())
-        or "top_logprobs" in request.settings
-    ):
-        body.data["logprobs"] = True
-        read_settings(request, body, same_names("logprobs"))
-
-    reasoning, text = body.child("reasoning"), body.child("text")
-    read_settings(request, reasoning, same_names("effort"))
-    read_settings(request, text, same_names("verbosity"))
-    form = text.child("format")
-    request.output = read_output_format(
-        form.one_of("type", ("text", "json_object", "json_schema"), "text"), form
-    )
     metadata = {key: value for key, value in (body.get("metadata", dict) or {}).items() if type(value) is str}
-    request.echo |= echo(request, reasoning.get("summary", str))
     request.echo |= {"metadata": metadata, "safety_identifier": body.get("safety_identifier", str)}
-    reasoning.rest(("generate_summary", "context"))
-    text.rest()
-    body.rest(_BODY_BOOKKEEPING)
 
 
 def _read_item(item: Fields, request: Request) -> None:
@@ -242,7 +270,7 @@ def _read_output(item: Fields, request: Request) -> None:
     call_id, name = item.get("call_id", str) or "", item.data.get("name")
     item.loose_output("output")
     parts = _read_parts(item, "output")
-    extra = item.rest(_ITEM_BOOKKEEPING | {"name", "namespace"})
+    extra = item.rest(_OUTPUT_BOOKKEEPING)
     request.history.append(Result(call_id, parts, item.path, extra, name=name if type(name) is str else ""))
 
 
@@ -254,9 +282,9 @@ def _read_search_output(item: Fields, request: Request) -> None:
     sent: Json | None = item.snapshot()
     if item.data.get("execution") == "server":
         request.history += item.untranslatable("a search that the provider ran", by_assistant=True)
-        _add_tools(list(read_tools(item)), request)
+        _add_tools(_declared(item), request)
         return
-    found = list(read_tools(item))
+    found = _declared(item)
     _add_tools(found, request)
     parts: list[Part] = [] if found else [Text("No tools were found.")]
     loaded = tuple(tool.ref for tool in found)
@@ -267,8 +295,13 @@ def _read_search_output(item: Fields, request: Request) -> None:
 def _read_additional_tools(item: Fields, request: Request) -> None:
     if request.native:
         _read_other(item, request)
-    _add_tools(list(read_tools(item)), request)
+    _add_tools(_declared(item), request)
     item.rest(_ITEM_BOOKKEEPING | {"role"})
+
+
+def _declared(item: Fields) -> list[Tool]:
+    item.check_depth("tools")
+    return read_tools(item)
 
 
 def _add_tools(tools: list[Tool], request: Request) -> None:

@@ -1,13 +1,14 @@
 """The functions that convert this dialect's requests."""
 
 from streamfsm.dialects.dialect import RequestSide
-from streamfsm.dialects.responses import request_reader, request_writer, tool_choice
+from streamfsm.dialects.responses import request_plain, request_reader, request_writer, tool_choice
 from streamfsm.request.fields import Fields
 from streamfsm.request.schemas import SchemaRules
 
 REQUEST_SIDE = RequestSide(
     history=request_reader.HISTORY,
     fields=Fields,
+    decode=request_plain.decode_plain,
     read_conversation=request_reader.read_conversation,
     read_options=request_reader.read_options,
     read_choice=tool_choice.read,

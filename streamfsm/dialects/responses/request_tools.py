@@ -1,6 +1,8 @@
 """Reading Responses tools: functions, namespaces, custom tools and the client's tool search."""
 
-from collections.abc import Iterator
+from typing import Any, Literal
+
+from msgspec import Struct, ValidationError, convert
 
 from streamfsm.core.context import ToolRef
 from streamfsm.request.fields import Fields
@@ -13,50 +15,74 @@ _LONGEST_NAMESPACE = 1024  # it is repeated for each of its tools
 _BOOKKEEPING = ("defer_loading", "execution")  # a deferred tool is simply offered from the start
 
 
-def read_tools(holder: Fields, namespace: str | None = None) -> Iterator[Tool]:
-    for fields in holder.each("tools"):
-        sent = fields.snapshot()
-        kind = fields.need("type", str)
-        if kind == "namespace" and namespace is None:
-            yield from _read_namespace(fields)
-            continue
-        if kind == "function":
-            tool = _read_function(ToolRef(fields.need("name", str), namespace), fields)
-        elif kind == "custom":
-            tool = custom_tool(
-                ToolRef(fields.need("name", str), namespace, "custom"),
-                fields,
-                fields.child("format"),
-                sent is not None,
-            )
-        elif kind == "tool_search" and fields.data.get("execution") == "client":
-            tool = _read_function(SEARCH_TOOL, fields)
-        elif sent is not None:
-            tool = Tool(ToolRef(kind), "", None, fields.path, hosted=True)
+class _SentFunction(Struct, forbid_unknown_fields=True, gc=False):
+    type: Literal["function"]
+    name: str
+    description: str | None = None
+    parameters: dict | None = None  # type: ignore[type-arg]
+    strict: bool | None = None
+    defer_loading: Any = None
+
+
+def read_tools(holder: Fields, namespace: str | None = None) -> list[Tool]:
+    """The depth of `tools` must have been checked."""
+    tools: list[Tool] = []
+    reading, where = holder.reading, holder.at("tools")
+    for index, value in enumerate(holder.get("tools", list) or ()):
+        path = f"{where}[{index}]"
+        if not reading.native and (tool := _plain_function(value, namespace, path)) is not None:
+            tools.append(tool)
         else:
-            fields.lose("hosted_tool", f"The upstream has no {quoted(kind)} tool.")
-            continue
-        tool.cache = fields.cache_mark()
-        fields.rest(_BOOKKEEPING)
-        tool.extra = sent
-        yield tool
+            tools += _read_tool(
+                Fields(dict(value) if type(value) is dict else value, path, reading), namespace
+            )
+    return tools
+
+
+def _plain_function(value: Any, namespace: str | None, path: str) -> Tool | None:
+    """Agents send dozens of these with every request."""
+    try:
+        sent = convert(value, _SentFunction)
+    except ValidationError:
+        return None
+    return Tool(ToolRef(sent.name, namespace), sent.description or "", sent.parameters, path, sent.strict)
+
+
+def _read_tool(fields: Fields, namespace: str | None) -> list[Tool]:
+    sent = fields.snapshot()
+    kind = fields.need("type", str)
+    if kind == "namespace" and namespace is None:
+        return _read_namespace(fields)
+    if kind == "function":
+        tool = _read_function(ToolRef(fields.need("name", str), namespace), fields)
+    elif kind == "custom":
+        ref = ToolRef(fields.need("name", str), namespace, "custom")
+        tool = custom_tool(ref, fields, fields.child("format"), sent is not None)
+    elif kind == "tool_search" and fields.data.get("execution") == "client":
+        tool = _read_function(SEARCH_TOOL, fields)
+    elif sent is not None:
+        tool = Tool(ToolRef(kind), "", None, fields.path, hosted=True)
+    else:
+        fields.lose("hosted_tool", f"The upstream has no {quoted(kind)} tool.")
+        return []
+    tool.cache = fields.cache_mark()
+    fields.rest(_BOOKKEEPING)
+    tool.extra = sent
+    return [tool]
 
 
 def _read_function(ref: ToolRef, fields: Fields) -> Tool:
     description = fields.get("description", str) or ""
-    return Tool(ref, description, fields.schema("parameters"), fields.path, fields.get("strict", bool))
+    return Tool(ref, description, fields.get("parameters", dict), fields.path, fields.get("strict", bool))
 
 
-def _read_namespace(group: Fields) -> Iterator[Tool]:
+def _read_namespace(group: Fields) -> list[Tool]:
     description = group.get("description", str)
     name = group.need("name", str)
     if len(name) > _LONGEST_NAMESPACE:
         raise Refusal(group.at("name"), f"A namespace's name is at most {_LONGEST_NAMESPACE} characters.")
-    for tool in read_tools(group, name):
-        if description:  # said once, on the first tool, since it can be long
-            tool.description = (
-                f"{tool.description}\n\nAbout the {tool.ref.namespace} tools: {description}".lstrip()
-            )
-            description = None
-        yield tool
+    tools = read_tools(group, name)
+    if tools and description:  # said once, on the first tool, since it can be long
+        tools[0].description = f"{tools[0].description}\n\nAbout the {name} tools: {description}".lstrip()
     group.rest(_BOOKKEEPING)
+    return tools

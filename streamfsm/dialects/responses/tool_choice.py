@@ -4,7 +4,7 @@ from msgspec.structs import replace
 
 from streamfsm.request.choice import ALL_FORMS, hosted_choice
 from streamfsm.request.fields import Fields
-from streamfsm.request.model import Json, Tool, ToolChoice
+from streamfsm.request.model import AUTO, Json, Tool, ToolChoice
 from streamfsm.request.profile import Form, Profile
 
 _MODES = ("auto", "none", "required")
@@ -16,6 +16,11 @@ def forms(profile: Profile) -> frozenset[Form]:
 
 
 def read(body: Fields) -> ToolChoice:
+    data = body.data
+    if data.get("tool_choice", "auto") == "auto" and data.get("parallel_tool_calls", True) is True:
+        data.pop("tool_choice", None)
+        data.pop("parallel_tool_calls", None)
+        return AUTO
     choice = _read_choice(body)
     if body.get("parallel_tool_calls", bool) is not False:
         return choice

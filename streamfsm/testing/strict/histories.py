@@ -74,12 +74,16 @@ def check_responses(body: Json) -> None:
 def check_gemini(body: Json) -> None:
     _choice_needs_tools(body, "toolConfig")
     waiting: list[str] = []
-    for index, (where, content) in enumerate(objects(body.get("contents"), "contents")):
-        role = ("user", "model")[index % 2]
-        require(content.get("role", "user") == role, where, f"roles must alternate, so this must be {role!r}")
+    roles: tuple[str, ...] = ("user",)
+    for where, content in objects(body.get("contents"), "contents"):
+        role = content.get("role", "user")
+        require(role in roles, where, f"roles must alternate, so this must be {roles[0]!r}")
         parts = objects(content.get("parts"), f"{where}.parts")
         results = [text(part[key], "name", at) for at, part in parts if (key := "functionResponse") in part]
         require(results == waiting, where, f"has results for {results}, not for {waiting}")
+        ends_well = not results or "functionResponse" in parts[-1][1]
+        require(ends_well, where, "what follows a function's response must be a turn of its own")
+        roles = ("user",) if role == "model" else ("model", "user") if results else ("model",)
         calls = [(at, part) for at, part in parts if "functionCall" in part]
         for at, part in calls[:1]:
             text(part, "thoughtSignature", at)
