@@ -229,3 +229,44 @@ def test_no_top_logprobs_is_no_logprobs():
     )
     included = responses(top_logprobs=0, include=["message.output_text.logprobs"])
     assert convert_request(included).body["logprobs"]
+
+
+PDF_URL, WEB_PDF = "data:application/pdf;base64,JVBE", "https://a.example/r.pdf"
+
+
+@pytest.mark.parametrize(
+    ("client", "part", "upstream", "expected"),
+    [
+        ("anthropic", {"type": "document", "source": {"type": "url", "url": WEB_PDF}}, "responses", WEB_PDF),
+        ("anthropic", {"type": "document", "source": {"type": "url", "url": WEB_PDF}}, "gemini", WEB_PDF),
+        ("anthropic", {"type": "document", "title": "T", "source": {"type": "text", "data": "d"}}, "chat", "T\n\nd"),
+        ("anthropic", {"type": "document", "source": {"type": "file", "file_id": "f"}}, "chat", None),
+        ("chat", {"type": "file", "file": {"file_data": PDF_URL}}, "responses", PDF_URL),
+        ("chat", {"type": "file", "file": {"file_id": "f1"}}, "responses", None),
+        ("chat", {"type": "file", "file": {"file_id": "f1"}}, "chat", "f1"),
+        ("chat", {"type": "input_audio", "input_audio": {"data": "UklG", "format": "wav"}}, "gemini", "audio/wav"),
+        ("chat", {"type": "input_audio", "input_audio": {"data": "UklG", "format": "wav"}}, "responses", None),
+        ("responses", {"type": "input_file", "file_url": WEB_PDF}, "anthropic", WEB_PDF),
+        ("gemini", {"fileData": {"fileUri": WEB_PDF, "mimeType": "application/pdf"}}, "anthropic", WEB_PDF),
+        ("gemini", {"fileData": {"fileUri": "gs://b/r.pdf"}}, "chat", None),
+        ("gemini", {"inlineData": {"mimeType": "video/mp4", "data": "AAAA"}}, "chat", None),
+        ("gemini", {"inlineData": {"mimeType": "text/plain", "data": "/w=="}}, "anthropic", None),
+    ],
+)  # fmt: skip
+def test_a_file_arrives_or_leaves_a_note(client, part, upstream, expected):
+    history = [{"parts": [{"text": "a"}]}, {"parts": [part]}]
+    if client != "gemini":
+        history = [say("user", "a"), say("user", [part])]
+    key = {"responses": "input", "gemini": "contents"}.get(client, "messages")
+    exchange = convert_request(minimal(client, **{key: history}), client, upstream)
+    assert ("dropped" in codes(exchange)) == (expected is None)
+    assert expected is None or expected in strings(exchange.body)
+
+
+def test_a_chat_client_s_custom_tool_and_refusal():
+    made = {"id": "1", "type": "custom", "custom": {"name": "c", "input": "ls"}}
+    turn = {"role": "assistant", "refusal": "No.", "tool_calls": [made]}
+    body = minimal("chat", messages=[say("user", "a"), turn]) | {"tools": [{"type": "custom", "custom": {"name": "c"}}]}
+    sent = convert_request(body, "chat", "anthropic").body
+    said, use = sent["messages"][1]["content"]
+    assert (said["text"], use["input"], sent["tools"][0]["name"]) == ("No.", {"input": "ls"}, "c")

@@ -40,13 +40,11 @@ TOOL_FORMS = [
 
 def streamed_call(name, arguments):
     """Reasoning, text and one call, always with the same id."""
-    yield frame(chunk({"reasoning_content": "Hm."})) + frame(chunk({"content": "Calling."}))
-    yield frame(chunk({"tool_calls": [{"index": 0, "id": "call_0", "function": {"name": name}}]}))
+    yield chunk({"reasoning_content": "Hm."}) + chunk({"content": "Calling."})
+    yield chunk({"tool_calls": [{"index": 0, "id": "call_0", "function": {"name": name}}]})
     for start in range(0, len(arguments), 3):
-        yield frame(
-            chunk({"tool_calls": [{"index": 0, "function": {"arguments": arguments[start : start + 3]}}]})
-        )
-    yield frame(chunk({}, "tool_calls"))
+        yield chunk({"tool_calls": [{"index": 0, "function": {"arguments": arguments[start : start + 3]}}]})
+    yield chunk({}, "tool_calls")
 
 
 def take_turn(body, suffix, arguments):
@@ -172,9 +170,8 @@ THINKING = [
 ]
 USE = {"type": "tool_use", "id": "t", "name": "f", "input": {}}
 PARTS = [
-    {"text": "Calling.", "thoughtSignature": "S1"},
-    {"functionCall": {"name": "f"}, "thoughtSignature": "S2"},
-    {"functionCall": {"name": "g"}},
+    {"functionCall": {"name": "f"}, "thoughtSignature": "S1"},
+    {"functionCall": {"name": "g"}, "thoughtSignature": "S2"},
 ]
 ITEMS = [{"type": "reasoning", "summary": [], "encrypted_content": blob} for blob in ("S1", "S2")]
 MESSAGE = {

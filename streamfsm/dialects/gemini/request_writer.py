@@ -144,9 +144,10 @@ def _reply(reply: Reply, native: bool, report: Report) -> list[Json]:
             parts.append(calls[-1])
         elif isinstance(item, Message):
             parts += _parts(item.parts, report)
+    last_text = [part for part in parts if "text" in part and _SIGNATURE not in part][-1:]
     for item in reply.items:
         if isinstance(item, Thought):
-            _sign(item, parts, calls, report)
+            _sign(item, parts, calls, last_text, report)
     if calls and _SIGNATURE not in calls[0]:
         calls[0][_SIGNATURE] = PLACEHOLDER_SIGNATURE
         report.note_once(
@@ -155,8 +156,8 @@ def _reply(reply: Reply, native: bool, report: Report) -> list[Json]:
     return parts
 
 
-def _sign(thought: Thought, parts: list[Json], calls: list[Json], report: Report) -> None:
-    """Put each signature back on the part that it came with."""
+def _sign(thought: Thought, parts: list[Json], calls: list[Json], last_text: list[Json], report: Report) -> None:
+    """Put each signature back on its call, or on the last text, or on an empty text of its own."""
     states = states_for("gemini", thought, report)
     if thought.text and not states:
         note_reasoning_dropped(thought, report)
@@ -164,10 +165,10 @@ def _sign(thought: Thought, parts: list[Json], calls: list[Json], report: Report
         position = state.data.get("call")
         if type(position) is int and 0 <= position < len(calls):
             signed = calls[position]
+        elif last_text:
+            signed = last_text.pop()
         else:
-            signed = parts[-1] if parts else {}
-            if "text" not in signed or _SIGNATURE in signed:
-                parts.append(signed := {"text": ""})
+            parts.append(signed := {"text": ""})
         signed[_SIGNATURE] = state.data.get("signature")
 
 
