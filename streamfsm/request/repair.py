@@ -9,10 +9,8 @@ import re
 from collections import deque
 from collections.abc import Set
 
-import msgspec
-
 from streamfsm.core.context import ToolRef
-from streamfsm.core.jsontext import JSON_ERRORS, UNPARSED_ARGUMENTS
+from streamfsm.core.jsontext import UNPARSED_ARGUMENTS, is_object
 from streamfsm.request.content import flagged, to_json
 from streamfsm.request.decoding import decode_raw
 from streamfsm.request.model import (
@@ -33,13 +31,6 @@ from streamfsm.request.names import ToolNames, compiled, fresh_call_id, identity
 from streamfsm.request.report import Report, quoted
 
 _NO_RESULT = "No result was recorded for this call."
-
-
-class _AnyObject(msgspec.Struct):
-    """Decoding into this checks the syntax and builds nothing."""
-
-
-_check_object = msgspec.json.Decoder(_AnyObject).decode
 
 
 def repair(request: Request, names: ToolNames, call_id: str, report: Report) -> Set[str]:
@@ -150,9 +141,7 @@ class _Repair:
         if name is None:
             name = self._known_names[call.tool] = self._names.name(call.tool, call.path)
         call.name = name
-        try:
-            _check_object(call.arguments)
-        except JSON_ERRORS:
+        if not is_object(call.arguments):
             self._wrap_arguments(call)
 
     def _replace_id(self, call: PastCall) -> None:

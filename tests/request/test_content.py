@@ -231,6 +231,8 @@ def test_no_top_logprobs_is_no_logprobs():
     assert convert_request(included).body["logprobs"]
 
 
+SOUND = {"type": "input_audio", "input_audio": {"data": "UklG", "format": "wav"}}
+NOTE = {"type": "document", "title": "T", "source": {"type": "text", "data": "d"}}
 PDF_URL, WEB_PDF = "data:application/pdf;base64,JVBE", "https://a.example/r.pdf"
 
 
@@ -239,13 +241,13 @@ PDF_URL, WEB_PDF = "data:application/pdf;base64,JVBE", "https://a.example/r.pdf"
     [
         ("anthropic", {"type": "document", "source": {"type": "url", "url": WEB_PDF}}, "responses", WEB_PDF),
         ("anthropic", {"type": "document", "source": {"type": "url", "url": WEB_PDF}}, "gemini", WEB_PDF),
-        ("anthropic", {"type": "document", "title": "T", "source": {"type": "text", "data": "d"}}, "chat", "T\n\nd"),
+        ("anthropic", NOTE, "chat", "T\n\nd"),
         ("anthropic", {"type": "document", "source": {"type": "file", "file_id": "f"}}, "chat", None),
         ("chat", {"type": "file", "file": {"file_data": PDF_URL}}, "responses", PDF_URL),
         ("chat", {"type": "file", "file": {"file_id": "f1"}}, "responses", None),
         ("chat", {"type": "file", "file": {"file_id": "f1"}}, "chat", "f1"),
-        ("chat", {"type": "input_audio", "input_audio": {"data": "UklG", "format": "wav"}}, "gemini", "audio/wav"),
-        ("chat", {"type": "input_audio", "input_audio": {"data": "UklG", "format": "wav"}}, "responses", None),
+        ("chat", SOUND, "gemini", "audio/wav"),
+        ("chat", SOUND, "responses", None),
         ("responses", {"type": "input_file", "file_url": WEB_PDF}, "anthropic", WEB_PDF),
         ("gemini", {"fileData": {"fileUri": WEB_PDF, "mimeType": "application/pdf"}}, "anthropic", WEB_PDF),
         ("gemini", {"fileData": {"fileUri": "gs://b/r.pdf"}}, "chat", None),
@@ -266,7 +268,9 @@ def test_a_file_arrives_or_leaves_a_note(client, part, upstream, expected):
 def test_a_chat_client_s_custom_tool_and_refusal():
     made = {"id": "1", "type": "custom", "custom": {"name": "c", "input": "ls"}}
     turn = {"role": "assistant", "refusal": "No.", "tool_calls": [made]}
-    body = minimal("chat", messages=[say("user", "a"), turn]) | {"tools": [{"type": "custom", "custom": {"name": "c"}}]}
+    body = minimal("chat", messages=[say("user", "a"), turn]) | {
+        "tools": [{"type": "custom", "custom": {"name": "c"}}]
+    }
     sent = convert_request(body, "chat", "anthropic").body
     said, use = sent["messages"][1]["content"]
     assert (said["text"], use["input"], sent["tools"][0]["name"]) == ("No.", {"input": "ls"}, "c")

@@ -24,7 +24,7 @@ from tests.request.support import (
     responses,
     say,
 )
-from tests.support import chunk, frame
+from tests.support import chunk
 
 PATCH = '*** Begin Patch\n+print("é")\n*** End Patch'
 

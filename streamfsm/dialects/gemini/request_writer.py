@@ -156,7 +156,9 @@ def _reply(reply: Reply, native: bool, report: Report) -> list[Json]:
     return parts
 
 
-def _sign(thought: Thought, parts: list[Json], calls: list[Json], last_text: list[Json], report: Report) -> None:
+def _sign(
+    thought: Thought, parts: list[Json], calls: list[Json], last_text: list[Json], report: Report
+) -> None:
     """Put each signature back on its call, or on the last text, or on an empty text of its own."""
     states = states_for("gemini", thought, report)
     if thought.text and not states:
