@@ -10,6 +10,7 @@ import random
 import re
 import socket
 import struct
+from collections import Counter
 from collections.abc import AsyncIterator
 from contextlib import AbstractContextManager, asynccontextmanager, suppress
 from dataclasses import asdict, dataclass
@@ -38,14 +39,23 @@ WORDS = [
 ]
 HEAD = b"HTTP/1.1 200 OK\r\ncontent-type: text/event-stream\r\ntransfer-encoding: chunked\r\n\r\n"
 
+_attempts: Counter[str] = Counter()
+
 
 @dataclass(frozen=True)
 class Plan:
     deltas: int = 17
     pace: float = 0  # seconds between chunks; with 0, the body goes in one write
     call: bool = False  # end with a call
-    fault: str = ""  # cut, reset, stall or error
+    fault: str = ""  # cut, reset, stall, error or refuse
     at: float = 0  # the share of the bytes before the finish reason that precede the fault
+    id: str = ""  # by which the provider counts one request's attempts
+    later: tuple[tuple[str, float], ...] = ()  # the fault and its place in each further attempt
+
+    def attempt(self, number: int) -> "Plan":
+        """Counted from 0. One that the plan does not reach is like its last."""
+        fault, at = [(self.fault, self.at), *self.later][min(number, len(self.later))]
+        return Plan(self.deltas, self.pace, self.call, fault, at)
 
 
 @cache
@@ -90,6 +100,8 @@ def _http_chunks(plan: Plan) -> list[bytes]:
 
 
 async def _answer(plan: Plan, writer: asyncio.StreamWriter) -> None:
+    if plan.fault == "refuse":
+        return writer.write(b"HTTP/1.1 503 Busy\r\ncontent-length: 2\r\n\r\n{}")
     chunks = _http_chunks(plan)
     writer.write(HEAD)
     if plan.pace:
@@ -111,7 +123,11 @@ async def _answer(plan: Plan, writer: asyncio.StreamWriter) -> None:
 def _plan_in(body: bytes) -> Plan:
     """A request with no plan gets the default, a short answer."""
     found = re.search(rb'"\{\\"deltas.*?\}"', body[:2000])
-    return Plan(**json.loads(json.loads(found[0]))) if found else Plan()
+    plan = msgspec.json.decode(json.loads(found[0]), type=Plan) if found else Plan()
+    if not plan.id:
+        return plan
+    _attempts[plan.id] += 1
+    return plan.attempt(_attempts[plan.id] - 1)
 
 
 async def _connection(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
@@ -121,6 +137,10 @@ async def _connection(reader: asyncio.StreamReader, writer: asyncio.StreamWriter
         while True:
             head = await reader.readuntil(b"\r\n\r\n")
             length = re.search(rb"(?i)content-length: (\d+)", head)
+            if asked := re.match(rb"GET /attempts/(\S+)", head):
+                count = b"%d" % _attempts[asked[1].decode()]
+                writer.write(b"HTTP/1.1 200 OK\r\ncontent-length: %d\r\n\r\n%b" % (len(count), count))
+                continue
             if not length:  # codex-relay asks for the list of models
                 writer.write(b"HTTP/1.1 404 Not Found\r\ncontent-length: 0\r\n\r\n")
                 continue
