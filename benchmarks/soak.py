@@ -116,7 +116,9 @@ async def all_down(proxy: Server, upstream: Server, attempts: int) -> bool:
 
     async with new_session() as session:
         statuses, counts = zip(*await asyncio.gather(*map(asked, range(CLIENTS))), strict=True)
-    line = f"Every provider down: {sum(counts)} upstream requests for {CLIENTS}, at most {max(counts)} for one"
+    line = (
+        f"Every provider down: {sum(counts)} upstream requests for {CLIENTS}, at most {max(counts)} for one"
+    )
     return report(line, set(statuses) == {503} and max(counts) <= attempts)
 
 

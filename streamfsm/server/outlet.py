@@ -1,12 +1,12 @@
 """The client's end of one request, on any ASGI server.
 
 Frames come from callbacks, which cannot await. They wait here until the request's task sends them.
-Under `serve`, a `ClientSocket` lets them go straight to the socket, and no task is woken for a chunk.
+Under `serve`, a `Shortcut` lets them go straight to the socket, and no task is woken for a chunk.
 """
 
 import asyncio
 from collections.abc import Callable, Mapping
-from typing import Protocol
+from typing import Any, Protocol
 
 from starlette.types import Message, Receive, Send
 
@@ -21,15 +21,34 @@ _STREAM_HEADERS = [
 _CHUNKED = [*_STREAM_HEADERS, (b"transfer-encoding", b"chunked")]
 
 
-class Shortcut(Protocol):
-    bare_transport: asyncio.Transport
-    outlet: "Outlet | None"  # told when the socket fills, drains or is lost
-    is_full: bool
+class Shortcut:
+    """A client's socket, as its requests know it. uvicorn is given it in place of the transport."""
 
-    def join_next_writes(self) -> None: ...
+    outlet: "Outlet | None" = None  # told when the socket fills, drains or is lost
+    is_full = False
+    joins_next = False  # hold the next write back for the one after it, which saves a system call
+    _held = b""
+
+    def attach(self, transport: asyncio.Transport) -> None:
+        self.transport, self.is_closing = transport, transport.is_closing
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self.transport, name)
+
+    def write(self, data: bytes) -> None:
+        if self.joins_next:
+            self.joins_next, self._held = False, data
+        else:
+            data, self._held = self._held + data, b""
+            self.transport.write(data)
+
+    def set_full(self, is_full: bool) -> None:
+        self.is_full = is_full
+        if self.outlet:
+            self.outlet.set_full(is_full)
 
 
-class Source(Protocol):
+class Pausable(Protocol):
     def pause(self) -> None: ...
 
     def resume(self) -> None: ...
@@ -70,7 +89,7 @@ class Outlet:
         self._waker: asyncio.Future[None] | None = None
         self._listener: asyncio.Task[None] | None = None
         self._on_leaving: Callable[[], None] | None = None
-        self._source: Source | None = None
+        self._source: Pausable | None = None
         self._is_full = False
         self.status: int | None = None  # set once the head is decided
         self.is_sending = False
@@ -86,12 +105,12 @@ class Outlet:
         self._on_leaving = on_leaving
         if self._socket is None:
             self._listener = self._loop.create_task(self._await_disconnect())
-        elif self._socket.bare_transport.is_closing():
+        elif self._socket.transport.is_closing():
             self._loop.call_soon(self.leave)
         else:
             self._socket.outlet = self
 
-    def read_from(self, source: Source | None) -> None:
+    def read_from(self, source: Pausable | None) -> None:
         """Name what is to be paused while the client lags."""
         self._source = source
         if source and self._is_full:
@@ -127,7 +146,7 @@ class Outlet:
             await self._flush(True)
             if not self._waiting:
                 if self._socket:
-                    self._direct = self._socket.bare_transport
+                    self._direct = self._socket.transport
                 self.set_full(self._socket is not None and self._socket.is_full)
         else:
             self._waker = self._loop.create_future()
@@ -159,7 +178,7 @@ class Outlet:
         """Give up on the client. Without its socket, it is left to the server to close."""
         self.has_left = True
         if self._socket:
-            self._socket.bare_transport.abort()
+            self._socket.transport.abort()
 
     def close(self) -> None:
         self._on_leaving = self._source = None
@@ -178,7 +197,7 @@ class Outlet:
             if head := self._head:
                 self._head = None
                 if self._socket and 0 < self._waiting_bytes <= _MOST_WAITING_BYTES:
-                    self._socket.join_next_writes()
+                    self._socket.joins_next = True
                 await self._send(head)
             if self._waiting or not more:
                 body, self._waiting_bytes = b"".join(self._waiting), 0
