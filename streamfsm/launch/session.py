@@ -22,7 +22,7 @@ from streamfsm.launch.sidecar import Sidecar
 from streamfsm.server import Settings
 from streamfsm.server.config import Config
 from streamfsm.server.queries import configured_models
-from streamfsm.store.choice import _state_folder
+from streamfsm.store.choice import state_folder
 
 AGENTS = {"codex": CODEX, "claude": CLAUDE, "gemini": GEMINI}
 
@@ -107,7 +107,7 @@ def _for_sidecar(settings: Settings, config: Config, token: str) -> Settings:
 
 def _new_log(name: str) -> Path:
     try:
-        folder = _state_folder().expanduser() / "streamfsm" / "runs"
+        folder = state_folder().expanduser() / "streamfsm" / "runs"
         folder.mkdir(0o700, parents=True, exist_ok=True)
         _forget_old_logs(folder)
         return _create_log(name, folder)

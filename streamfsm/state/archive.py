@@ -171,8 +171,8 @@ class Archive:
 
     def delete(self, response_id: str) -> Json:
         """The response is gone at once. Its increment goes when no other response needs it."""
-        output = self.response(response_id)["output"]
-        self._shelf.write({f"response:{response_id}": None} | {f"item:{i.get('id')}": None for i in output})
+        heads = heads_of(msgspec.json.encode(self.response(response_id).get("output")))
+        self._shelf.write(dict.fromkeys([f"response:{response_id}", *(f"item:{head.id}" for head in heads)]))
         unneeded: str | None = response_id
         while unneeded:
             unneeded = self._erase(unneeded, is_parent=unneeded != response_id)

@@ -67,7 +67,7 @@ def remembered(response: Mapping[str, Any]) -> list[Raw]:
 
 def listed(text: bytes | Raw, item_id: str) -> Json:
     """An input item with all that its output form requires."""
-    item: Json = msgspec.json.decode(text)
+    item = msgspec.json.decode(text, type=Json)
     item |= {"id": item_id, "type": item.get("type") or "message"}
     if item["type"] == "message":
         content = item.get("content") or []

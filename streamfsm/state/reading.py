@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 import msgspec
 from msgspec import Raw, Struct
 
-from streamfsm.core.jsontext import JSON_ERRORS
+from streamfsm.core.jsontext import JSON_ERRORS, nests_deeper
 from streamfsm.core.limits import Limits
 from streamfsm.request.decoding import decode_body
 from streamfsm.request.report import Refusal, Report
@@ -58,6 +58,13 @@ class TopLevel:
 
     def __init__(self, body: Mapping[str, Any] | bytes, limits: Limits) -> None:
         self.members = _members(body, limits)
+        self._limits = limits
+
+    def check_whole(self, name: str) -> None:
+        """For what is stored without being converted, and so would be found unreadable only later."""
+        if nests_deeper(bytes(self.members.get(name, b"")), self._limits.max_depth):
+            raise invalid(name, f"JSON nested at most {self._limits.max_depth} deep")
+        self.get(name, object, "JSON with numbers of ordinary size")
 
     def get(self, name: str, kind: type[T], wanted: str) -> T | None:
         if name not in self.members:

@@ -18,7 +18,7 @@ from streamfsm.state.local import LocalChains
 from streamfsm.state.reading import TopLevel
 from streamfsm.state.resolved import Keeping, Resolved
 from streamfsm.state.routes import Purpose
-from streamfsm.state.shelf import Shelf
+from streamfsm.state.shelf import Shelf, expecting_damage
 from streamfsm.state.storage import Store
 from streamfsm.state.summary import Compaction
 from streamfsm.state.threads import in_thread
@@ -102,6 +102,7 @@ class Resolver:
         work = partial(self._resolve, asking)
         return await in_thread(work) if self._blocks and reads else work()
 
+    @expecting_damage()
     def serve(
         self, method: str, path: str, query: Mapping[str, str] | None = None, body: bytes = b""
     ) -> Json:
@@ -114,6 +115,7 @@ class Resolver:
         work = partial(self.serve, method, path, query, body)
         return await in_thread(work) if self._blocks else work()
 
+    @expecting_damage()
     def _resolve(self, asking: _Asking) -> Resolved:
         body, archive, on_socket = asking.body, self._archive, self._chains is not None
         link = self._chains.find(asking.parent) if self._chains and asking.parent else None

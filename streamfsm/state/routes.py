@@ -34,6 +34,7 @@ class _Lookup(NamedTuple):
         return self.body.get("metadata", dict[str, str], "an object of strings") or {}
 
     def items(self) -> tuple[list[Raw], list[ItemHead]]:
+        self.body.check_whole("items")
         items, heads = self.body.items("items")
         places = [index for index, head in enumerate(heads) if head.is_reference]
         found = self.archive.referenced([str(heads[index].id) for index in places])

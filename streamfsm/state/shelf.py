@@ -1,6 +1,8 @@
 """One owner's part of a store. Nothing else makes a key, so no route can reach another owner's entries."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from functools import cache
 from hashlib import sha256
 from typing import Any, TypeVar
 
@@ -13,6 +15,7 @@ from streamfsm.state.storage import Store, StoreError
 T = TypeVar("T")
 
 _VERSION = b"1:"
+_DAMAGED = "an entry is damaged"
 _TRIES = 1000  # a write is lost only to one that wins, so this many writers may race
 
 
@@ -57,13 +60,26 @@ def tries() -> Iterator[None]:
     raise unavailable("too many requests are changing the same thing")
 
 
+@contextmanager
+def expecting_damage() -> Iterator[None]:
+    """Items stay text when their entry is unpacked, so damage to one shows only where it is looked into."""
+    try:
+        yield
+    except JSON_ERRORS:
+        raise unavailable(_DAMAGED) from None
+
+
 def unpack(value: bytes, kind: type[T]) -> T:
     if not value.startswith(_VERSION):
         raise unavailable("an entry was written by a later version of streamfsm")
     try:
-        return msgspec.json.decode(memoryview(value)[len(_VERSION) :], type=kind)
+        unpacked: T = _decoder(kind).decode(value[len(_VERSION) :])
     except JSON_ERRORS:
-        raise unavailable("an entry is damaged") from None
+        raise unavailable(_DAMAGED) from None
+    return unpacked
+
+
+_decoder: Callable[[Any], msgspec.json.Decoder[Any]] = cache(msgspec.json.Decoder)
 
 
 def _pack(value: Any) -> bytes | None:

@@ -49,13 +49,13 @@ def choose(flag: str | None, workers: int = 1) -> tuple[str, str]:
         open_store(flag)
         url = urlsplit(flag)
         return flag, f"Responses are stored at {url.scheme}://{url.netloc.rpartition('@')[2]}{url.path}."
-    path = Path(os.path.expanduser(flag or _state_folder() / "streamfsm" / "responses.sqlite3")).absolute()
+    path = Path(os.path.expanduser(flag or state_folder() / "streamfsm" / "responses.sqlite3")).absolute()
     if not _is_writable(path):
         return "none", f"Responses are not stored, as {path} cannot be written. Choose a place with --store."
     return str(path), f"Responses are stored in {path}."
 
 
-def _state_folder() -> Path:
+def state_folder() -> Path:
     if os.path.isabs(folder := os.environ.get("XDG_STATE_HOME", "")):
         return Path(folder)
     usual = {"win32": os.environ.get("LOCALAPPDATA"), "darwin": "~/Library/Application Support"}

@@ -1,11 +1,13 @@
 """Real clients that leave their history with the proxy, and Codex on the socket."""
 
 import json
+import sys
+import threading
 from pathlib import Path
 
 import pytest
 
-from tests.e2e.clients import FRAMEWORKS_PYTHON, INSTALLED, NODE
+from tests.e2e.clients import CODEX, CODEX_CONFIG, FRAMEWORKS_PYTHON, INSTALLED, NODE
 from tests.e2e.tap import Tap
 from tests.e2e.upstream import running
 from tests.request.strict_chat import check_chat_request
@@ -102,3 +104,19 @@ def test_codex_is_compacted_in_mid_task_and_goes_on(clients, served, model, tran
         assert all(words in json.dumps(request) for words in ("Do the task.", SUMMARY))
         assert "42nd" not in json.dumps(request)
     assert spoken(before)[0][0] == "system" and len(spoken(before)[0][1]) > 1000
+
+
+def test_codex_interrupts_a_response_and_goes_on_from_it(clients, served, model):
+    gate = threading.Event()
+    model.will([text("Half a sen"), gate], says("Turned left."))
+    with running(Tap(served[1])) as tap:
+        config = CODEX_CONFIG.partition("[mcp_servers")[0]
+        clients.configure(
+            ".codex/config.toml", config.format(model="gpt-6.2-sol", url=tap.url, provider=ON_SOCKET)
+        )
+        run = clients.run([sys.executable, HERE / "codex_steering.py", CODEX], PROVIDER_KEY="dummy")
+    gate.set()
+    assert (run.code, run.stdout.split()[0]) == (0, "completed")
+    assert tap.heard.count(b"HTTP/1.1 101") == tap.heard.count(b'"reason":"interrupted"') == 1
+    asked = json.dumps(model.last)
+    assert "Go ahead." in asked and "Turn left." in asked and "Half a sen" not in asked

@@ -52,6 +52,13 @@ def test_items_are_added_read_and_deleted(sdk, store):
         say(sdk, "Two.", conversation=conversation.id)
 
 
+@pytest.mark.parametrize("value", [b"1e999", b"[" * 300 + b"]" * 300], ids=["huge", "deep"])
+def test_an_item_that_could_not_be_read_back_is_refused(store, value):
+    with pytest.raises(RequestError) as raised:
+        Resolver(store).serve("POST", "/v1/conversations", body=b'{"items":[{"role":"user","x":%b}]}' % value)
+    assert (raised.value.status, raised.value.path, contents(store)) == (400, "items", {})
+
+
 def test_a_tool_step_may_send_again_what_the_conversation_holds(sdk, model):
     conversation = sdk.conversations.create()
     model.will(calls())

@@ -15,9 +15,11 @@ from streamfsm.state.reading import is_stateless
 from streamfsm.store import open_store
 from streamfsm.store.httpx import AsyncStoringTransport
 from tests.state.model import TOOL, calls, cut_in_a_call, says, spoken
-from tests.state.support import RESULT, Watched, chain, contents, lose, say
+from tests.state.support import RESULT, Watched, chain, contents, lose, say, user
 from tests.state.validity import check_stream
-from tests.support import DONE, chunk, finish, text
+from tests.support import DONE, chunk, finish, frame, text
+
+MISSHAPEN = b'1:{"input":["x"],"output":["x"]}'
 
 
 def test_a_chain_asks_the_upstream_just_what_a_resent_history_would(connect, each_store, model):
@@ -33,6 +35,48 @@ def test_a_chain_asks_the_upstream_just_what_a_resent_history_would(connect, eac
     assert "SEALED" in json.dumps(chained) and "Old rules" not in json.dumps(chained)
     assert (second.previous_response_id, second.store) == (first.id, True)
     assert sdk.responses.retrieve(second.id) == second
+
+
+def sealed_answer(dialect):
+    """Reasoning with opaque state, and then a call."""
+    if dialect == "gemini":
+        part = {"functionCall": {"name": "look", "args": {}}, "thoughtSignature": "SEAL"}
+        return frame({"candidates": [{"content": {"parts": [part]}, "finishReason": "STOP"}]})
+    if dialect == "anthropic":
+        blocks = [
+            {"type": "redacted_thinking", "data": "SEAL"},
+            {"type": "tool_use", "id": "call_1", "name": "look", "input": {}},
+        ]
+        events = [{"type": "message_start", "message": {"id": "msg_1", "content": []}}]
+        for index, block in enumerate(blocks):
+            events.append({"type": "content_block_start", "index": index, "content_block": block})
+            events.append({"type": "content_block_stop", "index": index})
+        events += {"type": "message_delta", "delta": {"stop_reason": "tool_use"}}, {"type": "message_stop"}
+    else:
+        output = [
+            {"type": "reasoning", "id": "rs_1", "summary": [], "encrypted_content": "SEAL"},
+            {"type": "function_call", "id": "fc_1", "call_id": "call_1", "name": "look", "arguments": "{}"},
+        ]
+        events = [{"type": "response.created", "response": {"id": "resp_1", "status": "in_progress"}}]
+        for index, item in enumerate(output):
+            for step in "added", "done":
+                events.append({"type": f"response.output_item.{step}", "output_index": index, "item": item})
+        whole = {"id": "resp_1", "status": "completed", "output": output}
+        events.append({"type": "response.completed", "response": whole})
+    return b"".join(frame(event, event["type"], separators=None) for event in events).replace(b"\n", b"\r\n")
+
+
+@pytest.mark.parametrize("upstream", ["anthropic", "gemini", "responses"])
+def test_every_dialect_gets_its_opaque_state_back_from_a_chain(store, upstream):
+    resolver, fields = Resolver(store), {"model": "m", "tools": [TOOL], "reasoning": {"effort": "low"}}
+    resolved = resolver.resolve(fields | {"input": "Look.", "stream": True})
+    translator = convert_request(resolved.body, upstream=upstream).translator()
+    first = check_stream(resolved.feed(translator.feed(sealed_answer(upstream)) + translator.close()))
+    result = RESULT | {"call_id": first["output"][-1]["call_id"]}
+    chained = resolver.resolve(fields | {"input": [result], "previous_response_id": first["id"]}).body
+    resent = fields | {"input": [user("Look."), *first["output"], result], "store": False}
+    asked, again = (convert_request(body, upstream=upstream).body for body in (chained, resent))
+    assert asked == again and "SEAL" in json.dumps(asked)
 
 
 def test_a_stream_is_saved_before_its_terminal_event_and_echoes_its_state(sdk):
@@ -225,12 +269,14 @@ def test_a_stream_that_cannot_be_saved_fails_and_releases_no_call(at_once):
     assert b"function_call" not in frames and b"I should look." in frames
 
 
-@pytest.mark.parametrize(("value", "told"), [(b"2:{}", "later version"), (b"1:{", "damaged")])
+@pytest.mark.parametrize(
+    ("value", "told"), [(b"2:{}", "later version"), (b"1:{", "damaged"), (MISSHAPEN, "damaged")]
+)
 def test_an_entry_that_cannot_be_read_is_an_error(sdk, store, value, told):
     first = say(sdk, "One.")
     store.write(dict.fromkeys(contents(store), value))
     with pytest.raises(openai.InternalServerError, match=told):
-        say(sdk, "Two.", first)
+        say(sdk, [RESULT], first)
 
 
 def test_background_and_what_needs_it_are_refused(sdk):

@@ -39,7 +39,7 @@ def test_the_openai_sdk_chains_retrieves_lists_counts_compacts_connects_and_dele
     ]
     assert counts[1] > counts[0] + 50
     compacted = responses.compact(model="m", previous_response_id=second.id)
-    responses.create(model="m", input=[*compacted.output, user("Three.")])
+    responses.create(model="m", input=[*compacted.to_dict(warnings=False)["output"], user("Three.")])
     assert SUMMARY in json.dumps(proxy.model.last)
     with responses.connect() as connection:
         connection.response.create(model="m", input="Three.", previous_response_id=second.id)
