@@ -9,6 +9,7 @@ import shutil
 import subprocess
 import sys
 import tempfile
+from importlib.util import cache_from_source
 from pathlib import Path
 
 from fuzz.breaks import BREAKS
@@ -16,8 +17,13 @@ from fuzz.breaks import BREAKS
 ROOT = Path(__file__).parents[1]
 
 # The suites run in turn until one fails, so the quick ones come first.
-_STREAM = [["tests/stream/test_endings.py", "tests/stream/test_gate.py"], ["tests/stream"]]
-_RECOVERY = [["tests/stream/test_further_attempts.py", "tests/recovery"]]
+_ALL = ["tests/stream", "tests/recovery"]
+_STREAM = [
+    [f"tests/stream/test_{name}.py" for name in ("endings", "further_attempts", "responses_reader")],
+    [f"tests/stream/test_{name}.py" for name in ("gate", "filters", "chat_reader", "tables")],
+    _ALL,
+]
+_RECOVERY = [["tests/stream/test_further_attempts.py", "tests/recovery/test_policy.py"], _ALL[::-1]]
 
 
 def broken(source: str, old: str, new: str) -> str | None:
@@ -27,10 +33,7 @@ def broken(source: str, old: str, new: str) -> str | None:
 
 
 def first_failure(copy: Path, suites: list[list[str]]) -> str | None:
-    """With no compiled module, no bytecode that could outlive a break, and the project's own inputs."""
     environment = os.environ | {"PYTHONPATH": str(copy), "STREAMFSM_CORPUS": ""}
-    for cached in list(copy.glob("streamfsm/**/*.pyc")):
-        cached.unlink()
     for suite in suites:
         command = [sys.executable, "-m", "pytest", *suite, "-x", "-q", "--tb=no", "-p", "no:cacheprovider"]
         result = subprocess.run(command, cwd=copy, env=environment, capture_output=True, text=True)
@@ -41,15 +44,21 @@ def first_failure(copy: Path, suites: list[list[str]]) -> str | None:
     return None
 
 
+def rewrite(path: Path, text: str) -> None:
+    path.write_text(text, encoding="utf-8")
+    # Bytecode is checked by size and by time to the second, so the next break could be run as the last.
+    Path(cache_from_source(str(path))).unlink(missing_ok=True)
+
+
 def verdict(copy: Path, file: str, old: str, new: str) -> str:
     path = copy / "streamfsm" / file
     source = path.read_text(encoding="utf-8")
     if (text := broken(source, old, new)) is None:
         return "NO LONGER APPLIES"
-    path.write_text(text, encoding="utf-8")
+    rewrite(path, text)
     is_recovery = file.startswith(("recovery", "filters/repeats"))
-    failed = first_failure(copy, _RECOVERY if is_recovery else _STREAM + _RECOVERY)
-    path.write_text(source, encoding="utf-8")
+    failed = first_failure(copy, _RECOVERY if is_recovery else _STREAM)
+    rewrite(path, source)
     return f"caught by {failed}" if failed else "SURVIVED"
 
 
@@ -58,7 +67,7 @@ def main(words: list[str]) -> int:
     with tempfile.TemporaryDirectory() as folder:
         copy = Path(folder, "project")
         shutil.copytree(ROOT, copy, ignore=shutil.ignore_patterns(".*", "build", "__pycache__", "*.so"))
-        if failed := first_failure(copy, _STREAM[1:] + _RECOVERY):
+        if failed := first_failure(copy, [_ALL]):
             sys.exit(f"{failed} fails before anything is broken")
         for file, breaks in BREAKS.items():
             for name, old, new in breaks:
