@@ -97,7 +97,9 @@ async def run(options: argparse.Namespace) -> bool:
                 verdicts.append(await compare(proxy, theirs, name, work, rounds, slack))
     loads = {
         **{f"crowd {size}": lambda p, _, size=size: proxy_load.crowd(p, size) for size in proxy_load.CROWDS},
-        **{f"huge {size}": lambda p, _, size=size: proxy_load.huge_request(p, size) for size in (10, 5000)},
+        "huge, short messages": lambda proxy, _: proxy_load.huge_request(proxy, 10, False),
+        "huge, long messages": lambda proxy, _: proxy_load.huge_request(proxy, 5000, False),
+        "huge stored": lambda proxy, _: proxy_load.huge_request(proxy, 5000, True),
         "stalled reader": lambda proxy, _: proxy_load.stalled_reader(proxy),
         "leavers": proxy_load.leavers,
     }

@@ -3,11 +3,12 @@
 import asyncio
 import json
 import time
-from contextlib import AsyncExitStack
-from itertools import pairwise
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import AsyncExitStack, closing
+from http.client import HTTPConnection
 
 from benchmarks.proxy_process import Server, report
-from benchmarks.proxy_upstream import Plan, ask, check_answers, new_session
+from benchmarks.proxy_upstream import Plan, ask, check_answers, new_session, request_for
 
 STREAMS = 50
 CROWDS = {2000: 140, 8000: 400}  # streams, and the most megabytes
@@ -15,56 +16,49 @@ LONGEST_GAP = 0.1
 
 
 async def crowd(proxy: Server, size: int) -> bool:
-    plan = Plan(20, pace=size / 2000)  # slow enough for all to be open together
-    streaming = most = 0
+    plan = Plan(20, pace=size / 10_000, together=size)
+    opening = asyncio.Semaphore(100)
 
-    async def read(number: int) -> bytes:
-        nonlocal streaming, most
-        await asyncio.sleep(number / 1000)
-        async with ask(session, proxy, plan) as response:
-            first = await response.content.readany()
-            streaming += 1
-            most = max(most, streaming)
-            rest = await response.content.read()
-            streaming -= 1
-            return first + rest
+    async def read() -> bytes:
+        async with AsyncExitStack() as stack:
+            async with opening:
+                response = await stack.enter_async_context(ask(session, proxy, plan))
+                first = await response.content.readany()
+            return first + await response.content.read()
 
     async with new_session() as session:
-        check_answers(plan, await asyncio.gather(*map(read, range(size))))
+        check_answers(plan, await asyncio.gather(*(read() for _ in range(size))))
     peak = proxy.megabytes(peak=True)
-    line = f"{size} streams completed, {most} at once: peak {peak:.0f} MB, target {CROWDS[size]}"
-    return report(line, most == size and peak < CROWDS[size])
+    line = f"{size} streams open at once, and all completed: peak {peak:.0f} MB, target {CROWDS[size]}"
+    return report(line, peak < CROWDS[size])
 
 
-async def huge_request(proxy: Server, message_bytes: int) -> bool:
-    """The most CPU that the proxy spends between two answers to /health, so other load does not count."""
+async def huge_request(proxy: Server, message_bytes: int, is_stored: bool) -> bool:
+    """The slowest answer to /health meanwhile. Time in which the proxy got no CPU does not count."""
     turn = [{"role": role, "content": "x" * message_bytes} for role in ("user", "assistant")]
     pair = json.dumps(turn)[1:-1].encode()
-    body = b'{"model":"m","stream":true,"store":false,"input":[%b]}' % b",".join(
-        [pair] * (50_000_000 // len(pair))
-    )
+    history = b",".join([pair] * (50_000_000 // len(pair)))
+    body = b'{"model":"m","stream":true,"store":%b,"input":[%b]}' % (json.dumps(is_stored).encode(), history)
 
-    async def pieces():
-        for start in range(0, len(body), 1 << 18):
-            yield body[start : start + (1 << 18)]
+    def post(content: bytes) -> None:
+        with closing(HTTPConnection("127.0.0.1", proxy.port, timeout=300)) as connection:
+            connection.request("POST", "/v1/responses", content)
+            check_answers(Plan(), [connection.getresponse().read()])
 
-    async def post() -> bytes:
-        async with session.post(proxy.url + "/v1/responses", data=pieces()) as response:
-            return await response.read()
-
-    async with new_session() as session:
-        async with ask(session, proxy, Plan(5)) as response:  # the first request pays for imports
-            await response.read()
-        marks, posted = [proxy.cpu_seconds()], asyncio.create_task(post())
+    post(request_for(Plan(), "responses")[1])  # the first request pays for imports
+    gap = 0.0
+    with ThreadPoolExecutor() as threads, closing(HTTPConnection("127.0.0.1", proxy.port)) as probe:
+        posted = threads.submit(post, body)
         while not posted.done():
-            async with session.get(proxy.url + "/health") as response:
-                await response.read()
-            marks.append(proxy.cpu_seconds())
-            await asyncio.sleep(0.002)
-    check_answers(Plan(), [posted.result()])
-    gap = max(later - earlier for earlier, later in pairwise(marks))
-    line = f"A 50 MB request of {message_bytes}-byte messages holds others up for {gap * 1000:.0f} ms"
-    return report(f"{line}, target {LONGEST_GAP * 1000:.0f}", gap < LONGEST_GAP)
+            began, cpu = time.monotonic(), proxy.cpu_seconds()
+            probe.request("GET", "/health")
+            probe.getresponse().read()
+            gap = max(gap, min(time.monotonic() - began, proxy.cpu_seconds() - cpu))
+            time.sleep(0.002)
+        posted.result()
+    what = f"A {'stored ' * is_stored}50 MB request of {message_bytes}-byte messages"
+    line = f"{what} holds others up for {gap * 1000:.0f} ms, target {LONGEST_GAP * 1000:.0f}"
+    return report(line, gap < LONGEST_GAP)
 
 
 async def stalled_reader(proxy: Server) -> bool:

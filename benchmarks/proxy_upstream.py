@@ -40,6 +40,7 @@ WORDS = [
 HEAD = b"HTTP/1.1 200 OK\r\ncontent-type: text/event-stream\r\ntransfer-encoding: chunked\r\n\r\n"
 
 _attempts: Counter[str] = Counter()
+_barrier = cache(asyncio.Barrier)
 
 
 @dataclass(frozen=True)
@@ -49,6 +50,7 @@ class Plan:
     call: bool = False  # end with a call
     fault: str = ""  # cut, reset, stall, error or refuse
     at: float = 0  # the share of the bytes before the finish reason that precede the fault
+    together: int = 0  # a paced answer waits after its first chunks until this many are open
     id: str = ""  # by which the provider counts one request's attempts
     later: tuple[tuple[str, float], ...] = ()  # the fault and its place in each further attempt
 
@@ -105,6 +107,10 @@ async def _answer(plan: Plan, writer: asyncio.StreamWriter) -> None:
     chunks = _http_chunks(plan)
     writer.write(HEAD)
     if plan.pace:
+        if plan.together:
+            writer.write(b"".join(chunks[:2]))
+            chunks = chunks[2:]
+            await _barrier(plan.together).wait()
         clock = asyncio.get_running_loop().time
         start = clock() + random.random() * plan.pace
         for number, chunk in enumerate(chunks):

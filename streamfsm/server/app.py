@@ -3,6 +3,7 @@
 import re
 from collections.abc import AsyncIterator, Awaitable
 from contextlib import asynccontextmanager, suppress
+from functools import partial
 
 from starlette.applications import Starlette
 from starlette.responses import JSONResponse
@@ -16,6 +17,7 @@ from streamfsm.dialects import find_dialect
 from streamfsm.dialects.routes import WIRES
 from streamfsm.server import metrics, queries
 from streamfsm.server.guard import Caller, refusal
+from streamfsm.server.offload import INLINE_BYTES
 from streamfsm.server.outlet import SOCKET, Outlet
 from streamfsm.server.proxy import Authorize, OnEnd, Proxy
 from streamfsm.server.redaction import Redactor
@@ -24,13 +26,14 @@ from streamfsm.server.report import Receipt, log
 from streamfsm.server.settings import Settings
 from streamfsm.server.stateful import Stateful
 from streamfsm.server.visit import DEFECT, ClientLeft, Visit
+from streamfsm.state.reading import is_stateless
 from streamfsm.store import open_store
 
 _BASES = {wire.base for wire in WIRES.values()}
 _MODELS = re.compile(f"(?:{'|'.join(_BASES)})/models(?:/(?P<name>.+))?")
 _PROBES = {"/health", "/api/hello"}  # the second is Claude Code's, which it sends with no token
-_STATEFUL_PATHS = ("/v1/responses", "/v1/conversations")
-_SOCKET_PATH = "/v1/responses"
+_RESPONSES = "/v1/responses"
+_STATEFUL_PATHS = (_RESPONSES, "/v1/conversations")
 _NO_WEBSOCKET = "No WebSocket is served here: use HTTP POST."  # on a 426, Codex falls back at once
 
 
@@ -139,7 +142,13 @@ class ProxyApp:
         is_routed = route is not None and route.base in _BASES
         has_body = method == "POST" and (is_routed or caller.path.startswith(_STATEFUL_PATHS))
         body = await visit.read_body() if has_body else b""
-        if self._stateful.wants(method, caller.path, body):
+        if len(body) > INLINE_BYTES and caller.path == _RESPONSES:  # even a glance would hold up the others
+            glance = partial(is_stateless, body, proxy.settings.store != "none")
+            is_stateful = not await proxy.offloader.run(glance, len(body))
+            del glance
+        else:
+            is_stateful = self._stateful.wants(method, caller.path, body)
+        if is_stateful:
             return body
         if not is_routed:
             raise refusal(404, "No such route. The base URL is /v1, or /v1beta for Gemini.", "not_found")
@@ -177,7 +186,7 @@ class ProxyApp:
 
     async def _open_socket(self, caller: Caller, receive: Receive, send: Send) -> None:
         try:
-            if caller.path != _SOCKET_PATH:
+            if caller.path != _RESPONSES:
                 raise refusal(426, _NO_WEBSOCKET)
             await self.proxy.admit(caller)
         except Refused as refused:

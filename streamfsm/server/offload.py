@@ -18,11 +18,7 @@ T = TypeVar("T")
 INLINE_BYTES = 1 << 18
 THREAD_BYTES = 4 << 20
 
-# The import path comes first, so that the child finds this package wherever the parent did.
-_CHILD = (
-    "import pickle, sys; sys.path[:] = pickle.load(sys.stdin.buffer); "
-    "from streamfsm.server.offload import work; work()"
-)
+_CHILD = os.path.join(os.path.dirname(__file__), "offload_child.py")
 
 
 class Offloader:
@@ -41,7 +37,7 @@ class Offloader:
                 return await asyncio.to_thread(job)
         async with self._processes:
             # In a session of its own, so that Ctrl-C leaves it the grace that its request has.
-            command = [sys.executable, "-P", "-c", _CHILD]
+            command = [sys.executable, "-P", _CHILD]
             child = Popen(command, stdin=PIPE, stdout=PIPE, start_new_session=True)
             try:
                 return await asyncio.to_thread(_converse, child, job)
@@ -60,18 +56,3 @@ def _converse(child: Popen[bytes], job: Callable[[], T]) -> T:
             raise error
         return result  # type: ignore[no-any-return]
     raise ChildProcessError("the process that converts a large request ended early")
-
-
-def work() -> None:
-    import gc
-
-    gc.disable()  # it would only walk the request again and again
-    job = pickle.load(sys.stdin.buffer)
-    answer: tuple[object, Exception | None]
-    try:
-        answer = job(), None
-    except Exception as error:
-        answer = None, error
-    pickle.dump(answer, sys.stdout.buffer, pickle.HIGHEST_PROTOCOL)
-    sys.stdout.buffer.flush()
-    os._exit(0)  # freeing a million objects helps nobody
