@@ -7,7 +7,7 @@ import time
 from collections.abc import Callable, Mapping, Sequence
 from datetime import UTC
 from email.utils import parsedate_to_datetime
-from enum import Enum
+from enum import StrEnum
 from typing import Literal, NamedTuple
 
 from msgspec import Struct
@@ -40,7 +40,7 @@ class Tried(Struct, frozen=True):
     then: Sequel | None = None  # None after the last
 
 
-class Trouble(Enum):
+class Trouble(StrEnum):
     NONE = "finished, or stopped by the token cap or a filter"
     EMPTY = "finished with nothing, or with reasoning alone"
     REFUSED = "refused for good"

@@ -209,7 +209,7 @@ class Recovery:
         else:
             frames = translator.fail(error if isinstance(error, str) else error.message)
         if translator.outcome is not None:
-            self._decide(translator.outcome, diagnose(translator.outcome), may_go_on=False)
+            self._record(translator.outcome, diagnose(translator.outcome), None, None)
             return frames
         ended = self._ended.pop()
         trouble = diagnose(
@@ -283,13 +283,11 @@ class Recovery:
         self.failure, outcome = failure, _failed(failure)
         self._decide(outcome, diagnose(outcome), pause)
 
-    def _decide(
-        self, outcome: Outcome, trouble: Trouble, pause: float | None = None, may_go_on: bool = True
-    ) -> None:
+    def _decide(self, outcome: Outcome, trouble: Trouble, pause: float | None = None) -> None:
         target, then = self._targets[self._index], None
         if trouble is Trouble.CUT is self._trouble and self.tried[-1].target.place == target.place:
             trouble = Trouble.DOWN
-        if may_go_on and len(self.tried) + 1 < self._attempts:
+        if len(self.tried) + 1 < self._attempts:
             if trouble is Trouble.REFUSED:
                 trouble = self._try_to_cure(outcome, target)
             self._rota = self._rota or Rota(self._targets, self._deadline, monotonic)

@@ -2,8 +2,9 @@
 
 import struct
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
+from functools import lru_cache
 from hashlib import blake2b
 from mmap import mmap
 from typing import Any, NamedTuple
@@ -24,8 +25,9 @@ LONGEST_REST = 300.0
 LONGEST_RETRY_AFTER = 3600.0
 CONVERSATION_SECONDS = 3600.0  # of silence, after which no provider still has its cache
 
+_FIELDS = 4  # of a slot: a tag and an entry
 _SLOT = struct.Struct("=QQdd")
-_WAYS = 4
+_SET = struct.Struct("=" + "QQdd" * 4)  # the slots that one tag may take
 _REST_BYTES = 4096 * _SLOT.size
 MEMORY_BYTES = _REST_BYTES + 65536 * _SLOT.size
 
@@ -39,28 +41,34 @@ class _Entry(NamedTuple):
     until: float = 0.0
 
 
+_NOTHING = _Entry()
+
+
 class _Table:
     """A fixed-size cache in a buffer that workers may share. Its entries are hints, so it needs no lock."""
 
     def __init__(self, buffer: bytearray | mmap, start: int, end: int) -> None:
         self._buffer, self._start = buffer, start
-        self._sets = (end - start) // (_WAYS * _SLOT.size)
+        self._sets = (end - start) // _SET.size
 
     def get(self, tag: int) -> _Entry:
-        for _, (held, *entry) in self._slots(tag):
-            if held == tag:
-                return _Entry(*entry)
-        return _Entry()
+        fields = _SET.unpack_from(self._buffer, self._offset(tag))
+        tags = fields[::_FIELDS]
+        if tag not in tags:
+            return _NOTHING
+        at = tags.index(tag) * _FIELDS
+        return _Entry(*fields[at + 1 : at + _FIELDS])
 
     def put(self, tag: int, entry: _Entry) -> None:
         """In its own slot, or else in the one that expires first."""
-        offset, _ = min(self._slots(tag), key=lambda slot: (slot[1][0] != tag, slot[1][-1]))
-        _SLOT.pack_into(self._buffer, offset, tag, *entry)
+        offset = self._offset(tag)
+        fields = _SET.unpack_from(self._buffer, offset)
+        tags, expiries = fields[::_FIELDS], fields[_FIELDS - 1 :: _FIELDS]
+        way = tags.index(tag) if tag in tags else expiries.index(min(expiries))
+        _SLOT.pack_into(self._buffer, offset + way * _SLOT.size, tag, *entry)
 
-    def _slots(self, tag: int) -> Iterator[tuple[int, tuple[Any, ...]]]:
-        first = self._start + tag % self._sets * _WAYS * _SLOT.size
-        for offset in range(first, first + _WAYS * _SLOT.size, _SLOT.size):
-            yield offset, _SLOT.unpack_from(self._buffer, offset)
+    def _offset(self, tag: int) -> int:
+        return self._start + tag % self._sets * _SET.size
 
 
 class Routed(NamedTuple):
@@ -106,21 +114,20 @@ class Router:
     def _order(self, targets: Sequence[Target], conversation: int) -> list[Target]:
         now, pin = self._clock(), self._conversations.get(conversation)
         home = pin.value if pin.until > now else None
-        places = list(dict.fromkeys(target.place for target in targets))
-        tags = [_key_tag(target) for target in targets]
-        home_place = next((t.place for t, tag in zip(targets, tags, strict=True) if tag == home), None)
+        tags = [_tags(target.place, target.key) for target in targets]
+        providers = [provider for provider, _ in tags]
+        home_provider = next((provider for provider, key in tags if key == home), None)
         ranked = []
-        for target, tag in zip(targets, tags, strict=True):
-            is_home = target.place == home_place
-            provider = self._rests.get(_tag(target.place))
+        for target, (provider, key) in zip(targets, tags, strict=True):
+            is_home, rest = provider == home_provider, self._rests.get(provider)
             # One failure, of someone else's request, is too little to cost a conversation its cache.
-            stays = is_home and provider.value < 2
+            stays = is_home and rest.value < 2
             rank = (
-                max(now, self._rests.get(tag).until),
-                max(now, 0 if stays else provider.until),
-                -1 if is_home else places.index(target.place),
-                tag != home,
-                _tag(conversation, tag),  # rendezvous hashing: a key's absence moves only its own share
+                max(now, self._rests.get(key).until),
+                max(now, 0 if stays else rest.until),
+                -1 if is_home else providers.index(provider),
+                key != home,
+                _tag(conversation, key),  # rendezvous hashing: a key's absence moves only its own share
             )
             ranked.append((rank, target))
         ranked.sort(key=lambda pair: pair[0])
@@ -128,17 +135,17 @@ class Router:
 
     def _learn(self, conversation: int, tried: Tried) -> None:
         now = self._clock()
-        key, provider = _key_tag(tried.target), _tag(tried.target.place)
+        provider, key = _tags(tried.target.place, tried.target.key)
         if tried.blame:
             self._rest(key if tried.blame == "key" else provider, tried, now)
             if self._conversations.get(conversation).value == key:
-                self._conversations.put(conversation, _Entry())
+                self._conversations.put(conversation, _NOTHING)
         elif tried.outcome.status != "failed":
             self._conversations.put(conversation, _Entry(key, now, now + CONVERSATION_SECONDS))
             for tag in (key, provider):
                 rest = self._rests.get(tag)
                 if rest.value and rest.since <= now - tried.seconds:  # else the success is older news
-                    self._rests.put(tag, _Entry())
+                    self._rests.put(tag, _NOTHING)
 
     def _rest(self, tag: int, tried: Tried, now: float) -> None:
         failures, since, until = self._rests.get(tag)
@@ -166,8 +173,10 @@ def _tag(*parts: object) -> int:
     return int.from_bytes(blake2b(repr(parts).encode(), digest_size=8).digest())
 
 
-def _key_tag(target: Target) -> int:
-    return _tag(target.place, target.key)
+@lru_cache(4096)
+def _tags(place: object, key: str | None) -> tuple[int, int]:
+    """Of a provider's model, and of one key for it."""
+    return _tag(place), _tag(place, key)
 
 
 class _Head(Struct):
