@@ -1,17 +1,14 @@
 """`streamfsm translate` and `streamfsm trace`."""
 
 import json
-import os
 import re
-import subprocess
-import sys
 
 import pytest
 from click.testing import CliRunner
 
 from streamfsm import parse_events
 from streamfsm.cli import main
-from tests.support import DIALECTS, DONE, ROOT, Run, call, finish, frame, text
+from tests.support import DIALECTS, DONE, ROOT, Run, call, chunk, finish, frame, text
 
 FINISHED = (ROOT / "examples/recordings/tool-call.sse").read_bytes()
 CUT = (ROOT / "examples/recordings/cut.sse").read_bytes()
@@ -155,15 +152,24 @@ def test_a_series_ends_as_its_last_attempt_or_its_first_answer(tmp_path, attempt
     assert run(b"", "translate", save_series(tmp_path, *attempts)).exit_code == code
 
 
-@pytest.mark.skipif(not hasattr(os, "openpty"), reason="needs a terminal")
-def test_a_terminal_gets_control_characters_escaped_and_a_pipe_does_not():
-    stream = text("é\x9b2J\x7f\u202e") + DONE
-    ours, theirs = os.openpty()
-    command = [sys.executable, "-m", "streamfsm", "translate", "--client", "chat"]
-    subprocess.run(command, input=stream, stdout=theirs, check=True)
-    shown = b""
-    while b"[DONE]" not in shown:
-        shown += os.read(ours, 1 << 16)
-    os.close(ours), os.close(theirs)
-    assert r"é\u009b2J\u007f\u202e" in shown.decode()
-    assert "\x9b" in run(stream).stdout
+@pytest.mark.parametrize(("on_terminal", "shown"), [(True, r"é\u009b2J\u007f\u202e"), (False, "é\x9b2J")])
+def test_only_a_terminal_gets_control_characters_escaped(tmp_path, capsys, monkeypatch, on_terminal, shown):
+    monkeypatch.setattr("sys.stdout.isatty", lambda: on_terminal)
+    with pytest.raises(SystemExit):
+        main(["translate", save_series(tmp_path, text("é\x9b2J\x7f\u202e") + DONE)])
+    assert shown in capsys.readouterr().out
+
+
+def test_trace_names_citations_and_state():
+    cited = {"type": "url_citation", "url_citation": {"url": "https://example.org/"}}
+    details = [{"type": "reasoning.encrypted", "data": "x"}]
+    stream = chunk({"reasoning_details": details}) + text("Hi") + chunk({"annotations": [cited]}) + DONE
+    shown = run(stream, "trace").stdout
+    assert re.search("CITATION +https://example.org/", shown) and re.search(
+        "OPAQUE +reasoning_details", shown
+    )
+
+
+def test_a_bad_request_file_is_unreadable(tmp_path):
+    result = run(FINISHED, "translate", "--request", save_series(tmp_path, b"{"))
+    assert (result.exit_code, "--request: The request is not valid JSON" in result.stderr) == (5, True)

@@ -1,6 +1,6 @@
 """The slow step of an attempt, as a value that can run in a thread or another process."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import msgspec
@@ -22,7 +22,7 @@ class Conversion(Struct):
     convert: Callable[..., Exchange]
     body: Body
     client: str
-    targets: list[Target]
+    targets: Sequence[Target]
     said: str = ""
 
     def __call__(self) -> Converted:
@@ -52,5 +52,10 @@ class Conversion(Struct):
         if self.said:
             options["continuing"] = self.said
         return self.convert(
-            self.body, client=self.client, upstream=target.dialect, profile=target.profile, **options
+            self.body,
+            client=self.client,
+            upstream=target.dialect,
+            profile=target.profile,
+            raw_results=True,
+            **options,
         )

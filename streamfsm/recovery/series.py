@@ -63,28 +63,12 @@ class Recovery:
     options are the `Translator`'s.
     """
 
-    translator: Translator | None = None  # made when an upstream first accepts the request
-    exchange: Exchange | None = None  # the latest
-    failure: Failure | None = None
-    upstream_headers = _NO_HEADERS
-    cost: float | None = None
-    is_over = False
-    feed: Callable[[bytes], bytes] = staticmethod(_ignore)  # rebound, so that a chunk pays for no call here
-
-    # Of the attempt under way.
-    _is_open = False
-    _index = 0
-    _began = 0.0
-    _status: int | None = None
-    _intake: Intake | None = None  # if it was accepted
-    _page: bytearray | None = None  # if it was refused
-
-    # Of those before it.
-    _rota: Rota | None = None
-    _trouble = Trouble.NONE
-    _said = ""
-    _stated_cost: float | None = None
-    _usage: Usage | None = None
+    __slots__ = (
+        "_attempts", "_began", "_body", "_client", "_convert", "_deadline", "_ended", "_headers", "_index",
+        "_intake", "_is_open", "_notes", "_on_attempt", "_options", "_page", "_rota", "_said",
+        "_stated_cost", "_status", "_targets", "_trouble", "_turns", "_usage", "cost", "exchange",
+        "failure", "feed", "is_over", "translator", "tried", "upstream_headers",
+    )  # fmt: skip
 
     def __init__(
         self,
@@ -112,10 +96,33 @@ class Recovery:
         self._options = options
         if not options.get("redact"):
             options["redact"] = partial(without_keys, targets)
-        self._turns = [(index, 0.0) for index in range(len(targets))]  # who may be next, and from when
-        self._ended: list[Ended] = []
-        self._notes: list[Note] = []
+
+        self.translator: Translator | None = None  # made when an upstream first accepts the request
+        self.exchange: Exchange | None = None  # the latest
+        self.failure: Failure | None = None
+        self.upstream_headers = _NO_HEADERS
         self.tried: list[Tried] = []
+        self.cost: float | None = None
+        self.is_over = False
+        self.feed: Callable[[bytes], bytes] = _ignore  # rebound, so that a chunk pays for no call here
+
+        # Of the attempt under way.
+        self._is_open = False
+        self._index = 0
+        self._began = 0.0
+        self._status: int | None = None
+        self._intake: Intake | None = None  # if it was accepted
+        self._page: bytearray | None = None  # if it was refused
+        self._ended: list[Ended] = []
+
+        # Of those before it.
+        self._rota: Rota | None = None
+        self._turns: list[tuple[int, float]] = []  # who may be next and from when; at first, all at once
+        self._trouble: Trouble | None = None
+        self._said = ""
+        self._notes: list[Note] = []
+        self._stated_cost: float | None = None
+        self._usage: Usage | None = None
 
     @property
     def wants_more(self) -> bool:
@@ -142,7 +149,7 @@ class Recovery:
         """The slow part of `next_request`, to call in a thread or another process and pass to it."""
         if self.is_over:
             return None
-        targets = [self._targets[index] for index, _ in self._turns]
+        targets = [self._targets[index] for index, _ in self._turns] if self._turns else self._targets
         return Conversion(self._convert, self._body, self._client, targets, self._said)
 
     def next_request(self, converted: Converted | None = None) -> Outgoing | None:
@@ -163,7 +170,8 @@ class Recovery:
             self.is_over, self.failure = True, None
             self.translator = self.translator or exchange.translator(**self._options)
             return None
-        self._index, ready = self._turns[len(converted.refusals)]
+        choice = len(converted.refusals)
+        self._index, ready = self._turns[choice] if self._turns else (choice, 0.0)
         target, number, now = self._targets[self._index], len(self.tried) + 1, monotonic()
         if number > 1:
             self._note_sequel(self.tried[-1], target, exchange)
@@ -208,8 +216,8 @@ class Recovery:
             frames = self._intake.close()
         else:
             frames = translator.fail(error if isinstance(error, str) else error.message)
-        if translator.outcome is not None:
-            self._record(translator.outcome, diagnose(translator.outcome), None, None)
+        if (outcome := translator.outcome) is not None:
+            self._record(outcome, diagnose(outcome), None, None)
             return frames
         ended = self._ended.pop()
         trouble = diagnose(

@@ -374,6 +374,41 @@ def test_a_client_that_leaves_stops_the_attempts_at_any_step(steps):
     assert steps < 2 or parse_events(output)[-1].type == "response.failed"
 
 
+def test_the_signed_reasoning_of_a_continuation_comes_whole_before_its_call():
+    def block(index, start, *deltas):
+        events = [
+            ("start", {"content_block": start}),
+            *(("delta", {"delta": d}) for d in deltas),
+            ("stop", {}),
+        ]
+        return b"".join(frame({"type": f"content_block_{kind}", "index": index} | e) for kind, e in events)
+
+    rest = [
+        frame({"type": "message_start", "message": {"id": "m"}}),
+        block(0, {"type": "thinking", "thinking": "So"}, {"type": "signature_delta", "signature": "SIGNED"}),
+        block(1, {"type": "text", "text": "lo"}),
+        block(2, {"type": "tool_use", "id": "c", "name": "f", "input": {}}),
+        block(3, {"type": "redacted_thinking", "data": "LATE"}),
+        frame({"type": "message_delta", "delta": {"stop_reason": "tool_use"}}),
+    ]
+    targets = [target("a"), target("b", dialect="anthropic")]
+    output = Series(text("Hel"), refused(500), b"".join(rest), targets=targets).seen.final["output"]
+    assert [item["type"] for item in output][:2] == ["message", "reasoning"]
+    assert (output[0]["content"][0]["text"], output[1]["summary"][0]["text"]) == ("Hello", "So")
+    assert output[1]["encrypted_content"] and output[-1]["type"] == "function_call"
+
+
+def test_a_request_that_needs_no_upstream_is_answered_by_finish():
+    ask = {"tools": [{"type": "web_search_20250305", "name": "web_search"}]}
+    series = Series(client="anthropic", ask=ask)
+    assert (series.requests, series.ending, bool(series.seen.text)) == ([], COMPLETED, True)
+
+
+def test_redaction_can_be_the_callers():
+    series = Series(refused(400, "My secret"), redact=lambda data: data.replace(b"secret", b"..."))
+    assert series.recovery.failure.message == "My ..."
+
+
 def test_an_endless_error_page_is_left():
     recovery = Recovery(BODIES["responses"], POOL)
     recovery.next_request()
