@@ -13,6 +13,7 @@ from streamfsm.core.failure import INVALID_REQUEST, Failure
 from streamfsm.dialects import find_dialect
 from streamfsm.server.clock import Timed
 from streamfsm.server.guard import Caller, refusal
+from streamfsm.server.offload import THREAD_BYTES
 from streamfsm.server.outlet import Outlet
 from streamfsm.server.redaction import Redactor
 from streamfsm.server.report import Receipt
@@ -146,6 +147,8 @@ class Visit:
                 if max(0, expected - self._reserved) > self.proxy.room:
                     failure = Failure("overloaded", "The proxy is reading too many large requests.", 503)
                     raise Refused(failure, {"retry-after": "1"})
+                if not more and self._reserved > THREAD_BYTES:  # a copy that large lets go of the GIL
+                    return await asyncio.to_thread(b"".join, pieces)
                 if not more:
                     return b"".join(pieces)
                 message = await self.outlet.receive()
