@@ -91,7 +91,8 @@ async def visit(session: aiohttp.ClientSession, proxy: Server, chance: random.Ra
 
     client = chance.choice(DIALECTS)
     shape = chance.choice([5, 50, 300]), chance.choice([0, 0.002, 0.01]), chance.random() < 0.5
-    plan = Plan(*shape, *fault(), f"{chance.getrandbits(64):x}", tuple(fault() for _ in range(attempts - 1)))
+    later = tuple(fault() for _ in range(attempts - 1))
+    plan = Plan(*shape, *fault(), id=f"{chance.getrandbits(64):x}", later=later)
     patience = chance.random() * (plan.deltas * plan.pace + 0.005) if chance.random() < 0.25 else None
     verdict, body = "client left", b""
     with suppress(TimeoutError):

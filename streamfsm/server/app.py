@@ -102,7 +102,7 @@ class ProxyApp:
         is_counted = visit.caller.path != "/metrics"
         proxy.clock.add(visit)
         if is_counted:
-            proxy.count_open(1)
+            proxy.metrics.count_open(1)
         try:
             try:
                 handed_on = await visit.guarded(work)
@@ -121,7 +121,7 @@ class ProxyApp:
             visit.outlet.close()
             visit.free_body()
             if is_counted:
-                proxy.count_open(-1)
+                proxy.metrics.count_open(-1)
                 if handed_on is None:
                     proxy.conclude(visit)
         return handed_on

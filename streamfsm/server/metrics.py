@@ -1,7 +1,9 @@
 """The totals for Prometheus. Workers share theirs through the library's multiprocess directory."""
 
 import os
-from functools import cache
+from collections import defaultdict
+from functools import lru_cache
+from typing import Any
 
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, generate_latest
 from prometheus_client.multiprocess import MultiProcessCollector
@@ -24,12 +26,11 @@ class Metrics:
         def counter(name: str, description: str, *labels: str) -> Counter:
             return Counter(f"streamfsm_{name}_total", description, labels, registry=registry)
 
-        # Finding a series by its labels costs more than adding to it.
-        self._requests = cache(counter("requests", "Requests that have ended.", "client", "outcome").labels)
-        self._attempts = cache(counter("attempts", "Requests to upstreams.", "provider", "outcome").labels)
-        self._tokens = cache(counter("tokens", "Tokens that upstreams reported.", "kind").labels)
-        self._cost = cache(counter("cost", "The reported or priced cost of answers.", "provider").labels)
-        self.in_flight = Gauge(
+        self._requests = counter("requests", "Requests that have ended.", "client", "outcome")
+        self._attempts = counter("attempts", "Requests to upstreams.", "provider", "outcome")
+        self._tokens = counter("tokens", "Tokens that upstreams reported.", "kind")
+        self._cost = counter("cost", "The reported or priced cost of answers.", "provider")
+        self._in_flight = Gauge(
             "streamfsm_requests_in_flight",
             "Requests being served.",
             registry=registry,
@@ -41,30 +42,50 @@ class Metrics:
             buckets=_FIRST_TOKEN_SECONDS,
             registry=registry,
         )
+        self.open_requests = 0
+        # Adding to a series takes locks, so amounts wait here for a scrape, unless another worker may get it.
+        self._unsent: defaultdict[tuple[Any, ...], float] = defaultdict(float)
+        self._is_shared = SHARED_DIRECTORY in os.environ
+
+    def count_open(self, change: int) -> None:
+        self.open_requests += change
+        if self._is_shared:
+            self._send()
 
     def count_attempt(self, tried: Tried) -> None:
-        self._attempts(tried.target.name, tried.outcome.status).inc()
+        self._unsent[self._attempts, tried.target.name, tried.outcome.status] += 1
 
     def count_request(self, receipt: Receipt) -> None:
-        self._requests(receipt.client, receipt.outcome).inc()
+        unsent = self._unsent
+        unsent[self._requests, receipt.client, receipt.outcome] += 1
         if usage := receipt.usage:
-            for kind, count in (
-                ("input", usage.input_tokens),
-                ("output", usage.output_tokens),
-                ("cached", usage.cached_tokens),
-                ("reasoning", usage.reasoning_tokens),
-            ):
-                series = self._tokens(kind)
-                if count > 0:
-                    series.inc(count)
-        if receipt.cost and receipt.cost > 0:
-            self._cost(receipt.provider or "").inc(receipt.cost)
+            tokens = self._tokens
+            unsent[tokens, "input"] += usage.input_tokens
+            unsent[tokens, "output"] += usage.output_tokens
+            unsent[tokens, "cached"] += usage.cached_tokens
+            unsent[tokens, "reasoning"] += usage.reasoning_tokens
+        if receipt.cost:
+            unsent[self._cost, receipt.provider or ""] += receipt.cost
         if receipt.first_token is not None:
             self._first_token.observe(receipt.first_token)
+        if self._is_shared:
+            self._send()
 
     def render(self) -> bytes:
-        if SHARED_DIRECTORY not in os.environ:
+        self._send()
+        if not self._is_shared:
             return generate_latest(self._registry)
         registry = CollectorRegistry()
         MultiProcessCollector(registry)  # type: ignore[no-untyped-call]
         return generate_latest(registry)
+
+    def _send(self) -> None:
+        self._in_flight.set(self.open_requests)
+        while self._unsent:
+            key, amount = self._unsent.popitem()
+            _series(*key).inc(max(0, amount))
+
+
+@lru_cache(256)
+def _series(counter: Counter, *labels: str) -> Counter:
+    return counter.labels(*labels)

@@ -60,7 +60,6 @@ class Proxy:
         self.network = Network()
         self.room = max(settings.body_budget, settings.limits.max_request_bytes)  # for bodies being read
         self.closing_at = math.inf
-        self.open_requests = 0
         self.write_line: Callable[[str], None] = log.info
         self._authorize = authorize
         self._on_end = on_end
@@ -86,10 +85,6 @@ class Proxy:
             self.closing_at = math.inf
         if self._file is not None:
             self.reload(if_changed=True)
-
-    def count_open(self, change: int) -> None:
-        self.open_requests += change
-        self.metrics.in_flight.inc(change)
 
     def reload(self, if_changed: bool = False) -> None:
         seen, self._file_seen = self._file_seen, self._look_at_file()

@@ -17,6 +17,7 @@ from streamfsm.server.offload import INLINE_BYTES
 from streamfsm.server.recorder import Recorder
 from streamfsm.server.report import log_attempt, note_codes
 from streamfsm.server.routing import Routed
+from streamfsm.server.upstream import Endpoint
 from streamfsm.server.visit import DEFECT, Visit
 
 _LONGEST_NOTES = 1000  # characters of the header
@@ -65,6 +66,8 @@ class Relay:
         self._head: tuple[int, dict[str, str]] | None = None  # of this attempt
         self._is_doubted = False  # it is labelled HTML, and has yet to show whether it is
         self._is_steady = False  # nothing is left to do for a chunk but to feed it and write the frames
+        self._opening = b""  # frames that wait with the head
+        self._broken_by: Failure | None = None  # what the transport did to the last attempt
         self._defect: Exception | None = None
         # What happened since the last tick, and the times of the ticks that last saw it.
         self._has_heard = self._has_news = self._has_sent = False
@@ -131,10 +134,19 @@ class Relay:
         visit, proxy = self._visit, self._visit.proxy
         endpoint = proxy.network.endpoint(request.target.url)
         head = endpoint.head(request.url, visit.trace_headers() | request.headers, request.content)
-        connection = proxy.pool.take(endpoint) or await visit.wait(proxy.pool.connect(endpoint))
+        if connection := proxy.pool.take(endpoint):
+            self._send_on(connection, head, request.content)
+        else:
+            await visit.wait(self._connect(endpoint, head, request.content))
+
+    async def _connect(self, endpoint: Endpoint, head: bytes, body: bytes) -> None:
+        """One step, so that no interruption can leave a new connection without an owner."""
+        self._send_on(await self._visit.proxy.pool.connect(endpoint), head, body)
+
+    def _send_on(self, connection: Connection, head: bytes, body: bytes) -> None:
         self._connection = connection
-        self._asked_at = self._heard_at = self._news_at = proxy.clock.loop.time()
-        connection.ask(head, request.content, self)
+        self._asked_at = self._heard_at = self._news_at = self._visit.proxy.clock.loop.time()
+        connection.ask(head, body, self)
         self._outlet.read_from(connection)
 
     async def _save(self, save: "partial[None]") -> None:
@@ -194,7 +206,7 @@ class Relay:
                 self._begin()
             self._end_attempt(failure)
         elif self._is_stream and now - self._sent_at >= settings.keepalive and not self._recovery.is_over:
-            self._put(self._recovery.keepalive())
+            self._put(self._recovery.keepalive(), is_keepalive=True)
             self._sent_at, self._has_sent = now, False
 
     def _overdue(self, now: float) -> Failure | None:
@@ -214,7 +226,7 @@ class Relay:
         recovery, self._is_doubted = self._recovery, False
         recovery.begin(*self._head)
         self._feed = recovery.feed
-        # With further attempts the head waits for the first frames, so that it can still be an error's.
+        # With further attempts the head waits for the first output, so that it can still be an error's.
         if self._attempts == 1 and self._is_stream and recovery.translator:
             self._outlet.begin_stream(self._headers())
 
@@ -235,21 +247,27 @@ class Relay:
             self._is_steady = self._recorder is None and self._outlet.status is not None
         return frames
 
-    def _put(self, frames: bytes) -> None:
+    def _put(self, frames: bytes, is_keepalive: bool = False) -> None:
+        outlet, recovery = self._outlet, self._recovery
+        if outlet.status is None:
+            if not opens_stream(recovery):
+                return
+            self._opening += frames
+            translator = recovery.translator
+            if not (is_keepalive or (translator and (translator.has_output or translator.outcome))):
+                return
+            frames, self._opening = self._opening, b""
+            outlet.begin_stream(self._headers())
         if not frames:
             return
-        outlet, self._has_sent = self._outlet, True
-        if outlet.status is None:
-            if not opens_stream(self._recovery):
-                return
-            outlet.begin_stream(self._headers())
+        self._has_sent = True
         (outlet.write if self._connection else outlet.hold)(frames)
         outlet.wake()
 
     def _end_attempt(
         self, failure: Failure | None, frames: bytes = b"", has_body_ended: bool = False
     ) -> None:
-        recovery = self._recovery
+        recovery, self._broken_by = self._recovery, failure
         if self._recorder and failure and not self._head:
             self._recorder.save_failure(failure)
         frames += recovery.close(failure)
@@ -294,6 +312,8 @@ class Relay:
         assert outcome is not None
         if self._outlet.status is None:
             status, body, headers = plain_reply(recovery, receipt.client, self._headers())
+            if self._broken_by and self._broken_by.message == outcome.message:  # a timeout is a 504
+                status = self._broken_by.status
             await visit.guarded(visit.reply(body, status, headers))
         else:
             await visit.guarded(self._outlet.end())

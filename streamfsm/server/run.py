@@ -146,7 +146,7 @@ class ProxyServer(uvicorn.Server):
         for connection in tuple(self.server_state.connections):
             if isinstance(connection, ClientSocket):
                 connection.shutdown()  # closes it now if it is idle, and else after its response
-        while self._proxy.open_requests:
+        while self._proxy.metrics.open_requests:
             self._proxy.close_in(self._grace)
             await asyncio.sleep(_POLL_SECONDS)
         self._proxy.close_in(0)

@@ -16,6 +16,7 @@ from tests.server.rig import (
     HELLO,
     WHOLE_ASK,
     Upstream,
+    chunk,
     ending,
     error_of,
     eventually,
@@ -70,6 +71,16 @@ def test_the_real_status_is_kept_if_all_attempts_fail_before_any_output(upstream
     upstream.in_turn(refusal)
     assert error_of(proxy(attempts=2).post("/v1/responses", json=body)) == (503, "Busy")
     assert len(upstream.seen) == 2
+
+
+def test_an_opening_without_output_does_not_spend_the_status(upstream, proxy):
+    upstream.in_turn([chunk(role="assistant", content="")], BUSY)
+    assert error_of(proxy(attempts=2).post("/v1/responses", json=ASK)) == (503, "Busy")
+
+
+def test_a_whole_answer_that_stalls_is_a_504(upstream, proxy):
+    upstream.stalls_after(b"{")
+    assert proxy(answer_timeout=0.3).post("/v1/responses", json=WHOLE_ASK).status_code == 504
 
 
 def test_a_client_that_leaves_stops_the_attempts(upstream, proxy, receipts):
