@@ -5,8 +5,12 @@ import re
 
 import pytest
 
+from benchmarks.proxy_process import serve
+from streamfsm.server.catalog import Listed, ready_settings
+from tests.e2e.clients import CODEX
 from tests.e2e.launching import (
     CLIENTS,
+    CODEX_CONFIG,
     MODEL,
     MODELS,
     PROVIDER_KEY,
@@ -176,3 +180,13 @@ def test_gemini_cli_has_a_sub_agent_and_compresses_between_prompts(clients):
     """Within one prompt it never does, so there a task must fit the window."""
     assert not finish_steps(clients, "gemini", 5)
     assert finish_steps(clients, "gemini", 10, "--resume", "latest")
+
+
+def test_codex_takes_the_settings_that_serve_prints(clients):
+    with staged(models=MODELS) as provider, serve(provider.url, "--model", MODEL) as proxy:
+        printed = ready_settings(proxy.url, [Listed(MODEL)], None, False).split("\n\n")[0]
+        quiet = CODEX_CONFIG.partition("\n\n")[0].splitlines()[2:-1]
+        clients.configure(".codex/config.toml", "\n".join([*quiet, printed]))
+        run = clients.run([CODEX, *HEADLESS["codex"]])
+    assert run.code == 0 and "metadata" not in run.stderr
+    assert offered(provider.bodies[0], "apply_patch")

@@ -18,6 +18,8 @@ from streamfsm.server.queries import Fetched
 
 Send = Callable[[Outgoing], Awaitable[Fetched]]
 
+_SHORT_CAP = 128  # for a model that does not think first, and may ramble
+_LEAST_CAP = 16  # OpenAI refuses less
 _REFUSALS = (400, 422)
 _VAGUE_STATUSES = (404, 500, 501)  # some servers refuse with these, and all fail with them
 
@@ -65,6 +67,8 @@ class Examination:
 
     async def _probe(self, probe: Probe) -> Mark:
         request = probe.request(self._heard) if callable(probe.request) else probe.request
+        if probe.resends and probe.label != ANSWER and not self._heard[ANSWER].thinks:
+            request = request | {"max_output_tokens": _SHORT_CAP if probe.judge else _LEAST_CAP}
         assumed = probe.assume(self.profile) if callable(probe.assume) else probe.assume
         heard = self._heard[probe.label] = await self._hear(request, assumed, probe.continuing)
         mark = _graded(probe, heard)
@@ -122,7 +126,7 @@ def _mends(probe: Probe, dialect: str) -> list[Mend]:
 def _graded(probe: Probe, heard: Heard) -> Mark:
     outcome = heard.outcome
     if outcome.status != "failed":
-        return probe.judge(heard)
+        return probe.judge(heard) if probe.judge else Mark(Grade.YES)
     is_on_topic = probe.topic_words and re.search(probe.topic_words, outcome.message, re.IGNORECASE)
     refused = outcome.http_status in _REFUSALS or (outcome.http_status in _VAGUE_STATUSES and is_on_topic)
     status = f"HTTP {outcome.http_status}: " if outcome.http_status else ""

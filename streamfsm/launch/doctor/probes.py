@@ -20,6 +20,7 @@ TOKEN_CAP = 1024  # room for a model that thinks first
 ANSWER = "answer"
 
 _YES = Mark(Grade.YES)
+_TAKEN = None  # no judge: any answer is a pass
 _CAPPED = Mark(Grade.UNSURE, "the answer reached the token cap")
 _REFUSED, _WRONG = (Grade.REFUSED,), (Grade.WRONG,)
 _FAILED = _REFUSED + _WRONG
@@ -35,10 +36,6 @@ def _ask(text: str, *more: Json, **fields: object) -> Json:
         "include": ["reasoning.encrypted_content"],
         **fields,
     }
-
-
-def _taken(heard: Heard) -> Mark:
-    return _YES
 
 
 # The stream.
@@ -271,7 +268,7 @@ def _not_with_tools(profile: Profile, heard: Heard) -> Json:
 
 
 TOPICS = (
-    Topic("answers", (Probe(ANSWER, _COUNT, _taken, "stream_options|max_.*tokens", mends=_STREAM_MENDS),)),
+    Topic("answers", (Probe(ANSWER, _COUNT, _TAKEN, "stream_options|max_.*tokens", mends=_STREAM_MENDS),)),
     Topic("stream ends properly", (Probe("ends", _COUNT, _ends, resends=False),)),
     Topic(
         "stream carries usage",
@@ -347,7 +344,7 @@ TOPICS = (
     ),
     Topic(
         "takes a result",
-        (Probe("result", _next_turn, _taken, "reason", mends=_TURN_MENDS),),
+        (Probe("result", _next_turn, _TAKEN, "reason", mends=_TURN_MENDS),),
         needs=_has_tools,
     ),
     Topic(
@@ -356,7 +353,7 @@ TOPICS = (
             Probe(
                 "reasoning",
                 _next_turn_without_reasoning,
-                _taken,
+                _TAKEN,
                 "reason|think|signature",
                 {"reasoning_required": False, "signature_required": False},
                 _REASONING_MENDS,
@@ -370,7 +367,7 @@ TOPICS = (
             Probe(
                 effort,
                 _ask(_HELLO, reasoning={"effort": effort}),
-                _taken,
+                _TAKEN,
                 "effort|think",
                 {"efforts": [effort], "model_efforts": [effort]},
             )
@@ -384,7 +381,7 @@ TOPICS = (
             Probe(
                 "both",
                 _CALL | {"reasoning": {"effort": "low"}},
-                _taken,
+                _TAKEN,
                 "effort",
                 mends=(Mend(_REFUSED, "by leaving it out", {"tools_while_thinking": False}),),
             ),
@@ -397,7 +394,7 @@ TOPICS = (
             Probe(
                 "sampling",
                 _ask(_HELLO, temperature=0.5),
-                _taken,
+                _TAKEN,
                 "temperature",
                 mends=(Mend(_REFUSED, "by leaving it out", {"sampling": "never"}, False),),
             ),
@@ -440,7 +437,7 @@ TOPICS = (
             Probe(
                 "prefill with tools",
                 _REPEAT | {"tools": _TOOLS},
-                _taken,
+                _TAKEN,
                 "prefi",
                 mends=(Mend(_REFUSED, "by an instruction instead", _not_with_tools, False),),
                 continuing=_BEGUN,

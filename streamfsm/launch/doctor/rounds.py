@@ -15,7 +15,6 @@ from streamfsm.server import Settings
 from streamfsm.server.config import Config
 from streamfsm.server.queries import Fetched, fetch
 from streamfsm.server.redaction import Redactor
-from streamfsm.server.upstream import Pool
 
 Write = Callable[[str, bool], None]  # some text, and whether the line ends
 
@@ -38,22 +37,22 @@ async def diagnose_all(
 ) -> list[Diagnosis]:
     async with opened_pool(settings.connect_timeout) as pool:
         surveys = await survey(pool, config.targets)
-        places: dict[object, dict[str | None, Target]] = {}  # each model's targets, by key
-        for target in first_model(config, surveys, model) if model or not config.models else config.targets:
-            places.setdefault(target.place, {})[target.key] = target
-        write(_announcement([[*keys.values()] for keys in places.values()]), True)
-        found = []
-        for keys in places.values():
-            target, *others = keys.values()
-            examination = Examination(
-                sized(target, surveys),
-                partial(_send, pool, settings.answer_timeout),
-                redact=Redactor([*config.secrets]),
-                starts_in_think=settings.starts_in_think,
-                limits=settings.limits,
-            )
-            found.append(await _diagnose(examination, target, others, write))
-        return found
+    places: dict[object, dict[str | None, Target]] = {}  # each model's targets, by key
+    for target in first_model(config, surveys, model) if model or not config.models else config.targets:
+        places.setdefault(target.place, {})[target.key] = target
+    write(_announcement([[*keys.values()] for keys in places.values()]), True)
+    found = []
+    for keys in places.values():
+        target, *others = keys.values()
+        examination = Examination(
+            sized(target, surveys),
+            partial(_send, settings),
+            redact=Redactor([*config.secrets]),
+            starts_in_think=settings.starts_in_think,
+            limits=settings.limits,
+        )
+        found.append(await _diagnose(examination, target, others, write))
+    return found
 
 
 def _announcement(models: list[list[Target]]) -> str:
@@ -61,14 +60,15 @@ def _announcement(models: list[list[Target]]) -> str:
     usual, most = map(sum, zip(*counts, strict=True))
     return (
         f"Sending about {usual} tiny requests, and at most {most}, to {len(models)} "
-        f"model{'' if len(models) == 1 else 's'}. Each answer is capped at {TOKEN_CAP:,} tokens."
+        f"model{'' if len(models) == 1 else 's'}. No answer passes {TOKEN_CAP:,} tokens."
     )
 
 
-async def _send(pool: Pool, timeout: float, outgoing: Outgoing) -> Fetched:
-    return await fetch(
-        pool, Target(outgoing.url), "", outgoing.content, headers=outgoing.headers, timeout=timeout
-    )
+async def _send(settings: Settings, outgoing: Outgoing) -> Fetched:
+    # A connection each: llama-server drops one after a stream, without saying that it will.
+    async with opened_pool(settings.connect_timeout) as pool:
+        place, timeout = Target(outgoing.url), settings.answer_timeout
+        return await fetch(pool, place, "", outgoing.content, headers=outgoing.headers, timeout=timeout)
 
 
 async def _diagnose(

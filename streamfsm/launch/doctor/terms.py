@@ -28,6 +28,11 @@ class Heard(NamedTuple):
         return [item for item in self.output if item["type"] == "function_call"]
 
     @property
+    def thinks(self) -> bool:
+        usage = self.outcome.usage
+        return bool(usage and usage.reasoning_tokens) or any(i["type"] == "reasoning" for i in self.output)
+
+    @property
     def is_capped(self) -> bool:
         return self.outcome.reason == "max_output_tokens"
 
@@ -61,7 +66,7 @@ class Mend(NamedTuple):
 class Probe(NamedTuple):
     label: str
     request: Json | Callable[[Mapping[str, Heard]], Json]  # a function is given earlier answers, by label
-    judge: Callable[[Heard], Mark]
+    judge: Callable[[Heard], Mark] | None
     topic_words: str = ""  # a pattern; a status that says little is a refusal if its message has a match
     assume: Json | Callable[[Profile], Json] = {}  # noqa: RUF012 (never changed)
     mends: tuple[Mend, ...] = ()

@@ -1,8 +1,11 @@
-"""Each client's own screen, under `streamfsm run` in tmux."""
+"""Each client's own screen, under `streamfsm run` in tmux.
+
+usage: tests/e2e/run PYTHON tests/e2e/by_hand_run_terminal.py
+"""
 
 import os
+import re
 import shlex
-import shutil
 import signal
 import subprocess
 import time
@@ -18,8 +21,6 @@ from tests.launch.stage import Said, staged
 PROMPTS = {"codex": f"{MODEL} default", "claude": "manual mode on", "gemini": "Type your message"}
 MODES = "#{alternate_on} #{cursor_flag} #{mouse_any_flag}"
 
-pytestmark = pytest.mark.skipif(not shutil.which("tmux"), reason="needs tmux")
-
 
 class Terminal:
     def __init__(self, clients, variables):
@@ -31,7 +32,6 @@ class Terminal:
             "LANG": "C.UTF-8",
             "COLORTERM": "truecolor",
         }
-        # Unlike bash's, this shell's prompt does not mend the terminal.
         self.tmux("new-session", "-d", "-x", "160", "-y", "50", "/bin/sh", "-i")
         self._own = self.processes()
 
@@ -42,22 +42,22 @@ class Terminal:
     def screen(self):
         return self.tmux("capture-pane", "-p", "-J")
 
-    def wait_for(self, text, pressing=None):
-        deadline = time.monotonic() + TIMEOUT / 2
+    def wait_for(self, text, pressing=None, pause=3):
+        deadline = time.monotonic() + TIMEOUT / 3
+        pressed = time.monotonic() - pause + 0.5
         while text not in (screen := self.screen()):
             assert time.monotonic() < deadline, f"no {text!r} in:\n{screen}"
-            if pressing:
+            if pressing and time.monotonic() > pressed + pause:
                 self.tmux("send-keys", pressing)
-            time.sleep(0.5 if pressing else 0.1)
+                pressed = time.monotonic()
+            time.sleep(0.1)
         return screen
 
     def enter(self, text, until):
-        """A client takes an Enter that comes at once for part of a paste, so it comes after the echo."""
+        """A client takes an Enter that comes at once for part of a paste, so it is repeated."""
         self.tmux("send-keys", "-l", text)
-        self.wait_for(text[:40])
-        time.sleep(0.3)
-        self.tmux("send-keys", "Enter")
-        return self.wait_for(until)
+        self.wait_for(f" {text}")
+        return self.wait_for(until, pressing="Enter")
 
     def processes(self):
         """Those with this test's HOME, by id."""
@@ -74,15 +74,16 @@ class Terminal:
     def start(self, client, provider):
         script = self._clients.temp / "start.sh"
         script.write_text(
-            f"before=$(stty -g)\n{shlex.join(command(client, provider))}\nstatus=$?\n"
+            f"trap : INT\nbefore=$(stty -g)\n{shlex.join(command(client, provider))}\nstatus=$?\n"
             '[ "$before" = "$(stty -g)" ] && modes=same || modes=changed\necho "ended: $status, $modes."\n'
+            "while :; do read -r line || [ -t 0 ] || exit; done\n"
         )
-        self.tmux("send-keys", f". {shlex.quote(str(script))}", "Enter")
+        self.tmux("send-keys", f"exec /bin/sh {shlex.quote(str(script))}", "Enter")
         return self.wait_for(PROMPTS[client])
 
     def assert_ended_well(self, status):
         screen = self.wait_for("ended: ")
-        assert f"ended: {status}, same." in screen and "streamfsm: " in screen
+        assert re.search(f"ended: ({status}), same", screen) and "streamfsm: " in screen, screen
         assert self.tmux("display", "-p", MODES).split() == ["0", "1", "0"]
         assert self.started() == {}
 
@@ -111,16 +112,15 @@ def test_reaches_its_prompt_answers_and_leaves_on_ctrl_c(session, client):
         terminal.wait_for(PROMPTS[client])
     else:
         assert "warning" not in screen.lower() and "⚠" not in screen, screen
-    terminal.enter("What are six sevens?", until="Six sevens are 42.")
+    terminal.enter("Work out six sevens", until="Six sevens are 42.")
     assert not any(PROVIDER_KEY in word for words in terminal.started().values() for word in words)
     if client == "gemini":
-        terminal.enter("/model", until="Manual")
-        terminal.tmux("send-keys", "Enter")
-        assert "gemini-" not in terminal.wait_for("second").rpartition("Select Model")[2]
+        terminal.enter("/model", until="Select Model")
+        assert "gemini-" not in terminal.wait_for("second", pressing="Enter").rpartition("Select Model")[2]
     else:
         terminal.enter("/model", until="second")
-    terminal.wait_for("ended: ", pressing="C-c")
-    terminal.assert_ended_well(0)
+    terminal.wait_for("ended: ", pressing="C-c", pause=0.4)
+    terminal.assert_ended_well("0|130")  # one Ctrl-C more may meet the client on its way out
 
 
 @pytest.mark.parametrize(("client", "words"), [("codex", "/quit"), ("claude", "/exit"), ("gemini", "/quit")])
