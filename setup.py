@@ -1,9 +1,75 @@
-"""Builds the fast path's compiled twin. Without a C compiler the install goes on in pure Python."""
+"""Compiles the fast path and the general path. Without a C compiler the install goes on in pure Python."""
+
+import contextlib
+import os
+import runpy
+import shutil
+from importlib.machinery import EXTENSION_SUFFIXES
+from pathlib import Path
 
 from setuptools import Extension, setup
+from setuptools.command.build_ext import build_ext
+
+SPLICER = Extension("streamfsm.fastpath._compiled", ["streamfsm/fastpath/_compiled.pyx"], optional=True)
+STEMS = runpy.run_path("streamfsm/compiled/__init__.py")["file_stems"]()
+MODULES = {f"streamfsm.compiled.{stem}": module for module, stem in STEMS.items()}
+DIRECTIVES = {"language_level": 3, "annotation_typing": False, "auto_pickle": False}
+
+
+def source_of(module):
+    return module.replace(".", "/") + ".py"
+
+
+def in_place(name):
+    return name.replace(".", "/") + EXTENSION_SUFFIXES[0]
+
+
+class BuildExtensions(build_ext):
+    def build_extensions(self):
+        if self.editable_mode and all(map(os.path.exists, map(in_place, MODULES))):
+            del self.extensions[1:]  # their names say that they are up to date
+        self.parallel = self.parallel or os.cpu_count()
+        self.build_extension(self.extensions[0])
+        if len(self.extensions) == 1 or not os.path.exists(self.get_ext_fullpath(SPLICER.name)):
+            return  # nothing is left, or there is no compiler
+        for folder in ("streamfsm/compiled", Path(self.build_lib, "streamfsm/compiled")):
+            for old in Path(folder).glob(f"*{EXTENSION_SUFFIXES[0]}"):
+                if old.name.partition(".")[0] not in STEMS.values():
+                    old.unlink()
+        self.translate()
+        super().build_extensions()
+
+    def build_extension(self, extension):
+        with self._filter_build_errors(extension):
+            super().build_extension(extension)
+
+    def translate(self):
+        """In a copy of the package, so that the generated files stay out of the sources."""
+        from Cython.Build import cythonize
+
+        texts = {module: Path(source_of(module)).read_text("utf-8") for module in STEMS}
+        declarations = runpy.run_path("build_support/declarations.py")["Declarations"](texts)
+        work = Path(self.build_temp, "translated").absolute()
+        shutil.copytree(
+            "streamfsm", work / "streamfsm", ignore=shutil.ignore_patterns("*.so"), dirs_exist_ok=True
+        )
+        with contextlib.chdir(work):
+            for module in STEMS:
+                path, text = Path(source_of(module)).with_suffix(".pxd"), declarations.of(module)
+                if not path.exists() or path.read_text() != text:
+                    path.write_text(text)
+            cythonize([*map(source_of, STEMS)], compiler_directives=DIRECTIVES, quiet=True)
+        for extension in self.extensions[1:]:
+            extension.sources = [os.path.relpath(work / source_of(MODULES[extension.name]))[:-2] + "c"]
+            if self.compiler.compiler_type == "unix":
+                extension.extra_compile_args = ["-O1", "-g0"]  # -O2 takes half as long again, for 2%
+
+    def get_export_symbols(self, extension):
+        name = MODULES.get(extension.name, extension.name)
+        return [f"PyInit_{name.rpartition('.')[2]}"]
+
 
 setup(
-    ext_modules=[
-        Extension("streamfsm.fastpath._compiled", ["streamfsm/fastpath/_compiled.pyx"], optional=True)
-    ]
+    cmdclass={"build_ext": BuildExtensions},
+    ext_modules=[SPLICER, *(Extension(name, [source_of(MODULES[name])], optional=True) for name in MODULES)],
 )

@@ -11,6 +11,7 @@ RESPONSES_DELTAS = {
     "response.reasoning_summary_text.delta": "reasoning",
     "response.reasoning_text.delta": "reasoning",
     "response.function_call_arguments.delta": "arguments",
+    "response.custom_tool_call_input.delta": "arguments",
 }
 ANTHROPIC_DELTAS = {"text": "text", "thinking": "reasoning", "partial_json": "arguments"}
 
@@ -34,16 +35,21 @@ def payloads(stream):
 
 
 def read_answer(stream):
-    """The Answer in a Responses or Anthropic stream."""
+    """The Answer in a stream. Of Chat and Gemini only the text is read."""
     pieces = defaultdict(list)
     events = payloads(stream)
+    ended = stream.endswith(b"[DONE]\n\n")
     for event in events:
         if kind := RESPONSES_DELTAS.get(event.get("type")):
             pieces[kind].append(event["delta"])
         elif event.get("type") == "content_block_delta":
             for field, kind in ANTHROPIC_DELTAS.items():
                 pieces[kind].append(event["delta"].get(field, ""))
-    ended = any(event.get("type") in TERMINAL for event in events)
+        pieces["text"] += [choice["delta"].get("content", "") for choice in event.get("choices", ())]
+        for candidate in event.get("candidates", ()):
+            pieces["text"] += [part["text"] for part in candidate["content"]["parts"]]
+            ended |= "finishReason" in candidate
+        ended |= event.get("type") in TERMINAL
     return Answer(**{kind: "".join(texts) for kind, texts in pieces.items()}, ended=ended)
 
 

@@ -31,15 +31,22 @@ class Streamfsm:
         self.library = streamfsm
         self.encode = msgspec.json.encode
 
-    def translate(self, events, upstream="chat", client="responses", with_request=False):
-        if with_request:
-            translator = self.library.convert_request(REQUESTS[client], client, upstream).translator()
+    def translate(
+        self, events, upstream="chat", client="responses", with_request=False, custom=False, **options
+    ):
+        if with_request or custom:
+            request = (
+                REQUESTS[client] | {"tools": [{"type": "custom", "name": "shell"}]}
+                if custom
+                else REQUESTS[client]
+            )
+            translator = self.library.convert_request(request, client, upstream).translator(**options)
         else:
-            translator = self.library.Translator(upstream, client)
+            translator = self.library.Translator(upstream, client, **options)
         return b"".join([*map(translator.feed, events), translator.close()])
 
-    def convert(self, body):
-        return self.encode(self.library.convert_request(body).body)
+    def convert(self, body, **options):
+        return self.encode(self.library.convert_request(body, **options).body)
 
     def fast_path_hits(self, events):
         translator = self.library.Translator()
@@ -48,9 +55,9 @@ class Streamfsm:
         return translator.fast_path_hits
 
     def is_compiled(self):
-        from streamfsm.fastpath import COMPILED
+        from streamfsm.compiled import IS_IN_USE
 
-        return COMPILED
+        return IS_IN_USE
 
 
 class Rosetta:
@@ -72,7 +79,7 @@ class Rosetta:
         frames = [write(event) for data in json_texts(events) for event in process(json.loads(data.decode()))]
         return "".join(frames).encode()
 
-    def convert(self, body):
+    def convert(self, body, **ours):
         pipeline = self.pipeline("openai_responses", "openai_chat")
         return json.dumps(pipeline.convert_request(json.loads(body))).encode()
 

@@ -1,5 +1,6 @@
 """Seeded synthetic traffic, in the shapes that real providers and Codex send."""
 
+import itertools
 import json
 import random
 import string
@@ -81,6 +82,60 @@ def chat_stream(deltas, finish="stop", *, obfuscation=False):
 
     deltas = [{"role": "assistant", "content": ""}, *deltas]
     return [chat_delta(delta, **padding()) for delta in deltas] + chat_ending(finish)
+
+
+def chinese_tokens(count, seed):
+    rng = random.Random(seed)
+    return [
+        "".join(chr(rng.randrange(0x4E00, 0x9FA6)) for _ in range(rng.randint(1, 3))) for _ in range(count)
+    ]
+
+
+def ascii_only(events):
+    """Chat events as a server writes them that escapes everything outside ASCII."""
+    respell = lambda event: json.dumps(json.loads(event[6:]), separators=(",", ":")).encode()  # noqa: E731
+    return [event if event == DONE else b"data: %b\n\n" % respell(event) for event in events]
+
+
+def responses_stream(texts):
+    rng, numbers = random.Random(0), itertools.count()
+
+    def frame(kind, **fields):
+        data = compact({"type": f"response.{kind}", "sequence_number": next(numbers), **fields})
+        return f"event: response.{kind}\ndata: {data}\n\n".encode()
+
+    item = {
+        "id": "msg_68af4030592c81938ec0a5fbab4a3e9f05438e46b5f69a3b",
+        "type": "message",
+        "role": "assistant",
+    }
+    place = {"item_id": item["id"], "output_index": 0, "content_index": 0}
+    whole = item | {"status": "completed", "content": [{"type": "output_text", "text": "".join(texts)}]}
+    response = {"id": "resp_68af4030592c81938ec0a5fbab4a3e9f", "object": "response", "model": "gpt-5.5"}
+    usage = {"input_tokens": 120, "output_tokens": len(texts), "total_tokens": 120 + len(texts)}
+    return [
+        frame("created", response=response | {"status": "in_progress", "output": []}),
+        frame("output_item.added", output_index=0, item=item | {"status": "in_progress", "content": []}),
+        *(
+            frame("output_text.delta", **place, delta=text, logprobs=[], obfuscation="x" * rng.randrange(16))
+            for text in texts
+        ),
+        frame("output_item.done", output_index=0, item=whole),
+        frame("completed", response=response | {"status": "completed", "output": [whole], "usage": usage}),
+    ]
+
+
+def gemini_stream(texts):
+    """Each chunk has the running usage, and ends in CRLF as Google's do."""
+
+    def frame(number, text, **candidate):
+        usage = {"promptTokenCount": 120, "candidatesTokenCount": number, "totalTokenCount": 120 + number}
+        content = {"parts": [{"text": text}], "role": "model"}
+        chunk = {"candidates": [{"content": content, **candidate, "index": 0}], "usageMetadata": usage}
+        chunk |= {"modelVersion": "gemini-3.5-flash", "responseId": "B7xQk2mVw9ZrT4nLp0aYc8d"}
+        return f"data: {json.dumps(chunk, ensure_ascii=False)}\r\n\r\n".encode()
+
+    return [*map(frame, itertools.count(1), texts), frame(len(texts), "", finishReason="STOP")]
 
 
 def anthropic_stream(texts):

@@ -4,6 +4,7 @@ import argparse
 import contextlib
 import json
 import math
+import os
 import sys
 import tempfile
 import time
@@ -14,7 +15,6 @@ from benchmarks.report import figure
 from benchmarks.workers import COMPILED, PURE, ROOT, ROSETTA, Worker
 from benchmarks.works import EVERYONE, OURS, WITH_ROSETTA, recordings_work, synthetic_works
 
-DEFAULT_RECORDINGS = ROOT.parent / "shared" / "recordings" / "chat"
 CHARTED = ("text", "short", "recordings")
 #: The multiples of llm-rosetta's speed, (compiled, pure), below which `--short` fails: about half the usual.
 FLOORS = {
@@ -22,14 +22,18 @@ FLOORS = {
     "obfuscation": (18, 3.2),
     "agent": (18, 4),
     "short": (4, 2.6),
-    "to-anthropic": (15, 3.5),
-    "from-anthropic": (15, 2.8),
     "request": (2.6, 2.6),
     "import": (1.8, 1.8),
 }
 #: For ten times the input. Quadratic work costs 100; linear work can cost 30 where memory must be paged in.
 SCALING_CEILING = 50
+#: For a long stream of another kind, as a multiple of the time of Chat to Responses.
+VARIANT_CEILING = 5
 RETRY_SECONDS = 20
+_COMPARISONS = {
+    "multiple": "2,000 deltas: time as a multiple of Chat to Responses",
+    "growth": "Time as a multiple of a tenth of the input's",
+}
 
 
 def check(works, workers):
@@ -67,6 +71,13 @@ def regressions(works, seconds):
                         {work.key},
                         f"{work.key}: {name} runs at {ratio:.1f} times llm-rosetta, under {floor}",
                     )
+            if name in best and name in seconds.get(work.beside, {}):
+                multiple = best[name] / seconds[work.beside][name]
+                if multiple > VARIANT_CEILING:
+                    yield (
+                        {work.key, work.beside},
+                        f"{work.key}: {name} takes {multiple:.1f} times {work.beside}",
+                    )
             if name in best and name in seconds.get(work.ten_times, {}):
                 growth = best[name] / seconds[work.ten_times][name]
                 if growth > SCALING_CEILING:
@@ -91,6 +102,8 @@ def summarise(work, seconds):
         summary["growth"] = {
             name: round(each / tenth[name], 2) for name, each in best.items() if name in tenth
         }
+    if plain := seconds.get(work.beside):
+        summary["multiple"] = {name: round(each / plain[name], 2) for name, each in best.items()}
     return summary
 
 
@@ -110,15 +123,19 @@ def markdown(results):
             return f"{figure(times[name])} (**{figure(times[ROSETTA.name] / times[name])}x**)"
         return figure(times[name])
 
-    rows = [[work["title"], work["unit"], *(cell(work, name) for name in names)] for work in works]
+    rows = [
+        [work["title"], work["unit"], *(cell(work, name) for name in names)]
+        for work in works
+        if "multiple" not in work
+    ]
     parts = [report.table(["Work", "CPU time in", *names], rows)]
-    if scaled := [work for work in works if "growth" in work]:
-        columns = [name for name in names if any(name in work["growth"] for work in scaled)]
-        rows = [
-            [w["title"], *(figure(w["growth"][n]) if n in w["growth"] else "" for n in columns)]
-            for w in scaled
-        ]
-        parts.append(report.table(["Time as a multiple of a tenth of the input's", *columns], rows))
+    for key, heading in _COMPARISONS.items():
+        if compared := [work for work in works if key in work]:
+            columns = [name for name in names if any(name in work[key] for work in compared)]
+            rows = [
+                [w["title"], *(figure(w[key][n]) if n in w[key] else "" for n in columns)] for w in compared
+            ]
+            parts.append(report.table([heading, *columns], rows))
     if rate := results.get("fast_path"):
         parts.append(
             f"The fast path takes {rate['hits']:,} of the {rate['events']:,} events in the "
@@ -153,8 +170,9 @@ def parse_arguments():
         arguments.rounds = 3 if arguments.short else 5
     if arguments.rounds < 1:
         parser.error("--rounds must be at least 1")
-    if arguments.recordings is None and DEFAULT_RECORDINGS.is_dir() and not arguments.short:
-        arguments.recordings = DEFAULT_RECORDINGS
+    corpus = os.environ.get("STREAMFSM_CORPUS")
+    if arguments.recordings is None and corpus and not arguments.short:
+        arguments.recordings = Path(corpus, "recordings", "chat")
     return arguments
 
 
@@ -162,7 +180,7 @@ def start_workers(contenders, stack):
     home = stack.enter_context(tempfile.TemporaryDirectory())
     workers = {each: stack.enter_context(contextlib.closing(Worker(each, home))) for each in contenders}
     if not workers[COMPILED].run("is_compiled", [()])[0]:
-        print("The fast path is not compiled here: measuring pure Python only.", file=sys.stderr)
+        print("Nothing is compiled here: measuring pure Python only.", file=sys.stderr)
         del workers[COMPILED]
     return workers
 
@@ -174,7 +192,7 @@ def choose_works(arguments, rosetta):
     if unknown := [key for key in wanted if key not in keys]:
         raise SystemExit(f"No such work: {', '.join(unknown)}. Choose from {', '.join(keys)}.")
     if "recordings" in wanted:
-        works.insert(keys.index("to-anthropic"), recordings_work(arguments.recordings, rosetta))
+        works.insert(keys.index("request"), recordings_work(arguments.recordings, rosetta))
     for work in works:
         if arguments.short and work.ten_times:
             work.contenders = OURS  # only our own growth is judged

@@ -3,6 +3,7 @@
 import json
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from itertools import product
 
 from benchmarks import inputs
 from benchmarks.answers import Answer, carries_recorded_text, read_answer, split_events
@@ -26,6 +27,8 @@ class Work:
     unit: str = "µs an event"
     #: The key of the work that is a tenth of this one.
     ten_times: str | None = None
+    #: The key of the work whose time this one's is shown as a multiple of.
+    beside: str | None = None
 
     @property
     def events(self):
@@ -60,7 +63,7 @@ def text_work(key, title, count, obfuscation=False, **settings):
     return stream_work(key, title, events, Answer("".join(texts)), **settings)
 
 
-def agent_work():
+def agent_work(key, title, **settings):
     thoughts = inputs.tokens(1100, seed=2)
     deltas = [{"content": None, "reasoning_content": thought} for thought in thoughts]
     arguments = ""
@@ -70,15 +73,35 @@ def agent_work():
         deltas += [inputs.call_fragment(index, fragment) for fragment in fragments]
         arguments += "".join(fragments)
     events = inputs.chat_stream(deltas, "tool_calls")
-    expected = Answer(reasoning="".join(thoughts), arguments=arguments)
-    return stream_work("agent", "Reasoning, then three streamed calls", events, expected, contenders=EVERYONE)
+    return stream_work(
+        key, title, events, Answer(reasoning="".join(thoughts), arguments=arguments), **settings
+    )
 
 
-def anthropic_work():
+def variant_works():
+    """Long streams of every other kind, each to be set beside Chat to Responses."""
+    alone = {"contenders": OURS, "beside": "text"}
     texts = inputs.tokens(2000, seed=1)
-    events, expected = inputs.anthropic_stream(texts), Answer("".join(texts))
-    title = "Anthropic to Responses, 2,000 deltas"
-    return stream_work("from-anthropic", title, events, expected, options={"upstream": "anthropic"})
+    streams = {
+        "chat": inputs.chat_stream([{"content": text} for text in texts]),
+        "responses": inputs.responses_stream(texts),
+        "anthropic": inputs.anthropic_stream(texts),
+        "gemini": inputs.gemini_stream(texts),
+    }
+    for upstream, client in product(streams, streams):
+        if (upstream, client) != ("chat", "responses"):
+            key, title = f"{upstream}-{client}", f"{upstream.title()} to {client.title()}"
+            options = {"upstream": upstream, "client": client}
+            yield stream_work(key, title, streams[upstream], Answer("".join(texts)), options=options, **alone)
+
+    chinese = inputs.chinese_tokens(2000, seed=1)
+    events = inputs.ascii_only(inputs.chat_stream([{"content": text} for text in chinese]))
+    yield stream_work("chinese", "Chinese text, escaped as ASCII", events, Answer("".join(chinese)), **alone)
+    yield agent_work("held", "Reasoning, then three held calls", options={"calls": "held"}, **alone)
+    fragments = ['{"input":"', *inputs.argument_fragments(2002, seed=1)[1:]]
+    deltas = [inputs.call_start(0, "call_0"), *(inputs.call_fragment(0, each) for each in fragments)]
+    events, expected = inputs.chat_stream(deltas, "tool_calls"), Answer(arguments="".join(texts))
+    yield stream_work("custom", "A custom tool's input", events, expected, options={"custom": True}, **alone)
 
 
 def large_event_work(key, megabytes, **settings):
@@ -89,7 +112,7 @@ def large_event_work(key, megabytes, **settings):
     return stream_work(key, title, pieces, Answer(text), contenders=OURS, unit="ms", **settings)
 
 
-def request_work(key, megabytes, **settings):
+def request_work(key, megabytes, title="", **settings):
     body, tool_outputs = inputs.codex_request(megabytes * 1_000_000)
 
     def is_right(outputs):
@@ -98,7 +121,7 @@ def request_work(key, megabytes, **settings):
         results = [message["content"] for message in messages if message["role"] == "tool"]
         return results == tool_outputs and calls == len(results)
 
-    title = f"A {megabytes} MB Codex request to Chat"
+    title = title or f"A {megabytes} MB Codex request to Chat"
     return Work(key, title, [(body,)], is_right, method="convert", unit="ms", **settings)
 
 
@@ -107,12 +130,14 @@ def synthetic_works():
     return [
         text_work("text", "2,000 text deltas", 2000, contenders=EVERYONE),
         text_work("obfuscation", "The same with `obfuscation` padding", 2000, True, contenders=EVERYONE),
-        agent_work(),
+        agent_work("agent", "Reasoning, then three streamed calls", contenders=EVERYONE),
         text_work("short", "A 20-event stream, set-up included", contenders=EVERYONE, **short),
         text_work("exchange", "The same, its request converted too", options={"with_request": True}, **short),
-        text_work("to-anthropic", "Chat to Anthropic, 2,000 deltas", 2000, options={"client": "anthropic"}),
-        anthropic_work(),
+        *variant_works(),
         request_work("request", 1),
+        request_work(
+            "request-raw", 1, "The same with `raw_results`, as the proxy does", options={"raw_results": True}
+        ),
         large_event_work("large-event", 1),
         ImportWork("import", "Import", [], bool, contenders=EVERYONE, unit="ms"),
         text_work("text-x10", "20,000 text deltas", 20_000, ten_times="text"),

@@ -1,43 +1,58 @@
-"""Draws the state diagram in machine.md from the transition table: `make docs`."""
+"""Draws the diagrams and the ending tables in machine.md from the machines' own tables: `make docs`."""
 
 import re
 from collections import defaultdict
 from pathlib import Path
 
-from streamfsm.machine.table import TRANSITIONS, State
+from streamfsm.machine.call import CALL_TRANSITIONS
+from streamfsm.machine.gate import GATE
+from streamfsm.machine.phases import PHASE_TRANSITIONS, VERDICTS
+from streamfsm.machine.table import TRANSITIONS
 
 PAGE = Path(__file__).with_name("machine.md")
-_DIAGRAM = re.compile(r"```mermaid\n.*?```", re.S)
 
 
-def diagram():
-    """An arrow that leaves every running state is drawn once, from their common box."""
-    running = [
-        state for state, rows in TRANSITIONS.items() if any(to is not state for _, to in rows.values())
-    ]
+def diagram(table):
+    """An arrow that leaves every state but the last ones is drawn once, from "any"."""
+    live = [state for state, row in table.items() if set(row.values()) - {state, None}]
     sources = defaultdict(list)
-    for state in running:
-        for name, (_, target) in TRANSITIONS[state].items():
-            sources[name, target].append(state)
+    for state in live:
+        for name, target in table[state].items():
+            if target is not None:
+                sources[name, target].append(state)
     arrows = defaultdict(list)
     for (name, target), states in sources.items():
-        for source in ["running"] if states == running else [s for s in states if s is not target]:
+        for source in ["any"] if states == live else [state for state in states if state is not target]:
             arrows[source, target].append(name.upper())
-
-    lines = ["stateDiagram-v2", "    state running {", f"        [*] --> {State.IDLE}"]
-    lines += ['        state "any running state" as any']
-    outside = []
+    lines = ["```mermaid", "stateDiagram-v2", f"    [*] --> {live[0]}"]
     for (source, target), names in arrows.items():
-        label = ", ".join(names) if len(names) < 4 else "any other input"
-        if target in running:
-            lines.append(f"        {'any' if source == 'running' else source} --> {target}: {label}")
-        else:
-            outside.append(f"    {source} --> {target}: {label}")
-    return "\n".join(["```mermaid", *lines, "    }", *outside, "```"])
+        lines.append(
+            f"    {source} --> {target}: {', '.join(names) if len(names) < 5 else 'any other input'}"
+        )
+    return "\n".join([*lines, "```"])
+
+
+def grid(corner, table):
+    def words(value):
+        return value.replace("_", " ")
+
+    columns = list(next(iter(table.values())))
+    rows = [[corner, *map(words, columns)], ["---"] * (len(columns) + 1)]
+    rows += [[words(name), *(words(row[column]) for column in columns)] for name, row in table.items()]
+    return "\n".join(f"| {' | '.join(row)} |" for row in rows)
 
 
 def page():
-    return _DIAGRAM.sub(lambda _: diagram(), PAGE.read_text())
+    response = {state: {name: to for name, (_, to) in row.items()} for state, row in TRANSITIONS.items()}
+    drawn = {
+        "response": diagram(response),
+        "attempt": diagram(PHASE_TRANSITIONS),
+        "call": diagram(CALL_TRANSITIONS),
+        "verdicts": grid("Phase, and what stops it", VERDICTS),
+        "gate": grid("Verdict, and what the answer holds", GATE),
+    }
+    marked = re.compile(r"(<!-- (\w+) -->\n).*?(<!-- /\2 -->)", re.S)
+    return marked.sub(lambda match: f"{match[1]}{drawn[match[2]]}\n{match[3]}", PAGE.read_text())
 
 
 if __name__ == "__main__":

@@ -12,8 +12,8 @@ from streamfsm import Filter, Recovery, Target, Translator, convert_request, fas
 from streamfsm.check import check_stream
 from streamfsm.core.context import Context, ToolRef
 from streamfsm.dialects import DIALECTS
-from streamfsm.fastpath import _pure, fold
-from streamfsm.fastpath.envelope import PLAIN, SEAMLESS, UNWRAPPED
+from streamfsm.fastpath import _pure
+from streamfsm.fastpath.envelope import PLAIN, SEAMLESS, UNWRAPPED, fold
 from streamfsm.framing.sse import Framer, NotAFrame, parse_frame
 from streamfsm.intake import Intake
 from streamfsm.testing.recordings import RecordingError, read_recording

@@ -3,6 +3,7 @@
 from importlib import import_module
 from typing import TYPE_CHECKING
 
+from streamfsm import compiled  # noqa: F401  (first, since it decides how the others are loaded)
 from streamfsm.core.limits import Limits
 from streamfsm.core.notes import Note
 from streamfsm.events import Event, parse_events

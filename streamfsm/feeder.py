@@ -1,16 +1,20 @@
 """One upstream answer's bytes into its reader: framing, mending, and the fast path round them."""
 
-import msgspec
+from msgspec.json import decode
 
 from streamfsm.core.failure import OVER_LIMIT, StreamFault
 from streamfsm.core.jsontext import JSON_ERRORS, nests_deeper
+from streamfsm.core.limits import LARGEST_SIZE, Size
 from streamfsm.dialects.dialect import StreamSide
-from streamfsm.fastpath import COUNTER, Envelope, Learner, Splicer, fold
-from streamfsm.fastpath.envelope import PLAIN, SEAMLESS, UNWRAPPED
+from streamfsm.fastpath import Splicer
+from streamfsm.fastpath.envelope import COUNTER, PLAIN, SEAMLESS, UNWRAPPED, Envelope, fold
+from streamfsm.fastpath.learning import Learner
 from streamfsm.framing.mending import Mender
 from streamfsm.framing.payloads import is_cut, payload_of
 from streamfsm.framing.sse import Framer, lone_payload
+from streamfsm.machine.answer import Answer
 from streamfsm.machine.attempt import Attempt
+from streamfsm.machine.reader import Reader
 from streamfsm.machine.writer import NO_FRAME, Writer
 
 _SHORTEST_RUN = 8192  # bytes of deltas that the fast path may always hold before the machines catch up
@@ -19,38 +23,35 @@ _SHORTEST_RUN = 8192  # bytes of deltas that the fast path may always hold befor
 class Feeder:
     """Frames go to the writer's `out`. Input that ends the attempt as failed raises `StreamFault`."""
 
-    __slots__ = (
-        "_answer", "_attempt", "_envelope", "_framer", "_learner", "_limits", "_mender", "_past_hits",
-        "_reader", "_writer", "partial", "splicer",
-    )  # fmt: skip
-
     def __init__(self, side: StreamSide, attempt: Attempt, writer: Writer, fast_path: bool) -> None:
         self._attempt = attempt
-        self._reader = side.reader(attempt)
+        self._reader: Reader = side.reader(attempt)
         self._writer = writer
-        self._answer = writer.answer
+        self._answer: Answer = writer.answer
         self._limits = attempt.limits
+        self._longest: Size = min(attempt.limits.max_event_bytes, LARGEST_SIZE)
+        self._deepest: Size = min(attempt.limits.max_depth, LARGEST_SIZE)
         self._framer = Framer()
-        self.partial = self._framer.buffer
+        self.partial: bytearray = self._framer.buffer
         self._mender: Mender | None = None
-        self.splicer = Splicer(self._limits.max_event_bytes)
-        self._learner = Learner(side.shape) if fast_path else None
+        self._splicer = Splicer(self._longest)
+        self.splice = self._splicer.splice
+        self._learner: Learner | None = Learner(side.shape) if fast_path else None
         self._envelope: Envelope | None = None  # of the run in progress
         self._past_hits = 0
 
-    @property
     def hits(self) -> int:
-        return self._past_hits + (self.splicer.hits if self._envelope else 0)
+        return self._past_hits + (self._splicer.hits if self._envelope else 0)
 
     def feed(self, data: bytes) -> None:
         """Most feeds are one frame of one line, which needs no framing."""
-        if not self.partial and len(data) <= self._limits.max_event_bytes:
+        if not self.partial and len(data) <= self._longest:
             payload = lone_payload(data)
             if payload is not None:
                 if payload:
                     self._read(payload, data)
                 return
-        out, splice, longest = self._writer.out, self.splicer.splice, self._limits.max_event_bytes
+        out, splice, longest = self._writer.out, self.splice, self._longest
         for frame in self._framer.feed(data):
             if self._envelope and (spliced := splice(frame)) is not None:
                 out.append(spliced)
@@ -91,9 +92,10 @@ class Feeder:
         if envelope is None:
             return
         self._envelope = None
-        hits, writer = self.splicer.hits, self._writer
-        sequence = self.splicer.sequence
-        last_frame, deltas = self.splicer.disarm()
+        hits = self._splicer.hits
+        writer = self._writer
+        sequence = self._splicer.sequence
+        last_frame, deltas = self._splicer.disarm()
         assert self._learner is not None
         self._learner.run_ended(hits)
         if not hits:
@@ -104,7 +106,7 @@ class Feeder:
             self._reader.read(payload_of(fold(envelope, last_frame, deltas), bytes))
             del writer.out[written:]
         else:
-            self._reader.absorb(msgspec.json.decode(b'"%b"' % deltas))
+            self._reader.absorb(decode(b'"' + deltas + b'"'))
         writer.sequence = sequence
 
     def _read(self, payload: bytes, frame: bytes, whole: bool = False) -> None:
@@ -112,18 +114,15 @@ class Feeder:
         envelope = self._envelope
         if envelope is not None:
             self.catch_up()
-        reader, depth = self._reader, self._limits.max_depth
+        depth = self._deepest
         if len(payload) > 2 * depth and nests_deeper(payload, depth):
             raise StreamFault(OVER_LIMIT, f"An event nests deeper than max_depth ({depth}).")
-        delta = None
         try:
-            if whole:
-                reader.read_whole(payload)
-            else:
-                delta = reader.read(payload)
+            delta = self._read_whole(payload) if whole else self._reader.read(payload)
         except JSON_ERRORS as error:
             self._mender = self._mender or Mender(self._answer.redact)
-            self._mender.read_again(payload, error, reader.read_whole if whole else reader.read)
+            self._mender.read_again(payload, error, getattr(self._reader, "read_whole" if whole else "read"))
+            return
         learner = self._learner
         if delta is None or learner is None:
             return
@@ -134,11 +133,16 @@ class Feeder:
             learner.run_resumed()
             self._start_run(envelope, b"", "")
 
+    def _read_whole(self, body: bytes) -> str | None:
+        self._reader.read_whole(body)
+        return None
+
     def _start_run(self, envelope: Envelope | None, frame: bytes, delta: str) -> None:
         lane = self._attempt.lane()
         if lane is None:
             return
-        item, writer = lane.item, self._writer
+        item = lane.item
+        writer = self._writer
         output = writer.delta_frame(item) if item.live or item.kind != "call" else NO_FRAME
         if output is None or (lane.free_text and not (output.unwraps or output is NO_FRAME)):
             return
@@ -150,10 +154,9 @@ class Feeder:
         if item.live and not lane.free_text:
             style = UNWRAPPED if output.unwraps else SEAMLESS
         # Runs grow with the answer, so that they stay a small part of its memory and catching up stays rare.
-        room = self._answer.room
-        budget = min(_SHORTEST_RUN + (self._limits.max_output_bytes - room) // 4, room)
+        budget = min(_SHORTEST_RUN + self._answer.size() // 4, self._answer.room)
         parts = output.head, output.middle, output.tail
-        self.splicer.arm(envelope, parts, writer.sequence, budget, lane.stops, style)
+        self._splicer.arm(envelope, parts, writer.sequence, budget, lane.stops, style)
 
     def _too_long(self) -> StreamFault:
         limit = self._limits.max_event_bytes

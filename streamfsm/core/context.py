@@ -27,6 +27,7 @@ class Context(Struct, frozen=True, kw_only=True):
     echo: Mapping[str, Any] = {}  # settings that the client's dialect repeats, in its own spelling
     schemas: Mapping[str, Mapping[str, Any]] = {}  # parameters of the tools that may be called, by the same
     prompt_tokens: int = 0  # an estimate, for clients that show one before the upstream has counted
+    max_tokens: int = 0  # the cap that the upstream was given, if any
     issuer: str = ""  # names the provider in its opaque state, where a client may meet several
     wants_reasoning: bool = False  # the upstream needs it back, and the client returns only what is signed
     # From the profile.

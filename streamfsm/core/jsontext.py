@@ -14,6 +14,7 @@ UNPARSED_ARGUMENTS = "__unparsed_arguments"
 
 _DEEPEST_ARGUMENTS = 200  # safely below the depth at which encoding them again would overflow the stack
 _NOT_STRUCTURE = bytes(set(range(256)) - set(b'"[]{}'))
+_LARGEST_COPY = 1 << 16  # beyond this, fresh memory costs more than counting
 _STEPS = bytes.maketrans(b"[{]}", b"\x01\x01\xff\xff")  # as signed bytes, +1 and -1
 
 
@@ -56,8 +57,11 @@ def is_unclosed(text: bytes) -> bool:
 def nests_deeper(text: bytes, limit: int) -> bool:
     """Whether arrays and objects of JSON nest more than `limit` deep. Linear, and safe on any bytes."""
     # Each level of objects takes five bytes, as in {"":}, so most texts are too short to need a closer look.
-    arrays = len(text) - len(text.replace(b"[", b""))  # quicker than count()
-    if arrays + len(text) // 5 <= limit or arrays + text.count(b"{") <= limit:
+    size = len(text)
+    if size > _LARGEST_COPY and text.count(b"[") + text.count(b"{") <= limit:
+        return False
+    arrays = size - len(text.replace(b"[", b""))  # quicker than count()
+    if arrays + size // 5 <= limit or arrays + size - len(text.replace(b"{", b"")) <= limit:
         return False
     steps = _steps(text)
     return b"\x01" * (limit + 1) in steps or max(accumulate(array("b", steps)), default=0) > limit

@@ -1,8 +1,13 @@
 """How much input is accepted."""
 
+import sys
+
 from msgspec import Struct
 
 MIB = 1 << 20
+
+Size = int  # one that fits a machine word, so that compiled code can keep it in one
+LARGEST_SIZE = sys.maxsize // 4
 
 
 class Limits(Struct, frozen=True, kw_only=True):

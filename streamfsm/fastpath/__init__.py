@@ -10,8 +10,7 @@ import os
 from importlib import import_module
 
 from streamfsm.fastpath._pure import Splicer
-from streamfsm.fastpath.envelope import COUNTER, Envelope, Shape, fold
-from streamfsm.fastpath.learning import Learner
+from streamfsm.fastpath.envelope import Shape
 
 COMPILED = False
 
@@ -23,4 +22,4 @@ if os.environ.get("STREAMFSM_PURE", "0") in ("", "0"):
     else:
         COMPILED = True
 
-__all__ = ["COMPILED", "COUNTER", "Envelope", "Learner", "Shape", "Splicer", "fold"]
+__all__ = ["COMPILED", "Shape", "Splicer"]

@@ -65,6 +65,15 @@ cdef inline text skip_literal(text at, text end, bytes literal) noexcept:
     return at + size if end - at >= size and memcmp(at, PyBytes_AS_STRING(literal), size) == 0 else NULL
 
 
+cdef inline bint ends_with(text at, text end, bytes literal) noexcept:
+    """Whether just this is left, its blank line maybe written with CRLF."""
+    cdef Py_ssize_t size = PyBytes_GET_SIZE(literal) - 2
+    cdef const char *wanted = PyBytes_AS_STRING(literal)
+    if size >= 0 and end - at == size + 4 and memcmp(wanted + size, b"\n\n", 2) == 0:
+        return memcmp(at, wanted, size) == 0 and memcmp(at + size, b"\r\n\r\n", 4) == 0
+    return skip_literal(at, end, literal) == end
+
+
 cdef inline char *put(char *out, const void *data, Py_ssize_t size) noexcept:
     memcpy(out, data, size)
     return out + size
@@ -90,6 +99,8 @@ cdef char *respell(char *out, text at, text end) noexcept:
     cdef const char *found
     cdef long code, low
     cdef int size
+    if memchr(at, c"\\", end - at) == NULL:
+        return put(out, at, end - at)
     while at < end:
         if at[0] != b"\\" or at[1] not in b"u/":
             size = 2 if at[0] == b"\\" else 1
@@ -184,7 +195,7 @@ cdef class Splicer:
                 if delta != NULL and (at - start != size or memcmp(start, delta, size) != 0):
                     return None
                 delta, size = start, at - start
-        if skip_literal(at, end, <bytes>self.literals[count]) != end:
+        if not ends_with(at, end, <bytes>self.literals[count]):
             return None
 
         if self.held + size > PyByteArray_GET_SIZE(self.deltas):

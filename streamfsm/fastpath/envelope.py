@@ -2,9 +2,10 @@
 
 import re
 from collections.abc import Iterable, Sequence
-from contextlib import suppress
+from functools import lru_cache
 
-import msgspec
+from msgspec import DecodeError
+from msgspec.json import decode, encode
 
 # Kinds of hole. The compiled twin repeats these numbers and patterns.
 DELTA, PADDING, NUMBER, COUNTER, SPACES = range(5)
@@ -21,6 +22,9 @@ HOLES = (
 # How a run's deltas are written. In SEAMLESS, one that may begin a second object after a first does not
 # match. UNWRAPPED takes off one level of escapes, so one that ends the string or in an escape does not.
 PLAIN, SEAMLESS, UNWRAPPED = range(3)
+
+_BACKSLASH = ord("\\")
+_MOST_REMEMBERED = 128
 
 # Literals and the holes between them: one literal more than there are holes.
 Envelope = tuple[list[bytes], list[int]]
@@ -43,7 +47,9 @@ class Shape:
         leading: bool = False,
         spaced: bool = False,
     ) -> None:
-        self._delta_keys = tuple(f'"{key}":{gap}"'.encode() for key in deltas for gap in ("", " "))
+        self._delta_keys = {f'"{key}":{gap}"'.encode() for key in deltas for gap in ("", " ")}
+        # What follows a delta is often the same in all of a provider's streams, so those start warm.
+        self._cut = lru_cache(_MOST_REMEMBERED)(self._cut_anew)
         keys = "|".join(deltas).encode()
         self._find_escaped = re.compile(rb'"(?:%b)": ?("[^"\\]*+(?:\\.[^"\\]*+)++")' % keys).finditer
         self._leading = leading
@@ -61,35 +67,43 @@ class Shape:
         In valid JSON, `"key":"` can only open that key's value, so each hole is a whole value. And as
         no literal has a backslash, the delta that was read cannot be hiding in one under another spelling.
         """
-        if quoted not in frame:
-            quoted = self._spelling(frame, quoted)
         pieces = frame.split(quoted)
+        if len(pieces) == 1:
+            pieces = frame.split(self._spelling(frame, quoted))
         last = len(pieces) - 1
         if not last:
             return None
         literals: list[bytes] = []
         holes: list[int] = []
-        for number, piece in enumerate(pieces):
-            if number:
-                piece = b'"' + piece
-                holes.append(DELTA)
+        for number in range(last + 1):
+            piece = b'"' + pieces[number] if number else pieces[0]
+            if _BACKSLASH in piece:
+                return None
             if number < last:
                 piece += b'"'
-                if not piece.endswith(self._delta_keys):
+                if piece[piece.rfind(b'"', 0, piece.rfind(b'":')) :] not in self._delta_keys:
                     return None
-            if 92 in piece:
-                return None
-            start = 0
-            for match in self._find_varying(piece) if number or self._leading else ():
-                hole = match.lastindex or 0
-                literals.append(piece[start : match.start(hole)])
-                holes.append(hole)
-                start = match.end()
-            literals.append(piece[start:])
+            if number or self._leading:
+                more_literals, more_holes = self._cut(piece)
+                literals += more_literals
+                holes += more_holes
+            else:
+                literals.append(piece)
+            if number < last:
+                holes.append(DELTA)
         if self._spaced and literals[-1].endswith(b"}\n\n"):
             literals[-1:] = literals[-1][:-3].rstrip(b" "), b"}\n\n"
             holes.append(SPACES)
         return literals, holes
+
+    def _cut_anew(self, piece: bytes) -> Envelope:
+        literals, holes, start = [], [], 0
+        for match in self._find_varying(piece):
+            hole = match.lastindex or 0
+            literals.append(piece[start : match.start(hole)])
+            holes.append(hole)
+            start = match.end()
+        return [*literals, piece[start:]], holes
 
     def _spelling(self, frame: bytes, quoted: bytes) -> bytes:
         """The string as the provider escaped it."""
@@ -101,9 +115,10 @@ class Shape:
 
 def respelled(delta: bytes) -> bytes | None:
     """With the escapes that the general path writes. None for what is no text, such as half a pair."""
-    with suppress(msgspec.DecodeError, UnicodeError):
-        return msgspec.json.encode(msgspec.json.decode(b'"%b"' % delta))[1:-1]
-    return None
+    try:
+        return encode(decode(b'"%b"' % delta))[1:-1]
+    except (DecodeError, UnicodeError):
+        return None
 
 
 def fold(envelope: Envelope, last_frame: bytes, deltas: bytes) -> bytes:

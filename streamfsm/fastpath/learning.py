@@ -1,16 +1,15 @@
 """When to try the fast path: learn from a repeatable frame, and back off where none is repeated."""
 
-import msgspec
+from msgspec.json import encode
 
 from streamfsm.fastpath.envelope import Envelope, Shape
 
 _LONGEST_ENVELOPE = 2048  # a longer one carries the whole answer so far, or its sources, and never repeats
+_LONGEST_DELTA = 1 << 16  # of a frame that is worth learning from
 _LONGEST_PAUSE = 64  # frames between tries
 
 
 class Learner:
-    __slots__ = ("_last_pause", "_next_pause", "_pause", "_shape")
-
     def __init__(self, shape: Shape) -> None:
         self._shape = shape
         self._pause = 0  # repeatable frames to let pass before trying again
@@ -24,7 +23,9 @@ class Learner:
         return True
 
     def learn(self, frame: bytes, delta: str) -> Envelope | None:
-        quoted = msgspec.json.encode(delta)
+        if len(delta) > _LONGEST_DELTA:
+            return None
+        quoted = encode(delta)
         if len(frame) - len(quoted) > _LONGEST_ENVELOPE:
             return None
         envelope = self._shape.envelope(frame, quoted)

@@ -8,8 +8,6 @@ from streamfsm.machine.sink import Lane, Quotes, Sink, WrittenCalls
 class Stage(Sink):
     """Passes everything on as it is."""
 
-    __slots__ = ("answer", "next")
-
     def __init__(self, next: Sink, answer: Answer) -> None:
         self.next = next
         self.answer = answer

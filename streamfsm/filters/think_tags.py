@@ -23,8 +23,6 @@ _BEFORE, _BEFORE_INSIDE, _INSIDE, _AFTER = Place.BEFORE, Place.BEFORE_INSIDE, Pl
 class ThinkTags(Stage):
     """Sends text on as reasoning or text, holding back only what may be the start of a tag."""
 
-    __slots__ = ("_held", "_place")
-
     def __init__(self, next: Sink, answer: Answer, starts_inside: bool) -> None:
         self.next = next
         self.answer = answer

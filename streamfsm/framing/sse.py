@@ -3,7 +3,9 @@
 import re
 
 _BOM = b"\xef\xbb\xbf"
+_LF, _CR = b"\n\r"  # as numbers, which are found fastest
 _FIELDS = (b"data:", b"event:", b"id:", b"retry:", b"error:")
+_NAMED = re.compile(rb"event: ([\w.]+)\n").match
 _OTHER_FIELD = re.compile(rb"[A-Za-z][\w-]*:")
 
 
@@ -17,8 +19,6 @@ class NotAFrame(ValueError):
 class Framer:
     """Frames come out with LF line ends and their closing blank line, however the bytes were cut."""
 
-    __slots__ = ("_after_cr", "buffer")
-
     def __init__(self) -> None:
         self.buffer = bytearray()  # the frame in progress; never scanned twice
         self._after_cr = False
@@ -27,19 +27,22 @@ class Framer:
         if self._after_cr and data:
             self._after_cr = False
             data = data.removeprefix(b"\n")
-        if 13 in data:
+        if _CR in data:
             self._after_cr = data.endswith(b"\r")
             data = data.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
         buffer = self.buffer
         if buffer:
-            if b"\n\n" not in buffer[-1:] + data:
+            if _LF not in data or b"\n\n" not in buffer[-1:] + data:
                 buffer += data
                 return []
-            data = bytes(buffer) + data
+            data = b"".join((buffer, data))
             buffer.clear()
-        *frames, rest = data.split(b"\n\n")
-        buffer += rest
-        return [b"%b\n\n" % frame for frame in frames]
+        frames, start = [], 0
+        while (end := data.find(b"\n\n", start) + 2) > 1:
+            frames.append(data[start:end])
+            start = end
+        buffer += data[start:]
+        return frames
 
     def close(self) -> bytes:
         """What is left of a last frame that had no blank line, less a field name cut short."""
@@ -52,18 +55,25 @@ class Framer:
 
 def lone_payload(data: bytes) -> bytes | None:
     """The data of what is exactly one frame of one line, b"" if that is a comment, else None."""
-    line, _, rest = data.partition(b"\n")
-    if rest != b"\n" or 13 in line:
+    if not data.endswith(b"\n\n"):
         return None
-    if line[:6] == b"data: ":
-        return line[6:].strip()
-    return b"" if line[:1] == b":" else None
+    is_data = data.startswith(b"data: ")
+    line = data[6:-2] if is_data else data[:-2]
+    if _LF in line or _CR in line:
+        return None
+    if is_data:
+        return line.strip()
+    return b"" if line.startswith(b":") else None
 
 
 def parse_frame(frame: bytes) -> tuple[bytes, bytes]:
     """The frame's event name and data, each maybe empty. An `error:` field reads as an event named error."""
     if (payload := lone_payload(frame)) is not None:
         return b"", payload
+    if named := _NAMED(frame):
+        payload = lone_payload(frame[named.end() :])
+        if payload:
+            return named[1], payload
     name = b""
     data = []
     lines = frame.removeprefix(_BOM).split(b"\n")

@@ -13,11 +13,6 @@ _NO_ITEM = Item("native")
 class Actions(Sink):
     """An input whose effect differs by state leaves its value here, for the row's actions to take."""
 
-    __slots__ = (
-        "_citations", "_logprobs", "_phase", "_quotes", "_released", "_state", "answer", "current", "outcome",
-        "writer",
-    )  # fmt: skip
-
     _logprobs: bytes
     _state: Opaque
     _quotes: Quotes | None
@@ -26,7 +21,7 @@ class Actions(Sink):
     def __init__(self, answer: Answer, writer: Writer) -> None:
         self.answer = answer
         self.writer = writer
-        self.current = _NO_ITEM  # the open reasoning or message
+        self.current: Item = _NO_ITEM  # the open reasoning or message
         self.outcome: Outcome | None = None
         self._phase: str | None = None  # of the next message
         self._citations: list[Citation] = []  # waiting for their text
@@ -38,7 +33,9 @@ class Actions(Sink):
         self.current = self._open(Item("reasoning"))
 
     def open_text(self) -> None:
-        self.current = self._open(Item("text", phase=self._phase))
+        item = Item("text")
+        item.phase = self._phase
+        self.current = self._open(item)
 
     def open_refusal(self) -> None:
         self.current = self._open(Item("refusal"))
@@ -70,17 +67,11 @@ class Actions(Sink):
 
     def emit_state(self) -> None:
         """State with no reasoning to ride on gets an empty item, without disturbing the open one."""
-        self._close(self._open(Item("reasoning", opaque=[self._quoting(bytearray())])))
+        self._emit(self._quoting(bytearray()))
 
     def release_calls(self) -> None:
         for call in self._released:
-            if call.index < 0:
-                for state in self._signatures(call):
-                    self._close(self._open(Item("reasoning", opaque=[state]), paid=True))
-                self._show(call)
-            if not call.live and len(call.content) > call.sent:
-                self.writer.delta(call, call.content[call.sent :].decode(), b"")
-            self._close(call)
+            self._release(call)
         if not self.answer.items:
             self.answer.note("output", "empty_output", "The upstream finished without any output.")
 
@@ -105,6 +96,20 @@ class Actions(Sink):
         self.writer.open(item)
         return item
 
+    def _release(self, call: Item) -> None:
+        if call.index < 0:
+            for state in self._signatures(call):
+                self._emit(state)
+            self._show(call)
+        if not call.live and len(call.content) > call.sent:
+            self.writer.delta(call, call.content[call.sent :].decode(), b"")
+        self._close(call)
+
+    def _emit(self, state: Opaque) -> None:
+        item = Item("reasoning")
+        item.opaque.append(state)
+        self._close(self._open(item, True))
+
     def _close(self, item: Item) -> None:
         item.status = "completed"
         self.writer.close(item)
@@ -116,7 +121,7 @@ class Actions(Sink):
         while call.call_id in answer.calls or call.call_id in (answer.context.used_call_ids or ()):
             minted = f"call_{answer.token}_{len(answer.items)}"
             call.call_id = call.call_id + "x" if call.call_id.startswith(minted) else minted
-        answer.calls[call.call_id] = self._open(call, paid=True)
+        answer.calls[call.call_id] = self._open(call, True)
 
     def _signatures(self, call: Item) -> list[Opaque]:
         """A call's own state, which names it by its place among the calls that the client gets."""

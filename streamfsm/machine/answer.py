@@ -9,7 +9,7 @@ from msgspec.structs import astuple
 
 from streamfsm.core.context import Context, ToolRef
 from streamfsm.core.failure import OVER_LIMIT, StreamFault
-from streamfsm.core.limits import Limits
+from streamfsm.core.limits import LARGEST_SIZE, Limits, Size
 from streamfsm.core.notes import Note
 from streamfsm.core.opaque import Opaque
 
@@ -24,6 +24,7 @@ PAUSED = "pause_turn"  # a hosted tool's loop was suspended, and the answer with
 
 OTHER_LOGPROBS = "Logprobs of anything but text"
 ITEM_COST = 256  # charged to the output limit, so that a flood of tiny items reaches it too
+_NO_TOOL = ToolRef("")
 _MOST_NOTES_A_CODE = 8  # so that a flood of one kind leaves room for the others
 _LONGEST_MODEL = 512  # some dialects repeat the name in every frame
 
@@ -42,9 +43,7 @@ class Usage(Struct, frozen=True):
         return self.input_tokens + self.output_tokens
 
 
-def summed(first: Usage | None, second: Usage | None) -> Usage | None:
-    if first is None or second is None:
-        return first or second
+def summed(first: Usage, second: Usage) -> Usage:
     return Usage(*map(add, astuple(first), astuple(second)))
 
 
@@ -74,50 +73,66 @@ class Citation(Struct, frozen=True):
         }
 
 
-class Item(Struct, eq=False):
+class Item:
     """One run of reasoning, text or refusal, one call, or the JSON of what only one dialect can say."""
 
-    kind: ItemKind
-    index: int = -1  # until the client is shown it
-    status: Literal["in_progress", "completed", "incomplete"] = "in_progress"
-    content: bytearray = bytearray()  # UTF-8, since a list of deltas would cost many times their size
-    # Of text: comma-separated JSON objects of token, logprob, bytes and top_logprobs.
-    logprobs: bytearray = bytearray()
-    citations: list[Citation] = []
-    phase: str | None = None
-    # Of reasoning, or of a call until it is shown.
-    opaque: list[Opaque] = []
-    # Of a call. Its content is its arguments.
-    tool: ToolRef = ToolRef("")
-    call_id: str = ""
-    extra: dict[str, Any] | None = None  # further fields, for a client of the upstream's own dialect
-    live: bool = False  # its arguments leave as they come
-    sent: int = 0  # the bytes of them that had left, once it is not live
+    def __init__(self, kind: ItemKind) -> None:
+        self.kind = kind
+        self.index: Size = -1  # until the client is shown it
+        self.status: Literal["in_progress", "completed", "incomplete"] = "in_progress"
+        self.content = bytearray()  # UTF-8, since a list of deltas would cost many times their size
+        # Of text: comma-separated JSON objects of token, logprob, bytes and top_logprobs.
+        self.logprobs = bytearray()
+        self.citations: list[Citation] = []
+        self.phase: str | None = None
+        # Of reasoning, or of a call until it is shown.
+        self.opaque: list[Opaque] = []
+        # Of a call. Its content is its arguments.
+        self.tool = _NO_TOOL
+        self.call_id = ""
+        self.extra: dict[str, Any] | None = None  # further fields, for a client of the upstream's own dialect
+        self.live = False  # its arguments leave as they come
+        self.sent: Size = 0  # the bytes of them that had left, once it is not live
+
+    def has_words(self) -> bool:
+        return len(self.content) > 0 and not self.content.isspace()
 
     @property
     def text(self) -> str:
         return self.content.decode()
 
 
-class Answer(Struct, eq=False):
-    context: Context
-    limits: Limits
-    token: str  # makes this answer's ids unique
-    clock: Callable[[], float]
-    created: int
-    room: int  # bytes left under the output limit
-    redact: Callable[[bytes], bytes] = bytes  # for the upstream's bytes, before any are quoted
-    model: str = ""
-    items: list[Item] = []
-    calls: dict[str, Item] = {}  # those shown, by call id
-    had_calls: bool = False  # shown or not
-    usage: Usage | None = None
-    cost: float | None = None
-    stop_sequence: str | None = None
-    details: dict[str, Any] = {}  # of the finish, for a client of the upstream's own dialect
-    notes: list[Note] = []
+class Answer:
+    def __init__(
+        self,
+        context: Context,
+        limits: Limits,
+        token: str,
+        clock: Callable[[], float],
+        redact: Callable[[bytes], bytes],
+    ) -> None:
+        self.context = context
+        self.limits = limits
+        self.token = token  # makes this answer's ids unique
+        self.clock = clock
+        self.created = int(clock())
+        self.redact = redact  # for the upstream's bytes, before any are quoted
+        self.room: Size = min(limits.max_output_bytes, LARGEST_SIZE)  # bytes left under the output limit
+        self._all_room: Size = self.room
+        self.model = ""
+        self.items: list[Item] = []
+        self.calls: dict[str, Item] = {}  # those shown, by call id
+        self.had_calls = False  # shown or not
+        self.usage: Usage | None = None
+        self.cost: float | None = None
+        self.stop_sequence: str | None = None
+        self.details: dict[str, Any] = {}  # of the finish, for a client of the upstream's own dialect
+        self.notes: list[Note] = []
 
-    def charge(self, size: int) -> None:
+    def size(self) -> Size:
+        return self._all_room - self.room
+
+    def charge(self, size: Size) -> None:
         self.room -= size
         if self.room < 0:
             limit = self.limits.max_output_bytes
@@ -137,7 +152,6 @@ class Answer(Struct, eq=False):
     def dropped(self, path: str, what: str) -> None:
         self.note(path, "output_dropped", f"{what} cannot be carried.")
 
-    @property
     def model_name(self) -> str:
         return (self.model or self.context.model)[:_LONGEST_MODEL]
 

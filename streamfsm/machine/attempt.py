@@ -8,8 +8,9 @@ from streamfsm.core.arguments import normalise
 from streamfsm.core.context import Context, ToolRef
 from streamfsm.core.failure import OVER_LIMIT, UNREADABLE, Failure, StreamFault, excerpt, read_failure
 from streamfsm.core.jsontext import arguments_object, is_object
+from streamfsm.core.limits import Size
 from streamfsm.core.opaque import Opaque
-from streamfsm.machine.answer import CLEAN, ITEM_COST, Citation, ItemKind, Usage, summed
+from streamfsm.machine.answer import CLEAN, ITEM_COST, LENGTH, Answer, Citation, ItemKind, Usage, summed
 from streamfsm.machine.call import Call, CallInput, CallState
 from streamfsm.machine.custom_input import WRAPPER_OPEN, wrap
 from streamfsm.machine.phases import PHASE_TRANSITIONS, VERDICTS, Cause, Phase, Signal, Verdict
@@ -18,24 +19,28 @@ from streamfsm.machine.response import Response
 from streamfsm.machine.sink import Lane, Quotes, Sink
 
 # Looking a member up on its enum costs as much as a transition.
-_OUTPUT, _FRAGMENT, _ARGUMENTS = Signal.OUTPUT, Signal.FRAGMENT, CallInput.ARGUMENTS
+_BEGIN = Signal.BEGIN
+_OUTPUT = Signal.OUTPUT
+_FRAGMENT = Signal.FRAGMENT
+_FINISH = Signal.FINISH
+_SILENT = Phase.SILENT
+_RESTARTED = Phase.RESTARTED
+_MARKER = Cause.MARKER
+_FAILED = Verdict.FAILED
+_NAME = CallInput.NAME
+_ARGUMENTS = CallInput.ARGUMENTS
 _UNNAMED = CallState.UNNAMED
 
 
 class Attempt:
-    __slots__ = (
-        "_answer", "_earlier_cost", "_earlier_usage", "_last_call", "_last_kind", "_response", "_usage",
-        "calls", "context", "failure", "limits", "native", "phase", "reason", "sink", "verdict",
-    )  # fmt: skip
-
     def __init__(self, response: Response, sink: Sink, context: Context, native: bool) -> None:
         self._response = response
-        self._answer = response.answer
+        self._answer: Answer = response.answer
         self.sink = sink
         self.context = context
         self.limits = self._answer.limits
         self.native = native  # the client speaks the upstream's dialect
-        self.phase = Phase.SILENT
+        self.phase = _SILENT
         self.verdict: Verdict | None = None
         self.calls: list[Call] = []
         # These two only word the ending.
@@ -51,9 +56,9 @@ class Attempt:
     # The answer's course
 
     def begin(self, model: str | None, usage: Usage | None = None) -> None:
-        self._step(Signal.BEGIN)
+        self._step(_BEGIN)
         if usage:  # some dialects' first event has a place for it
-            self._answer.usage = summed(self._earlier_usage, usage)
+            self._answer.usage = summed(self._earlier_usage or Usage(), usage)
         self._response.begin(model)
         if usage:
             self.usage(usage)
@@ -74,8 +79,13 @@ class Attempt:
             self.note("finish", "unknown_finish", f"The finish reason {reason[:80]!r} is on no list.")
             self._finish(Signal.FINISH_UNKNOWN, reason[:80])
         else:
-            self._finish(Signal.FINISH if meaning == CLEAN else Signal.FINISH_SHORT, meaning)
+            self._finish(_FINISH if meaning == CLEAN else Signal.FINISH_SHORT, meaning)
         return True
+
+    def finish_unexplained(self) -> None:
+        """The upstream says only that it has completed, as llama.cpp does at the token cap too."""
+        cap, usage = self.context.max_tokens, self._usage
+        self.finish(LENGTH if cap and usage and usage.output_tokens >= cap else CLEAN)
 
     def stop_short(self, reason: str) -> None:
         """The upstream says that its answer is unfinished, whatever the reason's words."""
@@ -94,12 +104,12 @@ class Attempt:
             self._answer.details |= fields
 
     def end_marker(self) -> None:
-        self.stop(Cause.MARKER)
+        self.stop(_MARKER)
 
     def stop(self, cause: Cause, failure: Failure | None = None) -> None:
         """Nothing more will be read. An error overrules an earlier verdict."""
         self.verdict = VERDICTS[self.phase][cause]
-        if self.verdict is Verdict.FAILED:
+        if self.verdict is _FAILED:
             self.failure = failure
 
     def error(self, error: Any) -> NoReturn:
@@ -128,7 +138,7 @@ class Attempt:
                 usage.reasoning_tokens or last.reasoning_tokens,
             )
         self._usage = usage
-        self._response.usage(summed(self._earlier_usage, usage) or usage)
+        self._response.usage(summed(self._earlier_usage, usage) if self._earlier_usage else usage)
 
     def cost(self, amount: float) -> None:
         self._answer.cost = self._earlier_cost + amount
@@ -138,7 +148,8 @@ class Attempt:
     def say(self, kind: ItemKind, text: str, logprobs: bytes = b"") -> None:
         """A delta of reasoning, text or refusal."""
         self.phase = PHASE_TRANSITIONS[self.phase][_OUTPUT]
-        self._last_kind, self._last_call = kind, None
+        self._last_kind = kind
+        self._last_call = None
         self.sink.say(kind, text, logprobs)
 
     def restate_reasoning(self, text: str) -> None:
@@ -190,7 +201,7 @@ class Attempt:
     ) -> None:
         """With `closes`, the call is unfinished until `close`. A custom tool's input then comes bare."""
         self._step(_FRAGMENT)
-        call.step(CallInput.OPEN if closes else CallInput.NAME)
+        call.step(CallInput.OPEN if closes else _NAME)
         item = call.item
         self.charge(len(tool.name) + len(tool.namespace or "") + len(call_id))
         if extra:
@@ -199,9 +210,10 @@ class Attempt:
         if tool.kind == "function" and tool.namespace is None:
             tool = self.context.tools.get(tool.name, tool)
         item.tool, item.call_id, item.extra = tool, call_id or item.call_id, extra
-        early = item.text
-        self.charge(-len(item.content))
-        item.content.clear()
+        early = item.content.decode()
+        if early:
+            self.charge(-len(item.content))
+            item.content.clear()
         self.sink.flush()
         self._response.call(item)
         if call.free_text:
@@ -268,7 +280,7 @@ class Attempt:
 
     # Its bookkeeping
 
-    def charge(self, size: int = ITEM_COST) -> None:
+    def charge(self, size: Size = ITEM_COST) -> None:
         """Count what a reader keeps against the output limit."""
         self._answer.charge(size)
 
@@ -300,7 +312,7 @@ class Attempt:
         self.phase = after = PHASE_TRANSITIONS[before][signal]
         if after is before:
             return False
-        if after is Phase.RESTARTED:
+        if after is _RESTARTED:
             self._restart()
         return True
 

@@ -10,7 +10,7 @@ class CallState(StrEnum):
     UNNAMED = auto()
     WRITING = auto()  # the answer's finish ends it
     OPEN = auto()  # its dialect ends each call with an event, which has not come
-    CLOSED = auto()
+    CLOSED = auto()  # by that event
     DISPLACED = auto()  # the upstream has moved on, so no finish makes up for unclosed arguments
     BROKEN_OFF = auto()  # it will never be finished, and the answer cannot do without it
     VOUCHED = auto()
@@ -64,12 +64,14 @@ CALL_TRANSITIONS = {
 }
 
 
-class Call:
-    __slots__ = ("free_text", "item", "name", "state")
+_FIRST = CallState.UNNAMED
 
+
+class Call:
     def __init__(self, call_id: str) -> None:
-        self.state = CallState.UNNAMED
-        self.item = Item("call", call_id=call_id)
+        self.state: CallState = _FIRST
+        self.item = Item("call")
+        self.item.call_id = call_id
         self.name = ""  # as the upstream knows the tool
         self.free_text = False  # the upstream sends a custom tool's input bare, so it is wrapped here
 

@@ -15,7 +15,8 @@ _SETTLED = re.compile(r'(?:[^"\\]++|\\["\\/bfnrt]|\\u[0-9a-fA-F]{4})*+')
 _LONGEST_ESCAPE = 6
 _SURROGATE = re.compile("[\ud800-\udfff]")
 # Models often leave a patch's line breaks unescaped, which loses nothing.
-_decode = json.JSONDecoder(strict=False).decode
+_DECODER = json.JSONDecoder(strict=False)
+_decode, _decode_start = _DECODER.decode, _DECODER.raw_decode
 
 
 class Unwrapper:
@@ -31,6 +32,10 @@ class Unwrapper:
     def is_settled(self) -> bool:
         """Whether it is inside the text, with nothing held."""
         return self._inside and self._held == ""
+
+    def length_of(self, fragment: str) -> int:
+        """Of what `feed` would give for a fragment that leaves it settled."""
+        return len(_decode(f'"{fragment}"'))
 
     def feed(self, fragment: str) -> str:
         if self._held is None:
@@ -49,7 +54,7 @@ class Unwrapper:
         self._held = None if rest.startswith('"') or len(rest) >= _LONGEST_ESCAPE else rest
         if self._held is not None and "\ud800" <= settled[-1:] <= "\udbff":  # its other half may follow
             settled, self._held = settled[:-1], text[match.end() - _LONGEST_ESCAPE :]
-        return _SURROGATE.sub("\ufffd", settled)
+        return _as_text(settled)
 
 
 def unwrap(arguments: str) -> str | None:
@@ -60,10 +65,19 @@ def unwrap(arguments: str) -> str | None:
         wrapper = _decode(arguments)
     except (ValueError, RecursionError):
         return None
-    if _OPENING.match(arguments, 0, _LONGEST_OPENING):
-        return Unwrapper().feed(arguments)
+    if opening := _OPENING.match(arguments, 0, _LONGEST_OPENING):
+        return _as_text(_decode_start(arguments, opening.end() - 1)[0])  # the first, if the key repeats
     value = next(iter(wrapper.values())) if len(wrapper) == 1 else wrapper.get(CUSTOM_INPUT)
-    return _SURROGATE.sub("\ufffd", value) if isinstance(value, str) else None
+    return _as_text(value) if isinstance(value, str) else None
+
+
+def _as_text(value: str) -> str:
+    """Without halves of surrogate pairs."""
+    try:
+        value.encode()
+    except UnicodeEncodeError:
+        return _SURROGATE.sub("\ufffd", value)
+    return value
 
 
 def wrap(fragment: str) -> str:

@@ -79,7 +79,20 @@ _CARGO = {
     CallState.BROKEN_OFF: Cargo.UNFINISHED,
     CallState.WITHHELD: Cargo.NOTHING,
 }
+# No finish reason speaks for these calls, so arguments that stop in mid-air were cut.
+_MUST_BE_CLOSED = CallState.DISPLACED, CallState.CLOSED
 _WORST_FIRST = Cargo.UNFINISHED, Cargo.UNUSABLE, Cargo.ROUGH, Cargo.WHOLE
+
+# Looking a member up on its enum costs as much as a transition.
+_UNNAMED = CallState.UNNAMED
+_WITHHELD = CallState.WITHHELD
+_VOUCHED = CallState.VOUCHED
+_VOUCH = CallInput.VOUCH
+_RELEASE = CallInput.RELEASE
+_TEXT = Cargo.TEXT
+_NAMELESS = Cargo.NAMELESS
+_WHOLE = Cargo.WHOLE
+_UNKNOWN_REASON = Verdict.UNKNOWN_REASON
 
 
 def _cargo_of(call: Call) -> Cargo:
@@ -91,8 +104,8 @@ def _cargo_of(call: Call) -> Cargo:
     if item.tool.kind == "custom" and unwrap(item.text) is None:
         return Cargo.UNUSABLE
     if is_object(item.content):
-        return Cargo.WHOLE
-    is_half = call.state is CallState.DISPLACED and is_unclosed(bytes(item.content))
+        return _WHOLE
+    is_half = call.state in _MUST_BE_CLOSED and is_unclosed(bytes(item.content))
     return Cargo.UNFINISHED if is_half else Cargo.ROUGH
 
 
@@ -100,16 +113,16 @@ def _cargo(calls: list[Call], answer: Answer) -> Cargo:
     nameless = False
     if calls:
         found = {_cargo_of(call) for call in calls}
-        nameless = Cargo.NAMELESS in found
-        if nameless and Cargo.WHOLE in found:
+        nameless = _NAMELESS in found
+        if nameless and _WHOLE in found:
             found.add(Cargo.ROUGH)
         for cargo in _WORST_FIRST:
             if cargo in found:
                 return cargo
     for item in answer.items:
-        if item.content and not item.content.isspace():
-            return Cargo.NAMELESS_AND_TEXT if nameless else Cargo.TEXT
-    return Cargo.NAMELESS if nameless else Cargo.NOTHING
+        if item.has_words():
+            return Cargo.NAMELESS_AND_TEXT if nameless else _TEXT
+    return _NAMELESS if nameless else Cargo.NOTHING
 
 
 def ending_of(attempt: Attempt, answer: Answer) -> Ending:
@@ -120,7 +133,7 @@ def ending_of(attempt: Attempt, answer: Answer) -> Ending:
 def judge(attempt: Attempt, answer: Answer) -> Ending:
     """The ending of a stopped attempt. If it was vouched for, its text may turn out to hold calls."""
     ending = ending_of(attempt, answer)
-    if ending is not _OK or attempt.verdict is Verdict.UNKNOWN_REASON:
+    if ending is not _OK or attempt.verdict is _UNKNOWN_REASON:
         return ending
     written = attempt.sink.finish()
     for name, arguments in written:
@@ -128,6 +141,10 @@ def judge(attempt: Attempt, answer: Answer) -> Ending:
         attempt.name(call, ToolRef(name))
         attempt.arguments(call, arguments)
     return ending_of(attempt, answer) if written else ending
+
+
+def completes(ending: Ending) -> bool:
+    return ending is _OK
 
 
 def outcome_of(ending: Ending, attempt: Attempt, answer: Answer, truncation_fails: bool) -> Outcome:
@@ -167,9 +184,9 @@ def _failure(ending: Ending, attempt: Attempt) -> Failure:
 def vouch(attempt: Attempt, response: Response, reviews: Sequence[Review]) -> None:
     """Make the calls of a completed attempt ready. A review may raise, so nothing is released yet."""
     for call in attempt.calls:
-        if call.state in (CallState.UNNAMED, CallState.WITHHELD):
+        if call.state in (_UNNAMED, _WITHHELD):
             continue
-        call.step(CallInput.VOUCH)
+        call.step(_VOUCH)
         _settle_arguments(call, attempt, response)
         for review in reviews:
             if not review(call.item):
@@ -182,10 +199,10 @@ def conclude(outcome: Outcome, attempt: Attempt, response: Response) -> None:
     """Write the terminal event, after the vouched calls if the response completes."""
     released = []
     for call in attempt.calls:
-        if call.state is CallState.UNNAMED:
+        if call.state is _UNNAMED:
             attempt.note("tool_calls", "nameless_call", "A tool call that never got a name was dropped.")
-        if call.state is CallState.VOUCHED and outcome.status == "completed":
-            call.step(CallInput.RELEASE)
+        if call.state is _VOUCHED and outcome.status == "completed":
+            call.step(_RELEASE)
             released.append(call.item)
         else:
             call.step(CallInput.WITHHOLD)

@@ -7,6 +7,8 @@ import msgspec
 from streamfsm.machine.answer import Citation
 from streamfsm.machine.attempt import Attempt
 
+_LARGEST_COUNT = 2**53
+
 
 class Reader:
     """It says what it saw and decides nothing. It lets msgspec's errors through for bad JSON."""
@@ -51,5 +53,8 @@ class Reader:
 
 
 def count(value: Any) -> int:
-    """A token count. Providers send nulls and floats, and a bad count is no reason to lose an answer."""
-    return int(value) if type(value) in (int, float) and 0 < value < 1 << 53 else 0
+    """A token count. Providers send nulls, floats and strings, and a bad one must not lose an answer."""
+    kind = type(value)
+    if kind is str and value.isdecimal() and len(value) < 16:
+        return int(value)
+    return int(value) if (kind is int or kind is float) and 0 < value < _LARGEST_COUNT else 0

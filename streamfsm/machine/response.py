@@ -1,6 +1,6 @@
 """One client stream. Each method takes its input through the table, and then writes its value."""
 
-from collections.abc import Set
+from collections.abc import Collection
 
 from streamfsm.core.arguments import normalise
 from streamfsm.core.opaque import Opaque
@@ -12,24 +12,29 @@ from streamfsm.machine.writer import Writer
 
 DELTA_INPUTS = {"reasoning": Input.THOUGHT, "text": Input.TEXT, "refusal": Input.REFUSAL}
 ENDING_INPUTS = {"completed": Input.COMPLETE, "incomplete": Input.STOP_SHORT, "failed": Input.FAIL}
-_ARGUMENTS, _USAGE = Input.ARGUMENTS, Input.USAGE
+
+# Looking a member up on its enum costs as much as a transition.
+_IDLE = State.IDLE
+_START = Input.START
+_CALL = Input.CALL
+_ARGUMENTS = Input.ARGUMENTS
+_FINISH = Input.FINISH
+_USAGE = Input.USAGE
 
 
 class Response(Actions):
-    __slots__ = ("_cited_before", "_holds_calls", "state")
-
     def __init__(self, answer: Answer, writer: Writer, holds_calls: bool) -> None:
         super().__init__(answer, writer)
-        self.state = State.IDLE
-        self._holds_calls = holds_calls or writer.holds_calls
-        self._cited_before: Set[Citation] = frozenset()
+        self.state = _IDLE
+        self._holds_calls: bool = holds_calls or writer.holds_calls
+        self._cited_before: Collection[Citation] = ()
 
     def begin(self, model: str | None) -> None:
         if model:
             self.answer.model = model
-            if self.state is not State.IDLE:  # a keep-alive or another attempt came first
+            if self.state is not _IDLE:  # a keep-alive or another attempt came first
                 self.writer.renamed()
-        self._step(Input.START)
+        self._step(_START)
 
     def begin_again(self) -> None:
         """Another attempt follows."""
@@ -62,7 +67,9 @@ class Response(Actions):
     def native(self, text: bytes) -> None:
         self.answer.charge(len(text))
         self._step(Input.NATIVE)
-        self._close(self._open(Item("native", content=bytearray(text))))
+        item = Item("native")
+        item.content += text
+        self._close(self._open(item))
 
     def boundary(self, phase: str | None) -> None:
         self._step(Input.BOUNDARY)
@@ -75,7 +82,7 @@ class Response(Actions):
         shown = not self._holds_calls and call.tool.kind != "builtin"
         for state in self._signatures(call) if shown else ():
             self.opaque(state, None)
-        self._step(Input.CALL)
+        self._step(_CALL)
         if shown:
             call.live = True
             self._show(call)
@@ -107,7 +114,7 @@ class Response(Actions):
         return True
 
     def finish_reason(self, reason: str) -> None:
-        self._step(Input.FINISH)
+        self._step(_FINISH)
 
     def usage(self, usage: Usage) -> None:
         self.answer.usage = usage

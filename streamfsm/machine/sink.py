@@ -22,8 +22,6 @@ class Lane(Struct, gc=False):
 
 
 class Sink:
-    __slots__ = ()
-
     def say(self, kind: ItemKind, text: str, logprobs: bytes) -> None:
         """A delta of reasoning, text or refusal."""
         raise NotImplementedError

@@ -5,6 +5,7 @@ from typing import Any
 from msgspec import Struct
 
 from streamfsm.core.failure import Failure
+from streamfsm.core.limits import Size
 from streamfsm.machine.answer import FILTERED, LENGTH, Answer, Citation, Item, Outcome
 
 
@@ -29,7 +30,7 @@ class Writer:
     def __init__(self, answer: Answer) -> None:
         self.answer = answer
         self.out: list[bytes] = []
-        self.sequence = -1  # the next event's number, in a dialect that numbers them
+        self.sequence: Size = -1  # the next event's number, in a dialect that numbers them
 
     def start(self) -> None:
         raise NotImplementedError

@@ -49,7 +49,7 @@ class FifthReader(Reader):
 
 class FifthWriter(Writer):
     def start(self):
-        self.emit(model=self.answer.model_name)
+        self.emit(model=self.answer.model_name())
 
     def keepalive(self):
         self.out.append(b": alive\n\n")

@@ -3,16 +3,18 @@
 import json
 import os
 import re
+import shutil
 import subprocess
 import sys
+from pathlib import Path
 from unittest import mock
 
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from streamfsm import Translator, compiled
 from streamfsm.core.context import Context, ToolRef
-from streamfsm.fastpath import Shape
 from tests.support import DIALECTS, DONE, MODES, SPLICERS, Run, call, chunk, finish, frame, text, thought
 
 WORDS = [f' w{n}\n"é\U0001f389' for n in range(30)]
@@ -25,8 +27,29 @@ def agree(*pieces, **options):
     return runs[0]
 
 
-def test_ci_has_the_compiled_twin():
-    assert "compiled" in SPLICERS or not os.environ.get("CI")
+@pytest.mark.skipif(not os.environ.get("CI"), reason="only CI is sure to have a compiler")
+def test_ci_has_everything_compiled():
+    assert "compiled" in SPLICERS and compiled.IS_IN_USE == compiled.IS_WANTED
+
+
+def test_an_edited_source_is_never_shadowed_by_its_build(tmp_path):
+    shutil.copytree(Path(compiled.__file__).parents[1], tmp_path / "streamfsm")
+    with open(tmp_path / "streamfsm/machine/gate.py", "a") as source:
+        source.write("print('edited')\n")
+    assert subprocess.check_output([sys.executable, "-c", "import streamfsm"], cwd=tmp_path) == b"edited\n"
+
+
+def test_a_subclass_sees_every_feed():
+    class Counting(Translator):
+        fed = 0
+
+        def feed(self, data):
+            self.fed += 1
+            return super().feed(data)
+
+    t = Counting()
+    assert all(t.feed(text("a")) for _ in range(5))
+    assert (t.fed, t.fast_path_hits) == (5, 4)
 
 
 @pytest.mark.parametrize(
@@ -49,6 +72,8 @@ def test_version_says_which_twin_is_in_use(pure, said):
         lambda n, word: text(word, choice={"text": word}),
         lambda n, word: text(word, usage={"prompt_tokens": 5, "completion_tokens": 1 + 9 * n}),
         lambda n, word: text(word).replace(b"\n\n", b"\r\n\r\n"),
+        lambda n, word: text(word).replace(b"\n\n", b"\r\n\r\n" if n % 2 else b"\n\n"),
+        lambda n, word: text(word, usage={"prompt_tokens": 5, "total_tokens": n + 1})[:-2] + b"\r\n\r\n",
         lambda n, word: text(word).replace(b'":', b'": '),
         lambda n, word: text(word) + b": still here\n\n",
         lambda n, word: text(word) + text("other", choice={"index": 1}) + chunk({"content": ""}),
@@ -133,11 +158,18 @@ def test_no_damage_to_a_frame_fools_it(edits):
 
 @pytest.mark.parametrize("between", [b"", chunk({"content": ""})])
 def test_a_provider_that_always_misses_is_rarely_learned_from(between):
+    runs = []
+
+    class Counted(SPLICERS["pure"]):
+        def arm(self, envelope, *rest):
+            runs.append(envelope)
+            super().arm(envelope, *rest)
+
     pieces = [frame({"n": n, "choices": [{"delta": {"content": "a"}}]}) + between for n in range(1000)]
-    with mock.patch.object(Shape, "envelope", autospec=True, side_effect=Shape.envelope) as learn:
-        run = Run(*pieces, DONE)
+    with mock.patch.dict(SPLICERS, pure=Counted):
+        run = Run(*pieces, DONE, mode="pure")
     assert (run.text, run.translator.fast_path_hits) == ("a" * 1000, 0)
-    assert learn.call_count < 25
+    assert 0 < len(set(map(id, runs))) < 25
 
 
 @pytest.mark.parametrize("client", DIALECTS)

@@ -23,7 +23,7 @@ NATIVE = {"responses": b'{"type":"web_search_call","id":"w@"}', "anthropic": b'{
 
 class Driver:
     def __init__(self, client="responses", held=False):
-        answer = Answer(Context(), Limits(), "T", lambda: 7, 7, 1 << 20)
+        answer = Answer(Context(), Limits(), "T", lambda: 7, bytes)
         self.response = Response(answer, find_dialect(client).streams().writer(answer), held)
         self.native = NATIVE.get(client, b'{"images":[]}')
         self.calls = []
@@ -33,7 +33,8 @@ class Driver:
         r = self.response
         written = len(r.writer.out)
         if name == "call":
-            self.calls.append(Item("call", tool=ToolRef("f")))
+            self.calls.append(Item("call"))
+            self.calls[-1].tool = ToolRef("f")
         if name == "complete":
             for call in self.calls:
                 r.complete_arguments(call, call.text or "{}")

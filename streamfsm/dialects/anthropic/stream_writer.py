@@ -128,7 +128,7 @@ class AnthropicWriter(Writer):
             "id": f"msg_{self.answer.token}",
             "type": "message",
             "role": "assistant",
-            "model": self.answer.model_name,
+            "model": self.answer.model_name(),
             "content": content,
             "stop_reason": None,
             "stop_sequence": None,

@@ -23,11 +23,6 @@ class _Slot(Struct, eq=False):
 
 
 class CallFragments:
-    __slots__ = (
-        "_attempt", "_by_id", "_by_index", "_completion", "_first_of_completion", "_is_sure", "_last",
-        "_slots",
-    )  # fmt: skip
-
     def __init__(self, attempt: Attempt, completion: int) -> None:
         self._attempt = attempt
         self._slots: list[_Slot] = []

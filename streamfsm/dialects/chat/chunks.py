@@ -4,6 +4,7 @@ from typing import Any
 
 import msgspec
 from msgspec import Raw, Struct
+from msgspec.json import encode
 
 from streamfsm.machine.answer import Usage
 from streamfsm.machine.logprobs import encode_logprobs
@@ -91,20 +92,23 @@ _decode_logprobs = msgspec.json.Decoder(_Logprobs).decode
 
 
 def read_usage(usage: dict[str, Any]) -> Usage | None:
-    get = usage.get
-    prompt = count(get("prompt_tokens") or get("input_tokens"))
-    completion = count(get("completion_tokens") or get("output_tokens"))
+    prompt = count(usage.get("prompt_tokens") or usage.get("input_tokens"))
+    completion = count(usage.get("completion_tokens") or usage.get("output_tokens"))
     if not prompt and not completion:
         return None
-    cached = get("prompt_cache_hit_tokens") or get("cached_tokens") or get("cache_read_input_tokens")
-    written, reasoning = get("cache_creation_input_tokens"), get("reasoning_tokens")
-    if type(details := get("prompt_tokens_details")) is dict:
+    cached = (
+        usage.get("prompt_cache_hit_tokens")
+        or usage.get("cached_tokens")
+        or usage.get("cache_read_input_tokens")
+    )
+    written, reasoning = usage.get("cache_creation_input_tokens"), usage.get("reasoning_tokens")
+    if type(details := usage.get("prompt_tokens_details")) is dict:
         cached = details.get("cached_tokens") or cached
         written = details.get("cache_write_tokens") or written
-    if type(details := get("completion_tokens_details")) is dict:
+    if type(details := usage.get("completion_tokens_details")) is dict:
         reasoning = details.get("reasoning_tokens") or reasoning
     reasoning = count(reasoning) if reasoning else 0
-    if reasoning and get("total_tokens") == prompt + completion + reasoning:  # xAI counts them apart
+    if reasoning and usage.get("total_tokens") == prompt + completion + reasoning:  # xAI counts them apart
         completion += reasoning
     return Usage(
         prompt, completion, count(cached) if cached else 0, count(written) if written else 0, reasoning
@@ -114,7 +118,7 @@ def read_usage(usage: dict[str, Any]) -> Usage | None:
 def read_logprobs(raw: Raw) -> bytes | None:
     """The text's logprobs as `Item.logprobs` holds them, or None if there are only others."""
     try:
-        return msgspec.json.encode(_decode_logprobs(raw).content)[1:-1]
+        return encode(_decode_logprobs(raw).content)[1:-1]
     except msgspec.ValidationError:
         logprobs = msgspec.json.decode(raw)
     if not isinstance(logprobs, dict):

@@ -59,6 +59,7 @@ class ChatReader(Reader):
         self._had_details = False
         self._had_model = False
         self._had_message = False
+        self._dropped_logprobs = False
         self._heard: set[str] = set()  # the kinds of delta so far
         self._in_text = False  # the last delta was text
         self._sources = b""  # Perplexity's list of URLs, repeated on every chunk
@@ -82,6 +83,7 @@ class ChatReader(Reader):
             self._had_model = True
             attempt.begin(chunk.model)
         repeatable = None
+        error = chunk.error
         if choices := chunk.choices:
             same_completion = chunk.id == self._completion
             if same_completion:
@@ -93,14 +95,14 @@ class ChatReader(Reader):
                     attempt.dropped("choices", "Choices after the first")
                     repeatable = ""
                 else:
-                    repeatable = self._read_choice(choice, chunk.error)
+                    repeatable = self._read_choice(choice, error)
             if len(choices) > 1 or not (same_completion or repeatable):
                 repeatable = None
         elif choices is None or payload.find(b'"error"') >= 0:
             self._read_stranger(payload, chunk)
-        if chunk.usage:
-            self._read_usage(chunk.usage)
-        if chunk.error:
+        if usage := chunk.usage:
+            self._read_usage(usage)
+        if error:
             attempt.error(payload)
         if chunk.x_groq or chunk.base_resp or chunk.citations:
             self._read_vendor_fields(chunk)
@@ -142,20 +144,20 @@ class ChatReader(Reader):
             self._sources = bytes(chunk.citations)
 
     def _read_choice(self, choice: Choice, error: Any) -> str | None:
-        attempt, delta = self.attempt, choice.delta
-        logprobs = choice.logprobs if len(choice.logprobs) > _NULL else None
+        attempt = self.attempt
+        delta = choice.delta
+        raw = choice.logprobs
+        logprobs = raw if len(raw) > _NULL else None
+        has_message = len(choice.message) > _NULL
+        reason = choice.finish_reason
         if delta:
             repeatable = self._read_delta(delta, logprobs)
-        elif isinstance(choice.text, str) and len(choice.message) <= _NULL:
+        elif isinstance(choice.text, str) and not has_message:
             repeatable = None
             self._read_delta(Delta(content=choice.text), logprobs)
         else:
-            repeatable = (
-                ""
-                if logprobs is None or len(choice.message) > _NULL
-                else self._read_delta(_NO_DELTA, logprobs)
-            )
-        if len(choice.message) > _NULL and (choice.finish_reason or not delta):
+            repeatable = "" if logprobs is None or has_message else self._read_delta(_NO_DELTA, logprobs)
+        if has_message and (reason or not delta):
             repeatable = None
             self._read_message(decode_message(choice.message) or _NO_DELTA, None if delta else logprobs)
         if choice.tool_calls and not (delta and delta.tool_calls):  # Together
@@ -165,15 +167,16 @@ class ChatReader(Reader):
             self._read_usage(choice.usage)
         if choice.error:
             attempt.error({"error": choice.error})
-        if choice.finish_reason and not error and attempt.finish(choice.finish_reason):
+        if reason and not error and attempt.finish(reason):
             matched = choice.stop_reason or choice.matched_stop
-            if type(matched) is str and choice.finish_reason == "stop":
+            if type(matched) is str and reason == "stop":
                 attempt.stop_sequence(matched)
             return None
         return repeatable
 
     def _read_delta(self, delta: Delta, raw_logprobs: msgspec.Raw | None) -> str | None:
-        attempt, content = self.attempt, delta.content
+        attempt = self.attempt
+        content = delta.content
         # What each part of the delta reported, or None where it did anything else.
         effects: list[str | None] = []
 
@@ -230,9 +233,12 @@ class ChatReader(Reader):
     def _read_logprobs(self, raw: msgspec.Raw, content: object) -> bytes | None:
         if content or self._in_text:
             logprobs = read_logprobs(raw)
+        elif self._dropped_logprobs:
+            return None
         else:  # not worth parsing, since there is no text to put them on
             logprobs = None if _HAS_TOKENS(raw) or not _IS_OBJECT(raw) else b""
         if logprobs is None:
+            self._dropped_logprobs = True
             self.attempt.dropped("logprobs", OTHER_LOGPROBS)
         return logprobs
 

@@ -103,7 +103,7 @@ class ChatWriter(Writer):
             "id": f"chatcmpl-{answer.token}",
             "object": kind,
             "created": answer.created,
-            "model": answer.model_name,
+            "model": answer.model_name(),
         }
 
     def _emit(self, delta: dict[str, Any], finish_reason: str | None = None, extra: bytes = b"") -> None:

@@ -67,7 +67,7 @@ class GeminiWriter(Writer):
         return item.kind != "call"
 
     def _identity(self) -> dict[str, Any]:
-        return {"modelVersion": self.answer.model_name, "responseId": self.answer.token}
+        return {"modelVersion": self.answer.model_name(), "responseId": self.answer.token}
 
     def _after_text(self, item: Item) -> bytes:
         return b',"thought":true' + self._tail if item.kind == "reasoning" else self._tail

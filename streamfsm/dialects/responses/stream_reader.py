@@ -16,7 +16,7 @@ from streamfsm.dialects.responses.events import (
 )
 from streamfsm.dialects.responses.seen_items import Seen, SeenItems, arguments_of
 from streamfsm.fastpath import Shape
-from streamfsm.machine.answer import CLEAN, ItemKind, Usage
+from streamfsm.machine.answer import ItemKind, Usage
 from streamfsm.machine.attempt import Attempt
 from streamfsm.machine.logprobs import encode_logprobs
 from streamfsm.machine.reader import Reader, count
@@ -237,7 +237,7 @@ class ResponsesReader(Reader):
         if "incomplete" in (event, response.status):
             attempt.stop_short(str((response.incomplete_details or {}).get("reason") or "unknown"))
         elif response.status == "completed":
-            attempt.finish(CLEAN)
+            attempt.finish_unexplained()
         elif response.status is not None:  # whatever the event is called, this answer is not whole
             attempt.stop_short(TRUNCATED)
         attempt.end_marker()
