@@ -20,7 +20,7 @@ from streamfsm.request.settings import EFFORT, clamp, fit_to_model, note_unwritt
 from streamfsm.request.size import estimate_prompt, room_to_answer
 
 
-class Written(Struct):
+class Outbound(Struct):
     """The upstream's request, and what the translation of its answer must know."""
 
     refs: dict[str, ToolRef]
@@ -42,10 +42,10 @@ def convert(
     report: Report,
     reset_choice: bool,
     continuing: str,
-) -> Written:
+) -> Outbound:
     spelling = writer.spelling(profile)
     names = ToolNames(None if request.native and spelling.keeps_own_tools else spelling.tool_name, report)
-    written = Written(names.refs)
+    written = Outbound(names.refs)
     search = _settle_search(request, reader, writer, profile, report, written) if request.search else None
     if profile.binds_thinking and not request.native:
         drop_stale_thinking(request, report)
@@ -97,7 +97,7 @@ def _settle_search(
     writer: RequestSide,
     profile: Profile,
     report: Report,
-    written: Written,
+    written: Outbound,
 ) -> Json | None:
     """For a side request, the fields that make the upstream search; failing that, the client's answer."""
     search, query = request.search, side_query(request)

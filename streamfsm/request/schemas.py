@@ -23,7 +23,7 @@ _HOLD_SCHEMAS = frozenset(
 )
 _NAME_SCHEMAS = frozenset((*_DEFINITIONS, "properties", "patternProperties", "dependentSchemas"))
 _NOT_AT_THE_ROOT = frozenset((*_BRANCHES, "$ref", "not", "enum"))
-_DEEPEST_BRANCH = 32  # below it, a merged union requires nothing
+_DEEPEST_BRANCH, _MOST_REQUIRED = 32, 4096  # past these, a merged union requires no more
 _MOST_SETS_TOLD = 16
 
 # What a pattern may not hold, once its escaped backslashes are gone. The first is JavaScript's own syntax.
@@ -322,7 +322,7 @@ class _RootMerger:
             return self._masks.get(id(node), 0)
         self._masks[id(node)] = mask = 0  # for a branch that refers to itself
         for name in listed if isinstance(listed := node.get("required"), list) else ():
-            if isinstance(name, str):
+            if isinstance(name, str) and (name in self._names or len(self._names) < _MOST_REQUIRED):
                 mask |= 1 << self._names.setdefault(name, len(self._names))
         for part in self._parts(node):
             mask |= self._required(part, depth + 1)
