@@ -8,7 +8,7 @@ _LONGEST_HEADER = 200
 def image_type(base64: str) -> str | None:
     if base64.startswith("UklGR") and base64[12:16] == "RUJQ":  # RIFF, a length, WEBP
         return "image/webp"
-    return next((mime for start, mime in _TYPES.items() if base64.startswith(start)), None)
+    return _TYPES.get(base64[:4]) or _TYPES.get(base64[:6]) or _TYPES.get(base64[:10])
 
 
 def relabelled(url: str) -> str:

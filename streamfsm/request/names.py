@@ -59,18 +59,21 @@ class ToolNames:
         """Name the tools. One defined again keeps its place and takes the later definition."""
         unique: dict[tuple[str, str, bool], Tool] = {}
         for tool in tools:
+            ref = tool.ref
             if tool.hosted:
-                tool.name = tool.ref.name
+                tool.name = ref.name
                 unique["", tool.path, False] = tool
                 continue
-            key = identity(tool.ref)
-            tool.name = self._name(tool.ref, key, tool.path)
-            earlier = unique.get(key)
-            if earlier and (earlier.description, earlier.parameters) != (tool.description, tool.parameters):
+            key = identity(ref)
+            tool.name = self._name(ref, key, tool.path)
+            earlier = unique.setdefault(key, tool)
+            if earlier is tool:
+                continue
+            if (earlier.description, earlier.parameters) != (tool.description, tool.parameters):
                 self._report.note(earlier.path, "dropped", "A later tool of the same name replaces this one.")
             unique[key] = tool
             if self._accepted:
-                self.refs[tool.name] = tool.ref
+                self.refs[tool.name] = ref
         return list(unique.values())
 
     def name(self, ref: ToolRef, path: str) -> str:

@@ -56,6 +56,8 @@ class Refusal(ValueError):
 
 
 class Report:
+    __slots__ = ("_said", "notes")
+
     def __init__(self) -> None:
         self.notes: list[Note] = []
         self._said: set[str] = set()

@@ -66,15 +66,19 @@ def adapt_schemas(request: Request, rules: SchemaRules, profile: Profile, report
     marks: tuple[bytes, ...] = () if (profile.patterns or rules.patterns) == "any" else (b'"pattern',)
     if not profile.type_beside_ref:
         marks += (b'"$ref"',)
+    if len(request.tools) > 2 and not _has_any([tool.parameters for tool in request.tools], marks):
+        marks = ()
     for tool in request.tools:
         schema = tool.parameters
-        if schema and (tool.strict or not _NOT_AT_THE_ROOT.isdisjoint(schema) or _has_any(schema, marks)):
+        if schema and (
+            tool.strict or not _NOT_AT_THE_ROOT.isdisjoint(schema) or (marks and _has_any(schema, marks))
+        ):
             tool.parameters = _Adapter(rules, profile, report, request.native).tool(tool, schema)
     if (output := request.output) and output.schema:
         output.schema = _Adapter(rules, profile, report, request.native).output(output, output.schema)
 
 
-def _has_any(schema: Json, marks: tuple[bytes, ...]) -> bool:
+def _has_any(schema: Any, marks: tuple[bytes, ...]) -> bool:
     text = encode(schema) if marks else b""
     for mark in marks:  # noqa: SIM110
         if text.find(mark) >= 0:

@@ -99,6 +99,8 @@ rare = st.sampled_from(
         {"type": "message", "role": "assistant", "content": "<think>\nt\n</think>"},
         {"type": "message", "role": "user", "content": "a", "mood": 1},
         say("user", "no type"),
+        {"type": "reasoning", "summary": [], "content": [{"type": "reasoning_text", "text": "raw"}]},
+        {"type": "message", "role": "user", "content": [{"type": "reasoning_text", "text": "odd"}]},
     ]
 )
 

@@ -20,12 +20,13 @@ from streamfsm.request.decoding import decode_raw
 from streamfsm.request.model import Entry, Json, Message, Part, PastCall, Result, Role, Text, Thought
 
 ROLES: dict[str, Role] = {"user": "user", "assistant": "assistant", "system": "system", "developer": "system"}
+_SAID = ("input_text", "output_text")
 _QUOTE = ord('"')
 _LONG_BODY = 4096  # below it, a decoding that fails would cost more than one that works saves
 
 
 class _SentPart(Struct, forbid_unknown_fields=True, omit_defaults=True, gc=False):
-    type: Literal["input_text", "output_text", "summary_text", "input_image"]
+    type: Literal["input_text", "output_text", "summary_text", "reasoning_text", "input_image"]
     text: str | None = None
     annotations: Any = None
     logprobs: Any = None
@@ -54,7 +55,7 @@ class _SentMessage(SentItem, tag="message"):
         parts: list[Part] = []
         for part in content:
             text = part.text
-            if text is None or part.type == "input_image" or part.image_url or part.detail:
+            if text is None or part.type not in _SAID or part.image_url or part.detail:
                 return None
             parts.append(Text(text))
         if parts and text and text[0] == "<":
@@ -64,13 +65,15 @@ class _SentMessage(SentItem, tag="message"):
 
 class _SentReasoning(SentItem, tag="reasoning"):
     summary: list[_SentPart]
-    content: Any = None
+    content: list[_SentPart] | None = None
     encrypted_content: Any = None
 
     def read(self, path: str) -> Entry | None:
         summary = self.summary
-        if self.content or self.encrypted_content:
+        if self.encrypted_content is not None:
             return None
+        if self.content and (text := "".join([part.text or "" for part in self.content])):
+            return Thought(text, [], path)
         if len(summary) == 1:
             return Thought(summary[0].text or "", [], path)
         return Thought("\n\n".join([part.text or "" for part in summary]), [], path)
