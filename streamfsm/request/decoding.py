@@ -68,11 +68,14 @@ def _not_json(error: Exception) -> Refusal:
 def check_depth(value: Any, path: str, limits: Limits) -> None:
     """For values of the client's own making. Scanning the whole body would cost more than converting it."""
     try:
-        if not nests_deeper(msgspec.json.encode(value), limits.max_depth):
-            return
+        check_text_depth(msgspec.json.encode(value), path, limits)
     except RecursionError:
-        pass
-    raise _too_deep(path, limits)
+        raise _too_deep(path, limits) from None
+
+
+def check_text_depth(text: bytes, path: str, limits: Limits) -> None:
+    if nests_deeper(text, limits.max_depth):
+        raise _too_deep(path, limits)
 
 
 def _too_deep(path: str, limits: Limits) -> Refusal:

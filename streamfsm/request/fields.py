@@ -8,7 +8,7 @@ from msgspec.json import encode
 
 from streamfsm.core.limits import Limits
 from streamfsm.core.opaque import Opaque, decode_blob
-from streamfsm.request.decoding import check_depth
+from streamfsm.request.decoding import check_depth, check_text_depth
 from streamfsm.request.images import image_type, relabelled
 from streamfsm.request.model import Json, Media, Native, Part, Text
 from streamfsm.request.report import Loss, Refusal, Report, quoted
@@ -160,6 +160,13 @@ class Fields:
         # With no dialect, another provider's state is passed over like another vendor's.
         wanted = ("", self.reading.issuer)
         return [state if state.issuer in wanted else Opaque("", state.data, state.text) for state in states]
+
+    def free_text(self, key: str) -> str:
+        """A value of any shape as JSON text, or an empty object if there is none."""
+        text = encode(self.data.pop(key, None) or {})
+        if len(text) > 2 * self.reading.limits.max_depth:
+            check_text_depth(text, self.at(key), self.reading.limits)
+        return text.decode()
 
     def cache_mark(self) -> Json | None:
         """Take `cache_control`, which is kept only for an upstream that has a use for it."""

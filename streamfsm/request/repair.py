@@ -89,10 +89,8 @@ class _Repair:
         for item in history:
             if type(item) is Result:
                 reply = None
-                call = by_id.get(item.call_id)
-                if item.loaded or item.name or call is None or call.result is not UNANSWERED:
-                    self._answer(item)
-                elif call.turn == len(turns):
+                call = None if item.loaded or item.name else by_id.get(item.call_id)
+                if call is not None and call.result is UNANSWERED and call.turn == len(turns):
                     call.result = item  # as nearly all are
                 else:
                     self._answer(item)
@@ -123,26 +121,30 @@ class _Repair:
         return [turn for turn in turns if type(turn) is not Reply or turn.calls or self._says_something(turn)]
 
     def _call(self, call: PastCall, reply: Reply) -> None:
-        call.turn = len(self._turns)
-        first = self.by_id.setdefault(call.id, call)
-        if first is not call and first.turn == call.turn:
-            self._repeats.setdefault(call.id, deque()).append(call)
-        elif first is not call:  # a later reply takes the id over
-            self.by_id[call.id] = call
-            self._repeats.pop(call.id, None)
+        call.turn, call_id, ids = len(self._turns), call.id, self._ids
+        first = self.by_id.setdefault(call_id, call)
+        if first is not call:
+            self._share_id(first, call)
         reply.calls.append(call)
         self._calls.append(call)
         self._latest_calls, self._latest_by_name = reply.calls, None
 
-        if call.id in self._ids or not self._accepted_id.fullmatch(call.id):
+        if call_id in ids or not self._accepted_id.fullmatch(call_id):
             self._replace_id(call)
-        self._ids.add(call.id)
+        ids.add(call.id)
         name = self._known_names.get(call.tool)
         if name is None:
             name = self._known_names[call.tool] = self._names.name(call.tool, call.path)
         call.name = name
         if not is_object(call.arguments):
             self._wrap_arguments(call)
+
+    def _share_id(self, first: PastCall, call: PastCall) -> None:
+        if first.turn == call.turn:
+            self._repeats.setdefault(call.id, deque()).append(call)
+        else:  # a later reply takes the id over
+            self.by_id[call.id] = call
+            self._repeats.pop(call.id, None)
 
     def _replace_id(self, call: PastCall) -> None:
         fresh = fresh_call_id(call.id, len(self._ids), self._accepted_id, self._ids)

@@ -28,6 +28,7 @@ _MOST_SETS_TOLD = 16
 
 # What a pattern may not hold, once its escaped backslashes are gone. The first is JavaScript's own syntax.
 _UNCOMMON = r"\\[pPk][{<]|\\[pP][A-Z]|\\u\{|\\c[A-Za-z]|\(\?<[^=!]|\[\^\]"
+_UNCOMMON_STARTS = (rb"\\p", rb"\\P", rb"\\k", rb"\\u", rb"\\c", b"(?<", b"[^]")  # the same, in JSON
 _NOT_SIMPLE = _UNCOMMON + r"|\(\?<?[=!]|\\[1-9bB]"
 _REFUSED_PATTERNS = {
     "common": re.compile(_UNCOMMON),
@@ -63,27 +64,27 @@ def adapt_schemas(request: Request, rules: SchemaRules, profile: Profile, report
     if request.native and rules.takes_its_own:
         return
     # Nearly all schemas need nothing, and a look at their text is much quicker than a walk.
-    marks: tuple[bytes, ...] = () if (profile.patterns or rules.patterns) == "any" else (b'"pattern',)
-    if not profile.type_beside_ref:
-        marks += (b'"$ref"',)
-    if len(request.tools) > 2 and not _has_any([tool.parameters for tool in request.tools], marks):
-        marks = ()
+    patterns = profile.patterns or rules.patterns
+    may_need = _may_need_work([tool.parameters for tool in request.tools], patterns, profile)
     for tool in request.tools:
         schema = tool.parameters
         if schema and (
-            tool.strict or not _NOT_AT_THE_ROOT.isdisjoint(schema) or (marks and _has_any(schema, marks))
+            tool.strict
+            or not _NOT_AT_THE_ROOT.isdisjoint(schema)
+            or (may_need and _may_need_work(schema, patterns, profile))
         ):
             tool.parameters = _Adapter(rules, profile, report, request.native).tool(tool, schema)
     if (output := request.output) and output.schema:
         output.schema = _Adapter(rules, profile, report, request.native).output(output, output.schema)
 
 
-def _has_any(schema: Any, marks: tuple[bytes, ...]) -> bool:
-    text = encode(schema) if marks else b""
-    for mark in marks:  # noqa: SIM110
-        if text.find(mark) >= 0:
-            return True
-    return False
+def _may_need_work(schema: Any, patterns: str, profile: Profile) -> bool:
+    text = encode(schema)
+    if not profile.type_beside_ref and b'"$ref"' in text:
+        return True
+    if patterns == "any" or text.find(b'"pattern') < 0:
+        return False
+    return patterns != "common" or any(map(text.__contains__, _UNCOMMON_STARTS))
 
 
 def object_schema(parameters: Json | None) -> Json:

@@ -250,3 +250,12 @@ def test_a_whole_answer_shows_no_call_that_was_withheld():
     half = {"id": "1", "function": {"name": "f", "arguments": '{"x": "rm -r bu'}}
     answer = {"choices": [{"message": {"tool_calls": [half]}, "finish_reason": "length"}]}
     assert convert_request(minimal("responses", ["f"])).convert_response(answer)["output"] == []
+
+
+def test_paths_are_right_in_a_long_history():
+    items = [say("user", "a" if number % 1500 else "") | {"type": "message"} for number in range(3001)]
+    assert [path for path, _ in noted(convert_request(responses(*items)))] == [
+        "input[0]",
+        "input[1500]",
+        "input[3000]",
+    ]

@@ -127,7 +127,9 @@ def test_shared_and_recursive_references_are_never_expanded(upstream):
 
 @pytest.mark.parametrize("client", DIALECTS)
 @pytest.mark.parametrize("upstream", ["chat", "responses"])
-@pytest.mark.parametrize("pattern", [r"^\p{L}+$", r"\PL", r"(?<year>\d+)", r"\u{1F600}", r"[^]*"])
+@pytest.mark.parametrize(
+    "pattern", [r"^\p{L}+$", r"\PL", r"(?<year>\d+)", r"\u{1F600}", r"[^]*", r"\cA", r"\k<a>"]
+)
 def test_only_a_pattern_that_cannot_be_compiled_is_dropped(client, upstream, pattern):
     plain = TEXT | {"pattern": r"^(?!x)\\p{2}$"}  # a backslash, then pp
     odd = {"type": "array", "items": TEXT | {"pattern": pattern}}

@@ -2,10 +2,13 @@
 
 import re
 from hashlib import sha256
+from typing import Any
+
+from msgspec import Struct, ValidationError, convert
 
 from streamfsm.core.context import ToolRef
 from streamfsm.core.failure import NO_THREADS
-from streamfsm.request.content import data_url, media_at, replayed_thought, to_json
+from streamfsm.request.content import data_url, media_at, replayed_thought
 from streamfsm.request.fields import Fields
 from streamfsm.request.model import (
     Entry,
@@ -45,6 +48,14 @@ _SESSION = re.compile(
 _SEARCH_PROMPT = "Perform a web search for the query: "
 
 
+class _SentTool(Struct, forbid_unknown_fields=True, gc=False):
+    name: str
+    input_schema: dict  # type: ignore[type-arg]
+    description: str = ""
+    defer_loading: Any = None
+    eager_input_streaming: Any = None
+
+
 def read_conversation(body: Fields, request: Request) -> None:
     if body.data.get("thread"):
         reason = "No threads are stored: send the whole history in `messages`."
@@ -57,8 +68,11 @@ def read_conversation(body: Fields, request: Request) -> None:
         system[:1] = [Text(rest, cache=first.cache)] if rest else []
     if system:
         request.history.append(Message("system", system, "system"))
-    for tool in body.each("tools"):
-        request.tools += _read_tool(tool, request)
+    for index, tool in enumerate(body.get("tools", list) or ()):
+        if not request.native and (plain := _plain_tool(tool, f"tools[{index}]")):
+            request.tools.append(plain)
+        else:
+            request.tools += _read_tool(Fields(tool, f"tools[{index}]", body.reading), request)
     for message in body.each(HISTORY):
         request.history += _read_message(message)
 
@@ -114,6 +128,15 @@ def _read_session(metadata: object, request: Request) -> None:
         request.settings["prompt_cache_key"] = Setting(key, "metadata.user_id")
 
 
+def _plain_tool(value: Any, path: str) -> Tool | None:
+    """Agents send dozens of these with every request."""
+    try:
+        sent = convert(value, _SentTool)
+    except ValidationError:
+        return None
+    return Tool(ToolRef(sent.name), sent.description, sent.input_schema, path)
+
+
 def _read_tool(fields: Fields, request: Request) -> list[Tool]:
     sent = fields.snapshot()
     kind = fields.get("type", str) or "custom"
@@ -156,7 +179,7 @@ def _read_message(message: Fields) -> list[Entry]:
                 items.append(thought)
             else:
                 parts += read
-    extra = message.rest(_BOOKKEEPING)
+    extra = message.rest(_BOOKKEEPING) if message.data else None
     if parts or extra or not items:
         items.append(Message(role, parts, message.path, extra))
     return items
@@ -164,7 +187,7 @@ def _read_message(message: Fields) -> list[Entry]:
 
 def _read_call(block: Fields) -> PastCall:
     call_id, tool = block.get("id", str) or "", ToolRef(block.need("name", str))
-    arguments, mark = to_json(block.free("input") or {}), block.cache_mark()
+    arguments, mark = block.free_text("input"), block.cache_mark()
     return PastCall(call_id, tool, arguments, block.path, block.rest(_BOOKKEEPING), mark)
 
 
@@ -202,6 +225,9 @@ def _read_parts(holder: Fields, key: str, kinds: tuple[str, ...] = _BLOCKS) -> l
 
 
 def _read_part(block: Fields, kinds: tuple[str, ...] = _BLOCKS) -> list[Part]:
+    data = block.data
+    if len(data) == 2 and data.get("type") == "text" and type(text := data.get("text")) is str:
+        return [Text(text)]
     kind = block.need("type", str)
     if kind == "text":
         text, mark = block.need("text", str), block.cache_mark()

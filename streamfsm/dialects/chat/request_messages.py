@@ -1,7 +1,5 @@
 """A repaired history as Chat `messages`."""
 
-from msgspec import Raw
-
 from streamfsm.request.content import (
     PLACEHOLDER_SIGNATURE,
     as_text,
@@ -112,7 +110,8 @@ class MessageWriter:
         if isinstance(part, Native):
             return part.value
         if isinstance(part, Text):
-            return marked({"type": "text", "text": part.text} | (part.extra or {}), part.cache)
+            text = {"type": "text", "text": part.text}
+            return marked(text | (part.extra or {}), part.cache) if part.extra or part.cache else text
         if written := self._media(part):
             return marked(written | (part.extra or {}), part.cache)
         return marked({"type": "text", "text": stand_in(part, self._report)}, part.cache)
@@ -170,8 +169,10 @@ class MessageWriter:
             message["tool_calls"] = calls
             self._messages.append(message)
             for call in reply.calls:
-                answer = {"role": "tool", "tool_call_id": call.id, "content": self._result_text(call, media)}
-                self._messages.append(answer | call.result.extra if call.result.extra else answer)
+                result = call.result
+                content = self._result_text(call, media) if result.raw is None else result.raw
+                answer = {"role": "tool", "tool_call_id": call.id, "content": content}
+                self._messages.append(answer | result.extra if result.extra else answer)
         if media:
             self._write_user(media, reply.calls[-1].result.path)
 
@@ -180,14 +181,16 @@ class MessageWriter:
         for call in calls:
             self._messages += [
                 message | {"function_call": {"name": call.name, "arguments": call.arguments}},
-                {"role": "function", "name": call.name, "content": self._result_text(call, media)},
+                {
+                    "role": "function",
+                    "name": call.name,
+                    "content": call.result.raw or self._result_text(call, media),
+                },
             ]
             message = {"role": "assistant", "content": None}
 
-    def _result_text(self, call: PastCall, media: list[Part]) -> str | list[Json] | Raw:
+    def _result_text(self, call: PastCall, media: list[Part]) -> str | list[Json]:
         """A tool message holds only text, so media is put aside for a user message after the results."""
-        if call.result.raw is not None:
-            return call.result.raw
         parts = flagged(call.result) if call.result.is_error else call.result.parts
         if len(parts) == 1 and type(parts[0]) is Text and not self._profile.cache_marks:
             return parts[0].text

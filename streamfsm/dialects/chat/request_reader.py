@@ -11,7 +11,6 @@ from streamfsm.request.content import (
     marked,
     media_at,
     present,
-    to_json,
 )
 from streamfsm.request.fields import Fields
 from streamfsm.request.forms import custom_tool, read_output_format
@@ -175,7 +174,7 @@ def _read_call(call: Fields, inner: Fields, kind: str) -> PastCall:
     elif inner.holds("arguments", str):
         tool, arguments = ToolRef(name), inner.need("arguments", str)
     else:
-        tool, arguments = ToolRef(name), to_json(inner.free("arguments") or {})
+        tool, arguments = ToolRef(name), inner.free_text("arguments")
     mark = call.cache_mark()
     return PastCall(call.get("id", str) or "", tool, arguments, call.path, _rest(call), mark)
 

@@ -152,7 +152,7 @@ def _take_signature(part: CamelFields) -> list[Opaque]:
 def _read_call(part: CamelFields) -> PastCall:
     call = part.child("functionCall")
     call_id, tool = call.get("id", str) or "", ToolRef(call.need("name", str))
-    arguments = to_json(call.free("args") or {})
+    arguments = call.free_text("args")
     call.discard()
     return PastCall(call_id, tool, arguments, part.path, part.rest(("thought",)))
 

@@ -1,6 +1,8 @@
 """A Responses request, read into the neutral one."""
 
 from collections.abc import Callable, Iterable
+from functools import cache
+from itertools import chain
 from typing import Any
 
 from msgspec import to_builtins
@@ -16,7 +18,6 @@ from streamfsm.request.content import (
     media_at,
     present,
     replayed_thought,
-    to_json,
 )
 from streamfsm.request.fields import Fields, Reading
 from streamfsm.request.forms import read_output_format
@@ -108,8 +109,7 @@ def read_conversation(body: Fields, request: Request) -> None:
 def _read_items(items: list[Any], reading: Reading, request: Request) -> None:
     history, translating = request.history, not request.native
     if isinstance(items[0], SentItem):  # then all are
-        for index, item in enumerate(items):
-            path = f"input[{index}]"
+        for item, path in zip(items, _paths(len(items)), strict=False):
             if (entry := item.read(path)) is not None:
                 history.append(entry)
             else:
@@ -121,6 +121,17 @@ def _read_items(items: list[Any], reading: Reading, request: Request) -> None:
             history.append(entry)
         else:
             _read_item(Fields(item, path, reading), request)
+
+
+def _paths(count: int) -> Iterable[str]:
+    """Writing these out for every request would take a fifth of the time of reading its items."""
+    known = _first_paths()
+    return known if count <= len(known) else chain(known, map("input[{}]".format, range(len(known), count)))
+
+
+@cache
+def _first_paths() -> list[str]:
+    return [f"input[{index}]" for index in range(2048)]
 
 
 def _with_summaries(items: list[Any]) -> Iterable[tuple[int, Any]]:
@@ -261,7 +272,7 @@ def _read_call(item: Fields, request: Request) -> None:
         if item.holds("arguments", str):
             arguments = item.need("arguments", str)
         else:
-            arguments = to_json(item.free("arguments") or {})
+            arguments = item.free_text("arguments")
     request.history.append(PastCall(item.get("call_id", str) or "", tool, arguments, item.path, sent))
     item.rest(_ITEM_BOOKKEEPING)
 
