@@ -55,6 +55,11 @@ class Connection(asyncio.Protocol):
     def is_open(self) -> bool:
         return not self._transport.is_closing()
 
+    @property
+    def is_silent(self) -> bool:
+        """No byte of this answer has come."""
+        return not (self._status or self._overhead)
+
     def ask(self, head: bytes, body: bytes, receiver: Receiver) -> None:
         self._reset()
         self._receiver = receiver

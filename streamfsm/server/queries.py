@@ -16,6 +16,7 @@ from streamfsm.request.report import quoted
 from streamfsm.server import catalog, counting
 from streamfsm.server.catalog import Listed
 from streamfsm.server.config import Config
+from streamfsm.server.connection import Connection
 from streamfsm.server.guard import refusal
 from streamfsm.server.upstream import Pool
 
@@ -67,13 +68,26 @@ async def fetch(
     limit: int = 16 << 20,
 ) -> Fetched:
     """POST `content`, or GET without it, and read the whole answer. Raises `Refused` if there is none."""
-    endpoint, collector = pool.network.endpoint(target.url), _Collector(limit)
-    head = endpoint.head(
-        target.url_for(path), target.headers_for(target.dialect, {}) if headers is None else headers, content
+    endpoint = pool.network.endpoint(target.url)
+    headers = target.headers_for(target.dialect, {}) if headers is None else headers
+    ask = partial(
+        _ask, pool, endpoint.head(target.url_for(path), headers, content), content or b"", timeout, limit
     )
-    connection = pool.take(endpoint) or await pool.connect(endpoint)
+    if kept := pool.take(endpoint):
+        try:
+            return await ask(kept)
+        except Refused as refused:  # the upstream may have closed it just before
+            if not kept.is_silent or refused.failure.status == 504:
+                raise
+    return await ask(await pool.connect(endpoint))
+
+
+async def _ask(
+    pool: Pool, head: bytes, content: bytes, timeout: float, limit: int, connection: Connection
+) -> Fetched:
+    collector = _Collector(limit)
     try:
-        connection.ask(head, content or b"", collector)
+        connection.ask(head, content, collector)
         async with asyncio.timeout(timeout):
             fetched = await collector.fetched
     except BaseException as error:

@@ -11,7 +11,7 @@ from functools import partial
 from streamfsm import convert_request
 from streamfsm.adapters.intake import CLIENT_LEFT, Refused, kept_headers, opens_stream, plain_reply
 from streamfsm.core.failure import BROKEN, TRUNCATED, Failure
-from streamfsm.recovery import Outgoing, Recovery, Tried
+from streamfsm.recovery import Recovery, Tried
 from streamfsm.server.connection import Connection
 from streamfsm.server.offload import INLINE_BYTES
 from streamfsm.server.recorder import Recorder
@@ -21,6 +21,9 @@ from streamfsm.server.upstream import Endpoint
 from streamfsm.server.visit import DEFECT, Visit
 
 _LONGEST_NOTES = 1000  # characters of the header
+# llama.cpp closes a connection after a stream without saying so. One that was reused, and closes this
+# soon without a byte, never took the request, so that is sent again.
+_STALE_SECONDS = 1
 _PADDING = b" \t\r\n\xef\xbb\xbf"
 # What an upstream sends only to keep its connection open.
 _is_filler = re.compile(
@@ -62,6 +65,9 @@ class Relay:
         self._unrecorded = body if self._recorder else b""
 
         self._connection: Connection | None = None  # while an attempt reads from it
+        self._again: tuple[Endpoint, bytes, bytes] | None = (
+            None  # the request, if its connection may be stale
+        )
         self._is_stream = False
         self._head: tuple[int, dict[str, str]] | None = None  # of this attempt
         self._is_doubted = False  # it is labelled HTML, and has yet to show whether it is
@@ -101,6 +107,9 @@ class Relay:
         while not recovery.is_over:
             await self._start_attempt()
             await visit.until(self._is_between_attempts)
+            if self._again:
+                await self._send_on_new(*self._again)
+                await visit.until(self._is_between_attempts)
             if self._defect:
                 raise self._defect
 
@@ -123,21 +132,22 @@ class Relay:
         visit.receipt.attempts = request.number
         if self._recorder:
             await self._save(partial(self._recorder.save_attempt, request.number, request.content))
-        try:
-            await self._ask(request)
-        except Refused as refused:
-            if visit.is_interrupted:
-                raise
-            self._end_attempt(refused.failure)
-
-    async def _ask(self, request: Outgoing) -> None:
-        visit, proxy = self._visit, self._visit.proxy
         endpoint = proxy.network.endpoint(request.target.url)
         head = endpoint.head(request.url, visit.trace_headers() | request.headers, request.content)
         if connection := proxy.pool.take(endpoint):
+            self._again = endpoint, head, request.content
             self._send_on(connection, head, request.content)
         else:
-            await visit.wait(self._connect(endpoint, head, request.content))
+            await self._send_on_new(endpoint, head, request.content)
+
+    async def _send_on_new(self, endpoint: Endpoint, head: bytes, body: bytes) -> None:
+        self._again = None
+        try:
+            await self._visit.wait(self._connect(endpoint, head, body))
+        except Refused as refused:
+            if self._visit.is_interrupted:
+                raise
+            self._end_attempt(refused.failure)
 
     async def _connect(self, endpoint: Endpoint, head: bytes, body: bytes) -> None:
         """One step, so that no interruption can leave a new connection without an owner."""
@@ -155,7 +165,7 @@ class Relay:
         await self._visit.wait(asyncio.to_thread(save))
 
     def head_received(self, status: int, headers: dict[str, str]) -> None:
-        self._has_heard, self._head = True, (status, headers)
+        self._has_heard, self._head, self._again = True, (status, headers), None
         kind = headers.get("content-type", "")
         if self._recorder:
             self._recorder.begin(status, {"content-type": kind, **kept_headers(headers)})
@@ -183,6 +193,9 @@ class Relay:
             self._put(frames)
 
     def body_ended(self, problem: str | None) -> None:
+        if self._again and self._connection and self._connection.is_silent:
+            self._disconnect(False)
+            return self._outlet.wake()
         if self._is_doubted:
             self._begin()
         failure = None
@@ -201,6 +214,8 @@ class Relay:
         if self._has_sent or is_blocked or self._recovery.translator is None:
             self._sent_at = now
         self._has_heard = self._has_news = self._has_sent = False
+        if self._connection and now - self._asked_at >= _STALE_SECONDS:
+            self._again = None
         if self._connection and (failure := self._overdue(now)):
             if self._is_doubted:
                 self._begin()
@@ -267,13 +282,13 @@ class Relay:
     def _end_attempt(
         self, failure: Failure | None, frames: bytes = b"", has_body_ended: bool = False
     ) -> None:
-        recovery, self._broken_by = self._recovery, failure
+        recovery, self._broken_by, self._again = self._recovery, failure, None
         if self._recorder and failure and not self._head:
             self._recorder.save_failure(failure)
         frames += recovery.close(failure)
         # After a cut the rest of the answer may still come, and the next request must not be given it.
         last = recovery.tried[-1]
-        is_refusal = has_body_ended and (last.status or 0) >= 300
+        is_refusal = has_body_ended and 300 <= (last.status or 0) < 500
         is_whole = last.outcome.status != "failed" and last.outcome.reason != TRUNCATED
         self._disconnect(failure is None and (is_whole or is_refusal))
         self._put(frames)

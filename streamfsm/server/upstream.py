@@ -22,7 +22,7 @@ from streamfsm.server.clock import Clock
 from streamfsm.server.connection import Connection
 from streamfsm.server.guard import is_loopback
 
-_IDLE_SECONDS = 4  # many servers drop a connection at 5, and a POST that meets the drop cannot be retried
+_IDLE_SECONDS = 4  # many servers drop a connection at 5
 _ADDRESS_SECONDS = 10
 _NEXT_ADDRESS_SECONDS = 0.25  # RFC 8305's wait before another address is tried as well
 _KNOWN_URLS = 1024

@@ -144,6 +144,29 @@ def test_an_upstream_that_hangs_up_or_stalls_on_a_side_question(upstream, proxy)
     assert client.get("/v1/models").status_code == 504
 
 
+@pytest.mark.parametrize("path", ["/v1/responses", "/v1/models"])
+def test_a_kept_connection_that_turns_out_closed_costs_no_attempt(
+    upstream, proxy, receipts, monkeypatch, path
+):
+    def once_a_connection(handler):
+        if hasattr(handler, "has_answered"):
+            dropped.append(handler)
+            handler.close_connection = True
+        else:
+            handler.has_answered = True
+            handler.reply(HELLO if handler.body else {"data": []})
+
+    def ask():
+        answer = client.post(path, json=ASK) if "responses" in path else client.get(path)
+        assert answer.status_code == 200 and "failed" not in answer.text
+        return dropped
+
+    monkeypatch.setattr(relay, "_STALE_SECONDS", 60)
+    upstream.script, dropped, client = once_a_connection, [], proxy()
+    eventually(ask)
+    assert all(receipt.attempts == 1 for receipt in receipts)
+
+
 def test_a_defect_still_ends_the_answer(upstream, proxy, monkeypatch, caplog):
     upstream.script = lambda h: (h.begin(), h.write(HEL), h.stall())
     monkeypatch.setattr(relay.Relay, "_feed_with_care", lambda *_: 1 / 0)
