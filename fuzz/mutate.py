@@ -3,18 +3,24 @@
 Usage: python -m fuzz.mutate [WORD...], where a WORD picks the breaks whose names or files hold it.
 """
 
+import multiprocessing
 import os
 import re
 import shutil
-import subprocess
 import sys
 import tempfile
+from contextlib import redirect_stdout
+from importlib import import_module
 from importlib.util import cache_from_source
 from pathlib import Path
+
+import pytest
 
 from fuzz.breaks import BREAKS
 
 ROOT = Path(__file__).parents[1]
+_LOG = "tests.log"
+_SLOW_TO_IMPORT = ["anthropic", "google.genai", "hypothesis.strategies", "openai.resources.responses"]
 
 # The suites run in turn until one fails, so the quick ones come first.
 _ALL = ["tests/stream", "tests/recovery"]
@@ -32,15 +38,25 @@ def broken(source: str, old: str, new: str) -> str | None:
     return text if count == 1 else None
 
 
+def run_suites(copy: Path, suites: list[list[str]]) -> None:
+    """In a process of its own, which has not yet imported the package."""
+    os.chdir(copy)
+    os.environ |= {"PYTHONPATH": str(copy), "STREAMFSM_CORPUS": ""}
+    sys.path.insert(0, str(copy))
+    options = ["-x", "-q", "--tb=no", "--hypothesis-profile=unshrunk", "-p", "no:cacheprovider"]
+    with open(_LOG, "w") as log, redirect_stdout(log):
+        sys.exit(any(pytest.main([*suite, *options]) for suite in suites))
+
+
 def first_failure(copy: Path, suites: list[list[str]]) -> str | None:
-    environment = os.environ | {"PYTHONPATH": str(copy), "STREAMFSM_CORPUS": ""}
-    for suite in suites:
-        command = [sys.executable, "-m", "pytest", *suite, "-x", "-q", "--tb=no", "-p", "no:cacheprovider"]
-        result = subprocess.run(command, cwd=copy, env=environment, capture_output=True, text=True)
-        if failed := re.search(r"^FAILED tests/([\w/.:]+)", result.stdout, re.MULTILINE):
-            return failed[1]
-        if result.returncode:
-            sys.exit(f"The tests did not run:\n{result.stdout}{result.stderr}")
+    process = multiprocessing.get_context("fork").Process(target=run_suites, args=(copy, suites))
+    process.start()
+    process.join()
+    said = (copy / _LOG).read_text()
+    if failed := re.search(r"^FAILED tests/([\w/.:]+)", said, re.MULTILINE):
+        return failed[1]
+    if process.exitcode:
+        sys.exit(f"The tests did not run:\n{said}")
     return None
 
 
@@ -63,6 +79,8 @@ def verdict(copy: Path, file: str, old: str, new: str) -> str:
 
 
 def main(words: list[str]) -> int:
+    for name in _SLOW_TO_IMPORT:  # once, and not for each break
+        import_module(name)
     verdicts = []
     with tempfile.TemporaryDirectory() as folder:
         copy = Path(folder, "project")
