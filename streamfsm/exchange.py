@@ -78,7 +78,6 @@ class Exchange:
         self.continuation: Continuation = ""
         self._limits = limits
         self._own_answer: Json | None = None
-        self._cap: int | None = None
         self._has_images = False
 
     @property
@@ -126,7 +125,13 @@ class Exchange:
 
     def cure(self, failure: Failure) -> Profile | None:
         """The profile to convert the request again with, if that is certain to end this refusal."""
-        return cure(failure, self.profile, self._cap, self.context.prompt_tokens, self._has_images)
+        return cure(
+            failure,
+            self.profile,
+            self.context.max_tokens or None,
+            self.context.prompt_tokens,
+            self._has_images,
+        )
 
 
 class _AnsweredTranslator(Translator):
@@ -210,6 +215,7 @@ def convert_request(
             echo=request.echo,
             schemas=converted.schemas,
             prompt_tokens=converted.prompt_tokens,
+            max_tokens=converted.cap or 0,
             issuer=issuer,
             wants_reasoning=request.drops_unsigned
             and bool(profile.plain_reasoning or profile.reasoning_field not in (None, "none")),
@@ -220,8 +226,7 @@ def convert_request(
         limits=limits,
     )
     exchange.profile, exchange.continuation = profile, converted.continuation
-    exchange._own_answer, exchange._cap = converted.answer, converted.cap
-    exchange._has_images = reading.has_images
+    exchange._own_answer, exchange._has_images = converted.answer, reading.has_images
     return exchange
 
 

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any, Literal, NamedTuple
 from urllib.parse import unquote
 
-from msgspec.json import encode
+from msgspec.json import decode, encode
 
 from streamfsm.request.model import Json, OutputFormat, Request, Tool
 from streamfsm.request.profile import Profile
@@ -28,7 +28,7 @@ _MOST_SETS_TOLD = 16
 
 # What a pattern may not hold, once its escaped backslashes are gone. The first is JavaScript's own syntax.
 _UNCOMMON = r"\\[pPk][{<]|\\[pP][A-Z]|\\u\{|\\c[A-Za-z]|\(\?<[^=!]|\[\^\]"
-_UNCOMMON_STARTS = (rb"\\p", rb"\\P", rb"\\k", rb"\\u", rb"\\c", b"(?<", b"[^]")  # the same, in JSON
+_PATTERN_VALUES = re.compile(rb'"pattern":("(?:[^"\\]++|\\.)*+")')  # in JSON text
 _NOT_SIMPLE = _UNCOMMON + r"|\(\?<?[=!]|\\[1-9bB]"
 _REFUSED_PATTERNS = {
     "common": re.compile(_UNCOMMON),
@@ -84,7 +84,10 @@ def _may_need_work(schema: Any, patterns: str, profile: Profile) -> bool:
         return True
     if patterns == "any" or text.find(b'"pattern') < 0:
         return False
-    return patterns != "common" or any(map(text.__contains__, _UNCOMMON_STARTS))
+    refused = _REFUSED_PATTERNS[patterns].search
+    return b'"patternProperties"' in text or any(
+        refused(decode(each)) for each in _PATTERN_VALUES.findall(text)
+    )
 
 
 def object_schema(parameters: Json | None) -> Json:

@@ -175,6 +175,7 @@ def test_the_context_has_what_the_answer_needs():
     profile = Profile(text_calls=True, cumulative_text=True, clean_finishes=("eos",))
     context = convert_request(minimal("chat", ["f"]), "chat", profile=profile, issuer="a").context
     assert (context.schemas, context.issuer, context.clean_finishes) == ({"f": SCHEMA}, "a", ("eos",))
+    assert convert_request(minimal("anthropic"), "anthropic").context.max_tokens == 4096
     assert context.text_calls and context.cumulative_text
     assert not convert_request(minimal("chat", ["f"], tool_choice="none"), "chat").context.schemas
 
