@@ -30,7 +30,7 @@ BREAKS = {
         ("another dialect's stream passes", "{_I.STRANGER: _P.FOREIGN}", "{}"),
     ],
     "machine/attempt.py": [
-        ("a restart keeps the earlier calls", "if after is Phase.RESTARTED:", "if False:"),
+        ("a restart keeps the earlier calls", "if after is _RESTARTED:", "if False:"),
         ("later usage erases the input count", "usage.input_tokens or last.input_tokens", "usage.input_tokens"),
         ("a closing event may contradict the deltas", "if not self.agrees(call, text):", "if False:"),
     ],
@@ -45,14 +45,14 @@ BREAKS = {
         ("a call that broke off is overlooked", "BROKEN_OFF: Cargo.UNFINISHED", "BROKEN_OFF: Cargo.NOTHING"),
         ("a whole call hides a half one", "Cargo.ROUGH, Cargo.WHOLE", "Cargo.WHOLE, Cargo.ROUGH"),
         ("an unclosed custom input is released", "and unwrap(item.text) is None:", "and False:"),
-        ("an unknown reason vouches for a text call", " or attempt.verdict is Verdict.UNKNOWN_REASON", ""),
+        ("an unknown reason vouches for a text call", " or attempt.verdict is _UNKNOWN_REASON", ""),
         ("a veto is ignored", "if not review(call.item):", "if not review(call.item) and False:"),
         ("truncation='failed' is ignored", " and not truncation_fails", ""),
     ],
-    "translator.py": [
-        ("a reviewed call is streamed", ' or bool(self._reviews)', ""),
+    "pipeline.py": [
+        ("a reviewed call is streamed", "if self._reviews or recover", "if recover"),
         ("a recovering answer streams its calls", " or recover is not None", ""),
-        ("an abort counts as a reset", "stop(Cause.ERROR, self._failure(code,", "stop(Cause.BREAK, self._failure(code,"),
+        ("an abort counts as a reset", "self._attempt.stop(Cause.ERROR, failure)", "self._attempt.stop(Cause.BREAK, failure)"),
     ],
     "filters/repeats.py": [
         ("a repeat is sent twice", "new = overlap.feed(text)", "overlap.feed(text)"),

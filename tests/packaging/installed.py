@@ -1,4 +1,4 @@
-"""Uses an installed streamfsm that has only its required dependencies. The argument is a clone to compare."""
+"""Uses an installed streamfsm that has only its required dependencies: installed.py CLONE KIND"""
 
 import subprocess
 import sys
@@ -7,11 +7,13 @@ from pathlib import Path
 
 import streamfsm
 from streamfsm import Translator, check_stream, convert_request
+from streamfsm.compiled import IS_IN_USE
 from streamfsm.dialects import DIALECTS
 
 source = Path(sys.argv[1])
 installed = Path(streamfsm.__file__).parent
 assert installed.is_relative_to(sys.prefix), f"imported from {installed}"
+assert IS_IN_USE is (sys.argv[2] == "compiled"), "the general path is of the other kind"
 
 tracked = subprocess.check_output(["git", "ls-files"], cwd=source / "streamfsm", text=True).splitlines()
 missing = [name for name in tracked if not name.endswith(".pyx") and not (installed / name).exists()]
