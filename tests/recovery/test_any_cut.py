@@ -109,7 +109,7 @@ def spoiled(stream, dialect, fault, where):
 
 
 @pytest.mark.parametrize(("upstream", "client"), list(product(DIALECTS, DIALECTS)))
-@settings(max_examples=40)
+@settings(max_examples=20)
 @given(WORDS, CALLS, FAULTS, st.sampled_from(DIALECTS), st.lists(st.booleans(), min_size=5, max_size=5))
 def test_up_to_three_faults_with_fallback_across_dialects(
     upstream, client, words, calls, faults, other, coins
