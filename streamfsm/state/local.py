@@ -46,4 +46,4 @@ class LocalChains:
                 size += link.size
                 link = link.parent
             if age and (age >= _MOST_RESPONSES or size > self._max_bytes):
-                del self._links[name]
+                self.forget(name)

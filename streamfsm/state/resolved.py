@@ -15,7 +15,7 @@ from streamfsm.state.frames import Amender
 from streamfsm.state.items import Json, join, remembered
 from streamfsm.state.local import ChainLink, LocalChains
 from streamfsm.state.summary import Compaction
-from streamfsm.state.threads import in_thread
+from streamfsm.state.threads import by_size, in_thread
 
 T = TypeVar("T")
 
@@ -197,4 +197,4 @@ class Resolved:
     async def _wait(self, work: Callable[[], T]) -> T:
         keeping = self._keeping
         writes = keeping.stores or (keeping.past is not None and keeping.past.conversation is not None)
-        return await in_thread(work) if keeping.blocks and writes else work()
+        return await in_thread(work) if keeping.blocks and writes else await by_size(work, len(keeping.input))

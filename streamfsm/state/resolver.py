@@ -21,7 +21,7 @@ from streamfsm.state.routes import Purpose
 from streamfsm.state.shelf import Shelf, expecting_damage
 from streamfsm.state.storage import Store
 from streamfsm.state.summary import Compaction
-from streamfsm.state.threads import in_thread
+from streamfsm.state.threads import by_size, in_thread
 
 _DEFAULT_THRESHOLD = 100_000  # tokens, where neither the request nor a window tells
 _OWN_FIELDS = ("previous_response_id", "conversation", "context_management", "input")
@@ -96,11 +96,12 @@ class Resolver:
         return self._resolve(_Asking(TopLevel(body, self._limits), purpose))
 
     async def aresolve(self, body: Mapping[str, Any] | bytes, purpose: Purpose = "create") -> Resolved:
-        asking = _Asking(TopLevel(body, self._limits), purpose)
+        size = len(body) if isinstance(body, bytes) else 0
+        asking = await by_size(lambda: _Asking(TopLevel(body, self._limits), purpose), size)
         is_local = self._chains is not None and self._chains.find(asking.parent or "") is not None
         reads = asking.references or asking.conversation or (asking.parent and not is_local)
         work = partial(self._resolve, asking)
-        return await in_thread(work) if self._blocks and reads else work()
+        return await in_thread(work) if self._blocks and reads else await by_size(work, size)
 
     @expecting_damage()
     def serve(
@@ -113,7 +114,7 @@ class Resolver:
         self, method: str, path: str, query: Mapping[str, str] | None = None, body: bytes = b""
     ) -> Json:
         work = partial(self.serve, method, path, query, body)
-        return await in_thread(work) if self._blocks else work()
+        return await in_thread(work) if self._blocks else await by_size(work, len(body))
 
     @expecting_damage()
     def _resolve(self, asking: _Asking) -> Resolved:

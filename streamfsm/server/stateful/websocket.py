@@ -19,6 +19,7 @@ from streamfsm.state.errors import StateError
 from streamfsm.state.frames import payloads
 from streamfsm.state.local import LocalChains
 from streamfsm.state.reading import TopLevel
+from streamfsm.state.threads import by_size
 
 _MOST_REQUESTS = 64  # open or waiting, on one socket
 _STEER_FIELDS = {"type", "previous_response_id", "input"}
@@ -108,7 +109,7 @@ class ResponsesSocket:
     async def _take(self, text: bytes, tasks: asyncio.TaskGroup) -> None:
         creation = _Creation(self._write, text)
         try:
-            event = TopLevel(text, self._limits)
+            event = await by_size(lambda: TopLevel(text, self._limits), len(text))
             creation.lane = event.get("stream_id", str, "a string")
             kind = event.get("type", str, "a string")
             if kind == "response.create":
