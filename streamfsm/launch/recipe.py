@@ -42,13 +42,15 @@ class Agent(NamedTuple):
 
 def client_environment(environment: Mapping[str, str], secrets: frozenset[str]) -> dict[str, str]:
     """Without any variable that holds a provider's key, and with no HTTP proxy before ours."""
-    # A short key is a placeholder such as "x", which other values hold by chance.
-    long_secrets = [secret for secret in secrets if len(secret) >= 8]
-    kept = {
-        name: value
-        for name, value in environment.items()
-        if name != _STORE_VARIABLE and not any(secret in value for secret in long_secrets)
-    }
+
+    def holds_key(value: str) -> bool:
+        # A short key is a placeholder such as "none" or "1", which other values hold by chance.
+        return any(
+            key in value if len(key) >= 8 else len(key) >= 4 and key == value.strip() for key in secrets
+        )
+
+    kept = {name: value for name, value in environment.items() if not holds_key(value)}
+    kept.pop(_STORE_VARIABLE, None)
     return kept | no_proxy(kept)
 
 

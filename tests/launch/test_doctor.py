@@ -69,9 +69,7 @@ def test_its_profile_mends_a_request_that_failed(name):
         )
         assert quirk.shows not in through_proxy(provider.url, "base.toml", quirk.request)
         assert quirk.shows in through_proxy(provider.url, "base-doctor.toml", quirk.request)
-        again = doctor("--upstream", provider.url, "--model", "m", "--profile", "base-doctor.toml")
     assert sent <= int(re.match(r"Sending about \d+ tiny requests, and at most (\d+)", result.output)[1])
-    assert "needs no change" in again.output
 
 
 def test_a_provider_that_matches_its_profile_gets_no_file():

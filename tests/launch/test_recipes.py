@@ -38,9 +38,10 @@ def home(offer, tmp_path, monkeypatch):
 
 
 def test_a_providers_key_is_in_no_variable():
-    given = {"A": "long-secret", "B": "x long-secret y", "C": "x", "STREAMFSM_STORE": "valkey://:p@h"}
-    kept = client_environment(given, frozenset({"long-secret", "x"}))
-    assert kept == {"C": "x", "no_proxy": "127.0.0.1", "NO_PROXY": "127.0.0.1"}
+    given = {"A": "long-secret", "B": "x long-secret y", "C": "short ", "STREAMFSM_STORE": "valkey://:p@h"}
+    others = {"D": "shorter", "E": "1"}
+    kept = client_environment(given | others, frozenset({"long-secret", "short", "1"}))
+    assert kept == others | {"no_proxy": "127.0.0.1", "NO_PROXY": "127.0.0.1"}
 
 
 @pytest.mark.parametrize(
