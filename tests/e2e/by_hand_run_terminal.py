@@ -56,7 +56,7 @@ class Terminal:
     def enter(self, text, until):
         """A client takes an Enter that comes at once for part of a paste, so it is repeated."""
         self.tmux("send-keys", "-l", text)
-        self.wait_for(f" {text}")
+        self.wait_for(text)
         return self.wait_for(until, pressing="Enter")
 
     def processes(self):
@@ -79,7 +79,7 @@ class Terminal:
             "while :; do read -r line || [ -t 0 ] || exit; done\n"
         )
         self.tmux("send-keys", f"exec /bin/sh {shlex.quote(str(script))}", "Enter")
-        return self.wait_for(PROMPTS[client])
+        self.wait_for(PROMPTS[client])
 
     def assert_ended_well(self, status):
         screen = self.wait_for("ended: ")
@@ -103,8 +103,8 @@ def session(clients):
 @pytest.mark.parametrize("client", CLIENTS)
 def test_reaches_its_prompt_answers_and_leaves_on_ctrl_c(session, client):
     terminal, provider = session
-    screen = terminal.start(client, provider)
-    assert MODEL in screen
+    terminal.start(client, provider)
+    screen = terminal.wait_for(MODEL)
     if client == "codex" and "warning" in screen:  # where the machine has no bubblewrap
         terminal.tmux("send-keys", "F2")
         assert "1 of 1" in terminal.wait_for("could not find bubblewrap")
