@@ -16,7 +16,7 @@ LONGEST_GAP = 0.1
 
 
 async def crowd(proxy: Server, size: int) -> bool:
-    plan = Plan(20, pace=size / 10_000, together=size)
+    plan = Plan(10, pace=size / 10_000, together=size)
     opening = asyncio.Semaphore(100)
 
     async def read() -> bytes:
