@@ -137,7 +137,8 @@ def test_models_are_listed_in_the_clients_shape(upstream, proxy):
 def test_requests_that_fit_no_route(proxy):
     client = proxy()
     assert client.get("/health").json() == {"status": "ok"}
-    assert client.get("/v1/responses", headers=UPGRADE).status_code == 426
+    assert client.get("/v1/messages", headers={"upgrade": "websocket"}).status_code == 426
+    assert client.head("/api/hello").status_code == 200
     assert client.get("/v1/responses").headers["allow"] == "POST"
     assert client.post("/responses", json=ASK).json()["error"]["code"] == "not_found"
     assert "alt=sse" in client.post("/v1beta/models/m:streamGenerateContent", json=CONTENTS).text
