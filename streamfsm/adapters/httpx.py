@@ -12,8 +12,8 @@ import httpx2
 import msgspec
 
 from streamfsm import Filter, Profile, RequestError, Translator, convert_request, load_profile
-from streamfsm.adapters.intake import opens_stream, plain_reply
 from streamfsm.adapters.loop import BlockingInlet, Inlet, at_once, blocking, read_loop
+from streamfsm.adapters.replies import opens_stream, plain_reply
 from streamfsm.dialects import find_dialect
 from streamfsm.dialects.routes import KEY_HEADERS, Route, client_keys, find_route
 from streamfsm.recovery import Outgoing, Recovery, Target

@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING
 import anyio
 
 from streamfsm.adapters import loop, sources
-from streamfsm.adapters.intake import CLIENT_LEFT
 from streamfsm.adapters.pump import IDLE_TIMEOUT, KEEPALIVE, Pump, helpers
+from streamfsm.adapters.replies import CLIENT_LEFT
 from streamfsm.translator import Translator
 
 if TYPE_CHECKING:

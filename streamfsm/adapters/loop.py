@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 import anyio
 
 from streamfsm.adapters import sources
-from streamfsm.adapters.intake import CLIENT_LEFT
+from streamfsm.adapters.replies import CLIENT_LEFT
 from streamfsm.core.failure import BROKEN, Failure, http_failure
 from streamfsm.intake import Intake
 from streamfsm.translator import Translator

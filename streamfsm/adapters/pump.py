@@ -14,8 +14,8 @@ import anyio
 from anyio.abc import TaskGroup
 from anyio.lowlevel import checkpoint_if_cancelled
 
-from streamfsm.adapters.intake import CLIENT_LEFT
 from streamfsm.adapters.loop import Broke, Inlet, OneAnswer, abort, read_loop
+from streamfsm.adapters.replies import CLIENT_LEFT
 from streamfsm.core.failure import BROKEN, Failure
 
 if TYPE_CHECKING:

@@ -10,8 +10,8 @@ from starlette.responses import JSONResponse
 from starlette.types import Message, Receive, Scope, Send
 
 from streamfsm.adapters import loop, sources
-from streamfsm.adapters.intake import CLIENT_LEFT, SHUTTING_DOWN, kept_headers, opens_stream, plain_reply
 from streamfsm.adapters.pump import IDLE_TIMEOUT, KEEPALIVE, Pump, helpers
+from streamfsm.adapters.replies import CLIENT_LEFT, SHUTTING_DOWN, kept_headers, opens_stream, plain_reply
 from streamfsm.translator import Translator
 
 if TYPE_CHECKING:

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import msgspec
 from msgspec.structs import replace
 
-from streamfsm.adapters.intake import Refused
+from streamfsm.adapters.replies import Refused
 from streamfsm.core.jsontext import JSON_ERRORS
 from streamfsm.launch.recipe import CannotLaunch
 from streamfsm.recovery import Target

@@ -11,7 +11,7 @@ from starlette.routing import Route, WebSocketRoute
 from starlette.types import Receive, Scope, Send
 
 from streamfsm import RequestError
-from streamfsm.adapters.intake import Refused
+from streamfsm.adapters.replies import Refused
 from streamfsm.core.failure import Failure
 from streamfsm.dialects import find_dialect
 from streamfsm.dialects.routes import WIRES

@@ -13,7 +13,7 @@ from msgspec import Struct
 from starlette.types import Scope
 
 from streamfsm import Filter
-from streamfsm.adapters.intake import Refused
+from streamfsm.adapters.replies import Refused
 from streamfsm.core.failure import INVALID_REQUEST, Failure
 from streamfsm.dialects.routes import WIRES, client_keys, find_route
 from streamfsm.recovery import Target

@@ -15,7 +15,7 @@ from starlette.exceptions import HTTPException
 from starlette.requests import HTTPConnection
 
 from streamfsm import RequestError
-from streamfsm.adapters.intake import Refused
+from streamfsm.adapters.replies import Refused
 from streamfsm.core.failure import read_failure
 from streamfsm.recovery import Target
 from streamfsm.request.report import quoted

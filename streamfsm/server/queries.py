@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import msgspec
 
-from streamfsm.adapters.intake import Refused, kept_headers
+from streamfsm.adapters.replies import Refused, kept_headers
 from streamfsm.core.failure import BROKEN, UNREADABLE, excerpt, http_failure
 from streamfsm.core.jsontext import JSON_ERRORS, nests_deeper
 from streamfsm.recovery import Target

@@ -9,7 +9,7 @@ import re
 from functools import partial
 
 from streamfsm import convert_request
-from streamfsm.adapters.intake import CLIENT_LEFT, Refused, kept_headers, opens_stream, plain_reply
+from streamfsm.adapters.replies import CLIENT_LEFT, Refused, kept_headers, opens_stream, plain_reply
 from streamfsm.core.failure import BROKEN, TRUNCATED, Failure
 from streamfsm.recovery import Recovery, Tried
 from streamfsm.server.connection import Connection

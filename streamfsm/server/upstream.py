@@ -16,7 +16,7 @@ from aiohappyeyeballs import start_connection
 from httptools import HttpParserError, HttpParserUpgrade, HttpResponseParser
 
 from streamfsm import __version__
-from streamfsm.adapters.intake import Refused
+from streamfsm.adapters.replies import Refused
 from streamfsm.core.failure import BROKEN, Failure
 from streamfsm.server.clock import Clock
 from streamfsm.server.connection import Connection

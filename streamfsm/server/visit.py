@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 import msgspec
 
 from streamfsm import RequestError
-from streamfsm.adapters.intake import SHUTTING_DOWN, Refused, error_headers
+from streamfsm.adapters.replies import SHUTTING_DOWN, Refused, error_headers
 from streamfsm.core.failure import INVALID_REQUEST, Failure
 from streamfsm.dialects import find_dialect
 from streamfsm.server.clock import Timed

@@ -7,7 +7,7 @@ from typing import Any
 
 import msgspec
 
-from streamfsm.adapters.intake import Refused
+from streamfsm.adapters.replies import Refused
 from streamfsm.exchange import RequestError, convert_request
 from streamfsm.launch.doctor.probes import ANSWER, TOPICS
 from streamfsm.launch.doctor.terms import Grade, Heard, Json, Mark, Mend, Probe, Topic
