@@ -1,6 +1,6 @@
 PYTHON ?= python3
 BIN = .venv/bin
-# The editable install compiles the fast path, so it is redone when that changes.
+# The editable install compiles the package. Edited modules run as plain Python until it is redone.
 BUILD_INPUTS = pyproject.toml setup.py streamfsm/fastpath/_compiled.pyx
 
 .PHONY: demo test lint e2e fuzz mutate packaging bench bench-short compare docs
@@ -17,7 +17,7 @@ demo: .venv/demo
 	$(BIN)/python examples/demo.py
 
 test: .venv/dev
-	$(BIN)/pytest -q
+	$(BIN)/pytest -q -n auto --dist loadfile
 
 lint: .venv/dev
 	$(BIN)/ruff check .
@@ -42,6 +42,7 @@ bench: .venv-bench/ready
 
 bench-short: .venv/dev
 	$(BIN)/python -m benchmarks.run --short
+	$(BIN)/python -m benchmarks.proxy --quick
 
 compare: .venv-bench/ready
 	.venv-bench/bin/python -m benchmarks.compare

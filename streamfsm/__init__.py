@@ -35,7 +35,7 @@ else:
         return globals().setdefault(name, getattr(module, name))
 
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 __all__ = [
     "Event",

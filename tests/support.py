@@ -12,7 +12,7 @@ from streamfsm.fastpath import _pure
 
 ROOT = Path(__file__).parents[1]
 # Other people's recordings are an extra: see docs/testing.md.
-SHARED = Path(os.environ.get("STREAMFSM_CORPUS") or ROOT.parent / "shared")
+SHARED = Path(os.environ.get("STREAMFSM_CORPUS") or ROOT / "corpus")
 DIALECTS = ["chat", "responses", "anthropic", "gemini"]
 DONE = b"data: [DONE]\n\n"
 

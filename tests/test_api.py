@@ -10,6 +10,7 @@ from pathlib import Path
 from streamfsm.cli import main
 
 MODULES = ["", ".adapters", ".adapters.httpx", ".adapters.starlette", ".server", ".testing"]
+MODULES += [".recovery", ".state", ".store", ".store.httpx"]
 
 
 def signature(value):

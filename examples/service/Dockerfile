@@ -3,6 +3,7 @@
 # The full image has the C compiler that the fast path needs.
 FROM python:3.13 AS build
 COPY pyproject.toml setup.py MANIFEST.in README.md LICENSE /source/
+COPY build_support /source/build_support
 COPY streamfsm /source/streamfsm
 RUN python -m venv /opt/streamfsm \
     && /opt/streamfsm/bin/pip install --no-cache-dir '/source[server,valkey]' \
