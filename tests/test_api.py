@@ -27,7 +27,8 @@ def describe(name, value):
     if isinstance(value, enum.EnumType):
         yield f"{name}: {' '.join(value)}"
         return
-    yield name + signature(value)
+    is_plain_error = inspect.isclass(value) and value.__init__ is Exception.__init__
+    yield name if is_plain_error else name + signature(value)
     for member_name, member in vars(value).items() if inspect.isclass(value) else ():
         if not member_name.startswith("_") and inspect.isfunction(member):
             yield f"{name}.{member_name}{signature(member)}"
