@@ -25,7 +25,10 @@ _SLOW_TO_IMPORT = ["anthropic", "google.genai", "hypothesis.strategies", "openai
 # The suites run in turn until one fails, so the quick ones come first.
 _ALL = ["tests/stream", "tests/recovery"]
 _STREAM = [
-    [f"tests/stream/test_{name}.py" for name in ("endings", "further_attempts", "responses_reader")],
+    [
+        f"tests/stream/test_{name}.py"
+        for name in ("endings", "call_assembly", "further_attempts", "responses_reader")
+    ],
     [f"tests/stream/test_{name}.py" for name in ("gate", "filters", "chat_reader", "tables")],
     _ALL,
 ]

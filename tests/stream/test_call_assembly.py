@@ -54,3 +54,8 @@ def test_half_a_pair_waits_in_a_custom_tools_input():
     """Before 3.11.5, `re` loses its place after a lookahead in a possessive repeat."""
     fragments = ['{"input":"a\\ud83d', "\\ud", 'e00"}']
     assert list(map(Unwrapper().feed, fragments)) == ["a", "", "😀"]
+
+
+def test_a_call_that_was_to_continue_is_a_cut_whatever_the_finish():
+    translator, _ = translate("gemini", sse(gemini("STOP", name="sh", args={"a": 1}, willContinue=True)))
+    assert (translator.outcome.status, translator.outcome.reason) == ("incomplete", "stream_truncated")
