@@ -32,7 +32,8 @@ _STREAM = [
     [f"tests/stream/test_{name}.py" for name in ("gate", "filters", "chat_reader", "tables")],
     _ALL,
 ]
-_RECOVERY = [["tests/stream/test_further_attempts.py", "tests/recovery/test_policy.py"], _ALL[::-1]]
+_POLICY = ["tests/recovery/test_last_attempt.py", "tests/recovery/test_policy.py"]
+_RECOVERY = [["tests/stream/test_further_attempts.py", *_POLICY], _ALL[::-1]]
 
 
 def broken(source: str, old: str, new: str) -> str | None:

@@ -13,7 +13,7 @@ from pathlib import Path
 INSTALLED = Path(__file__).parents[2] / ".venv-e2e"
 NODE = shutil.which("node")
 # Codex's own binary, which its npm launcher would only find and start.
-(CODEX,) = INSTALLED.glob("codex/node_modules/@openai/codex-*/vendor/*/bin/codex")
+CODEX = next(INSTALLED.glob("codex/node_modules/@openai/codex-*/vendor/*/bin/codex"), INSTALLED / "codex")
 CLAUDE = INSTALLED / "claude/claude_agent_sdk/_bundled/claude"
 GEMINI = INSTALLED / "gemini/node_modules/.bin/gemini"
 FRAMEWORKS_PYTHON = INSTALLED / "frameworks/bin/python"
