@@ -5,7 +5,8 @@ from tests.support import call
 
 
 def test_no_request_follows_the_last_attempt():
-    assert len(Series(NO_CONNECTION, NO_CONNECTION, attempts=2).requests) == 2
+    series = Series(NO_CONNECTION, NO_CONNECTION, attempts=2)
+    assert [tried.then for tried in series.recovery.tried] == ["retry", None]
 
 
 def test_the_last_attempt_holds_its_calls_even_if_it_is_the_first_to_answer():
