@@ -26,7 +26,7 @@ lint: .venv/dev
 	$(BIN)/lint-imports
 
 e2e: .venv/dev
-	tests/e2e/run $(BIN)/python
+	tests/e2e/run $(BIN)/python -q -n auto --dist loadfile
 
 fuzz: .venv/dev
 	fuzz/run $(BIN)/python $(SECONDS_EACH)
