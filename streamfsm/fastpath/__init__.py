@@ -6,20 +6,20 @@ escaped, into a prepared output frame. The run of matched frames means the same 
 carries all their deltas, which `fold` builds for the general path to catch up with.
 """
 
-import os
+from contextlib import suppress
 from importlib import import_module
+from typing import TYPE_CHECKING
 
-from streamfsm.fastpath._pure import Splicer
+from streamfsm.compiled import IS_WANTED
 from streamfsm.fastpath.envelope import Shape
 
 COMPILED = False
 
-if os.environ.get("STREAMFSM_PURE", "0") in ("", "0"):
-    try:
-        Splicer = import_module(f"{__name__}._compiled").Splicer  # type: ignore[misc]
-    except ImportError:  # installed without a C compiler
-        pass
-    else:
+if IS_WANTED and not TYPE_CHECKING:
+    with suppress(ImportError):  # installed without a C compiler
+        Splicer = import_module(f"{__name__}._compiled").Splicer
         COMPILED = True
+if TYPE_CHECKING or not COMPILED:
+    from streamfsm.fastpath._pure import Splicer
 
 __all__ = ["COMPILED", "Shape", "Splicer"]
