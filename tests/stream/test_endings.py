@@ -178,7 +178,8 @@ def test_a_keepalive_keeps_the_sequence_of_a_fast_run():
 
 
 @pytest.mark.parametrize(
-    ("client", "key"), [("responses", b"model"), ("chat", b"model"), ("gemini", b"modelVersion")]
+    ("client", "key"),
+    [("responses", b"model"), ("chat", b"model"), ("anthropic", b"model"), ("gemini", b"modelVersion")],
 )
 def test_a_keepalive_before_the_first_chunk_does_not_lose_the_model(client, key):
     t = translator(client=client)

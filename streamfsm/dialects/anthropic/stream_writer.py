@@ -29,6 +29,8 @@ _LOOKS_RANDOM = re.compile(r"(?=[A-Za-z]{0,7}[0-9])[A-Za-z0-9]{8}|[A-Za-z0-9]{20
 
 
 class AnthropicWriter(Writer):
+    _owes_start = False
+
     def keeps_call_id(self, call_id: str) -> bool:
         # Claude Code mangles its history if an id returns in a later turn, as "call_0" will. With the
         # request at hand the machine sees to that; without it, only an id that looks random is safe.
@@ -37,6 +39,15 @@ class AnthropicWriter(Writer):
         )
 
     def start(self) -> None:
+        """Only `message_start` names the model, so it waits for a name, or for more than a ping."""
+        self._owes_start = True
+        if self.answer.model_name():
+            self.renamed()
+
+    def renamed(self) -> None:
+        if not self._owes_start:
+            return
+        self._owes_start = False
         # Claude Code shows the prompt's size while an agent runs, and most upstreams count it last.
         usage = self.answer.usage or Usage(self.answer.context.prompt_tokens)
         self._emit("message_start", message=self._message([], usage))
@@ -99,6 +110,8 @@ class AnthropicWriter(Writer):
         return self._message([_block(item) for item in items], outcome.usage) | self._stop(outcome)
 
     def _emit(self, kind: str, **fields: Any) -> None:
+        if kind != "ping":
+            self.renamed()
         self.out.append(b"event: %b\ndata: %b\n\n" % (kind.encode(), encode({"type": kind, **fields})))
 
     def _stop(self, outcome: Outcome) -> dict[str, Any]:
