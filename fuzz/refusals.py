@@ -8,7 +8,7 @@ import json
 import resource
 import sys
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ProcessPoolExecutor
 from itertools import repeat
 
@@ -24,22 +24,20 @@ def _frame(event: object) -> bytes:
     return b"data: %b\n\n" % json.dumps(event).encode()
 
 
-def _calls(dialect: str, numbers: Iterable[int]) -> bytes:
+def _calls(dialect: str, numbers: Sequence[int]) -> bytes:
     """These calls, in one event where the dialect allows."""
     match dialect:
         case "chat":
-            calls = [{"index": n, "id": f"c{n}", "function": {"name": "f"}} for n in numbers]
-            return _frame({"choices": [{"delta": {"tool_calls": calls}}]})
+            calls = b",".join(b'{"index":%d,"id":"c%d","function":{"name":"f"}}' % (n, n) for n in numbers)
+            return b'data: {"choices":[{"delta":{"tool_calls":[%b]}}]}\n\n' % calls
         case "responses":
-            output = [{"type": "function_call", "name": "f"} for _ in numbers]
+            output = [{"type": "function_call", "name": "f"}] * len(numbers)
             kind = "response.output_item.added" if len(output) == 1 else "response.completed"
             return _frame({"type": kind, "item": output[0], "response": {"output": output}})
         case "anthropic":
-            content = [{"type": "tool_use", "name": "f"} for _ in numbers]
+            content = [{"type": "tool_use", "name": "f"}] * len(numbers)
             return _frame({"type": "message_start", "message": {"content": content}})
-    return _frame(
-        {"candidates": [{"content": {"parts": [{"functionCall": {"name": "f"}} for _ in numbers]}}]}
-    )
+    return _frame({"candidates": [{"content": {"parts": [{"functionCall": {"name": "f"}}] * len(numbers)}}]})
 
 
 def _stream(dialect: str, pieces: Iterable[bytes]) -> str:
