@@ -17,6 +17,8 @@ ROOT = Path(__file__).parents[1]
 # The least length of a sample. Single runs would find quiet moments for a fast contender but not a slow one.
 SAMPLE_SECONDS = 0.02
 SAMPLES_A_TURN = 3
+# A first pass may warm a cache, and so counts only where a second would take too long.
+LONG_PASS_SECONDS = 1
 
 
 class Contender(NamedTuple):
@@ -76,7 +78,7 @@ def best_time(driver, method, inputs, options):
         return (time.process_time() - start) / passes
 
     first = sample(1)
-    if first > SAMPLE_SECONDS * 10:
+    if first > LONG_PASS_SECONDS:
         return first
     passes = math.ceil(SAMPLE_SECONDS / max(first, 1e-5))
     return min(sample(passes) for _ in range(SAMPLES_A_TURN))
