@@ -119,11 +119,13 @@ def test_each_sdk_rebuilds_the_answer(file, client):
 def test_a_detour_through_any_dialect_keeps_a_completed_answer_and_completes_no_other(file):
     direct = Run(file.read_bytes(), upstream=dialect_of(file))
     for dialect in DIALECTS:
-        if dialect == "responses" and "invalid_arguments" in direct.notes:
-            continue  # it has no finish reason that could vouch for unclosed arguments
         onward = Run(
             Run(file.read_bytes(), upstream=dialect_of(file), client=dialect).output, upstream=dialect
         )
+        if dialect in ("responses", "gemini") and "invalid_arguments" in direct.notes:
+            # These close each call, and one that closes with its JSON open was cut.
+            assert (onward.outcome.reason, onward.calls) == ("stream_truncated", [])
+            continue
         assert (onward.outcome.status == "completed") == (direct.outcome.status == "completed")
         assert onward.text + onward.said("refusal") == direct.text + direct.said("refusal")
         assert onward.reasoning == direct.reasoning
