@@ -112,8 +112,10 @@ class AnthropicChecker(Checker):
             name = self.need(start, "name", str)
             self.claim_call_id(self.need(start, "id", str))
             given = json.dumps(self.need(start, "input", dict))
-        elif kind in ("text", "thinking"):
-            self.need(start, kind, str)
+        elif kind == "text":
+            self.said.append(self.need(start, "text", str))
+        elif kind == "thinking":
+            self.need(start, "thinking", str)
         self.open[index] = Block(kind, name, given)
 
     def on_delta(self, block: Block, delta: Json) -> None:

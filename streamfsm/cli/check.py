@@ -2,6 +2,7 @@
 
 import json
 import os
+from codecs import BOM_UTF16_BE, BOM_UTF16_LE
 from collections import Counter
 from dataclasses import asdict
 from typing import TYPE_CHECKING, Any, BinaryIO
@@ -10,7 +11,7 @@ import click
 from click.core import ParameterSource
 
 from streamfsm.check import Fault, check_stream
-from streamfsm.cli.common import INPUT_FILE, client_option, file_argument, printable
+from streamfsm.cli.common import INPUT_FILE, Unreadable, client_option, file_argument, printable
 
 if TYPE_CHECKING:
     from streamfsm.testing.probe import Finding
@@ -71,7 +72,7 @@ def check(
         if not as_json:
             _print_findings(findings, show_all)
     else:
-        faults = check_stream(file.read(), client, source=source.read() if source else None)
+        faults = check_stream(_read(file), client, source=_read(source) if source else None)
         is_right, details = not faults, {"faults": [asdict(fault) for fault in faults]}
         if not as_json:
             _print_faults(faults, client, show_all)
@@ -79,6 +80,13 @@ def check(
         click.echo(json.dumps({"version": 1, "ok": is_right, "client": client, **details}, indent=2))
     if not is_right:
         raise SystemExit(1)
+
+
+def _read(file: BinaryIO) -> bytes:
+    data = file.read()
+    if data.startswith((BOM_UTF16_LE, BOM_UTF16_BE)):  # as PowerShell's `>` saves it, and no proxy's fault
+        raise Unreadable(printable(f"{getattr(file, 'name', 'The input')} is UTF-16; save it as UTF-8"))
+    return data
 
 
 def _print_faults(faults: list[Fault], client: str, show_all: bool) -> None:

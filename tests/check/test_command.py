@@ -54,6 +54,14 @@ def test_a_missing_file_exits_5(tmp_path):
     assert check(b"", "--source", str(tmp_path / "absent.sse"))[0] == 5
 
 
+def test_utf_16_is_named_and_not_blamed_on_the_proxy(tmp_path):
+    saved = tmp_path / "saved.sse"
+    saved.write_text(build("responses").decode(), encoding="utf-16")
+    for arguments in ([str(saved)], ["--source", str(saved)]):
+        code, [line] = check(build("responses"), *arguments)
+        assert code == 5 and "saved.sse is UTF-16" in line
+
+
 def test_the_faults_come_as_json():
     code, lines = check(build("responses", keep(1)), "--json")
     report = json.loads("".join(lines))

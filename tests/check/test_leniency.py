@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from streamfsm.check import check_stream
+from streamfsm.check import check_stream, read_stream
 from streamfsm.testing import Script
 from streamfsm.testing.rendering import DONE, sse
 from tests.check.streams import build, put
@@ -72,6 +72,11 @@ def test_a_paused_turn_with_a_hosted_tool_is_legal_but_unfinished():
     )
     assert rules(paused, "anthropic", source=paused) == []
     assert rules(build("anthropic"), "anthropic", source=paused) == ["masked-ending"]
+
+
+def test_text_may_come_in_a_blocks_start():
+    seen = read_stream(build("anthropic", put(2, "content_block.text", "Oh. ")), "anthropic")
+    assert (seen.faults, "".join(seen.said)) == ([], "Oh. Hi")
 
 
 def test_a_stop_sequence_is_named():
