@@ -1,6 +1,7 @@
 """What the commands share."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from functools import partial
 from io import BufferedReader
 from typing import BinaryIO, NoReturn, cast
@@ -27,6 +28,7 @@ class _File(click.File):
 
 
 INPUT_FILE = _File("rb")
+PORT = click.IntRange(0, 65535)
 
 client_option = click.option(
     "--client",
@@ -34,13 +36,6 @@ client_option = click.option(
     default="responses",
     show_default=True,
     help="The client's dialect.",
-)
-upstream_option = click.option(
-    "--upstream",
-    type=click.Choice(DIALECTS),
-    default="chat",
-    show_default=True,
-    help="The upstream's dialect.",
 )
 file_argument = click.argument("file", type=INPUT_FILE, default="-")
 
@@ -55,11 +50,29 @@ def report_notes(notes: Iterable[Note]) -> None:
         click.echo(printable(f"note: {note.path}: {note.message} [{note.code}]"), err=True)
 
 
-def open_recording(file: BinaryIO, longest_line: int = DEFAULT_LIMITS.max_event_bytes) -> Recording:
+def open_recording(
+    file: BinaryIO, longest_line: int = DEFAULT_LIMITS.max_event_bytes, *, in_series: bool
+) -> Recording:
     read = cast(BufferedReader, file).read1  # returns what a pipe has, without waiting for more
     try:
-        return read_recording(iter(partial(read, 1 << 16), b""), longest_line)
+        return read_recording(iter(partial(read, 1 << 16), b""), longest_line, in_series=in_series)
     except RecordingError as error:
         raise Unreadable(
             printable(f"{getattr(file, 'name', 'The input')} is not a recording: {error}")
         ) from None
+
+
+@contextmanager
+def serving() -> Iterator[None]:
+    """Turn what can go wrong in starting a server into a plain message."""
+    try:
+        yield
+    except ModuleNotFoundError as error:
+        message = (
+            f"This command needs streamfsm[server], for {error.name}. In a clone: pip install '.[server]'"
+        )
+        raise click.ClickException(message) from None
+    except ValueError as error:
+        raise click.UsageError(printable(str(error))) from None
+    except OSError as error:
+        raise click.ClickException(printable(str(error))) from None

@@ -6,15 +6,9 @@ from typing import BinaryIO
 import click
 import msgspec
 
-from streamfsm.cli.common import (
-    Unreadable,
-    client_option,
-    file_argument,
-    printable,
-    report_notes,
-    upstream_option,
-)
+from streamfsm.cli.common import Unreadable, client_option, file_argument, printable, report_notes
 from streamfsm.core.limits import DEFAULT_LIMITS
+from streamfsm.dialects import DIALECTS
 from streamfsm.exchange import RequestError, convert_request, load_profile
 
 # JSON leaves these as they are, and a terminal acts on them. Escaped, they are the same JSON.
@@ -24,7 +18,9 @@ _CONTROLS = re.compile("[\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
 @click.command()
 @file_argument
 @client_option
-@upstream_option
+@click.option(
+    "--upstream", type=click.Choice(DIALECTS), help="The upstream's dialect.  [default: the profile's]"
+)
 @click.option("--profile", default="default", show_default=True, help="A provider's name, or a TOML file.")
 @click.option("--model", help="The model to ask for, in place of the request's.")
 @click.option("--strict", is_flag=True, help="Refuse a request that would lose anything.")
@@ -33,7 +29,7 @@ _CONTROLS = re.compile("[\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
 def convert(
     file: BinaryIO,
     client: str,
-    upstream: str,
+    upstream: str | None,
     profile: str,
     model: str | None,
     strict: bool,
@@ -53,7 +49,7 @@ def convert(
         exchange = convert_request(
             body,
             client,
-            upstream,
+            upstream or loaded.dialect,
             loaded,
             model,
             strict=strict,

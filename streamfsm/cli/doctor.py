@@ -12,18 +12,24 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from streamfsm.cli.common import printable
+from streamfsm.cli.launcher import Launcher, in_one_line
 from streamfsm.cli.options import proxy_options, settings_from
-from streamfsm.cli.run import Launcher, in_one_line
 from streamfsm.request.profile import built_in
 
 if TYPE_CHECKING:
     from streamfsm.launch.doctor.rounds import Diagnosis
+    from streamfsm.server.config import Config
 
 
 @click.command(
     cls=Launcher,
     context_settings={"show_default": True},
     helps={"model": "The model to try.  [default: all in the configuration, or the provider's only one]"},
+    unused=(
+        *("--allow-host", "--strict", "--reset-tool-choice", "--cache-prompt", "--calls", "--attempts"),
+        *("--truncation", "--idle-timeout", "--keepalive", "--shutdown-grace", "--body-budget"),
+        *("--store", "--store-days", "--store-size", "--record", "--log-level"),
+    ),
 )
 @proxy_options
 @click.option(
@@ -53,7 +59,7 @@ def doctor(model: str | None, output: Path, **options: Any) -> None:
         for provider in dict.fromkeys(each.target.name for each in found):
             own = [each for each in found if each.target.name == provider and each.profile]
             if any(each.differs for each in own):
-                _save(own, options["profile"], output)
+                _save(own, config, options["profile"], output)
             elif own:
                 click.echo(f"\nThe profile {printable(own[0].target.profile.name)} needs no change.")
     sys.exit(0 if all(each.profile and each.keys_work for each in found) else 1)
@@ -63,12 +69,15 @@ def _write(text: str, ends_line: bool) -> None:
     click.echo(printable(text), nl=ends_line)
 
 
-def _save(found: list["Diagnosis"], source: str | None, output: Path) -> None:
+def _save(found: list["Diagnosis"], config: "Config", source: str | None, output: Path) -> None:
     from streamfsm.launch.doctor.writing import profile_text
 
     first = found[0].target
     source = source or (first.profile.name if first.profile.name in built_in() else "default")
-    text = profile_text(source, {each.target.model or "": each.profile for each in found if each.profile})
+    # The file replaces the provider's profile, so models that were not examined must keep what they had.
+    profiles = {each.model: each.profile for each in config.targets if each.name == first.name and each.model}
+    profiles |= {each.target.model or "": each.profile for each in found if each.profile}
+    text = profile_text(source, profiles)
     click.echo(f"\n{text}")
     if output.is_dir():
         stem = re.sub(r"[^\w.-]", "-", first.name or first.profile.name).removesuffix("-doctor")

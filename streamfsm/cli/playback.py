@@ -17,17 +17,23 @@ from streamfsm.cli.common import (
     open_recording,
     printable,
     report_notes,
-    upstream_option,
 )
 from streamfsm.core.context import Context
 from streamfsm.core.limits import DEFAULT_LIMITS
+from streamfsm.dialects import DIALECTS
 from streamfsm.testing.recordings import Recording, series
 from streamfsm.translator import Ended
 
 _LIMITS = ("max_event_bytes", "max_output_bytes", "max_calls", "max_depth")
 _OPTIONS = [
     file_argument,
-    upstream_option,
+    click.option(
+        "--upstream",
+        type=click.Choice(DIALECTS),
+        default="chat",
+        show_default=True,
+        help="The upstream's dialect.",
+    ),
     client_option,
     click.option(
         "--request", type=INPUT_FILE, help="The client's request, so that calls get its tools' names."
@@ -76,7 +82,7 @@ class Playback:
         self._client, self._request = client, request.read() if request else None
         path = Path(str(getattr(file, "name", "")))
         self._paths = series(path) if path.is_file() else [path]
-        self._first = first = self._open(file, path)
+        self._first = first = self._open(file)
         self._upstream = first.dialect or upstream
         if len(self._paths) > 1:  # its attempts may have gone to providers of any dialect
             options["recover"] = self._recover
@@ -107,12 +113,10 @@ class Playback:
         yield self._first
         for path in self._paths[1:]:
             with INPUT_FILE.convert(path, None, None) as file:
-                yield self._open(cast(BinaryIO, file), path)
+                yield self._open(cast(BinaryIO, file))
 
-    def _open(self, file: BinaryIO, path: Path) -> Recording:
-        if len(self._paths) > 1 and not path.stat().st_size:  # an attempt that was cut before its first byte
-            return Recording(200, {}, False, None, iter(()))
-        return open_recording(file, self._limits.max_event_bytes)
+    def _open(self, file: BinaryIO) -> Recording:
+        return open_recording(file, self._limits.max_event_bytes, in_series=len(self._paths) > 1)
 
     def _play(self, recording: Recording) -> Iterator[bytes]:
         translator = self._translator

@@ -2,55 +2,36 @@
 
 import re
 import threading
-from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager, suppress
+from collections.abc import Sequence
+from contextlib import ExitStack, suppress
 from typing import TYPE_CHECKING, Any, BinaryIO
 
 import click
 
 from streamfsm.adapters.descriptors import allow_many_connections
-from streamfsm.cli.common import INPUT_FILE, open_recording, printable
+from streamfsm.cli.common import INPUT_FILE, PORT, open_recording, printable, serving
 from streamfsm.dialects import DIALECTS
-from streamfsm.testing.recordings import series
+from streamfsm.testing.recordings import Recording, series
 
 if TYPE_CHECKING:
     from streamfsm.testing.answers import Replay
     from streamfsm.testing.provider import FakeProvider
 
-PORT = click.IntRange(0, 65535)
-
-
-@contextmanager
-def serving() -> Iterator[None]:
-    """Turn what can go wrong in starting a server into a plain message."""
-    try:
-        yield
-    except ModuleNotFoundError as error:
-        message = (
-            f"This command needs streamfsm[server], for {error.name}. In a clone: pip install '.[server]'"
-        )
-        raise click.ClickException(message) from None
-    except ValueError as error:
-        raise click.UsageError(printable(str(error))) from None
-    except OSError as error:
-        raise click.ClickException(printable(str(error))) from None
-
 
 def read_answers(files: Sequence[BinaryIO], dialect: str | None) -> list["Replay"]:
     """An answer for each file, and for each later attempt that was recorded beside it."""
-    from streamfsm.testing.answers import Replay
+    from streamfsm.testing.answers import replays
 
-    answers = []
+    recordings: list[Recording] = []
     names = [str(getattr(file, "name", "-")) for file in files]
     with ExitStack() as stack:
-        for first, name in zip(files, names, strict=True):
+        for file, name in zip(files, names, strict=True):
             later = [stack.enter_context(path.open("rb")) for path in series(name, unless=names)[1:]]
-            for file in (first, *later):
-                recording = open_recording(file)
-                if dialect and file is first and recording.dialect not in (None, dialect):
-                    click.echo(f"{printable(name)} looks like {recording.dialect}, not {dialect}.", err=True)
-                answers.append(Replay(recording, dialect if file is first else recording.dialect or dialect))
-    return answers
+            first, *rest = (open_recording(each, in_series=bool(later)) for each in (file, *later))
+            if dialect and first.dialect not in (None, dialect):
+                click.echo(f"{printable(name)} looks like {first.dialect}, not {dialect}.", err=True)
+            recordings += first._replace(dialect=dialect or first.dialect), *rest
+        return replays(recordings, dialect)
 
 
 def _place(text: str) -> dict[str, Any]:

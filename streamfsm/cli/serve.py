@@ -5,8 +5,8 @@ from typing import Any
 
 import click
 
+from streamfsm.cli.common import PORT, serving
 from streamfsm.cli.options import proxy_options, secret_in, settings_from
-from streamfsm.cli.replay import PORT, serving
 
 
 @click.command(context_settings={"show_default": True})

@@ -9,7 +9,7 @@ from typing import Any, Literal, NamedTuple, Self
 
 from streamfsm import Translator
 from streamfsm.core.failure import SERVER_ERROR, Failure, read_failure
-from streamfsm.dialects import DIALECTS
+from streamfsm.dialects import DIALECTS, find_dialect
 from streamfsm.testing.points import POINTS, after_events, named_point
 from streamfsm.testing.recordings import Recording, read_recording
 from streamfsm.testing.rendering import FINISHES, RENDERERS, Utterance, deltas, sse
@@ -139,7 +139,7 @@ class Script(Playable):
     ) -> None:
         if finish not in FINISHES:
             raise ValueError(f"unknown finish {finish!r}: choose from {', '.join(FINISHES)}")
-        self.dialect = dialect and known_dialect(dialect)
+        self.dialect = dialect and find_dialect(dialect).name
         written = [
             (name, deltas(json.dumps(arguments) if isinstance(arguments, Mapping) else arguments))
             for name, arguments in calls
@@ -172,7 +172,7 @@ class Replay(Playable):
 
     def __init__(self, source: bytes | Recording, dialect: str | None = None) -> None:
         recording = source if isinstance(source, Recording) else read_recording([source])
-        self.dialect = known_dialect(dialect or recording.dialect or "chat")
+        self.dialect = find_dialect(dialect or recording.dialect or "chat").name
         is_whole = recording.whole or recording.status != 200
         kind = recording.headers.get("content-type", JSON) if is_whole else SSE
         body = b"".join(recording.body)
@@ -191,7 +191,7 @@ class Replay(Playable):
     def translated(self, dialect: str) -> Self:
         """The same answer as streamfsm gives it to a client of `dialect`."""
         other = copy.copy(self)
-        if known_dialect(dialect) != self.dialect:
+        if find_dialect(dialect).name != self.dialect:
             other.dialect, other._recorded = dialect, self._as(dialect, self._recorded.is_stream)
         return other
 
@@ -212,10 +212,10 @@ class Replay(Playable):
         return Served(translator.outcome.http_status, headers, body, dialect)
 
 
-def known_dialect(name: str) -> str:
-    if name not in DIALECTS:
-        raise ValueError(f"unknown dialect {name!r}: choose from {', '.join(DIALECTS)}")
-    return name
+def replays(recordings: Sequence[Recording], dialect: str | None = None) -> list[Replay]:
+    """One that shows no dialect, such as an HTTP error, takes `dialect` or else the first that is shown."""
+    usual = dialect or next(filter(None, (each.dialect for each in recordings)), None)
+    return [Replay(each, each.dialect or usual) for each in recordings]
 
 
 def _sendable(headers: Mapping[str, str]) -> dict[str, str]:

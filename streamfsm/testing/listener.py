@@ -29,9 +29,8 @@ def listening(respond: Responder, host: str, port: int, pace: float) -> Iterator
         loop, stop = asyncio.new_event_loop(), asyncio.Event()
 
         def run() -> None:
-            with asyncio.Runner(
-                loop_factory=lambda: loop
-            ) as runner:  # on leaving, it cancels each connection
+            # On leaving, the runner cancels each connection.
+            with asyncio.Runner(loop_factory=lambda: loop) as runner:
                 runner.run(_accept(listener, respond, pace, stop))
 
         thread = threading.Thread(target=run, name="fake provider", daemon=True)

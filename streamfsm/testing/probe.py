@@ -14,8 +14,8 @@ from streamfsm.check import Fault, read_stream
 from streamfsm.check.base import show
 from streamfsm.check.frames import parse_object
 from streamfsm.core.limits import MIB
+from streamfsm.dialects import find_dialect
 from streamfsm.dialects.routes import WIRES
-from streamfsm.testing.answers import known_dialect
 from streamfsm.testing.provider import FakeProvider
 from streamfsm.testing.trials import TOOL, TRIALS, Trial
 
@@ -92,15 +92,12 @@ def play(ask: Callable[[], Delivery], provider: FakeProvider, client: str) -> It
 def _judge(trial: Trial, source: bytes, delivery: Delivery, client: str, was_asked: bool) -> Finding:
     seen = read_stream(delivery.stream, client)
     has_ended = seen.ended_at is not None or seen.has_error
-    ending = (
-        "success"
-        if seen.succeeded
-        else "failure"
-        if has_ended
-        else "http-error"
-        if delivery.error
-        else "none"
-    )
+    if seen.succeeded:
+        ending = "success"
+    elif has_ended:
+        ending = "failure"
+    else:
+        ending = "http-error" if delivery.error else "none"
     faults = [fault for fault in seen.faults if fault.rule in _CALL_RULES]
 
     def fault(rule: str, message: str) -> None:
@@ -126,9 +123,8 @@ def _judge(trial: Trial, source: bytes, delivery: Delivery, client: str, was_ask
         text, calls = trial.whole
         if (got := "".join(seen.said)) != text:
             fault("wrong-output", f"the text is {show(got)}, not {show(text)}")
-        if [(name, parse_object(each)) for name, each in seen.calls] != [
-            (TOOL, json.loads(c)) for c in calls
-        ]:
+        made = [(name, parse_object(arguments)) for name, arguments in seen.calls]
+        if made != [(TOOL, json.loads(arguments)) for arguments in calls]:
             fault("wrong-output", f"the calls are {show(seen.calls)}, not {TOOL} with {show(calls)}")
     settled = {*_CALL_RULES, *(each.rule for each in faults), *["no-ending"] * bool(delivery.error)}
     remarks = [each for each in seen.faults if each.rule not in settled]
@@ -137,7 +133,7 @@ def _judge(trial: Trial, source: bytes, delivery: Delivery, client: str, was_ask
 
 def asker(url: str, client: str, model: str, key: str, timeout: float) -> Callable[[], Delivery]:
     """A function that makes one streaming request with a tool, as a client of that dialect."""
-    parts, wire = urlsplit(url), WIRES[known_dialect(client)]
+    parts, wire = urlsplit(url), WIRES[find_dialect(client).name]
     if parts.scheme not in ("http", "https") or not parts.hostname:
         raise ValueError(
             "the proxy's base URL must be an http or https URL, such as http://127.0.0.1:4000/v1"
@@ -180,9 +176,8 @@ def _post(
                 return Delivery(b"", f"HTTP {response.status} for POST {path}: {said!r}")
             while data := response.read1():
                 stream += data
-                if (
-                    time.monotonic() > deadline or len(stream) > _LONGEST_ANSWER
-                ):  # keep-alives can go on for ever
+                # Keep-alives can go on for ever.
+                if time.monotonic() > deadline or len(stream) > _LONGEST_ANSWER:
                     raise TimeoutError("timed out")
     except (OSError, HTTPException) as error:
         return Delivery(bytes(stream), f"{type(error).__name__}: {error}", isinstance(error, TimeoutError))

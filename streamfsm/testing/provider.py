@@ -10,10 +10,11 @@ from typing import Any, NamedTuple, Self
 from urllib.parse import unquote
 
 from streamfsm.core.failure import INVALID_REQUEST, SERVER_ERROR, Failure
+from streamfsm.dialects import find_dialect
 from streamfsm.dialects.routes import WIRES, find_route
-from streamfsm.testing.answers import JSON, Playable, Replay, Script, Served, error_response, known_dialect
+from streamfsm.testing.answers import JSON, Playable, Replay, Script, Served, error_response, replays
 from streamfsm.testing.listener import listening
-from streamfsm.testing.recordings import series
+from streamfsm.testing.recordings import read_recording, series
 from streamfsm.testing.strict import Rejected, check_request
 
 _BYTES_PER_TOKEN = 4
@@ -64,7 +65,7 @@ class FakeProvider:
     ) -> None:
         self.answer_with(*answers or [Script("Hello from the fake provider.")])
         first = answers[0].dialect if answers and isinstance(answers[0], Playable) else None
-        self.dialect = known_dialect(dialect or first or "chat")  # of `url`, and of a path that names none
+        self.dialect = find_dialect(dialect or first or "chat").name  # also of a path that names none
         self.strict, self.allow = strict, allow
         self.host, self.port = host, port
         self.requests: list[Received] = []
@@ -150,7 +151,11 @@ def replay(
     """
     if not files:
         raise ValueError("there is no recording to replay")
-    answers = [Replay.read(path) for file in files for path in series(file, unless=files)]
+    recordings = []
+    for file in files:
+        paths = series(file, unless=files)
+        recordings += [read_recording([path.read_bytes()], in_series=len(paths) > 1) for path in paths]
+    answers = replays(recordings)
     for method, size in ((Replay.cut, cut), (Replay.reset, reset), (Replay.stall, stall)):
         if size is not None:
             answers = [method(answer, bytes=size) for answer in answers]

@@ -31,10 +31,13 @@ class Recording(NamedTuple):
     body: Iterator[bytes]
 
 
-def read_recording(chunks: Iterable[bytes], longest_line: int = DEFAULT_LIMITS.max_event_bytes) -> Recording:
+def read_recording(
+    chunks: Iterable[bytes], longest_line: int = DEFAULT_LIMITS.max_event_bytes, *, in_series: bool = False
+) -> Recording:
     """Read SSE, one JSON event a line, or a JSON body; each with or without the head that `curl -i` prints.
 
-    Only the first event is read before this returns, so a live pipe stays live.
+    Only the first event is read before this returns, so a live pipe stays live. In a `series`, an empty file
+    is an attempt that was cut before its first byte.
     """
     lines = _lines(chunks, longest_line)
     status, headers = 200, {}
@@ -44,7 +47,7 @@ def read_recording(chunks: Iterable[bytes], longest_line: int = DEFAULT_LIMITS.m
     first = first.removeprefix(codecs.BOM_UTF8)
     if not first.strip():
         first = next(filter(bytes.strip, lines), b"")
-    if not first:
+    if not first and not in_series:
         raise RecordingError("it is empty")
     while match := _STATUS_LINE.match(first):  # several, after a 100 Continue or a proxy's CONNECT
         status, headers = int(match[1]), _headers(lines)

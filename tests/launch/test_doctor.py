@@ -190,6 +190,23 @@ def test_every_model_and_key_of_a_configuration(monkeypatch):
     assert load_profile("first-doctor.toml").for_model("big").max_output_tokens == 2000
 
 
+def test_a_model_that_is_not_examined_keeps_its_profile():
+    with staged(QUIRKS["no images"].answer) as provider:
+        Path("own.toml").write_text(f'url = "{provider.url}"\nmax_output_tokens = 2000')
+        Path("config.toml").write_text(
+            '[providers.p]\nprofile = "own.toml"\n[models.a]\nuse = "p/big"\n[models.b]\nuse = "p/small"\n'
+        )
+        doctor("--config", "config.toml", "--model", "a")
+    big, small = map(load_profile("p-doctor.toml").for_model, ["big", "small"])
+    assert (big.images, small.images, small.max_output_tokens) == (False, True, 2000)
+
+
+def test_the_options_of_serve_are_taken_but_only_those_that_matter_are_shown():
+    shown = doctor("--help").output
+    assert "--key-env" in shown and "--store" not in shown
+    assert examine(model, "--store", "none")[0].exit_code == 0
+
+
 @pytest.mark.parametrize("dialect", ["responses", "anthropic", "gemini"])
 def test_a_provider_of_another_dialect(dialect):
     """Our own proxy plays one, in front of a model that takes no image."""

@@ -187,6 +187,8 @@ def test_says_in_one_line_what_is_missing(refusal, tmp_path):
     assert "Set UNSET_KEY" in refusal("codex", "--profile", str(tmp_path / "p.toml"))
     assert "variable that is set" in refusal("codex", "--key-env", "UNSET_KEY")
     assert "after `--`" in refusal("codex", "--yolo")
+    assert "No such file" in refusal("codex", "--replay", "absent.sse")
+    assert "not a recording" in refusal("codex", "--replay", str(tmp_path / "p.toml"))
     with socket.socket() as unused:
         unused.bind(("127.0.0.1", 0))
         assert "Start it" in refusal("codex", "--upstream", f"http://127.0.0.1:{unused.getsockname()[1]}/v1")
@@ -195,6 +197,12 @@ def test_says_in_one_line_what_is_missing(refusal, tmp_path):
 
 def test_says_why_the_proxy_did_not_start(refusal):
     assert "Not a directory" in refusal("codex", "--replay", RECORDING, "--record", f"{os.devnull}/x")
+
+
+def test_a_client_that_cannot_be_started_is_not_taken_for_one_that_failed(variables):
+    Path(variables["PATH"], "codex").write_text("#!/no/such/interpreter\n")
+    status, _, err = run(variables, "", "--replay", RECORDING)
+    assert (status, err.count("\n")) == (2, 1) and "codex" in err
 
 
 def test_refuses_on_windows(refusal, monkeypatch):

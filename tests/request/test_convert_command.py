@@ -25,6 +25,11 @@ def test_a_file_and_any_pair(tmp_path):
     assert json.loads(result.stdout)["contents"] == minimal("gemini")["contents"]
 
 
+def test_the_profile_gives_the_dialect_unless_it_is_named():
+    assert "contents" in json.loads(run("--profile", "google").stdout)
+    assert "messages" in json.loads(run("--profile", "google", "--upstream", "chat").stdout)
+
+
 @pytest.mark.parametrize(
     ("arguments", "text", "code", "complaint"),
     [

@@ -148,6 +148,26 @@ def test_replay_takes_a_series_once(http, attempts, named):
         assert [http.post(url, json=ASK).status_code for _ in range(3)] == [503, 200, 503]
 
 
+def test_a_series_may_hold_an_attempt_that_was_cut_before_its_first_byte(monkeypatch, http, attempts):
+    def ask(url):
+        assert [bool(http.post(url, json=ASK).content) for _ in range(2)] == [False, True]
+
+    attempts[0].write_bytes(b"")
+    with replay(attempts[0]) as url:
+        ask(url)
+    assert run_replay(monkeypatch, ask, attempts[0]).exit_code == 0
+    attempts[1].unlink()
+    assert "it is empty" in run_replay(monkeypatch, pytest.fail, attempts[0]).stderr
+
+
+def test_a_series_that_begins_with_an_error_has_its_answers_dialect(monkeypatch, attempts):
+    attempts[1].write_bytes(HELLO.serve("gemini").body)
+    with replay(attempts[0]) as url:
+        urls = [url]
+    run_replay(monkeypatch, urls.append, attempts[0])
+    assert [url.rpartition("/")[2] for url in urls] == ["v1beta", "v1beta"]
+
+
 def run_replay(monkeypatch, while_serving, *arguments):
     def interrupt(provider):
         while_serving(provider.url)
@@ -158,6 +178,7 @@ def run_replay(monkeypatch, while_serving, *arguments):
 
 def test_the_command_takes_a_series(monkeypatch, http, attempts):
     def ask(url):
+        url += "/chat/completions"
         assert [http.post(url, json=ASK).status_code for _ in range(2)] == [503, 200]
         assert http.post(url, json={}).status_code == 400
 
