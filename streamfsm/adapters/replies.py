@@ -5,7 +5,6 @@ from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from streamfsm.core.failure import BROKEN, Failure, retry_headers
-from streamfsm.core.failure import http_failure as http_failure
 from streamfsm.dialects import find_dialect
 
 if TYPE_CHECKING:

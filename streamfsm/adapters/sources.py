@@ -35,13 +35,11 @@ def _unwrap(source: Any) -> Any:
 
 
 def head(source: Source | AsyncSource) -> tuple[int, Mapping[str, str]]:
-    """Its status and headers. The body's first byte says more than its label, so a success has none."""
+    """Its status, and its headers with their names in lower case."""
     body = _unwrap(source)
     status = getattr(body, "status_code", None) or getattr(body, "status", None)
     status = status if isinstance(status, int) else 200
     headers = {name.lower(): value for name, value in getattr(body, "headers", {}).items()}
-    if status < 300:
-        headers.pop("content-type", None)
     return status, headers
 
 

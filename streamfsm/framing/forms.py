@@ -17,6 +17,12 @@ class Form(Enum):
     LINES = "one JSON event a line"
 
 
+def is_markup(start: bytes) -> bool | None:
+    """Whether a body that begins so is a page, such as a gateway's. None while it is only padding."""
+    start = start.lstrip(PADDING)
+    return start.startswith(b"<") if start else None
+
+
 class Sorter:
     """Takes an answer's bytes, cut anywhere, and gives them on as SSE unless they are one body."""
 

@@ -156,7 +156,7 @@ class Rota:
         from_here = [
             (other % count, max(now, self._ready[other % count])) for other in range(index, index + count)
         ]
-        return sorted((turn for turn in from_here if turn[1] <= self._deadline), key=lambda turn: turn[1])
+        return sorted((turn for turn in from_here if turn[1] < self._deadline), key=lambda turn: turn[1])
 
     def _rest(self, index: int, remedy: Remedy, now: float, asked_pause: float | None) -> None:
         self._failures[index] += 1

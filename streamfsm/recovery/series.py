@@ -11,11 +11,13 @@ from msgspec.structs import replace
 from streamfsm.core.failure import BROKEN, CONTEXT_OVERFLOW, Failure, http_failure
 from streamfsm.core.notes import Note
 from streamfsm.exchange import Body, Exchange, convert_request
+from streamfsm.framing.forms import is_markup
 from streamfsm.intake import Intake
 from streamfsm.machine.answer import Outcome, Usage
 from streamfsm.recovery.conversion import Conversion, Converted
 from streamfsm.recovery.policy import REMEDIES, Rota, Sequel, Tried, Trouble, diagnose, retry_after
-from streamfsm.recovery.target import Target, without_keys
+from streamfsm.recovery.redaction import without_secrets
+from streamfsm.recovery.target import Target
 from streamfsm.request.profile import Profile
 from streamfsm.translator import Ended, Translator
 
@@ -95,7 +97,7 @@ class Recovery:
         self._on_attempt = on_attempt
         self._options = options
         if not options.get("redact"):
-            options["redact"] = partial(without_keys, targets)
+            options["redact"] = partial(without_secrets, targets)
 
         self.translator: Translator | None = None  # made when an upstream first accepts the request
         self.exchange: Exchange | None = None  # the latest
@@ -112,7 +114,7 @@ class Recovery:
         self._began = 0.0
         self._status: int | None = None
         self._intake: Intake | None = None  # if it was accepted
-        self._page: bytearray | None = None  # if it was refused
+        self._page: bytearray | None = None  # if it was refused, or is in doubt
         self._ended: list[Ended] = []
 
         # Of those before it.
@@ -196,12 +198,12 @@ class Recovery:
         if not self._is_open:
             return
         self._status, self.upstream_headers = status, headers
-        if not 200 <= status < 300 or headers.get("content-type", "").startswith("text/html"):
+        if not 200 <= status < 300:
             self._page, self.feed = bytearray(), self._keep_page
-            return
-        self.failure = None
-        self._intake = Intake(self._resume() if self.translator else self._start())
-        self.feed = self._intake.feed
+        elif headers.get("content-type", "").lower().startswith("text/html"):
+            self._page, self.feed = bytearray(), self._doubt
+        else:
+            self._accept()
 
     def close(self, error: str | Failure | None = None) -> bytes:
         """This attempt is over, by the end of its body or by that fault of the transport."""
@@ -254,6 +256,22 @@ class Recovery:
         if failure is None or (self._trouble in _OUR_DOING and failure.code != CONTEXT_OVERFLOW):
             return translator.give_up()
         return self._resume().refuse(failure) + translator.give_up()
+
+    def _accept(self) -> None:
+        self.failure = self._page = None
+        self._intake = Intake(self._resume() if self.translator else self._start())
+        self.feed = self._intake.feed
+
+    def _doubt(self, data: bytes) -> bytes:
+        """Flask labels everything as HTML, so the first byte decides. A caller may keep this `feed`."""
+        if self.feed == self._doubt:
+            if (is_page := is_markup(data)) is None:
+                return b""
+            if is_page:
+                self.feed = self._keep_page
+            else:
+                self._accept()
+        return self.feed(data)
 
     def _start(self) -> Translator:
         assert self.exchange is not None

@@ -1,7 +1,7 @@
 """Where a request may go: one provider, one model and one key."""
 
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from os import PathLike
 from typing import Annotated, Any
 from urllib.parse import urlsplit
@@ -14,7 +14,6 @@ from streamfsm.machine.answer import Usage
 from streamfsm.request.profile import Profile, load_profile
 
 _HEADER_NAME = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
-_SHORTEST_KEY = 8  # anything shorter is a placeholder, and hiding it would garble ordinary text
 _Rate = Annotated[float, Meta(ge=0, le=1e12)]
 
 
@@ -113,14 +112,6 @@ class Target:
         headers = upstream_headers(self.dialect, client, None if own_header else self.key, sent)
         headers.update(own_header or (), **self.headers)
         return headers
-
-
-def without_keys(targets: Iterable[Target], data: bytes) -> bytes:
-    """Providers quote a key that they refuse."""
-    for key in sorted((target.key or "" for target in targets), key=len, reverse=True):
-        if len(key) >= _SHORTEST_KEY:
-            data = data.replace(key.encode(), b"[redacted]")
-    return data
 
 
 def check_url(url: str) -> str:

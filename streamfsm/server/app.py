@@ -20,7 +20,7 @@ from streamfsm.server.guard import Caller, refusal
 from streamfsm.server.offload import INLINE_BYTES
 from streamfsm.server.outlet import SOCKET, Outlet
 from streamfsm.server.proxy import Authorize, OnEnd, Proxy
-from streamfsm.server.redaction import Redactor
+from streamfsm.recovery.redaction import Redactor
 from streamfsm.server.relay import Relay
 from streamfsm.server.report import Receipt, log
 from streamfsm.server.settings import Settings

@@ -16,9 +16,9 @@ from msgspec import Meta, Struct
 
 from streamfsm.dialects import DIALECTS
 from streamfsm.recovery import Price, Target
+from streamfsm.recovery.redaction import secrets_of
 from streamfsm.recovery.target import check_headers, check_key, check_url
 from streamfsm.request.profile import Profile, built_in, load_profile
-from streamfsm.server.redaction import credentials
 
 FORMAT_VERSION = 1
 DEADLINE = 60.0
@@ -51,10 +51,6 @@ class Config(Struct, frozen=True, kw_only=True):
     def targets(self) -> tuple[Target, ...]:
         return self.for_any_name or tuple(target for targets in self.models.values() for target in targets)
 
-    @property
-    def holds_key(self) -> bool:
-        return bool(self.secrets)
-
     def find(self, name: str) -> tuple[Target, ...]:
         if targets := self.for_any_name or self.models.get(name):
             return targets
@@ -74,7 +70,7 @@ def one_provider(url: str | None, *, passes_key: bool = False, **options: Any) -
         models={target.model: (target,)} if target.model else {},
         for_any_name=(target,),
         passes_key=passes_key and target.key is None,
-        secrets=frozenset(_secrets(target)),
+        secrets=frozenset(secrets_of([target])),
     )
 
 
@@ -163,7 +159,7 @@ class _Loader:
                 if not isinstance(model, str):
                     raise ValueError("give a model's name; a pattern with a dot needs quotes")
                 routes[pattern] = models[_one_of(model, models, "model")]
-        secrets = {secret for targets in models.values() for target in targets for secret in _secrets(target)}
+        secrets = {secret for targets in models.values() for secret in secrets_of(targets)}
         values = [self._environ[name].strip() for name in self._variables]
         return Config(
             models=models,
@@ -243,10 +239,6 @@ class _Loader:
                 for key in upstream.keys
             ]
         return tuple(targets)
-
-
-def _secrets(target: Target) -> set[str]:
-    return {target.key or "", *credentials(target.url, target.headers, target.body_fields)} - {""}
 
 
 def _overridden(profile: Profile, overrides: dict[str, Any], here: tuple[str, ...]) -> Profile:

@@ -3,7 +3,7 @@
 import asyncio
 import math
 import os
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable
 from functools import partial
 from inspect import isawaitable
 from mmap import mmap
@@ -17,14 +17,13 @@ from starlette.requests import HTTPConnection
 from streamfsm import RequestError
 from streamfsm.adapters.replies import Refused
 from streamfsm.core.failure import read_failure
-from streamfsm.recovery import Target
+from streamfsm.recovery.redaction import Redactor, secrets_of, worth_hiding
 from streamfsm.request.report import quoted
 from streamfsm.server.clock import Clock
 from streamfsm.server.config import Config
 from streamfsm.server.guard import Caller, Grant, admit, refusal
 from streamfsm.server.metrics import Metrics
 from streamfsm.server.offload import INLINE_BYTES, Offloader
-from streamfsm.server.redaction import Redactor, credentials, worth_hiding
 from streamfsm.server.report import Receipt, hide_keys, log, log_request
 from streamfsm.server.routing import Routed, Router, skim
 from streamfsm.server.settings import Settings
@@ -140,7 +139,7 @@ class Proxy:
             upstreams = upstreams(model)
         if not upstreams:
             raise RequestError("model", f"There is no model {quoted(model or '')}.", 404)
-        visit.redact.secrets += _secrets_of(upstreams)
+        visit.redact.secrets += secrets_of(upstreams)
         return Routed(upstreams, lambda tried: None)
 
     def conclude(self, visit: Visit) -> None:
@@ -169,7 +168,7 @@ class Proxy:
     def _adopt(self, config: Config) -> None:
         for target in config.targets:
             self.network.endpoint(target.url)  # so that a fault in the environment shows at the start
-        own = _secrets_of(config.targets)
+        own = secrets_of(config.targets)
         self.secrets = worth_hiding([self.settings.token or "", *config.secrets, *own])
         self._is_local_only = bool(own or config.variables) and self._authorize is None
         self.config = self._router.config = config
@@ -180,15 +179,6 @@ class Proxy:
         except OSError:
             return None
         return found and (found.st_ino, found.st_size, found.st_mtime_ns, found.st_ctime_ns)
-
-
-def _secrets_of(targets: Sequence[Target]) -> list[str]:
-    return [
-        secret
-        for target in targets
-        for secret in (target.key, *credentials(target.url, target.headers, target.body_fields))
-        if secret
-    ]
 
 
 async def _log_failure_of(hook: Awaitable[object]) -> None:

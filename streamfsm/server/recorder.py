@@ -15,7 +15,7 @@ from typing import BinaryIO
 import msgspec
 
 from streamfsm.core.failure import Failure
-from streamfsm.server.redaction import Redactor
+from streamfsm.recovery.redaction import Redactor
 from streamfsm.server.report import log
 
 

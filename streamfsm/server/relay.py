@@ -24,7 +24,6 @@ _LONGEST_NOTES = 1000  # characters of the header
 # llama.cpp closes a connection after a stream without saying so. One that was reused, and closes this
 # soon without a byte, never took the request, so that is sent again.
 _STALE_SECONDS = 1
-_PADDING = b" \t\r\n\xef\xbb\xbf"
 # What an upstream sends only to keep its connection open.
 _is_filler = re.compile(
     rb'(?:\s+|:[^\n]*|event: ?(?:ping|keepalive)|data: ?\{(?:\}|"type": ?"(?:ping|keepalive)"[^\n]*))*+'
@@ -57,7 +56,7 @@ class Relay:
             filters=list(grant.filters()) if grant and grant.filters else (),
             redact=visit.redact,
         )
-        self._feed = self._recovery.feed
+        self._feed = self._recovery.feed  # used only while it is steady
         self._recorder: Recorder | None = None
         if settings.record is not None:
             self._recorder = Recorder(settings.record, route.dialect, visit.redact)
@@ -65,12 +64,10 @@ class Relay:
         self._unrecorded = body if self._recorder else b""
 
         self._connection: Connection | None = None  # while an attempt reads from it
-        self._again: tuple[Endpoint, bytes, bytes] | None = (
-            None  # the request, if its connection may be stale
-        )
+        # The request, for as long as its connection may turn out to be stale.
+        self._again: tuple[Endpoint, bytes, bytes] | None = None
         self._is_stream = False
-        self._head: tuple[int, dict[str, str]] | None = None  # of this attempt
-        self._is_doubted = False  # it is labelled HTML, and has yet to show whether it is
+        self._has_head = False  # of this attempt
         self._is_steady = False  # nothing is left to do for a chunk but to feed it and write the frames
         self._opening = b""  # frames that wait with the head
         self._broken_by: Failure | None = None  # what the transport did to the last attempt
@@ -126,7 +123,7 @@ class Relay:
         if request is None:
             return
         visit.free_body()
-        self._is_stream, self._head, self._is_doubted, self._is_steady = request.stream, None, False, False
+        self._is_stream, self._has_head, self._is_steady = request.stream, False, False
         if request.delay:
             await visit.wait(asyncio.sleep(request.delay))
         visit.receipt.attempts = request.number
@@ -165,13 +162,15 @@ class Relay:
         await self._visit.wait(asyncio.to_thread(save))
 
     def head_received(self, status: int, headers: dict[str, str]) -> None:
-        self._has_heard, self._head, self._again = True, (status, headers), None
-        kind = headers.get("content-type", "")
+        self._has_heard, self._has_head, self._again = True, True, None
         if self._recorder:
-            self._recorder.begin(status, {"content-type": kind, **kept_headers(headers)})
-        self._is_doubted = status < 300 and kind.startswith("text/html")
-        if not self._is_doubted:
-            self._begin()
+            self._recorder.begin(
+                status, {"content-type": headers.get("content-type", ""), **kept_headers(headers)}
+            )
+        self._recovery.begin(status, headers)
+        # With further attempts the head waits for the first output, so that it can still be an error's.
+        if self._attempts == 1 and self._is_stream and self._recovery.translator:
+            self._outlet.begin_stream(self._headers())
 
     def body_received(self, data: bytes) -> None:
         self._has_heard = True
@@ -181,7 +180,7 @@ class Relay:
             self._defect, frames = error, b""
             self._disconnect(False)
             return self._outlet.wake()
-        if not self._recovery.wants_more and not self._is_doubted:
+        if not self._recovery.wants_more:
             self._end_attempt(None, frames)
         elif not frames:
             self._has_news = self._has_news or not _is_filler(data)
@@ -196,10 +195,8 @@ class Relay:
         if self._again and self._connection and self._connection.is_silent:
             self._disconnect(False)
             return self._outlet.wake()
-        if self._is_doubted:
-            self._begin()
         failure = None
-        if problem and self._head:
+        if problem and self._has_head:
             failure = Failure(BROKEN, f"The upstream connection broke: {problem}")
         elif problem:
             failure = Failure(BROKEN, f"The upstream gave no HTTP answer: {problem}")
@@ -217,8 +214,6 @@ class Relay:
         if self._connection and now - self._asked_at >= _STALE_SECONDS:
             self._again = None
         if self._connection and (failure := self._overdue(now)):
-            if self._is_doubted:
-                self._begin()
             self._end_attempt(failure)
         elif self._is_stream and now - self._sent_at >= settings.keepalive and not self._recovery.is_over:
             self._put(self._recovery.keepalive(), is_keepalive=True)
@@ -227,7 +222,7 @@ class Relay:
     def _overdue(self, now: float) -> Failure | None:
         settings = self._visit.proxy.settings
         idle, whole = settings.idle_timeout, settings.answer_timeout
-        if not (self._is_stream and self._head):
+        if not (self._is_stream and self._has_head):
             if now - self._asked_at >= (seconds := idle if self._is_stream else whole):
                 return Failure(BROKEN, f"The upstream did not answer in {seconds:g} seconds.", 504)
         elif now - self._heard_at >= idle:
@@ -236,30 +231,16 @@ class Relay:
             return Failure(BROKEN, f"The upstream sent only keep-alives for {seconds:g} seconds.", 504)
         return None
 
-    def _begin(self) -> None:
-        assert self._head is not None
-        recovery, self._is_doubted = self._recovery, False
-        recovery.begin(*self._head)
-        self._feed = recovery.feed
-        # With further attempts the head waits for the first output, so that it can still be an error's.
-        if self._attempts == 1 and self._is_stream and recovery.translator:
-            self._outlet.begin_stream(self._headers())
-
     def _feed_with_care(self, data: bytes) -> bytes:
         if self._recorder:
             self._recorder.write(data)
-        if self._is_doubted:
-            if not (start := data.lstrip(_PADDING)):
-                return b""
-            if self._head and not start.startswith(b"<"):  # Flask labels everything as HTML
-                del self._head[1]["content-type"]
-            self._begin()
-        frames = self._feed(data)
+        frames = self._recovery.feed(data)
         visit, translator = self._visit, self._recovery.translator
         if self._is_stream and translator and translator.has_output:
             if visit.receipt.first_token is None:
                 visit.receipt.first_token = visit.proxy.clock.loop.time() - visit.started
             self._is_steady = self._recorder is None and self._outlet.status is not None
+            self._feed = self._recovery.feed
         return frames
 
     def _put(self, frames: bytes, is_keepalive: bool = False) -> None:
@@ -283,7 +264,7 @@ class Relay:
         self, failure: Failure | None, frames: bytes = b"", has_body_ended: bool = False
     ) -> None:
         recovery, self._broken_by, self._again = self._recovery, failure, None
-        if self._recorder and failure and not self._head:
+        if self._recorder and failure and not self._has_head:
             self._recorder.save_failure(failure)
         frames += recovery.close(failure)
         # After a cut the rest of the answer may still come, and the next request must not be given it.

@@ -10,7 +10,7 @@ from msgspec import Struct
 
 from streamfsm import Note, Usage
 from streamfsm.recovery import Tried
-from streamfsm.server.redaction import Redactor
+from streamfsm.recovery.redaction import Redactor
 
 log = logging.getLogger("streamfsm.server")
 

@@ -11,11 +11,11 @@ from streamfsm import RequestError
 from streamfsm.adapters.replies import SHUTTING_DOWN, Refused, error_headers
 from streamfsm.core.failure import INVALID_REQUEST, Failure
 from streamfsm.dialects import find_dialect
+from streamfsm.recovery.redaction import Redactor
 from streamfsm.server.clock import Timed
 from streamfsm.server.guard import Caller, refusal
 from streamfsm.server.offload import THREAD_BYTES
 from streamfsm.server.outlet import Outlet
-from streamfsm.server.redaction import Redactor
 from streamfsm.server.report import Receipt
 from streamfsm.server.settings import fits_header
 

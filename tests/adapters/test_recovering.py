@@ -15,7 +15,7 @@ from streamfsm.adapters import atranslate, translate
 from streamfsm.adapters.httpx import AsyncTranslatingTransport, TranslatingTransport
 from streamfsm.adapters.starlette import TranslatedResponse
 from tests.adapters.test_iterators import Script, collect, virtually
-from tests.server.rig import ASK, CALL_BEGUN, HEL, HELLO, WHOLE_ASK, Upstream, ending, text_of
+from tests.server.rig import ASK, CALL_BEGUN, HEL, HELLO, LO, STOP, WHOLE_ASK, Upstream, ending, text_of
 
 COMPLETED = ("response.completed", None)
 URL = "http://provider.invalid/v1"  # every request to it is answered in process
@@ -93,6 +93,22 @@ def test_the_real_status_and_a_whole_answer_go_over_http(through):
     assert through(Answers(b'data: {"error":{"message":"No","code":400}}\n\n'), ASK)[0] == 400
     status, body = through(Answers(HEL, HELLO), WHOLE_ASK)
     assert status == 200 and body.startswith(b"{") and b'"text":"Hello"' in body
+
+
+@pytest.mark.parametrize("through", ITERATORS + OVER_HTTP)
+def test_what_is_labelled_html_is_named_if_it_is_a_page_and_translated_if_not(through):
+    def labelled(*pieces):
+        async def later():
+            for piece in pieces:
+                yield piece
+
+        content = iter(pieces) if through in (through_translate, through_transport) else later()
+        return httpx2.Response(200, content=content, headers={"content-type": "text/html"})
+
+    assert text_of(through(Answers(labelled(b"\n", HEL, LO + STOP)), ASK)[1]) == "Hello"
+    page = labelled(b"<title>Log in</title>")
+    page.headers["retry-after"] = "3600"
+    assert b"an HTML page: 'Log in'" in through(Answers(page), ASK)[1]
 
 
 def test_a_stall_or_no_connection_ends_only_the_attempt():

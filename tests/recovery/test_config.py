@@ -113,7 +113,7 @@ def test_headers_and_body_fields(load):
     )
     [target] = config.targets
     assert target.headers_for("chat", {}).items() > {"x-title": "me", "cf-auth": "Bearer t"}.items()
-    assert (target.dialect, config.secrets, config.holds_key) == ("anthropic", {"t", "in-body"}, True)
+    assert (target.dialect, config.secrets) == ("anthropic", {"t", "in-body"})
 
 
 @pytest.mark.parametrize(

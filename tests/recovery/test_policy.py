@@ -1,6 +1,7 @@
 """Each row of the policy's table, and what the client sees of it."""
 
 import json
+import math
 import pickle
 import time
 from email.utils import formatdate
@@ -108,6 +109,7 @@ def test_pauses_are_jittered(clock):
 
 def test_a_bad_key_is_not_tried_twice():
     assert Series(refused(401)).recovery.failure.status == 401
+    assert Series(refused(401), deadline=math.inf).delays == [0]
     assert Series(refused(401), refused(500), HELLO, targets=POOL[1:]).asked == ["a2", "b", "b"]
 
 
@@ -322,6 +324,21 @@ def test_no_error_or_note_quotes_a_key():
     replies = refused(401, "Bad: sk-first-key"), error("Oops sk-second-key"), Reply(broke="sk-second-key")
     series = Series(*replies, targets=targets)
     assert "sk-" not in repr([series.recovery.notes, series.recovery.tried, series.output, series.requests])
+
+
+def test_nor_a_credential_in_a_header_or_a_key_that_comes_back_escaped():
+    targets = [target(key="first/secret", headers={"x-gateway-token": "Bearer second-secret"})]
+    series = Series(refused(400, "Bad: first%2Fsecret and second-secret"), targets=targets)
+    assert series.recovery.failure.message == "Bad: [redacted] and [redacted]"
+
+
+def test_the_first_byte_tells_a_page_from_a_stream_that_is_labelled_as_one():
+    label, padding = {"content-type": "Text/HTML"}, [b"\xef", b"\xbb\xbf", b"\r\n"]
+    assert Series(Reply([*padding, text("<"), HELLO], headers=label)).seen.text == "<Hello"
+    page = Series(Reply([*padding, b"<title>Log", b" in</title>"], headers=label), attempts=1)
+    assert (page.output, page.recovery.failure.status) == (b"", 502)
+    assert page.recovery.failure.message.endswith("an HTML page: 'Log in'")
+    assert Series(Reply(padding, headers=label), HELLO).seen.text == "Hello"
 
 
 def test_a_target_that_cannot_take_the_request_is_passed_over():

@@ -7,8 +7,8 @@ from urllib.parse import quote
 
 import pytest
 
+from streamfsm.recovery.redaction import Redactor
 from streamfsm.server import Settings
-from streamfsm.server.redaction import Redactor
 from tests.server.rig import ASK, DONE, HEL, HELLO, STOP, WHOLE_ASK, chunk, ending, eventually, text_of
 
 LONG_KEY = "sk-" + "Zy9Xw8Vu7" * 18

@@ -14,9 +14,9 @@ import pytest
 from starlette.testclient import TestClient
 
 from streamfsm import Limits
+from streamfsm.recovery.redaction import Redactor
 from streamfsm.server import Settings, create_app
 from streamfsm.server.recorder import Recorder
-from streamfsm.server.redaction import Redactor
 from streamfsm.testing.recordings import read_recording
 from tests.server.rig import ASK, HELLO, Upstream, eventually, text_of
 
