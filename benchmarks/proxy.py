@@ -83,23 +83,31 @@ def fresh() -> Iterator[tuple[Server, Server]]:
         yield proxy, upstream
 
 
-async def run(options: argparse.Namespace) -> bool:
-    verdicts = []
+async def compare_all(options: argparse.Namespace) -> list[bool]:
     rounds, slack = options.rounds or (3 if options.quick else 5), NOISE if options.quick else 1
     request = options.request.read_bytes() if options.request else agent_request()
+    chosen = {name: work for name, work in workloads(options.quick, request).items() if options.only in name}
+    if not chosen:
+        return []
+    if not options.relay:
+        sys.exit("codex-relay is missing: pip install -r benchmarks/requirements.txt")
+    print(subprocess.check_output([options.relay, "--version"], env={}, text=True).strip(), flush=True)
     with (
         fresh() as (proxy, upstream),
         TemporaryFile() as log,
         started(options.relay, "--upstream", upstream.url + "/v1", log=log) as theirs,
     ):
-        for name, work in workloads(options.quick, request).items():
-            if options.only in name:
-                verdicts.append(await compare(proxy, theirs, name, work, rounds, slack))
+        return [await compare(proxy, theirs, name, work, rounds, slack) for name, work in chosen.items()]
+
+
+async def run(options: argparse.Namespace) -> bool:
+    verdicts = await compare_all(options)
     loads = {
         **{f"crowd {size}": lambda p, _, size=size: proxy_load.crowd(p, size) for size in proxy_load.CROWDS},
         "huge, short messages": lambda proxy, _: proxy_load.huge_request(proxy, 10, False),
         "huge, long messages": lambda proxy, _: proxy_load.huge_request(proxy, 5000, False),
-        "huge stored": lambda proxy, _: proxy_load.huge_request(proxy, 5000, True),
+        "huge stored, short messages": lambda proxy, _: proxy_load.huge_request(proxy, 10, True),
+        "huge stored, long messages": lambda proxy, _: proxy_load.huge_request(proxy, 5000, True),
         "stalled reader": lambda proxy, _: proxy_load.stalled_reader(proxy),
         "leavers": proxy_load.leavers,
     }
@@ -119,12 +127,9 @@ def main() -> None:
     beside_python = shutil.which("codex-relay", path=Path(sys.executable).parent)
     parser.add_argument("--relay", default=beside_python, help="path of codex-relay")
     options = parser.parse_args()
-    if not options.relay:
-        parser.error("codex-relay is missing: pip install -r benchmarks/requirements.txt")
     _, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (hard, hard))  # the servers inherit it
-    version = subprocess.check_output([options.relay, "--version"], env={}, text=True).strip()
-    print(f"streamfsm with the {'compiled' if COMPILED else 'pure'} fast path, {version}", flush=True)
+    print(f"streamfsm with the {'compiled' if COMPILED else 'pure'} fast path", flush=True)
     sys.exit(0 if uvloop.run(run(options)) else 1)
 
 

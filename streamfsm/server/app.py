@@ -15,16 +15,17 @@ from streamfsm.adapters.replies import Refused
 from streamfsm.core.failure import Failure
 from streamfsm.dialects import find_dialect
 from streamfsm.dialects.routes import WIRES
+from streamfsm.recovery.redaction import Redactor
 from streamfsm.server import metrics, queries
 from streamfsm.server.guard import Caller, refusal
 from streamfsm.server.offload import INLINE_BYTES
 from streamfsm.server.outlet import SOCKET, Outlet
 from streamfsm.server.proxy import Authorize, OnEnd, Proxy
-from streamfsm.recovery.redaction import Redactor
 from streamfsm.server.relay import Relay
 from streamfsm.server.report import Receipt, log
 from streamfsm.server.settings import Settings
 from streamfsm.server.stateful import Stateful
+from streamfsm.server.stateful.answering import RESPONSES
 from streamfsm.server.visit import DEFECT, ClientLeft, Visit
 from streamfsm.state.reading import is_stateless
 from streamfsm.store import open_store
@@ -32,8 +33,7 @@ from streamfsm.store import open_store
 _BASES = {wire.base for wire in WIRES.values()}
 _MODELS = re.compile(f"(?:{'|'.join(_BASES)})/models(?:/(?P<name>.+))?")
 _PROBES = {"/health", "/api/hello"}  # the second is Claude Code's, which it sends with no token
-_RESPONSES = "/v1/responses"
-_STATEFUL_PATHS = (_RESPONSES, "/v1/conversations")
+_STATEFUL_PATHS = (RESPONSES, "/v1/conversations")
 _NO_WEBSOCKET = "No WebSocket is served here: use HTTP POST."  # on a 426, Codex falls back at once
 
 
@@ -72,6 +72,7 @@ class ProxyApp:
             keepalive=settings.keepalive,
             window=lambda model: proxy.config.window(model),
             tell=self._tell,
+            offload=lambda job, size: proxy.offloader.run(job, size),
         )
 
     async def aclose(self) -> None:
@@ -142,7 +143,7 @@ class ProxyApp:
         is_routed = route is not None and route.base in _BASES
         has_body = method == "POST" and (is_routed or caller.path.startswith(_STATEFUL_PATHS))
         body = await visit.read_body() if has_body else b""
-        if len(body) > INLINE_BYTES and caller.path == _RESPONSES:  # even a glance would hold up the others
+        if len(body) > INLINE_BYTES and caller.path == RESPONSES:  # even a glance would hold up the others
             glance = partial(is_stateless, body, proxy.settings.store != "none")
             is_stateful = not await proxy.offloader.run(glance, len(body))
             del glance
@@ -186,7 +187,7 @@ class ProxyApp:
 
     async def _open_socket(self, caller: Caller, receive: Receive, send: Send) -> None:
         try:
-            if caller.path != _RESPONSES:
+            if caller.path != RESPONSES:
                 raise refusal(426, _NO_WEBSOCKET)
             await self.proxy.admit(caller)
         except Refused as refused:

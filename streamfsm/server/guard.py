@@ -25,7 +25,7 @@ _CLIENTS_THAT_WAIT = (
     ("responses", "user-agent", "codex"),
     ("anthropic", "user-agent", "claude-cli/"),
 )
-_GRANT, _TENANT = "streamfsm.grant", "streamfsm.tenant"  # keys of the scope
+_GRANT, TENANT = "streamfsm.grant", "streamfsm.tenant"  # keys of the scope
 _REQUEST_ID = re.compile(r"[\w.:/+=-]{1,128}", re.ASCII)
 _USUAL_PATH_BYTES = 300
 _usual_route = lru_cache(64)(find_route)
@@ -58,11 +58,11 @@ class Caller:
 
     @property
     def tenant(self) -> str | None:
-        return self.grant.tenant if self.grant else self.scope.get(_TENANT)
+        return self.grant.tenant if self.grant else self.scope.get(TENANT)
 
     def granted_scope(self) -> Scope:
         """The scope for the stateful layer, which hands it back with each answer that it asks for."""
-        return {**self.scope, _GRANT: self.grant, _TENANT: self.grant.tenant} if self.grant else self.scope
+        return {**self.scope, _GRANT: self.grant, TENANT: self.grant.tenant} if self.grant else self.scope
 
     def request_id(self) -> str:
         given = self.headers.get("x-request-id")

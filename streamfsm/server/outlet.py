@@ -13,12 +13,12 @@ from starlette.types import Message, Receive, Send
 SOCKET = "streamfsm.socket"  # its key in the scope's state
 
 _MOST_WAITING_BYTES = 1 << 16
-_STREAM_HEADERS = [
+STREAM_HEADERS = [
     (b"content-type", b"text/event-stream; charset=utf-8"),
     (b"cache-control", b"no-store"),
     (b"x-accel-buffering", b"no"),
 ]
-_CHUNKED = [*_STREAM_HEADERS, (b"transfer-encoding", b"chunked")]
+_CHUNKED = [*STREAM_HEADERS, (b"transfer-encoding", b"chunked")]
 
 
 class Shortcut:
@@ -117,7 +117,7 @@ class Outlet:
             source.pause()
 
     def begin_stream(self, headers: Mapping[str, str]) -> None:
-        fixed = _CHUNKED if self._socket else _STREAM_HEADERS
+        fixed = _CHUNKED if self._socket else STREAM_HEADERS
         self._begin(200, fixed, headers)
         self.wake()
 

@@ -12,11 +12,13 @@ from typing import Any
 
 import msgspec
 from msgspec import Raw, Struct, field
+from msgspec.structs import replace
 
 from streamfsm.state.conversations import ConversationMark, Conversations, name_of
+from streamfsm.state.copying import GAP, around
 from streamfsm.state.errors import StateError, not_found, parent_not_found
 from streamfsm.state.items import Json, heads_of, id_prefix, listed, listing, page, split
-from streamfsm.state.shelf import Shelf, tries, unpack
+from streamfsm.state.shelf import Shelf, packed, tries, unpack
 
 # Every 8th increment names its last 8 ancestors, and so on. A walk then takes a few reads, not one
 # for each turn, at the cost of four ids a turn.
@@ -162,7 +164,10 @@ class Archive:
         depth = len(past.response_ids)
         increment.ancestors = past.response_ids[: next(each for each in _STRIDES if depth % each == 0)]
         increment.conversation = past.conversation
-        entries |= {f"response:{response['id']}": response, f"increment:{response['id']}": increment}
+        entries[f"response:{response['id']}"] = response
+        entries[f"increment:{response['id']}"] = packed(
+            around(replace(increment, input=GAP), increment.input)
+        )
         for item, head in zip(split(increment.output), heads_of(increment.output), strict=True):
             entries[f"item:{head.id}"] = item
         if depth:

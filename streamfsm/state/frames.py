@@ -4,13 +4,14 @@ import re
 import time
 from collections.abc import Iterator
 from functools import cache
-from typing import Any
+from typing import Annotated, Any
 
-import msgspec
-from msgspec import Raw
+from msgspec import Meta, Raw, Struct
 from msgspec.json import decode, encode
 
 from streamfsm.core.failure import Failure
+from streamfsm.core.jsontext import JSON_ERRORS
+from streamfsm.framing.sse import Framer, NotAFrame, parse_frame
 from streamfsm.state.items import Json, heads_of, join, new_id, split
 from streamfsm.state.reading import top_level
 from streamfsm.translator import Translator
@@ -23,13 +24,40 @@ _WATCHED = re.compile(
 _DATA = re.compile(rb"\ndata: (.*)\n\n")
 
 
+class _EventName(Struct):
+    type: Annotated[str, Meta(pattern=r"\A[\w.]+\Z")]
+
+
+class Reframer:
+    """Another server's Responses stream, cut anywhere, as whole frames spelled as our writer's."""
+
+    def __init__(self) -> None:
+        self._framer = Framer()
+
+    def feed(self, data: bytes) -> bytes:
+        return b"".join(map(_respelled, self._framer.feed(data)))
+
+    def close(self) -> bytes:
+        return _respelled(self._framer.close())
+
+
+def _respelled(frame: bytes) -> bytes:
+    try:
+        _, payload = parse_frame(frame)
+        name = decode(payload, type=_EventName).type
+    except (NotAFrame, *JSON_ERRORS):  # a comment, or what the client must judge
+        return frame
+    return b"event: %b\ndata: %b\n\n" % (name.encode(), payload.replace(b"\n", b" "))
+
+
 def payloads(frames: bytes) -> list[bytes]:
     """The JSON of each event."""
     return _DATA.findall(frames)
 
 
 def final_response(frames: bytes) -> Json | None:
-    for match in _WATCHED.finditer(frames):
+    reframer = Reframer()
+    for match in _WATCHED.finditer(reframer.feed(frames) + reframer.close()):
         if match[1] in _ENDINGS:
             response: Json = decode(match[2])["response"]
             return response
@@ -177,4 +205,4 @@ class Amender:
 def _events(frames: bytes) -> Iterator[tuple[str, Json]]:
     for payload in payloads(frames):
         event = top_level(payload)
-        yield msgspec.json.decode(event["type"]), event
+        yield decode(event["type"]), event

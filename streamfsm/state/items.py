@@ -7,6 +7,7 @@ from typing import Any
 import msgspec
 from msgspec import Raw, Struct
 
+from streamfsm.state.copying import Piece, concatenate
 from streamfsm.state.errors import invalid, not_found
 
 Json = dict[str, Any]
@@ -43,7 +44,12 @@ split = msgspec.json.Decoder(list[Raw]).decode
 
 def join(arrays: Iterable[bytes | Raw]) -> bytes:
     """One JSON array of the members of all. Each is as msgspec writes it, so an empty one is two bytes."""
-    return b"[%b]" % b",".join([memoryview(array)[1:-1] for array in arrays if len(array) > 2])
+    filled = [array for array in arrays if len(array) > 2]
+    if len(filled) == 1 and isinstance(filled[0], bytes):
+        return filled[0]
+    members: list[Piece] = [b","] * (2 * len(filled) - 1)
+    members[::2] = [memoryview(array)[1:-1] for array in filled]
+    return concatenate([b"[", *members, b"]"])
 
 
 def new_id(prefix: str) -> str:

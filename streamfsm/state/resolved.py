@@ -10,6 +10,7 @@ from msgspec.json import encode
 
 from streamfsm.core.failure import Failure
 from streamfsm.state.archive import Archive, Increment, Past
+from streamfsm.state.copying import GAP, around, concatenate
 from streamfsm.state.errors import StateError
 from streamfsm.state.frames import Amender
 from streamfsm.state.items import Json, join, remembered
@@ -59,6 +60,7 @@ class Resolved:
         self.store_error: StateError | None = None
         self._fields = fields
         self._history = history
+        self.size = len(history)  # by which to judge how long `body` takes
         self._settings = settings
         self._keeping = keeping
         self._compaction = compaction
@@ -70,7 +72,7 @@ class Resolved:
     @property
     def body(self) -> bytes:
         """A request that needs no state, for `convert_request`."""
-        return encode(self._fields | {"input": Raw(self._history)})
+        return concatenate(around(self._fields | {"input": GAP}, self._history))
 
     @property
     def response_id(self) -> str | None:

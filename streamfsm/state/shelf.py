@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 import msgspec
 
 from streamfsm.core.jsontext import JSON_ERRORS
+from streamfsm.state.copying import Piece, concatenate
 from streamfsm.state.errors import unavailable
 from streamfsm.state.storage import Store, StoreError
 
@@ -73,7 +74,7 @@ def unpack(value: bytes, kind: type[T]) -> T:
     if not value.startswith(_VERSION):
         raise unavailable("an entry was written by a later version of streamfsm")
     try:
-        unpacked: T = _decoder(kind).decode(value[len(_VERSION) :])
+        unpacked: T = _decoder(kind).decode(memoryview(value)[len(_VERSION) :])
     except JSON_ERRORS:
         raise unavailable(_DAMAGED) from None
     return unpacked
@@ -82,5 +83,10 @@ def unpack(value: bytes, kind: type[T]) -> T:
 _decoder: Callable[[Any], msgspec.json.Decoder[Any]] = cache(msgspec.json.Decoder)
 
 
+def packed(pieces: Sequence[Piece]) -> bytes:
+    """A value from the pieces of its JSON. `write` takes it as it is."""
+    return concatenate([_VERSION, *pieces])
+
+
 def _pack(value: Any) -> bytes | None:
-    return None if value is None else _VERSION + msgspec.json.encode(value)
+    return value if value is None or isinstance(value, bytes) else _VERSION + msgspec.json.encode(value)

@@ -15,7 +15,7 @@ class Store(ABC):
     A store may forget any entry at any time, and should begin with those written or renewed longest ago.
     """
 
-    blocks = True  # if not, async callers need no thread
+    blocks = True  # if not, async callers save a small response without a thread
 
     @abstractmethod
     def read(self, keys: Sequence[str]) -> list[bytes | None]:

@@ -10,6 +10,7 @@ import httpx2
 from streamfsm import RequestError
 from streamfsm.dialects.routes import client_keys
 from streamfsm.state import Resolved, Resolver, Store
+from streamfsm.state.frames import Reframer
 from streamfsm.state.routes import Purpose, base_of, purpose_of
 
 __all__ = ["AsyncStoringTransport", "StoringTransport"]
@@ -54,17 +55,21 @@ class _SavedFrames(httpx2.SyncByteStream, httpx2.AsyncByteStream):
     def __init__(self, answer: httpx2.Response, resolved: Resolved) -> None:
         self._answer = answer
         self._resolved = resolved
+        self._reframer = Reframer()  # an upstream that speaks Responses is passed through, untranslated
 
     def response(self) -> httpx2.Response:
         answer = self._answer
         return httpx2.Response(200, headers=_headers(answer), stream=self, extensions=answer.extensions)
 
     def __iter__(self) -> Iterator[bytes]:
-        return map(self._resolved.feed, self._answer.iter_bytes())
+        for data in self._answer.iter_bytes():
+            yield self._resolved.feed(self._reframer.feed(data))
+        yield self._resolved.feed(self._reframer.close())
 
     async def __aiter__(self) -> AsyncIterator[bytes]:
-        async for frames in self._answer.aiter_bytes():
-            yield await self._resolved.afeed(frames)
+        async for data in self._answer.aiter_bytes():
+            yield await self._resolved.afeed(self._reframer.feed(data))
+        yield await self._resolved.afeed(self._reframer.close())
 
     def close(self) -> None:
         self._answer.close()

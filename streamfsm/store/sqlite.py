@@ -15,6 +15,7 @@ _APPLICATION = int.from_bytes(b"sfsm")
 _VERSION = 1
 _BATCH = 500  # keys in one statement
 _EXPIRED_PER_WRITE = 1000
+_LONGEST_BOUND = 1 << 20  # bytes of a value; binding one to a statement copies it under the GIL
 # Values stand apart, so that renewing an entry does not write its value again.
 _SCHEMA = (
     "CREATE TABLE entries (id INTEGER PRIMARY KEY, key TEXT NOT NULL UNIQUE, size INTEGER, expires REAL)",
@@ -72,7 +73,7 @@ class SQLiteStore(BoundedStore):
                 if value is not None:
                     row = (key, sizes[key], expires)
                     added = database.execute("INSERT INTO entries VALUES (NULL, ?, ?, ?)", row)
-                    database.execute("INSERT INTO contents VALUES (?, ?)", (added.lastrowid, value))
+                    _put_value(database, added.lastrowid or 0, value)
             self._trim(database, now)
         return True
 
@@ -146,6 +147,15 @@ def _prepare(database: sqlite3.Connection) -> None:
             raise StoreError("its file is another program's database")
         elif version != _VERSION:
             raise StoreError("its file was written by a later version of streamfsm")
+
+
+def _put_value(database: sqlite3.Connection, row: int, value: bytes) -> None:
+    if len(value) <= _LONGEST_BOUND:
+        database.execute("INSERT INTO contents VALUES (?, ?)", (row, value))
+        return
+    database.execute("INSERT INTO contents VALUES (?, zeroblob(?))", (row, len(value)))
+    with database.blobopen("contents", "value", row) as blob:
+        blob.write(value)
 
 
 def _read(database: sqlite3.Connection, keys: Sequence[str]) -> list[bytes | None]:

@@ -1,6 +1,7 @@
 """Stored responses, as the openai SDK meets them through the transports."""
 
 import json
+import re
 from contextlib import closing
 
 import anyio
@@ -9,11 +10,11 @@ import openai
 import pytest
 
 from streamfsm import RequestError, Translator, convert_request, parse_events
-from streamfsm.adapters.httpx import AsyncTranslatingTransport
+from streamfsm.adapters.httpx import AsyncTranslatingTransport, TranslatingTransport
 from streamfsm.state import Resolver
 from streamfsm.state.reading import is_stateless
 from streamfsm.store import open_store
-from streamfsm.store.httpx import AsyncStoringTransport
+from streamfsm.store.httpx import AsyncStoringTransport, StoringTransport
 from tests.state.model import TOOL, calls, cut_in_a_call, says, spoken
 from tests.state.support import RESULT, Watched, chain, contents, lose, say, user
 from tests.state.validity import check_stream
@@ -307,6 +308,7 @@ def test_with_no_store_nothing_can_be_referred_to(connect):
         (b"{", ""),
         (b"[]", ""),
         (b'{"input":"\xff"}', ""),
+        (b'{"input":"x","user":"\0"}', ""),
         (b'{"input":' + b"[" * 100_000, ""),
         ({"input": 3}, "input"),
         ({"input": ["text"]}, "input"),
@@ -393,6 +395,28 @@ def test_the_async_transport_does_all_that_with_no_store_call_on_the_loop(model,
             assert (await http.post("http://model.test/v1/embeddings", json={})).status_code == 418
 
     anyio.run(use, backend=backend)
+
+
+@pytest.mark.parametrize(
+    "respell",
+    [
+        lambda stream: stream,
+        lambda stream: b": hello\n\n" + stream.replace(b"\n", b"\r\n") + DONE,
+        lambda stream: re.sub(rb"event: .*\ndata: \{", b"data:{\ndata:", stream).rstrip(),
+    ],
+    ids=["plain", "CRLF and a comment", "unnamed, over two lines and unterminated"],
+)
+def test_a_responses_server_s_own_stream_is_stored_and_summarised_however_it_is_cut(store, respell):
+    def answer(request):
+        stream = respell(Translator().feed(b"".join(says("Yes."))))
+        return httpx2.Response(200, content=(stream[at : at + 7] for at in range(0, len(stream), 7)))
+
+    inner = TranslatingTransport("responses", transport=httpx2.MockTransport(answer))
+    with httpx2.Client(transport=StoringTransport(inner, store), base_url="http://model.test/v1") as http:
+        asked = {"model": "m", "input": "One."}
+        first = check_stream(http.post("/responses", json=asked | {"stream": True}).content)
+        assert http.get(f"/responses/{first['id']}").json() == first
+        assert http.post("/responses/compact", json=asked).json()["object"] == "response.compaction"
 
 
 def test_other_routes_and_errors_pass_through_the_transport(sdk, model):

@@ -11,7 +11,9 @@ from contextlib import ExitStack
 import pytest
 
 from streamfsm import parse_events
+from streamfsm.server import offload
 from streamfsm.state import StoreError
+from streamfsm.state.reading import TopLevel
 from tests.state.model import SUMMARY, says, spoken
 from tests.state.proxy import Served, serve, served
 from tests.state.support import Watched, user, wait_until
@@ -83,6 +85,18 @@ def test_a_body_that_conversion_refuses_gets_the_same_error_stored_or_not(proxy)
         stored, unstored = (proxy.post(store=store, **fields) for store in (True, False))
         assert (stored.status_code, stored.json()) == (400, unstored.json())
     assert proxy.request("POST", "/responses/compact", content=b"{").status_code == 400
+
+
+def test_a_huge_request_is_read_in_another_process_and_stored_whole(proxy, monkeypatch):
+    monkeypatch.setattr(offload, "THREAD_BYTES", offload.INLINE_BYTES)
+    words, readers = "".join(map(str, range(400_000))), []
+    monkeypatch.setattr(TopLevel, "items", lambda *_: readers.append("this process"))
+    first = proxy.post(input=words).json()
+    refused = proxy.post(input=words, background=True)
+    assert (readers, refused.json()["error"]["code"]) == ([], "unsupported_parameter")
+    monkeypatch.undo()
+    proxy.post(input="Two.", previous_response_id=first["id"])
+    assert spoken(proxy.model.last) == [("user", words), ("assistant", "Answer 1."), ("user", "Two.")]
 
 
 def test_an_upstream_s_error_keeps_its_status_and_headers(proxy):

@@ -28,6 +28,12 @@ def test_reads_what_was_written_replaced_and_deleted(each_store):
     assert each_store.read(keys) == [None, b"1", b"2", b"1", None, b""]
 
 
+def test_a_value_of_megabytes_is_kept_whole_and_replaced(each_store):
+    for value in KILOBYTE * 3000, KILOBYTE[::-1] * 2000:
+        each_store.write({"large": value, "small": b"1"})
+        assert each_store.read(["large", "small"]) == [value, b"1"]
+
+
 def test_takes_thousands_of_keys_at_once(each_store):
     entries = {f"k{n}": b"%d" % n for n in range(9000)}
     each_store.write(entries)

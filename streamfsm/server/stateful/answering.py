@@ -9,19 +9,15 @@ from starlette.types import Message, Receive, Scope, Send
 
 from streamfsm import RequestError
 from streamfsm.core.failure import read_failure
+from streamfsm.server.outlet import STREAM_HEADERS
 from streamfsm.state import Resolved
+from streamfsm.state.threads import by_size
 
 # The proxy's own path for a POST of a plain body: scope, path, body, receive, send.
 AnswerPlain = Callable[[Scope, str, bytes, Receive, Send], Awaitable[None]]
 Headers = Iterable[tuple[bytes, bytes]]
 
 RESPONSES = "/v1/responses"
-
-_STREAM_HEADERS = [
-    (b"content-type", b"text/event-stream; charset=utf-8"),
-    (b"cache-control", b"no-store"),
-    (b"x-accel-buffering", b"no"),
-]
 
 
 async def send_json(send: Send, status: int, body: Any, headers: Headers = ()) -> None:
@@ -89,7 +85,7 @@ class Answering:
                 inner = self._inner
                 resolved.take_summary(inner.status, bytes(inner.body), header_text(inner.headers))
             if resolved.asks_model:
-                await self._ask(resolved.body, self._on_answer)
+                await self._ask(await by_size(lambda: resolved.body, resolved.size), self._on_answer)
             elif resolved.stream:
                 await self._write(await resolved.aconclude(), is_last=True)
             else:
@@ -144,5 +140,5 @@ class Answering:
             await self._send({"type": "http.response.start", "status": 200, "headers": headers})
 
     async def _write(self, frames: bytes, is_last: bool = False) -> None:
-        await self._begin(_STREAM_HEADERS)
+        await self._begin(STREAM_HEADERS)
         await self._send({"type": "http.response.body", "body": frames, "more_body": not is_last})

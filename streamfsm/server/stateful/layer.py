@@ -1,7 +1,7 @@
 """Which requests need state, whose they are, and the HTTP routes."""
 
 import logging
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from functools import partial
 from urllib.parse import parse_qsl
 
@@ -10,17 +10,21 @@ from starlette.types import Receive, Scope, Send
 from streamfsm import RequestError
 from streamfsm.core.failure import Failure
 from streamfsm.core.limits import Limits
+from streamfsm.server.guard import TENANT
 from streamfsm.server.stateful.answering import RESPONSES, Answering, AnswerPlain, send_error, send_json
 from streamfsm.server.stateful.websocket import ResponsesSocket
 from streamfsm.state import Resolved, Resolver, Store
+from streamfsm.state.asking import Asking
 from streamfsm.state.errors import STORE_UNAVAILABLE, Malformed
 from streamfsm.state.local import LocalChains
 from streamfsm.state.reading import is_stateless
-from streamfsm.state.routes import base_of, purpose_of
-from streamfsm.state.threads import in_thread
+from streamfsm.state.routes import Purpose, base_of, purpose_of
+from streamfsm.state.threads import by_size, in_thread
 
 # Of a request that asked no model, or that this layer failed: its scope, its path, and its failure if any.
 Tell = Callable[[Scope, str, Failure | None], None]
+# Runs a picklable job, given the bytes that it works on, wherever it holds up no other request.
+Offload = Callable[[Callable[[], Asking], int], Awaitable[Asking]]
 
 _BASE = "/v1"
 _CONVERSIONS_OWN = ("", "input", "model", "stream")  # it says better what is wrong with these
@@ -38,6 +42,7 @@ class Stateful:
         keepalive: float,
         window: Callable[[str], int | None],
         tell: Tell,
+        offload: Offload = by_size,
     ) -> None:
         self._answer = answer
         self._store = store
@@ -45,6 +50,7 @@ class Stateful:
         self._keepalive = keepalive
         self._window = window
         self._tell = tell
+        self._offload = offload
 
     def wants(self, method: str, path: str, body: bytes) -> bool:
         if path == RESPONSES:
@@ -61,31 +67,36 @@ class Stateful:
                 query = dict(parse_qsl(scope["query_string"].decode("latin-1")))
                 await send_json(send, 200, await resolver.aserve(scope["method"], path, query, body))
                 return self._tell(scope, path, None)
-            resolved = await resolver.aresolve(body, purpose)
+            resolved = await self._resolve(resolver, body, purpose)
         except RequestError as error:
             is_unread = isinstance(error, Malformed) and error.path in _CONVERSIONS_OWN
             if is_unread and purpose in ("create", "input_tokens"):
                 return await self._answer(scope, path, body, receive, send)
             return await self._refuse(scope, path, send, error)
         if purpose == "input_tokens":
-            return await self._answer(scope, path, resolved.body, receive, send)
+            body = await by_size(lambda: resolved.body, resolved.size)
+            return await self._answer(scope, path, body, receive, send)
         await self._respond(scope, path, resolved, receive, send)
 
     async def socket(self, scope: Scope, receive: Receive, send: Send, *, keys: list[str]) -> None:
         chains = LocalChains(self._limits.max_request_bytes)
         respond, refuse = partial(self._respond, scope, RESPONSES), partial(self._refuse, scope, RESPONSES)
-        resolver = self._resolver(scope, keys, chains)
-        await ResponsesSocket(resolver, chains, respond, refuse, self._limits, send).run(receive)
+        resolve = partial(self._resolve, self._resolver(scope, keys, chains))
+        await ResponsesSocket(resolve, chains, respond, refuse, self._limits, send).run(receive)
 
     async def aclose(self) -> None:
         if self._store is not None:
             await in_thread(self._store.close)
 
     def _resolver(self, scope: Scope, keys: list[str], chains: LocalChains | None = None) -> Resolver:
-        tenant = scope.get("streamfsm.tenant")
+        tenant = scope.get(TENANT)
         # A key is printable, so no key can pass for a tenant.
         owner = f"\0{tenant}" if tenant else next(iter(keys), "")
         return Resolver(self._store, owner, limits=self._limits, window=self._window, chains=chains)
+
+    async def _resolve(self, resolver: Resolver, body: bytes, purpose: Purpose = "create") -> Resolved:
+        asking = await self._offload(partial(Asking, body, self._limits, purpose), len(body))
+        return await resolver.aresolve(asking)
 
     async def _respond(
         self, scope: Scope, path: str, resolved: Resolved, receive: Receive, send: Send

@@ -14,7 +14,7 @@ from streamfsm import RequestError
 from streamfsm.core.failure import RATE_LIMIT
 from streamfsm.core.limits import Limits
 from streamfsm.server.stateful.answering import header_text
-from streamfsm.state import Resolved, Resolver
+from streamfsm.state import Resolved
 from streamfsm.state.errors import StateError
 from streamfsm.state.frames import payloads
 from streamfsm.state.local import LocalChains
@@ -70,14 +70,14 @@ class _Creation:
 class ResponsesSocket:
     def __init__(
         self,
-        resolver: Resolver,
+        resolve: Callable[[bytes], Awaitable[Resolved]],
         chains: LocalChains,
         respond: Callable[[Resolved, Receive, Send], Awaitable[None]],
         refuse: Callable[[Send, RequestError], Awaitable[None]],
         limits: Limits,
         send: Send,
     ) -> None:
-        self._resolver = resolver
+        self._resolve = resolve
         self._chains = chains
         self._respond = respond
         self._refuse = refuse
@@ -145,7 +145,7 @@ class ResponsesSocket:
 
     async def _create(self, creation: _Creation) -> None:
         try:
-            creation.resolved = resolved = await self._resolver.aresolve(creation.body)
+            creation.resolved = resolved = await self._resolve(creation.body)
         except RequestError as error:
             self._chains.forget(creation.parent)
             return await self._refuse(creation.send, error)
