@@ -103,6 +103,8 @@ def _print_faults(faults: list[Fault], client: str, show_all: bool) -> None:
         if len(shown) < len(group):
             click.echo(f"  and {len(group) - len(shown)} more")
         click.echo(f"  {group[0].effect}")
+    if "dialect" in by_rule:
+        click.echo("  If that is the dialect that the client asked in, name it with --client.")
     click.echo(f"{len(faults)} fault{'' if len(faults) == 1 else 's'}.")
 
 

@@ -49,6 +49,11 @@ def test_what_is_no_stream_is_not_legal():
     assert (code, lines[0]) == (1, "event 0: no-ending: no SSE event found")
 
 
+def test_another_dialect_points_to_the_option():
+    code, lines = check(build("chat"))
+    assert code == 1 and "a chat stream" in lines[0] and "--client" in lines[2]
+
+
 def test_a_missing_file_exits_5(tmp_path):
     assert check(b"", str(tmp_path / "absent.sse"))[0] == 5
     assert check(b"", "--source", str(tmp_path / "absent.sse"))[0] == 5
