@@ -21,14 +21,31 @@ MCP_SERVER = str(Path(__file__).with_name("mcp_server.py"))
 PROMPT = "Do the task."
 TIMEOUT = 180  # seconds; only a hang gets near it
 
-CODEX_CONFIG = """\
-model = "{model}"
-model_provider = "streamfsm"
+# No telemetry and no updates.
+CODEX_QUIET = """\
 check_for_update_on_startup = false
 analytics.enabled = false
 feedback.enabled = false
 features.plugins = false
 features.apps = false
+"""
+CLAUDE_QUIET = {
+    "CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC": "1",
+    "DISABLE_AUTOUPDATER": "1",
+    "DISABLE_ERROR_REPORTING": "1",
+    "DISABLE_TELEMETRY": "1",
+}
+GEMINI_QUIET = {
+    "privacy": {"usageStatisticsEnabled": False},
+    "telemetry": {"enabled": False},
+    "general": {"enableAutoUpdate": False, "enableAutoUpdateNotification": False},
+}
+
+CODEX_CONFIG = (
+    CODEX_QUIET
+    + """\
+model = "{model}"
+model_provider = "streamfsm"
 
 [model_providers.streamfsm]
 name = "streamfsm"
@@ -44,6 +61,16 @@ args = [{mcp_server}]
 required = true
 startup_timeout_sec = 60
 """
+)
+
+
+def shell(client, line):
+    """The name and arguments of the call with which that client runs a command."""
+    return {
+        "codex": ("exec_command", {"cmd": line, "login": False}),
+        "claude": ("Bash", {"command": line}),
+        "gemini": ("run_shell_command", {"command": line}),
+    }[client]
 
 
 @dataclass
@@ -75,19 +102,12 @@ class Clients:
             ANTHROPIC_API_KEY="dummy",
             CLAUDE_CODE_MAX_RETRIES="2",
             CLAUDE_CODE_TMPDIR=str(self.temp),
-            CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC="1",
-            DISABLE_AUTOUPDATER="1",
-            DISABLE_ERROR_REPORTING="1",
-            DISABLE_TELEMETRY="1",
+            **CLAUDE_QUIET,
         )
 
     def gemini(self, url, *arguments, prompt=PROMPT):
-        settings = {
-            "security": {"auth": {"selectedType": "gemini-api-key"}},
-            "privacy": {"usageStatisticsEnabled": False},
-            "telemetry": {"enabled": False},
-            "general": {"enableAutoUpdate": False, "enableAutoUpdateNotification": False, "maxAttempts": 2},
-        }
+        settings = GEMINI_QUIET | {"security": {"auth": {"selectedType": "gemini-api-key"}}}
+        settings["general"] = settings["general"] | {"maxAttempts": 2}
         self.configure(".gemini/settings.json", json.dumps(settings))
         return self.run(
             [NODE, GEMINI, "--model", "deepseek-chat", "--yolo", *arguments, "--prompt", prompt],

@@ -5,16 +5,14 @@ from functools import cache
 
 import pytest
 
+from tests.e2e.clients import shell
 from tests.e2e.script import FINAL, Answer
 from tests.e2e.tap import Tap
 from tests.e2e.upstream import EOF, LENGTH, running
 from tests.request.strict_chat import check_chat_request
 
 COMMAND = "echo ran >> log.txt; expr 6000 + 42"
-SHELLS = {
-    "codex": ("exec_command", {"cmd": COMMAND, "login": False}),
-    "claude": ("Bash", {"command": COMMAND}),
-}
+SHELLS = {client: shell(client, COMMAND) for client in ("codex", "claude")}
 SEARCHES = {"claude": "WebSearch", "gemini": "google_web_search"}
 INVENTION = "The moon is made of Stilton, says https://cheese.example."
 

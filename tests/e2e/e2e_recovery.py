@@ -10,17 +10,13 @@ from random import Random
 import pytest
 
 from benchmarks.proxy_process import serve
+from tests.e2e.clients import shell
 from tests.e2e.providers import Anthropic, Chat, Gemini
 from tests.e2e.script import FINAL, Call
 from tests.e2e.upstream import scripted
 from tests.recovery.cutter import cutting
 
 STEPS = 5
-SHELLS = {
-    "codex": lambda command: ("exec_command", {"cmd": command, "login": False}),
-    "claude": lambda command: ("Bash", {"command": command}),
-    "gemini": lambda command: ("run_shell_command", {"command": command}),
-}
 
 
 @pytest.mark.parametrize("seed", range(int(os.environ.get("CUT_SEEDS", "1"))))
@@ -31,7 +27,7 @@ SHELLS = {
 def test_each_command_runs_once_and_no_client_reconnects(clients, tmp_path, client, provider, seed):
     random = Random(f"{client} {provider.name} {seed}")
     script = [
-        [Call(*SHELLS[client](f"echo step{step} >> log.txt; expr 6000 + {step}"), f"600{step}")]
+        [Call(*shell(client, f"echo step{step} >> log.txt; expr 6000 + {step}"), f"600{step}")]
         for step in range(STEPS)
     ]
 

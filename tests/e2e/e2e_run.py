@@ -7,10 +7,9 @@ import pytest
 
 from benchmarks.proxy_process import serve
 from streamfsm.server.catalog import Listed, ready_settings
-from tests.e2e.clients import CODEX
+from tests.e2e.clients import CODEX, CODEX_QUIET, shell
 from tests.e2e.launching import (
     CLIENTS,
-    CODEX_CONFIG,
     MODEL,
     MODELS,
     PROVIDER_KEY,
@@ -57,14 +56,6 @@ def windowed(decide):
 def offered(body, ending):
     names = (tool["function"]["name"] for tool in body.get("tools", ()))
     return next((name for name in names if name.endswith(ending)), None)
-
-
-def shell(client, line):
-    return {
-        "codex": ("exec_command", {"cmd": line, "login": False}),
-        "claude": ("Bash", {"command": line}),
-        "gemini": ("run_shell_command", {"command": line}),
-    }[client]
 
 
 def results(body):
@@ -185,8 +176,7 @@ def test_gemini_cli_has_a_sub_agent_and_compresses_between_prompts(clients):
 def test_codex_takes_the_settings_that_serve_prints(clients):
     with staged(models=MODELS) as provider, serve(provider.url, "--model", MODEL) as proxy:
         printed = ready_settings(proxy.url, [Listed(MODEL)], None, False).split("\n\n")[0]
-        quiet = CODEX_CONFIG.partition("\n\n")[0].splitlines()[2:-1]
-        clients.configure(".codex/config.toml", "\n".join([*quiet, printed]))
+        clients.configure(".codex/config.toml", CODEX_QUIET + printed)
         run = clients.run([CODEX, *HEADLESS["codex"]])
     assert run.code == 0 and "metadata" not in run.stderr
     assert offered(provider.bodies[0], "apply_patch")

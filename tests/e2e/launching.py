@@ -4,7 +4,7 @@ import json
 import os
 import sys
 
-from tests.e2e.clients import CLAUDE, CODEX, GEMINI, MCP_SERVER, NODE
+from tests.e2e.clients import CLAUDE, CLAUDE_QUIET, CODEX, CODEX_QUIET, GEMINI, GEMINI_QUIET, MCP_SERVER, NODE
 
 CLIENTS = ["codex", "claude", "gemini"]
 MODEL = "org/coder"
@@ -14,14 +14,11 @@ PROVIDER_KEY = "dummy-provider-key"
 VENDOR_KEY = "dummy-vendor-key"
 RULE = "The user's own rule: be brief."
 
-CODEX_CONFIG = """\
+CODEX_CONFIG = (
+    CODEX_QUIET
+    + """\
 model = "gpt-5.5"
 model_provider = "streamfsm"
-check_for_update_on_startup = false
-analytics.enabled = false
-feedback.enabled = false
-features.plugins = false
-features.apps = false
 openai_base_url = "{other}/v1"
 
 [model_providers.streamfsm]
@@ -39,6 +36,7 @@ startup_timeout_sec = 60
 [projects.{project}]
 trust_level = "trusted"
 """
+)
 
 
 def furnish(clients, other):
@@ -60,9 +58,7 @@ def furnish(clients, other):
         "security": {"auth": {"selectedType": "vertex-ai"}},
         "model": {"name": "gemini-2.5-pro"},
         "mcpServers": tiny,
-        "privacy": {"usageStatisticsEnabled": False},
-        "telemetry": {"enabled": False},
-        "general": {"enableAutoUpdate": False, "enableAutoUpdateNotification": False},
+        **GEMINI_QUIET,
     }
     files = {
         ".codex/config.toml": CODEX_CONFIG.format(
@@ -104,12 +100,9 @@ def environment(clients, other):
         "ANTHROPIC_API_KEY": VENDOR_KEY,
         "GEMINI_API_KEY": VENDOR_KEY,
         "CLAUDE_CODE_TMPDIR": str(clients.temp),
-        "CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC": "1",
         "CLAUDE_CODE_MAX_RETRIES": "1",
         "CLAUDE_CODE_DISABLE_OFFICIAL_MARKETPLACE_AUTOINSTALL": "1",
-        "DISABLE_AUTOUPDATER": "1",
-        "DISABLE_ERROR_REPORTING": "1",
-        "DISABLE_TELEMETRY": "1",
+        **CLAUDE_QUIET,
     }
 
 

@@ -1,5 +1,7 @@
 """The rules of a history, in the three dialects beside Chat."""
 
+import re
+
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -105,4 +107,4 @@ def test_a_value_of_any_type_gives_only_a_refusal(right, data):
     try:
         check_request(spoiled(right[1], data), right[0])
     except Rejected as rejected:
-        assert ": " in str(rejected)
+        assert re.match(r"[\w.\[\]]+: ", str(rejected))  # it names the field
