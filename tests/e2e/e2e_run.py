@@ -6,7 +6,7 @@ import re
 import pytest
 
 from benchmarks.proxy_process import serve
-from streamfsm.server.catalog import Listed, ready_settings
+from streamfsm.server.agents import Listed, ready_settings
 from tests.e2e.clients import CODEX, CODEX_QUIET, shell
 from tests.e2e.launching import (
     CLIENTS,

@@ -10,11 +10,11 @@ from streamfsm.launch.doctor.terms import Grade, Mark
 from streamfsm.launch.doctor.writing import differences
 from streamfsm.launch.models import first_model, opened_pool, sized, survey
 from streamfsm.recovery import Outgoing, Target
+from streamfsm.recovery.redaction import Redactor
 from streamfsm.request.profile import Profile
 from streamfsm.server import Settings
 from streamfsm.server.config import Config
 from streamfsm.server.queries import Fetched, fetch
-from streamfsm.server.redaction import Redactor
 
 Write = Callable[[str, bool], None]  # some text, and whether the line ends
 
