@@ -34,6 +34,7 @@ _BASES = {wire.base for wire in WIRES.values()}
 _MODELS = re.compile(f"(?:{'|'.join(_BASES)})/models(?:/(?P<name>.+))?")
 _PROBES = {"/health", "/api/hello"}  # the second is Claude Code's, which it sends with no token
 _STATEFUL_PATHS = (RESPONSES, "/v1/conversations")
+_UPLOAD = "streamfsm.upload"  # the key in the scope of the visit that read the body
 _NO_WEBSOCKET = "No WebSocket is served here: use HTTP POST."  # on a 426, Codex falls back at once
 
 
@@ -93,9 +94,11 @@ class ProxyApp:
             return await outlet.reply(200, b'{"status":"ok"}', b"application/json", {})
         visit = Visit(proxy, Caller(scope, path), outlet)
         if (body := await self._attend(visit, self._dispatch(visit))) is not None:
-            await self._stateful.serve(
-                visit.caller.granted_scope(), path, body, receive, send, keys=visit.caller.keys
-            )
+            scope = {**visit.caller.granted_scope(), _UPLOAD: visit}
+            try:
+                await self._stateful.serve(scope, path, body, receive, send, keys=visit.caller.keys)
+            finally:
+                visit.free_body()
 
     async def _attend(self, visit: Visit, work: Awaitable[bytes | None]) -> bytes | None:
         """See a request to its end, and account for it. A body from `work` is for the stateful layer."""
@@ -120,7 +123,8 @@ class ProxyApp:
         finally:
             proxy.clock.remove(visit)
             visit.outlet.close()
-            visit.free_body()
+            if handed_on is None:
+                visit.free_body()
             if is_counted:
                 proxy.metrics.count_open(-1)
                 if handed_on is None:
@@ -183,6 +187,8 @@ class ProxyApp:
         """The same path, for a request whose history the stateful layer has filled in."""
         self.proxy.prepare()
         visit = Visit(self.proxy, Caller(scope, path), Outlet(self.proxy.clock.loop, receive, send, None))
+        if upload := scope.get(_UPLOAD):
+            visit.take_over_body(upload)
         await self._attend(visit, self._answer(visit, body))
 
     async def _open_socket(self, caller: Caller, receive: Receive, send: Send) -> None:

@@ -162,6 +162,10 @@ class Visit:
         finally:
             self._is_uploading = False
 
+    def take_over_body(self, other: "Visit") -> None:
+        """Its share of the budget, which lasts until the request has been converted."""
+        self._reserved, other._reserved = self._reserved + other._reserved, 0
+
     def free_body(self) -> None:
         self.proxy.room += self._reserved
         self._reserved = 0

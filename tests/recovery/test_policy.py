@@ -326,7 +326,7 @@ def test_no_error_or_note_quotes_a_key():
     assert "sk-" not in repr([series.recovery.notes, series.recovery.tried, series.output, series.requests])
 
 
-def test_nor_a_credential_in_a_header_or_a_key_that_comes_back_escaped():
+def test_no_error_quotes_a_credential_in_a_header_or_a_key_that_comes_back_escaped():
     targets = [target(key="first/secret", headers={"x-gateway-token": "Bearer second-secret"})]
     series = Series(refused(400, "Bad: first%2Fsecret and second-secret"), targets=targets)
     assert series.recovery.failure.message == "Bad: [redacted] and [redacted]"

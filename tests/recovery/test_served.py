@@ -5,7 +5,6 @@ import re
 import signal
 import sys
 import threading
-import time
 from contextlib import ExitStack
 
 import httpx
@@ -17,6 +16,7 @@ from streamfsm import check_stream
 from streamfsm.cli import main
 from streamfsm.testing import FakeProvider, Script
 from tests.recovery.drive import BODIES
+from tests.server.rig import eventually
 from tests.support import DIALECTS, Run
 
 KEYS = {"A1": "sk-first-key", "A2": "sk-second-key", "B": "sk-third-key"}
@@ -43,14 +43,6 @@ PATHS = {
     "gemini": "/v1beta/models/m:streamGenerateContent?alt=sse",
 }
 ANSWER = Script("One, two, three, four.", calls=[("count", {"to": 5})], reasoning="Let me count.")
-
-
-def eventually(condition):
-    deadline = time.monotonic() + 30
-    while not (value := condition()):
-        assert time.monotonic() < deadline, "the condition never came true"
-        time.sleep(0.02)
-    return value
 
 
 class Deployment:

@@ -7,13 +7,11 @@ import socket
 import pytest
 
 from streamfsm import check_stream, parse_events
-from streamfsm.server import Settings
 from tests.server.rig import (
     ASK,
     CALL_BEGUN,
     CALLING,
     HEL,
-    HELLO,
     WHOLE_ASK,
     Upstream,
     chunk,
@@ -78,38 +76,12 @@ def test_an_opening_without_output_does_not_spend_the_status(upstream, proxy):
     assert error_of(proxy(attempts=2).post("/v1/responses", json=ASK)) == (503, "Busy")
 
 
-def test_a_whole_answer_that_stalls_is_a_504(upstream, proxy):
-    upstream.stalls_after(b"{")
-    assert proxy(answer_timeout=0.3).post("/v1/responses", json=WHOLE_ASK).status_code == 504
-
-
 def test_a_client_that_leaves_stops_the_attempts(upstream, proxy, receipts):
     upstream.in_turn([HEL], [{}, 429, None, {"retry-after": "30"}])
     with raw_request(proxy(attempts=5), ASK):
         eventually(lambda: len(upstream.seen) == 2)
     [receipt] = eventually(lambda: receipts)
     assert (receipt.outcome, len(upstream.seen)) == ("disconnected", 2)
-
-
-def test_a_rate_limit_says_when_to_retry_and_a_spent_quota_says_not_to(upstream, proxy):
-    client = proxy()
-    upstream.answers({"error": {"message": "Rate limit reached"}}, 429)
-    assert client.post("/v1/responses", json=ASK).headers["retry-after"].isdigit()
-    upstream.answers({"error": {"code": "insufficient_quota"}}, 429, headers={"retry-after": "1"})
-    headers = client.post("/v1/responses", json=ASK).headers
-    assert (headers["x-should-retry"], "retry-after" in headers) == ("false", False)
-
-
-def test_a_search_that_the_upstream_cannot_make_is_not_left_to_the_model(upstream, proxy):
-    client = proxy()
-    tools = [{"type": "web_search_20250305", "name": "web_search"}]
-    asked = [{"role": "user", "content": "Perform a web search for the query: tides"}]
-    assert (
-        "unavailable" in client.post("/v1/messages", json=MESSAGES | {"tools": tools, "messages": asked}).text
-    )
-    body = {"contents": [{"parts": [{"text": "tides"}]}], "tools": [{"googleSearch": {}}]}
-    assert "unavailable" in client.post("/v1beta/models/m:generateContent", json=body).text
-    assert upstream.seen == []
 
 
 def test_a_file_routes_falls_back_prices_and_is_read_again(
@@ -151,33 +123,3 @@ def test_a_file_routes_falls_back_prices_and_is_read_again(
         assert ask().status_code == 200 and len(other.seen) == 1
         file.unlink()
         assert ask().status_code == 200 and len(other.seen) == 2
-
-
-def test_every_page_of_the_upstreams_models_is_listed(upstream, proxy):
-    first = {"data": [{"id": "a"}], "has_more": True, "last_id": "a"}
-    last = {"data": [{"id": "org/b", "max_input_tokens": 5000}]}
-    upstream.script = lambda handler: handler.reply(last if "after_id=a" in handler.path else first)
-    client = proxy(upstream_dialect="anthropic")
-    listing = client.get("/v1/models", headers={"authorization": "Bearer k"}).json()
-    assert [model["id"] for model in listing["data"]] == ["a", "org/b"]
-    assert upstream.seen[0].headers["x-api-key"] == "k"
-    assert client.get("/v1/models/c").status_code == 404
-    assert proxy(model="org/b").get("/v1/models/org/b").json()["context_window"] == 5000
-    upstream.answers(HELLO, 500)
-    assert proxy(model="only").get("/v1/models/only").status_code == 200
-
-
-@pytest.mark.parametrize(
-    "given",
-    [
-        {"config": "file.toml", "model": "m"},
-        {"attempts": 0},
-        {"calls": "never"},
-        {"key": "a\nb"},
-        {"keepalive": 0},
-        {"shutdown_grace": -1},
-    ],
-)
-def test_bad_settings_are_refused_by_name(given):
-    with pytest.raises(ValueError, match=list(given)[-1]):
-        Settings(**given)

@@ -8,12 +8,13 @@ import time
 import pytest
 
 from streamfsm import Limits, parse_events
-from streamfsm.server import replay
+from streamfsm.server import relay, replay
 from tests.server.rig import (
     ASK,
     CALL_BEGUN,
     CALLING,
     HEL,
+    HELLO,
     WHOLE_ASK,
     chunk,
     ending,
@@ -194,3 +195,60 @@ def test_a_client_that_stops_reading_stops_the_upstream(upstream, proxy):
             received = connection.recv(1 << 20)
             assert received and b"response.failed" not in received
     assert upstream.hung_up.wait(20) and sent[0] < total // 2
+
+
+def test_broken_chunking_ends_the_stream_at_once(upstream, proxy):
+    upstream.script = lambda h: (h.begin(), h.write(HEL), h.wfile.write(b"HTTP/1.1 502 Bad\r\n"), h.stall())
+    frames = proxy().post("/v1/responses", json=ASK).content
+    assert text_of(frames) == "Hel" and "not valid HTTP" in ending(frames)[1]
+
+
+@pytest.mark.parametrize("path", ["/v1/chat/completions", "/v1/messages", "/v1beta/models/m:generateContent"])
+def test_a_client_that_does_not_stream_gets_no_error_with_status_200(upstream, proxy, path):
+    upstream.answers(HEL)
+    messages = {"model": "m", "max_tokens": 9, "messages": [{"role": "user", "content": "Hi"}]}
+    body = {"contents": [{"parts": [{"text": "Hi"}]}]} if "beta" in path else messages
+    status, message = error_of(proxy().post(path, json=body))
+    assert status == 502 and "ended before" in message
+
+
+def test_an_upstream_that_hangs_up_or_stalls_on_a_side_question(upstream, proxy):
+    client = proxy(idle_timeout=0.5, limits=Limits(max_event_bytes=1000))
+    upstream.script = lambda handler: setattr(handler, "close_connection", True)
+    assert error_of(client.post("/v1/responses", json=WHOLE_ASK))[1].startswith(
+        "The upstream gave no HTTP answer"
+    )
+    assert client.get("/v1/models").status_code == 502
+    upstream.answers({"data": ["x" * 2000]})
+    assert "longer than 1000 bytes" in error_of(client.get("/v1/models"))[1]
+    upstream.script = lambda handler: handler.stall()
+    assert client.get("/v1/models").status_code == 504
+
+
+def test_a_defect_still_ends_the_answer(upstream, proxy, monkeypatch, caplog):
+    upstream.script = lambda h: (h.begin(), h.write(HEL), h.stall())
+    monkeypatch.setattr(relay.Relay, "_feed_with_care", lambda *_: 1 / 0)
+    client = proxy()
+    assert ending(client.post("/v1/responses", json=ASK).content) == ("response.failed", "The proxy failed.")
+    assert error_of(client.post("/v1/responses", json=WHOLE_ASK)) == (500, "The proxy failed.")
+    assert "ZeroDivisionError" in caplog.text and upstream.hung_up.wait(20)
+
+
+def test_a_stream_labelled_html_is_translated(upstream, proxy):
+    upstream.script = lambda h: (h.begin(kind="text/html"), h.write(b"\n"), h.write(HELLO), h.write(b""))
+    frames = proxy().post("/v1/responses", json=ASK).content
+    assert (text_of(frames), ending(frames)) == ("Hello", ("response.completed", None))
+
+
+def test_a_whole_answer_that_stalls_is_a_504(upstream, proxy):
+    upstream.stalls_after(b"{")
+    assert proxy(answer_timeout=0.3).post("/v1/responses", json=WHOLE_ASK).status_code == 504
+
+
+def test_a_rate_limit_says_when_to_retry_and_a_spent_quota_says_not_to(upstream, proxy):
+    client = proxy()
+    upstream.answers({"error": {"message": "Rate limit reached"}}, 429)
+    assert client.post("/v1/responses", json=ASK).headers["retry-after"].isdigit()
+    upstream.answers({"error": {"code": "insufficient_quota"}}, 429, headers={"retry-after": "1"})
+    headers = client.post("/v1/responses", json=ASK).headers
+    assert (headers["x-should-retry"], "retry-after" in headers) == ("false", False)

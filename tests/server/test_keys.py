@@ -9,7 +9,7 @@ import pytest
 
 from streamfsm.recovery.redaction import Redactor
 from streamfsm.server import Settings
-from tests.server.rig import ASK, DONE, HEL, HELLO, STOP, WHOLE_ASK, chunk, ending, eventually, text_of
+from tests.server.rig import ASK, HEL, WHOLE_ASK, eventually
 
 LONG_KEY = "sk-" + "Zy9Xw8Vu7" * 18
 ODD_KEY = 'first/second+third="fourth'
@@ -95,22 +95,3 @@ def test_a_key_in_the_path_or_the_model_is_not_logged(proxy, receipts):
     client.get(f"/{LONG_KEY}", headers={"x-api-key": LONG_KEY})
     eventually(lambda: len(receipts) == 2)
     assert (receipts[0].model, receipts[1].path) == ("[redacted]", "/[redacted]")
-
-
-def test_a_stream_labelled_html_is_translated(upstream, proxy):
-    upstream.script = lambda h: (h.begin(kind="text/html"), h.write(b"\n"), h.write(HELLO), h.write(b""))
-    frames = proxy().post("/v1/responses", json=ASK).content
-    assert (text_of(frames), ending(frames)) == ("Hello", ("response.completed", None))
-
-
-def test_the_rest_of_a_cut_answer_never_reaches_the_next_client(upstream, proxy):
-    def too_short(handler):
-        handler.wfile.write(b"HTTP/1.1 200 OK\r\ncontent-length: %d\r\n\r\n%b" % (len(HEL), HEL))
-        if handler.connection.recv(1):  # it was used again
-            handler.wfile.write(chunk(content="PRIVATE") + STOP + DONE)
-        handler.close_connection = True
-
-    upstream.in_turn(too_short, [HELLO])
-    client = proxy()
-    assert ending(client.post("/v1/responses", json=ASK).content)[0] == "response.incomplete"
-    assert text_of(client.post("/v1/responses", json=ASK).content) == "Hello"

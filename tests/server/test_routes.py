@@ -1,5 +1,7 @@
 """Every route, each way of passing a key, and what the upstream is sent."""
 
+import json
+
 import httpx
 import pytest
 from starlette.applications import Starlette
@@ -7,7 +9,14 @@ from starlette.routing import Mount
 
 from streamfsm import Translator, parse_events
 from streamfsm.server import Settings, create_app
-from tests.server.rig import ASK, HELLO, ending, eventually, running, text_of
+from tests.server.rig import (
+    ASK,
+    HELLO,
+    ending,
+    raw_request,
+    running,
+    text_of,
+)
 
 MESSAGES = {"model": "m", "max_tokens": 99, "messages": [{"role": "user", "content": "Hi"}]}
 CONTENTS = {"contents": [{"role": "user", "parts": [{"text": "Hi"}]}]}
@@ -76,18 +85,6 @@ def test_beta_headers_pass_only_within_a_dialect(upstream, proxy):
     assert [seen.headers["anthropic-beta"] for seen in upstream.seen] == ["b", None]
 
 
-def test_connections_are_reused_and_cookies_are_not(upstream, proxy):
-    upstream.answers(HELLO, headers={"set-cookie": "user=first"})
-    client = proxy(upstream=upstream.url.replace("127.0.0.1", "localhost"))
-
-    def reused():
-        client.post("/v1/responses", json=ASK)
-        return len({seen.port for seen in upstream.seen}) < len(upstream.seen)
-
-    eventually(reused)
-    assert not any("cookie" in seen.headers for seen in upstream.seen)
-
-
 @pytest.mark.parametrize(
     ("path", "field", "wrap"),
     [
@@ -151,3 +148,64 @@ def test_the_app_mounts_in_another(upstream):
         assert parse_events(client.post("/v1/responses", json=ASK).content)[-1].type == "response.completed"
         handshake = UPGRADE | {"sec-websocket-key": "A" * 22 + "=="}
         assert client.get("/v1/messages", headers=handshake).status_code == 426
+
+
+def test_count_tokens_takes_half_a_surrogate_pair(proxy):
+    client = proxy()
+    assert client.post("/v1/messages/count_tokens", content=b'{"messages":["a\\ud83d"]}').status_code == 200
+    image = {"type": "input_image", "image_url": "data:image/png;base64," + "A" * 100_000}
+    counted = client.post(
+        "/v1/responses/input_tokens", json={"input": [{"role": "user", "content": [image]}]}
+    )
+    assert 1500 < counted.json()["input_tokens"] < 1520
+
+
+def test_requests_in_a_pipeline_and_of_http_1_0_are_answered(upstream, proxy):
+    upstream.answers(HELLO)
+    client, body = proxy(), json.dumps(ASK).encode()
+    with raw_request(client, ASK) as connection:
+        connection.sendall(b"POST /v1/responses HTTP/1.0\r\ncontent-length: %d\r\n\r\n%b" % (len(body), body))
+        received = connection.makefile("rb").read()
+    assert received.count(b"HTTP/1.1 200") == received.count(b"event: response.completed") == 2
+
+
+def test_a_search_that_the_upstream_cannot_make_is_not_left_to_the_model(upstream, proxy):
+    client = proxy()
+    tools = [{"type": "web_search_20250305", "name": "web_search"}]
+    asked = [{"role": "user", "content": "Perform a web search for the query: tides"}]
+    assert (
+        "unavailable" in client.post("/v1/messages", json=MESSAGES | {"tools": tools, "messages": asked}).text
+    )
+    body = {"contents": [{"parts": [{"text": "tides"}]}], "tools": [{"googleSearch": {}}]}
+    assert "unavailable" in client.post("/v1beta/models/m:generateContent", json=body).text
+    assert upstream.seen == []
+
+
+def test_every_page_of_the_upstreams_models_is_listed(upstream, proxy):
+    first = {"data": [{"id": "a"}], "has_more": True, "last_id": "a"}
+    last = {"data": [{"id": "org/b", "max_input_tokens": 5000}]}
+    upstream.script = lambda handler: handler.reply(last if "after_id=a" in handler.path else first)
+    client = proxy(upstream_dialect="anthropic")
+    listing = client.get("/v1/models", headers={"authorization": "Bearer k"}).json()
+    assert [model["id"] for model in listing["data"]] == ["a", "org/b"]
+    assert upstream.seen[0].headers["x-api-key"] == "k"
+    assert client.get("/v1/models/c").status_code == 404
+    assert proxy(model="org/b").get("/v1/models/org/b").json()["context_window"] == 5000
+    upstream.answers(HELLO, 500)
+    assert proxy(model="only").get("/v1/models/only").status_code == 200
+
+
+@pytest.mark.parametrize(
+    "given",
+    [
+        {"config": "file.toml", "model": "m"},
+        {"attempts": 0},
+        {"calls": "never"},
+        {"key": "a\nb"},
+        {"keepalive": 0},
+        {"shutdown_grace": -1},
+    ],
+)
+def test_bad_settings_are_refused_by_name(given):
+    with pytest.raises(ValueError, match=list(given)[-1]):
+        Settings(**given)

@@ -1,6 +1,5 @@
 """No request, client or upstream can hold the proxy, or its memory, for long."""
 
-import json
 import os
 import threading
 from concurrent.futures import ThreadPoolExecutor
@@ -11,11 +10,11 @@ import pytest
 
 from streamfsm import Limits
 from streamfsm.server import counting, offload, relay
+from streamfsm.store.memory import MemoryStore
 from tests.server.rig import (
     ASK,
     HEL,
     HELLO,
-    WHOLE_ASK,
     chunk,
     ending,
     error_of,
@@ -61,19 +60,14 @@ def test_a_huge_request_is_converted_in_another_process(upstream, proxy, monkeyp
     assert client.post("/v1/messages/count_tokens", json=[LARGE]).status_code == 400
 
 
-def test_a_helper_process_that_dies_is_an_error():
+def test_a_helper_process_that_dies_is_an_error(proxy, monkeypatch):
     with pytest.raises(ChildProcessError):
         anyio.run(offload.Offloader().run, partial(os._exit, 1), offload.THREAD_BYTES + 1)
-
-
-def test_count_tokens_takes_half_a_surrogate_pair(proxy):
+    monkeypatch.setattr(offload, "THREAD_BYTES", offload.INLINE_BYTES)
+    monkeypatch.setattr(offload, "_CHILD", os.devnull)
     client = proxy()
-    assert client.post("/v1/messages/count_tokens", content=b'{"messages":["a\\ud83d"]}').status_code == 200
-    image = {"type": "input_image", "image_url": "data:image/png;base64," + "A" * 100_000}
-    counted = client.post(
-        "/v1/responses/input_tokens", json={"input": [{"role": "user", "content": [image]}]}
-    )
-    assert 1500 < counted.json()["input_tokens"] < 1520
+    for path in "/v1/responses", "/v1/responses/compact":
+        assert error_of(client.post(path, json=ASK | {"input": LARGE})) == (500, "The proxy failed.")
 
 
 def test_bodies_being_read_share_a_budget(proxy, receipts):
@@ -83,6 +77,29 @@ def test_bodies_being_read_share_a_budget(proxy, receipts):
         assert answer.headers["retry-after"] == "1"
     eventually(lambda: any(receipt.outcome == "disconnected" for receipt in receipts))
     assert client.post("/v1/responses", json=ASK).status_code == 200
+
+
+def test_a_stored_request_keeps_its_share_until_it_is_converted_and_no_longer(upstream, proxy):
+    reached, may_end = threading.Event(), threading.Event()
+
+    class Slow(MemoryStore):
+        def read(self, keys):
+            reached.set()
+            assert may_end.wait(20)
+            return super().read(keys)
+
+    client = proxy(store=Slow(), body_budget=1, limits=Limits(max_request_bytes=1000))
+    large = ASK | {"input": "x" * 600, "store": True}
+    with ThreadPoolExecutor() as threads:
+        waiting = threads.submit(client.post, "/v1/responses", json=large | {"previous_response_id": "r"})
+        assert reached.wait(20)
+        status = client.post("/v1/responses", json=large).status_code
+        may_end.set()
+        assert (status, waiting.result().status_code) == (503, 400)
+    upstream.stalls_after(HEL)
+    with client.stream("POST", "/v1/responses", json=large) as first:
+        upstream.answers(HELLO)
+        assert (first.status_code, client.post("/v1/responses", json=large).status_code) == (200, 200)
 
 
 @on_both_hosts
@@ -114,72 +131,3 @@ def test_an_upstream_that_sends_only_filler_is_ended(upstream, proxy):
     upstream.script = filler
     kind, message = ending(proxy(idle_timeout=1, answer_timeout=1).post("/v1/responses", json=ASK).content)
     assert (kind, message) == ("response.failed", "The upstream sent only keep-alives for 1 seconds.")
-
-
-def test_broken_chunking_ends_the_stream_at_once(upstream, proxy):
-    upstream.script = lambda h: (h.begin(), h.write(HEL), h.wfile.write(b"HTTP/1.1 502 Bad\r\n"), h.stall())
-    frames = proxy().post("/v1/responses", json=ASK).content
-    assert text_of(frames) == "Hel" and "not valid HTTP" in ending(frames)[1]
-
-
-@pytest.mark.parametrize("path", ["/v1/chat/completions", "/v1/messages", "/v1beta/models/m:generateContent"])
-def test_a_client_that_does_not_stream_gets_no_error_with_status_200(upstream, proxy, path):
-    upstream.answers(HEL)
-    messages = {"model": "m", "max_tokens": 9, "messages": [{"role": "user", "content": "Hi"}]}
-    body = {"contents": [{"parts": [{"text": "Hi"}]}]} if "beta" in path else messages
-    status, message = error_of(proxy().post(path, json=body))
-    assert status == 502 and "ended before" in message
-
-
-def test_an_upstream_that_hangs_up_or_stalls_on_a_side_question(upstream, proxy):
-    client = proxy(idle_timeout=0.5, limits=Limits(max_event_bytes=1000))
-    upstream.script = lambda handler: setattr(handler, "close_connection", True)
-    assert error_of(client.post("/v1/responses", json=WHOLE_ASK))[1].startswith(
-        "The upstream gave no HTTP answer"
-    )
-    assert client.get("/v1/models").status_code == 502
-    upstream.answers({"data": ["x" * 2000]})
-    assert "longer than 1000 bytes" in error_of(client.get("/v1/models"))[1]
-    upstream.script = lambda handler: handler.stall()
-    assert client.get("/v1/models").status_code == 504
-
-
-@pytest.mark.parametrize("path", ["/v1/responses", "/v1/models"])
-def test_a_kept_connection_that_turns_out_closed_costs_no_attempt(
-    upstream, proxy, receipts, monkeypatch, path
-):
-    def once_a_connection(handler):
-        if hasattr(handler, "has_answered"):
-            dropped.append(handler)
-            handler.close_connection = True
-        else:
-            handler.has_answered = True
-            handler.reply(HELLO if handler.body else {"data": []})
-
-    def ask():
-        answer = client.post(path, json=ASK) if "responses" in path else client.get(path)
-        assert answer.status_code == 200 and "failed" not in answer.text
-        return dropped
-
-    monkeypatch.setattr(relay, "_STALE_SECONDS", 60)
-    upstream.script, dropped, client = once_a_connection, [], proxy()
-    eventually(ask)
-    assert all(receipt.attempts == 1 for receipt in receipts)
-
-
-def test_a_defect_still_ends_the_answer(upstream, proxy, monkeypatch, caplog):
-    upstream.script = lambda h: (h.begin(), h.write(HEL), h.stall())
-    monkeypatch.setattr(relay.Relay, "_feed_with_care", lambda *_: 1 / 0)
-    client = proxy()
-    assert ending(client.post("/v1/responses", json=ASK).content) == ("response.failed", "The proxy failed.")
-    assert error_of(client.post("/v1/responses", json=WHOLE_ASK)) == (500, "The proxy failed.")
-    assert "ZeroDivisionError" in caplog.text and upstream.hung_up.wait(20)
-
-
-def test_requests_in_a_pipeline_and_of_http_1_0_are_answered(upstream, proxy):
-    upstream.answers(HELLO)
-    client, body = proxy(), json.dumps(ASK).encode()
-    with raw_request(client, ASK) as connection:
-        connection.sendall(b"POST /v1/responses HTTP/1.0\r\ncontent-length: %d\r\n\r\n%b" % (len(body), body))
-        received = connection.makefile("rb").read()
-    assert received.count(b"HTTP/1.1 200") == received.count(b"event: response.completed") == 2

@@ -13,9 +13,10 @@ from streamfsm.core.limits import Limits
 from streamfsm.server.guard import TENANT
 from streamfsm.server.stateful.answering import RESPONSES, Answering, AnswerPlain, send_error, send_json
 from streamfsm.server.stateful.websocket import ResponsesSocket
+from streamfsm.server.visit import DEFECT
 from streamfsm.state import Resolved, Resolver, Store
 from streamfsm.state.asking import Asking
-from streamfsm.state.errors import STORE_UNAVAILABLE, Malformed
+from streamfsm.state.errors import STORE_UNAVAILABLE, Malformed, StateError
 from streamfsm.state.local import LocalChains
 from streamfsm.state.reading import is_stateless
 from streamfsm.state.routes import Purpose, base_of, purpose_of
@@ -95,7 +96,11 @@ class Stateful:
         return Resolver(self._store, owner, limits=self._limits, window=self._window, chains=chains)
 
     async def _resolve(self, resolver: Resolver, body: bytes, purpose: Purpose = "create") -> Resolved:
-        asking = await self._offload(partial(Asking, body, self._limits, purpose), len(body))
+        try:
+            asking = await self._offload(partial(Asking, body, self._limits, purpose), len(body))
+        except OSError as error:
+            _log.exception("A large request could not be read.")
+            raise StateError("", DEFECT.message, DEFECT.status, DEFECT.code) from error
         return await resolver.aresolve(asking)
 
     async def _respond(

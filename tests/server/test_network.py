@@ -1,0 +1,134 @@
+"""The way to the upstream: the proxy variables, TLS, and connections that are used again."""
+
+import select
+import shutil
+import socket
+import ssl
+import subprocess
+
+import pytest
+
+from streamfsm.server import relay
+from tests.server.rig import ASK, DONE, HEL, HELLO, STOP, Upstream, chunk, ending, eventually, text_of
+
+
+def test_the_proxy_variables_are_honoured(proxy, monkeypatch):
+    for name in ("no_proxy", "NO_PROXY"):
+        monkeypatch.delenv(name, raising=False)
+    with Upstream().running() as forwarder:
+        monkeypatch.setenv("http_proxy", forwarder.url.removesuffix("/v1"))
+        assert proxy(upstream="http://provider.invalid/v1").post("/v1/responses", json=ASK).status_code == 200
+        assert proxy().post("/v1/responses", json=ASK).status_code == 200  # loopback goes direct
+    assert [seen.path for seen in forwarder.seen] == ["http://provider.invalid/v1/chat/completions"]
+
+
+@pytest.fixture(scope="module")
+def certificate(tmp_path_factory):
+    if not shutil.which("openssl"):
+        pytest.skip("needs openssl to make a certificate")
+    folder = tmp_path_factory.mktemp("tls")
+    make = "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=test -out cert.pem"
+    names = "subjectAltName=IP:127.0.0.1,DNS:provider.invalid"
+    subprocess.run(
+        [*make.split(), "-keyout", "key.pem", "-addext", names], cwd=folder, check=True, capture_output=True
+    )
+    return folder / "cert.pem"
+
+
+@pytest.fixture
+def secure(certificate):
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    context.load_cert_chain(certificate, certificate.with_name("key.pem"))
+    server = Upstream()
+    server.socket = context.wrap_socket(server.socket, server_side=True)
+    with server.running():
+        yield server
+
+
+@pytest.mark.parametrize("variable", ["SSL_CERT_FILE", "REQUESTS_CA_BUNDLE"])
+def test_a_certificate_is_trusted_only_through_the_ca_variables(
+    proxy, monkeypatch, certificate, secure, variable
+):
+    url = secure.url.replace("http:", "https:")
+    assert "certificate verify failed" in proxy(upstream=url).post("/v1/responses", json=ASK).text
+    monkeypatch.setenv(variable, str(certificate))
+    assert text_of(proxy(upstream=url).post("/v1/responses", json=ASK).content) == "Hello"
+
+
+def test_tls_goes_through_a_proxys_tunnel(proxy, monkeypatch, certificate, secure):
+    def tunnel(handler):
+        if handler.headers["proxy-authorization"] != "Basic bWU6cEBzcw==":
+            return handler.reply({}, 407)
+        handler.wfile.write(b"HTTP/1.1 200 Connected\r\n\r\n")
+        with socket.create_connection(secure.server_address) as onward:
+            other = {onward: handler.connection, handler.connection: onward}
+            while (ready := select.select(list(other), [], [], 20)[0]) and (data := ready[0].recv(65536)):
+                other[ready[0]].sendall(data)
+
+    def through(proxy_url):
+        monkeypatch.setenv("https_proxy", proxy_url)
+        return proxy(upstream="https://provider.invalid/v1")
+
+    for name in ("no_proxy", "NO_PROXY"):
+        monkeypatch.delenv(name, raising=False)
+    monkeypatch.setenv("SSL_CERT_FILE", str(certificate))
+    with Upstream().running() as forwarder:
+        forwarder.script, address = tunnel, f"127.0.0.1:{forwarder.server_port}"
+        assert "the proxy answered HTTP 407" in through(address).post("/v1/responses", json=ASK).text
+        client = through(f"http://me:p%40ss@{address}")
+        assert [text_of(client.post("/v1/responses", json=ASK).content) for _ in "12"] == ["Hello"] * 2
+    assert forwarder.seen[-1].path == "provider.invalid:443"
+    assert (secure.seen[0].headers["host"], secure.seen[0].headers["proxy-authorization"]) == (
+        "provider.invalid",
+        None,
+    )
+    with pytest.raises(ValueError, match="neither http nor https"):
+        through("socks5://127.0.0.1:9")
+
+
+def test_connections_are_reused_and_cookies_are_not(upstream, proxy):
+    upstream.answers(HELLO, headers={"set-cookie": "user=first"})
+    client = proxy(upstream=upstream.url.replace("127.0.0.1", "localhost"))
+
+    def reused():
+        client.post("/v1/responses", json=ASK)
+        return len({seen.port for seen in upstream.seen}) < len(upstream.seen)
+
+    eventually(reused)
+    assert not any("cookie" in seen.headers for seen in upstream.seen)
+
+
+@pytest.mark.parametrize("path", ["/v1/responses", "/v1/models"])
+def test_a_kept_connection_that_turns_out_closed_costs_no_attempt(
+    upstream, proxy, receipts, monkeypatch, path
+):
+    def once_a_connection(handler):
+        if hasattr(handler, "has_answered"):
+            dropped.append(handler)
+            handler.close_connection = True
+        else:
+            handler.has_answered = True
+            handler.reply(HELLO if handler.body else {"data": []})
+
+    def ask():
+        answer = client.post(path, json=ASK) if "responses" in path else client.get(path)
+        assert answer.status_code == 200 and "failed" not in answer.text
+        return dropped
+
+    monkeypatch.setattr(relay, "_STALE_SECONDS", 60)
+    upstream.script, dropped, client = once_a_connection, [], proxy()
+    eventually(ask)
+    assert all(receipt.attempts == 1 for receipt in receipts)
+
+
+def test_the_rest_of_a_cut_answer_never_reaches_the_next_client(upstream, proxy):
+    def too_short(handler):
+        handler.wfile.write(b"HTTP/1.1 200 OK\r\ncontent-length: %d\r\n\r\n%b" % (len(HEL), HEL))
+        if handler.connection.recv(1):  # it was used again
+            handler.wfile.write(chunk(content="PRIVATE") + STOP + DONE)
+        handler.close_connection = True
+
+    upstream.in_turn(too_short, [HELLO])
+    client = proxy()
+    assert ending(client.post("/v1/responses", json=ASK).content)[0] == "response.incomplete"
+    assert text_of(client.post("/v1/responses", json=ASK).content) == "Hello"
