@@ -5,9 +5,7 @@ from typing import Any
 from urllib.parse import urlencode
 
 from streamfsm.request.profile import Profile
-from streamfsm.server.agents import Listed, codex_catalog, ready_settings
-
-__all__ = ["Listed", "listed", "model_entry", "model_list", "next_page", "read_listing", "ready_settings"]
+from streamfsm.server.agents import Listed, codex_catalog
 
 # Where lists give a model's window. The size that the server runs with comes before the size trained for.
 _WINDOW_FIELDS = (

@@ -7,6 +7,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from difflib import get_close_matches
 from fnmatch import fnmatchcase
+from io import BytesIO, TextIOWrapper
 from pathlib import Path
 from typing import Annotated, Any
 from urllib.parse import urlsplit
@@ -83,7 +84,8 @@ def load_config(path: str | os.PathLike[str], environ: Mapping[str, str] = os.en
             raise ValueError(f"it is larger than {_LARGEST_FILE} bytes")
         if b"\0" in data:
             raise UnicodeError
-        return _Loader(Path(path).parent, environ).load(tomllib.loads(data.decode("utf-8-sig")))
+        text = TextIOWrapper(BytesIO(data), "utf-8-sig").read()  # which takes any line end
+        return _Loader(Path(path).parent, environ).load(tomllib.loads(text))
     except OSError as error:
         cause = error.strerror
     except UnicodeError:

@@ -14,7 +14,7 @@ from streamfsm.core.jsontext import JSON_ERRORS, nests_deeper
 from streamfsm.recovery import Target
 from streamfsm.request.report import quoted
 from streamfsm.server import catalog, counting
-from streamfsm.server.catalog import Listed
+from streamfsm.server.agents import Listed
 from streamfsm.server.config import Config
 from streamfsm.server.connection import Connection
 from streamfsm.server.guard import refusal

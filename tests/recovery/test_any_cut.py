@@ -61,13 +61,17 @@ def check_cut(stream, cut, client):
     return expected == judged(client, stream)
 
 
-@pytest.mark.parametrize("file", OWN + shared_files("recordings/chat/*.sse"))
+def completes(param):
+    [file] = param.values
+    return file is None or Run(file.read_bytes()).outcome.status == "completed"  # None: an absent corpus
+
+
+@pytest.mark.parametrize("file", list(filter(completes, OWN + shared_files("recordings/chat/*.sse"))))
 def test_a_recording_cut_at_an_event_and_then_answered_whole(file):
     stream = file.read_bytes()
-    if Run(stream).outcome.status == "completed":
-        cuts = cuts_of(stream)
-        for number, cut in enumerate(cuts[:: 1 + len(cuts) // LONGEST_QUICK * 8]):
-            check_cut(stream, cut, DIALECTS[number % 4])
+    cuts = cuts_of(stream)
+    for number, cut in enumerate(cuts[:: 1 + len(cuts) // LONGEST_QUICK * 8]):
+        check_cut(stream, cut, DIALECTS[number % 4])
 
 
 # Each word is unlike the others, so that a true continuation is never taken for a repeat.

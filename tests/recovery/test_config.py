@@ -53,7 +53,14 @@ def described(targets):
 
 @pytest.mark.parametrize(
     "save",
-    [str, "\ufeff{}".format, lambda text: text.replace("\n", "\r\n"), str.strip, "version = 1\n{}".format],
+    [
+        str,
+        "\ufeff{}".format,
+        lambda text: text.replace("\n", "\r\n"),
+        lambda text: text.replace("\n", "\r"),
+        str.strip,
+        "version = 1\n{}".format,
+    ],
 )
 def test_a_file_gives_a_target_for_each_key_in_order(load, save):
     config = pickle.loads(pickle.dumps(load(save(FILE))))

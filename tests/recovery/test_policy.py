@@ -62,6 +62,15 @@ def test_an_answer_over_the_limit_is_not_asked_again():
     assert Series(text("x" * 999), limits=Limits(max_output_bytes=500)).ending[1] == "limit_exceeded"
 
 
+def test_the_output_limit_spans_the_attempts_and_the_token_cap_does_not():
+    options = {"limits": Limits(max_output_bytes=5000), "ask": {"max_output_tokens": 900}}
+    series = Series(text("a" * 3000), text("b" * 3000) + END, **options)
+    assert (series.ending[1], [body["max_tokens"] for body in series.bodies]) == (
+        "limit_exceeded",
+        [900, 900],
+    )
+
+
 @pytest.mark.parametrize(
     "reply",
     [

@@ -6,16 +6,8 @@ import tomllib
 import pytest
 
 from streamfsm import Profile
-from streamfsm.server.agents import claude_variables
-from streamfsm.server.catalog import (
-    Listed,
-    listed,
-    model_entry,
-    model_list,
-    next_page,
-    read_listing,
-    ready_settings,
-)
+from streamfsm.server.agents import Listed, claude_variables, ready_settings
+from streamfsm.server.catalog import listed, model_entry, model_list, next_page, read_listing
 
 MODELS = [Listed("org/coder:free", 32_000, images=False, efforts=("low", "high")), Listed("plain")]
 
