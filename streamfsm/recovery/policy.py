@@ -3,6 +3,7 @@
 import math
 import random
 import re
+import sys
 import time
 from collections.abc import Callable, Mapping, Sequence
 from datetime import UTC
@@ -133,9 +134,9 @@ class Rota:
 
     def __init__(self, targets: Sequence[Target], deadline: float, clock: Callable[[], float]) -> None:
         self._targets = targets
-        self._allowance = deadline
+        self._allowance = min(deadline, sys.float_info.max)  # or it would reach a target that is never ready
         self._clock = clock
-        self._deadline = clock() + deadline
+        self._deadline = clock() + self._allowance
         self._ready = [-math.inf] * len(targets)
         self._failures = [0] * len(targets)
         self._applied: list[Trouble] = []
@@ -156,7 +157,7 @@ class Rota:
         from_here = [
             (other % count, max(now, self._ready[other % count])) for other in range(index, index + count)
         ]
-        return sorted((turn for turn in from_here if turn[1] < self._deadline), key=lambda turn: turn[1])
+        return sorted((turn for turn in from_here if turn[1] <= self._deadline), key=lambda turn: turn[1])
 
     def _rest(self, index: int, remedy: Remedy, now: float, asked_pause: float | None) -> None:
         self._failures[index] += 1
