@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN = .venv/bin
 # The editable install compiles the package. Edited modules run as plain Python until it is redone.
-BUILD_INPUTS = pyproject.toml setup.py streamfsm/fastpath/_compiled.pyx
+BUILD_INPUTS = pyproject.toml setup.py streamfsm/fastpath/_compiled.pyx streamfsm/fastpath/_template.pxi
 
 .PHONY: demo test lint e2e fuzz mutate packaging bench bench-short compare docs
 

@@ -10,10 +10,15 @@ from pathlib import Path
 from setuptools import Extension, setup
 from setuptools.command.build_ext import build_ext
 
-SPLICER = Extension("streamfsm.fastpath._compiled", ["streamfsm/fastpath/_compiled.pyx"], optional=True)
+SPLICER = Extension(
+    "streamfsm.fastpath._compiled",
+    ["streamfsm/fastpath/_compiled.pyx"],
+    depends=["streamfsm/fastpath/_template.pxi"],
+    optional=True,
+)
 STEMS = runpy.run_path("streamfsm/compiled/__init__.py")["file_stems"]()
 MODULES = {f"streamfsm.compiled.{stem}": module for module, stem in STEMS.items()}
-DIRECTIVES = {"language_level": 3, "annotation_typing": False, "auto_pickle": False}
+DIRECTIVES = {"language_level": 3, "annotation_typing": False, "auto_pickle": False, "infer_types": True}
 
 
 def source_of(module):
@@ -49,20 +54,28 @@ class BuildExtensions(build_ext):
 
         texts = {module: Path(source_of(module)).read_text("utf-8") for module in STEMS}
         declarations = runpy.run_path("build_support/declarations.py")["Declarations"](texts)
+        files = {module: declarations.of(module) for module in STEMS}
+        files[declarations.SLOTS] = runpy.run_path("build_support/slots.py")["declare_slots"](
+            declarations.structs
+        )
         work = Path(self.build_temp, "translated").absolute()
         shutil.copytree(
             "streamfsm", work / "streamfsm", ignore=shutil.ignore_patterns("*.so"), dirs_exist_ok=True
         )
         with contextlib.chdir(work):
-            for module in STEMS:
-                path, text = Path(source_of(module)).with_suffix(".pxd"), declarations.of(module)
+            for module, text in files.items():
+                path = Path(source_of(module)).with_suffix(".pxd")
                 if not path.exists() or path.read_text() != text:
                     path.write_text(text)
             cythonize([*map(source_of, STEMS)], compiler_directives=DIRECTIVES, quiet=True)
         for extension in self.extensions[1:]:
             extension.sources = [os.path.relpath(work / source_of(MODULES[extension.name]))[:-2] + "c"]
             if self.compiler.compiler_type == "unix":
-                extension.extra_compile_args = ["-O1", "-g0"]  # -O2 takes half as long again, for 2%
+                extension.extra_compile_args = [
+                    "-O1",
+                    "-g0",
+                    "-fno-plt",
+                ]  # -O2 takes half as long again, for 2%
 
     def get_export_symbols(self, extension):
         name = MODULES.get(extension.name, extension.name)

@@ -12,6 +12,7 @@ from pathlib import Path
 
 from benchmarks import chart, report
 from benchmarks.report import figure
+from benchmarks.timings import Timings
 from benchmarks.workers import COMPILED, PURE, ROOT, ROSETTA, Worker
 from benchmarks.works import EVERYONE, OURS, WITH_ROSETTA, recordings_work, synthetic_works
 
@@ -30,6 +31,7 @@ SCALING_CEILING = 50
 #: For a long stream of another kind, as a multiple of the time of Chat to Responses.
 VARIANT_CEILING = 5
 RETRY_SECONDS = 20
+SLOW_PEERS_ROUNDS = 3
 _COMPARISONS = {
     "multiple": "2,000 deltas: time as a multiple of Chat to Responses",
     "growth": "Time as a multiple of a tenth of the input's",
@@ -51,59 +53,36 @@ def check(works, workers):
     return pairs, problems
 
 
-def time_round(pairs, seconds):
-    """Give each contender one turn at each work, back to back, so that noise meets them alike."""
-    for work, worker in pairs:
-        best = seconds.setdefault(work.key, {})
-        name = worker.contender.name
-        best[name] = min(best.get(name, math.inf), work.time(worker))
+def regressions(works, timings):
+    """What is clearly too slow, as (the work's key, a message)."""
+    for work in (work for work in works if work.key in timings):
+        seconds, multiples = timings.seconds(work.key), timings.multiples(work.key)
+        ceiling = SCALING_CEILING if work.ten_times else VARIANT_CEILING
+        for contender, floor in zip(OURS, FLOORS.get(work.key, (0, 0)), strict=True):
+            name = contender.name
+            if name in seconds and (ratio := seconds.get(ROSETTA.name, math.inf) / seconds[name]) < floor:
+                yield work.key, f"{work.key}: {name} runs at {ratio:.1f} times llm-rosetta, under {floor}"
+            if multiples.get(name, 0) > ceiling:
+                yield work.key, f"{work.key}: {name} takes {multiples[name]:.1f} times as long as {work.base}"
 
 
-def regressions(works, seconds):
-    """What is clearly too slow, as (keys of the works involved, message)."""
-    for work in works:
-        best = seconds.get(work.key, {})
-        for index, name in enumerate(contender.name for contender in OURS):
-            if name in best and ROSETTA.name in best and work.key in FLOORS:
-                ratio, floor = best[ROSETTA.name] / best[name], FLOORS[work.key][index]
-                if ratio < floor:
-                    yield (
-                        {work.key},
-                        f"{work.key}: {name} runs at {ratio:.1f} times llm-rosetta, under {floor}",
-                    )
-            if name in best and name in seconds.get(work.beside, {}):
-                multiple = best[name] / seconds[work.beside][name]
-                if multiple > VARIANT_CEILING:
-                    yield (
-                        {work.key, work.beside},
-                        f"{work.key}: {name} takes {multiple:.1f} times {work.beside}",
-                    )
-            if name in best and name in seconds.get(work.ten_times, {}):
-                growth = best[name] / seconds[work.ten_times][name]
-                if growth > SCALING_CEILING:
-                    message = f"{work.key}: {name} takes {growth:.0f} times as long for ten times the input"
-                    yield {work.key, work.ten_times}, message
-
-
-def confirmed_regressions(works, pairs, seconds):
-    """Noise only adds time, so a suspect is timed again until it passes or the time is up."""
+def confirmed_regressions(works, timings):
+    """A suspect gets more rounds, until it passes or the time is up."""
     deadline = time.monotonic() + RETRY_SECONDS
-    while (found := list(regressions(works, seconds))) and time.monotonic() < deadline:
-        suspects = set().union(*(keys for keys, _ in found))
-        time_round([pair for pair in pairs if pair[0].key in suspects], seconds)
+    while (found := list(regressions(works, timings))) and time.monotonic() < deadline:
+        timings.take_round({key for key, _ in found})
     return [message for _, message in found]
 
 
-def summarise(work, seconds):
-    best = seconds[work.key]
+def summarise(work, timings):
     summary = {"title": work.title, "unit": work.unit}
-    summary["times"] = {name: round(work.in_unit(each), 4) for name, each in best.items()}
-    if tenth := seconds.get(work.ten_times):
-        summary["growth"] = {
-            name: round(each / tenth[name], 2) for name, each in best.items() if name in tenth
+    summary["times"] = {
+        name: round(work.in_unit(each), 4) for name, each in timings.seconds(work.key).items()
+    }
+    if multiples := timings.multiples(work.key):
+        summary["growth" if work.ten_times else "multiple"] = {
+            name: round(each, 2) for name, each in multiples.items()
         }
-    if plain := seconds.get(work.beside):
-        summary["multiple"] = {name: round(each / plain[name], 2) for name, each in best.items()}
     return summary
 
 
@@ -142,7 +121,7 @@ def markdown(results):
             f"{rate['streams']} recordings ({rate['hits'] / rate['events']:.1%})."
         )
     versions = ", ".join(f"{package} {number}" for package, number in results["versions"].items())
-    parts.append(f"Best of {results['rounds']} rounds. {results['machine']}. {versions}.")
+    parts.append(f"Median of {results['rounds']} rounds. {results['machine']}. {versions}.")
     return "\n\n".join(parts)
 
 
@@ -163,11 +142,11 @@ def parse_arguments():
     add = parser.add_argument
     add("--short", action="store_true", help="against llm-rosetta alone; save nothing; fail on a regression")
     add("--only", nargs="+", metavar="KEY", help="just these works, against llm-rosetta alone; save nothing")
-    add("--rounds", type=int, help="default: 5, or 3 with --short")
+    add("--rounds", type=int, help="default: 11, or 3 with --short")
     add("--recordings", type=Path, metavar="DIR", help="a folder of real Chat streams, as *.sse")
     arguments = parser.parse_args()
     if arguments.rounds is None:
-        arguments.rounds = 3 if arguments.short else 5
+        arguments.rounds = 3 if arguments.short else 11
     if arguments.rounds < 1:
         parser.error("--rounds must be at least 1")
     corpus = os.environ.get("STREAMFSM_CORPUS")
@@ -196,7 +175,7 @@ def choose_works(arguments, rosetta):
     for work in works:
         if arguments.short and work.ten_times:
             work.contenders = OURS  # only our own growth is judged
-    return [work for work in works if work.key in wanted]
+    return [work for work in works if work.key in wanted and not (arguments.short and work.is_first_pass)]
 
 
 def main():
@@ -211,17 +190,17 @@ def main():
         workers = start_workers(contenders, stack)
         works = choose_works(arguments, workers[ROSETTA])
         pairs, problems = check(works, workers.values())
-        seconds = {}
+        timings = Timings(pairs)
         for number in range(1, arguments.rounds + 1):
             print(f"Round {number} of {arguments.rounds}", file=sys.stderr)
-            time_round(pairs, seconds)
+            timings.take_round(contenders=None if number <= SLOW_PEERS_ROUNDS else WITH_ROSETTA)
         if arguments.short:
-            problems += confirmed_regressions(works, pairs, seconds)
+            problems += confirmed_regressions(works, timings)
         for work in works:
             if work.key == "recordings":
                 results["fast_path"] = hit_rate(work, workers[PURE])
     results["contenders"] = [contender.name for contender in workers]
-    results["works"] = {work.key: summarise(work, seconds) for work in works if work.key in seconds}
+    results["works"] = {work.key: summarise(work, timings) for work in works if work.key in timings}
     print(markdown(results))
     if problems:
         raise SystemExit("\n".join(["", *problems]))

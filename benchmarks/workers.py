@@ -12,11 +12,12 @@ from pathlib import Path
 from typing import NamedTuple
 
 from benchmarks import contenders
+from benchmarks.inputs import chat_stream
 
 ROOT = Path(__file__).parents[1]
 # The least length of a sample. Single runs would find quiet moments for a fast contender but not a slow one.
 SAMPLE_SECONDS = 0.02
-SAMPLES_A_TURN = 3
+SAMPLES_A_TURN = 2
 # A first pass may warm a cache, and so counts only where a second would take too long.
 LONG_PASS_SECONDS = 1
 
@@ -54,8 +55,15 @@ def enter(environment):
     os.environ.update(environment)
 
 
-def isolated_process(environment):
-    return ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), enter, (environment,))
+def enter_one_core(environment):
+    """A shared machine's cores are not equally busy, so all contenders take turns on the same one."""
+    enter(environment)
+    if hasattr(os, "sched_setaffinity"):
+        os.sched_setaffinity(0, {max(os.sched_getaffinity(0))})
+
+
+def isolated_process(environment, prepare=enter):
+    return ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), prepare, (environment,))
 
 
 @functools.cache
@@ -84,11 +92,19 @@ def best_time(driver, method, inputs, options):
     return min(sample(passes) for _ in range(SAMPLES_A_TURN))
 
 
+def first_time(driver, method, inputs, options):
+    """The CPU time of one pass, in a process that has only loaded its modules and so has no spare memory."""
+    instance(driver).translate(chat_stream([{"content": "a"}]))
+    start = time.process_time()
+    run_all(driver, method, inputs, options)
+    return time.process_time() - start
+
+
 class Worker:
     def __init__(self, contender, home):
         self.contender = contender
         self.environment = quiet_environment(home) | ({"STREAMFSM_PURE": "1"} if contender.pure else {})
-        self.process = isolated_process(self.environment)
+        self.process = isolated_process(self.environment, enter_one_core)
 
     def run(self, method, inputs, options=None):
         """Call a driver's method on each tuple of arguments in `inputs`."""
@@ -97,9 +113,14 @@ class Worker:
     def time(self, method, inputs, options):
         return self.process.submit(best_time, self.contender.driver, method, inputs, options).result()
 
+    def time_first_pass(self, method, inputs, options):
+        with isolated_process(self.environment, enter_one_core) as process:
+            return process.submit(first_time, self.contender.driver, method, inputs, options).result()
+
     def time_import(self):
         code = f"from time import process_time as t; s = t(); import {self.contender.module}; print(t() - s)"
-        output = subprocess.check_output([sys.executable, "-c", code], env=self.environment, cwd=ROOT)
+        command = [sys.executable, "-c", code]
+        output = self.process.submit(subprocess.check_output, command, cwd=ROOT).result()
         return float(output.split()[-1])
 
     def close(self):

@@ -29,6 +29,12 @@ class Work:
     ten_times: str | None = None
     #: The key of the work whose time this one's is shown as a multiple of.
     beside: str | None = None
+    #: Whether it is timed once in a new process, rather than in a loop.
+    is_first_pass: bool = False
+
+    @property
+    def base(self):
+        return self.ten_times or self.beside
 
     @property
     def events(self):
@@ -42,7 +48,8 @@ class Work:
             raise ValueError("its output is wrong")
 
     def time(self, worker):
-        return worker.time(self.method, self.inputs, self.options)
+        measure = worker.time_first_pass if self.is_first_pass else worker.time
+        return measure(self.method, self.inputs, self.options)
 
 
 class ImportWork(Work):
@@ -109,6 +116,7 @@ def large_event_work(key, megabytes, **settings):
     stream = b"".join(inputs.chat_stream([{"content": text}]))
     pieces = [stream[start : start + 1024] for start in range(0, len(stream), 1024)]
     title = f"One {megabytes} MB event, fed 1 KiB at a time"
+    title += ", in a new process" if settings.get("is_first_pass") else ""
     return stream_work(key, title, pieces, Answer(text), contenders=OURS, unit="ms", **settings)
 
 
@@ -143,6 +151,8 @@ def synthetic_works():
         text_work("text-x10", "20,000 text deltas", 20_000, ten_times="text"),
         request_work("request-x10", 10, ten_times="request"),
         large_event_work("large-event-x10", 10, ten_times="large-event"),
+        large_event_work("first-event", 1, is_first_pass=True),
+        large_event_work("first-event-x10", 10, ten_times="first-event", is_first_pass=True),
     ]
 
 

@@ -7,24 +7,33 @@ file as it is. These are written at each build, so that no signature is kept in 
 import ast
 
 _BUILTIN = {name: name for name in ("str", "bytes", "bytearray", "list", "dict", "set", "tuple")}
-_BUILTIN |= {"ItemKind": "str", "bool": "bint", "Size": "Py_ssize_t"}
-_C_TYPES = ("bint", "Py_ssize_t")
+_BUILTIN |= {"ItemKind": "str", "bool": "bint", "Size": "Py_ssize_t", "Byte": "unsigned char"}
+_C_TYPES = ("bint", "Py_ssize_t", "unsigned char")
 _LITERALS = {ast.List: "list", ast.Dict: "dict"}
 _CLOSURES = (ast.Lambda, ast.GeneratorExp, ast.FunctionDef, ast.Yield)
+_MOST_READ = ("streamfsm.dialects.chat.chunks",)  # modules whose structs are read through their slots
 
 
 class Declarations:
+    SLOTS = "streamfsm.compiled.slots"  # where the structs are declared
+
     def __init__(self, sources):
         """`sources` is each module's text, by its name. A base class comes before its subclasses."""
         self.trees = {name: ast.parse(text) for name, text in sources.items()}
         self.homes = {}  # of the classes that become extension types
+        self.structs = {}  # by name: the module and the fields of each that is read through its slots
         self.attributes = {}
         for module, tree in self.trees.items():
             for node in tree.body:
                 if isinstance(node, ast.ClassDef) and all(ast.unparse(b) in self.homes for b in node.bases):
                     self.homes[node.name] = module
+                elif (
+                    isinstance(node, ast.ClassDef) and module in _MOST_READ and not node.name.startswith("_")
+                ):
+                    self.structs[node.name] = module, [each.target.id for each in node.body]
 
     def of(self, module):
+        self.module = module
         self.used = set()
         lines = []
         for node in self.trees[module].body:
@@ -35,6 +44,8 @@ class Declarations:
             elif isinstance(node, ast.Assign):  # a private global needs no dictionary
                 names = [name.id for name in ast.walk(node.targets[0]) if isinstance(name, ast.Name)]
                 lines += [f"cdef object {name}" for name in names if name.startswith("_")]
+            elif isinstance(node, ast.AnnAssign) and node.target.id.startswith("_"):
+                lines.append(f"cdef {self._type(node.annotation)} {node.target.id}")
         self.used |= {
             alias.name
             for node in self.trees[module].body
@@ -42,8 +53,9 @@ class Declarations:
             for alias in node.names
             if self.homes.get(alias.name) == node.module
         }
-        foreign = sorted(name for name in self.used if self.homes[name] != module)
-        return "\n".join([*(f"from {self.homes[name]} cimport {name}" for name in foreign), *lines, ""])
+        foreign = sorted(name for name in self.used if self.homes.get(name) != module)
+        imports = [f"from {self.homes.get(name, self.SLOTS)} cimport {name}" for name in foreign]
+        return "\n".join(["cimport cython", *imports, *lines, ""])
 
     def _type(self, annotation):
         if isinstance(annotation, ast.BinOp) and ast.unparse(annotation.right) == "None":
@@ -52,7 +64,7 @@ class Declarations:
         if isinstance(annotation, ast.Subscript):
             annotation = annotation.value
         name = annotation.id if isinstance(annotation, ast.Name) else None
-        if name in self.homes:
+        if name in self.homes or (name in self.structs and self.structs[name][0] != self.module):
             self.used.add(name)
             return name
         return _BUILTIN.get(name, "object")
@@ -114,7 +126,14 @@ class Declarations:
         ]
         result = self._type(node.returns)
         failure = " except? -1" if result in _C_TYPES else ""
-        return [f"cpdef {result} {node.name}({', '.join(parameters)}){failure}"]
+        variables = [
+            f"{each.target.id}={kind}"
+            for each in inner
+            if isinstance(each, ast.AnnAssign) and isinstance(each.target, ast.Name)
+            if (kind := self._type(each.annotation)) != "object"
+        ]
+        signature = f"cpdef {result} {node.name}({', '.join(parameters)}){failure}"
+        return [f"@cython.locals({', '.join(variables)})", signature] if variables else [signature]
 
 
 def _is_own(target):

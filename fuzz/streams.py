@@ -188,25 +188,25 @@ def splicers(data: bytes) -> None:
     upstream = options.pick(*DIALECTS)
     arming = (options.pick(-1, 0, 9, 99_999), options.pick(8192, 8192, 0, 12), options.pick(b"", b"<{"))
     style = options.pick(PLAIN, PLAIN, SEAMLESS, UNWRAPPED)
-    longest = options.pick(1 << 24, len(first))
+    longest, ticks = options.pick(1 << 24, len(first)), options.pick(False, True)
     for shape, quoted in product(
         [DIALECTS[upstream].streams().shape], dict.fromkeys(re.findall(rb': ?("(?:[^"\\]|\\.)+")', first))
     ):
-        if envelope := shape.envelope(first, quoted):
+        if envelope := shape.envelope(first, quoted, ticks):
             runs = []
             for kind in _SPLICERS[1:]:
                 splicer = kind(longest)
-                splicer.arm(envelope, (b"%d", b'%b"', b'"'), *arming, style)
+                splicer.arm(envelope.literals, envelope.holes, b"%d", b'%b"', b'"', *arming, style)
                 cut_short = [frame[: options.seed % (len(frame) + 1)] for frame in frames]
                 spliced = [splicer.splice(frame) for frame in [first, *frames, *cut_short]]
-                runs.append((spliced, splicer.hits, splicer.disarm(), splicer.splice(first)))
+                runs.append((spliced, splicer.disarm(), splicer.splice(first)))
             assert runs[0] == runs[1], "the splicers differ"
-            spliced, hits, (last, deltas), _ = runs[0]
+            spliced, (hits, _, last, deltas), _ = runs[0]
             texts = [json.loads(out.partition(b"%b")[2].decode()) for out in spliced if out]
-            taken = json.loads(b'"%b"' % deltas)
+            taken = json.loads(deltas)
             assert len(texts) == hits
             assert "".join(texts) == (json.loads(f'"{taken}"', strict=False) if style == UNWRAPPED else taken)
-            assert not hits or b'"%b"' % deltas in fold(envelope, last, deltas)
+            assert not hits or deltas in fold(envelope, last, deltas[1:-1])
     stream(upstream, data)
 
 

@@ -6,7 +6,6 @@ from typing import TYPE_CHECKING
 from streamfsm import compiled  # noqa: F401  (first, since it decides how the others are loaded)
 from streamfsm.core.limits import Limits
 from streamfsm.core.notes import Note
-from streamfsm.events import Event, parse_events
 from streamfsm.filters.custom import Filter, ToolCall
 from streamfsm.machine.answer import Outcome, Usage
 from streamfsm.machine.table import State
@@ -15,6 +14,7 @@ from streamfsm.translator import Translator
 
 if TYPE_CHECKING:
     from streamfsm.check import Fault, check_stream
+    from streamfsm.events import Event, parse_events
     from streamfsm.exchange import (
         Exchange,
         Profile,
@@ -25,7 +25,14 @@ if TYPE_CHECKING:
     )
     from streamfsm.recovery import Recovery, Target
 else:
-    _HOMES = {"Fault": ".check", "check_stream": ".check", "Recovery": ".recovery", "Target": ".recovery"}
+    _HOMES = {
+        "Event": ".events",
+        "parse_events": ".events",
+        "Fault": ".check",
+        "check_stream": ".check",
+        "Recovery": ".recovery",
+        "Target": ".recovery",
+    }
 
     def __getattr__(name):
         """These load on first use, so that translating streams does not pay for them."""

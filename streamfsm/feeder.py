@@ -1,15 +1,16 @@
 """One upstream answer's bytes into its reader: framing, mending, and the fast path round them."""
 
-from msgspec.json import decode
+from typing import TYPE_CHECKING
+
+from msgspec.json import Decoder
 
 from streamfsm.core.failure import OVER_LIMIT, StreamFault
 from streamfsm.core.jsontext import JSON_ERRORS, nests_deeper
-from streamfsm.core.limits import LARGEST_SIZE, Size
+from streamfsm.core.limits import LARGEST_SIZE, Byte, Size
 from streamfsm.dialects.dialect import StreamSide
 from streamfsm.fastpath import Splicer
-from streamfsm.fastpath.envelope import COUNTER, PLAIN, SEAMLESS, UNWRAPPED, Envelope, fold
+from streamfsm.fastpath.envelope import COUNTER, PLAIN, SEAMLESS, UNREAD_DEPTH, UNWRAPPED, Envelope, fold
 from streamfsm.fastpath.learning import Learner
-from streamfsm.framing.mending import Mender
 from streamfsm.framing.payloads import is_cut, payload_of
 from streamfsm.framing.sse import Framer, lone_payload
 from streamfsm.machine.answer import Answer
@@ -17,7 +18,13 @@ from streamfsm.machine.attempt import Attempt
 from streamfsm.machine.reader import Reader
 from streamfsm.machine.writer import NO_FRAME, Writer
 
-_SHORTEST_RUN = 8192  # bytes of deltas that the fast path may always hold before the machines catch up
+if TYPE_CHECKING:
+    from streamfsm.framing.mending import Mender
+
+_SHORTEST_RUN: Size = 8192  # bytes of deltas that the fast path may always hold before the machines catch up
+_SHALLOW: Size = 3 * UNREAD_DEPTH  # a limit so low that an unread value could pass it
+_COUNTER: Byte = COUNTER
+_decode = Decoder(str).decode
 
 
 class Feeder:
@@ -38,7 +45,7 @@ class Feeder:
         self.splice = self._splicer.splice
         self._learner: Learner | None = Learner(side.shape) if fast_path else None
         self._envelope: Envelope | None = None  # of the run in progress
-        self._past_hits = 0
+        self._past_hits: Size = 0
 
     def hits(self) -> int:
         return self._past_hits + (self._splicer.hits if self._envelope else 0)
@@ -92,21 +99,19 @@ class Feeder:
         if envelope is None:
             return
         self._envelope = None
-        hits = self._splicer.hits
-        writer = self._writer
-        sequence = self._splicer.sequence
-        last_frame, deltas = self._splicer.disarm()
+        hits, sequence, last_frame, deltas = self._splicer.disarm()
         assert self._learner is not None
         self._learner.run_ended(hits)
         if not hits:
             return
         self._past_hits += hits
-        if COUNTER in envelope[1]:
+        writer = self._writer
+        if _COUNTER in envelope.holes:
             written = len(writer.out)
-            self._reader.read(payload_of(fold(envelope, last_frame, deltas), bytes))
+            self._reader.read(payload_of(fold(envelope, last_frame, deltas[1:-1]), bytes))
             del writer.out[written:]
         else:
-            self._reader.absorb(decode(b'"' + deltas + b'"'))
+            self._reader.absorb(_decode(deltas))
         writer.sequence = sequence
 
     def _read(self, payload: bytes, frame: bytes, whole: bool = False) -> None:
@@ -120,7 +125,9 @@ class Feeder:
         try:
             delta = self._read_whole(payload) if whole else self._reader.read(payload)
         except JSON_ERRORS as error:
-            self._mender = self._mender or Mender(self._answer.redact)
+            from streamfsm.framing import mending
+
+            self._mender = self._mender or mending.Mender(self._answer.redact)
             self._mender.read_again(payload, error, getattr(self._reader, "read_whole" if whole else "read"))
             return
         learner = self._learner
@@ -147,16 +154,22 @@ class Feeder:
         if output is None or (lane.free_text and not (output.unwraps or output is NO_FRAME)):
             return
         assert self._learner is not None
-        self._envelope = envelope = envelope or self._learner.learn(frame, delta)
+        if envelope is None:
+            envelope = self._learner.learn(
+                frame, delta, self._reader.unread() if self._deepest > _SHALLOW else b""
+            )
         if envelope is None:
             return
+        self._envelope = envelope
         style = PLAIN
         if item.live and not lane.free_text:
             style = UNWRAPPED if output.unwraps else SEAMLESS
         # Runs grow with the answer, so that they stay a small part of its memory and catching up stays rare.
         budget = min(_SHORTEST_RUN + self._answer.size() // 4, self._answer.room)
-        parts = output.head, output.middle, output.tail
-        self._splicer.arm(envelope, parts, writer.sequence, budget, lane.stops, style)
+        self._splicer.arm(
+            envelope.literals, envelope.holes, output.head, output.middle, output.tail,
+            writer.sequence, budget, lane.stops, style,
+        )  # fmt: skip
 
     def _too_long(self) -> StreamFault:
         limit = self._limits.max_event_bytes

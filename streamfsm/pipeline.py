@@ -1,17 +1,17 @@
 """One client stream's wiring: its response, its filters, and the attempt that is being read."""
 
 from collections.abc import Callable, Sequence
-from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from msgspec import Struct
 
 from streamfsm.core.context import Context
-from streamfsm.core.failure import Failure, StreamFault, read_failure
+from streamfsm.core.failure import FILTER_FAILED, Failure, StreamFault, read_failure
+from streamfsm.core.limits import Size
 from streamfsm.dialects import find_dialect
 from streamfsm.feeder import Feeder
 from streamfsm.filters.chain import attempt_filters, note_missed_filters
-from streamfsm.filters.custom import FILTER_FAILED, Filter, Rewriter, overrides, review
+from streamfsm.filters.custom import Filter, reviews, rewriters
 from streamfsm.framing.payloads import as_json
 from streamfsm.machine import gate
 from streamfsm.machine.answer import Answer, Outcome, Usage
@@ -21,9 +21,6 @@ from streamfsm.machine.response import Response
 from streamfsm.machine.sink import Sink
 from streamfsm.machine.tracing import Step, TracedResponse
 from streamfsm.machine.writer import Writer
-
-if TYPE_CHECKING:
-    pass
 
 # Under these names the compiler takes any type.
 Name = str  # or an enum's member
@@ -61,21 +58,14 @@ class Pipeline:
     ) -> None:
         self._answer = answer
         self._writer: Writer = find_dialect(client).streams().writer(answer)
-        self._reviews = (
-            [partial(review, each, answer) for each in filters if overrides(each, "review")]
-            if filters
-            else ()
-        )
+        self._reviews = reviews(filters, answer) if filters else ()
         if self._reviews or recover is not None:
             holds_calls = True
         if trace is None:
             self.response: Response = Response(answer, self._writer, holds_calls)
         else:
             self.response = TracedResponse(answer, self._writer, holds_calls, trace)
-        self._sink: Sink = self.response
-        for each in reversed(filters) if filters else ():
-            if overrides(each, "rewrite"):
-                self._sink = Rewriter(self._sink, answer, each)
+        self._sink: Sink = rewriters(filters, self.response, answer) if filters else self.response
         self._recover = recover
         if recover is not None:
             from streamfsm.filters.repeats import Repeats
@@ -86,7 +76,7 @@ class Pipeline:
         self._truncation_fails = truncation_fails
         self._starts_in_think = starts_in_think
         self._fast_path: bool = fast_path and trace is None
-        self._past_hits = 0
+        self._past_hits: Size = 0
         self._begin(upstream, starts_in_think)
 
     def hits(self) -> int:
@@ -154,7 +144,7 @@ class Pipeline:
         sink = attempt_filters(self._sink, answer, side.think_tags, starts_in_think)
         self._attempt = Attempt(self.response, sink, answer.context, upstream == self._client)
         self._feeder = Feeder(side, self._attempt, self._writer, self._fast_path)
-        self._room_before = answer.room
+        self._room_before: Size = answer.room
 
     def _take(self) -> bytes:
         out = self._writer.out

@@ -45,13 +45,13 @@ def text(content, **rest):
     return chunk({"content": content}, **rest)
 
 
-def thought(content):
-    return chunk({"reasoning_content": content})
+def thought(content, **rest):
+    return chunk({"reasoning_content": content}, **rest)
 
 
-def call(index=0, id=None, name=None, arguments=None, **extra):
+def call(index=0, id=None, name=None, arguments=None, choice=None, **extra):
     function = {key: value for key, value in (("name", name), ("arguments", arguments)) if value is not None}
-    return chunk({"tool_calls": [{"index": index, "id": id, "function": function, **extra}]})
+    return chunk({"tool_calls": [{"index": index, "id": id, "function": function, **extra}]}, choice=choice)
 
 
 def finish(reason="stop"):

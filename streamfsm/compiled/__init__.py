@@ -25,6 +25,7 @@ MODULES = (
     "machine.reader",
     "filters.stage",
     "filters.think_tags",
+    "filters.chain",
     "dialects.chat.chunks",
     "dialects.chat.call_fragments",
     "dialects.chat.stream_reader",

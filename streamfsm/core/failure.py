@@ -20,6 +20,7 @@ UNREADABLE = "invalid_upstream_stream"
 OVER_LIMIT = "limit_exceeded"
 NO_THREADS = "thread_unsupported_request"  # Anthropic's SDK resends the whole history on this
 UNUSABLE_CALL = "invalid_tool_call"
+FILTER_FAILED = "filter_failed"
 
 _LONGEST_MESSAGE = 4000
 _BAD_GATEWAY = 502

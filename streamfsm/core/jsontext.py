@@ -6,6 +6,8 @@ from typing import Any
 
 import msgspec
 
+from streamfsm.core.limits import Size
+
 # What msgspec raises for bytes that are not the JSON asked for.
 JSON_ERRORS = (msgspec.DecodeError, UnicodeError, RecursionError)
 
@@ -14,7 +16,7 @@ UNPARSED_ARGUMENTS = "__unparsed_arguments"
 
 _DEEPEST_ARGUMENTS = 200  # safely below the depth at which encoding them again would overflow the stack
 _NOT_STRUCTURE = bytes(set(range(256)) - set(b'"[]{}'))
-_LARGEST_COPY = 1 << 16  # beyond this, fresh memory costs more than counting
+_LARGEST_COPY: Size = 1 << 16  # beyond this, fresh memory costs more than counting
 _STEPS = bytes.maketrans(b"[{]}", b"\x01\x01\xff\xff")  # as signed bytes, +1 and -1
 
 
@@ -54,7 +56,7 @@ def is_unclosed(text: bytes) -> bool:
     return steps.count(1) * 2 > len(steps)
 
 
-def nests_deeper(text: bytes, limit: int) -> bool:
+def nests_deeper(text: bytes, limit: Size) -> bool:
     """Whether arrays and objects of JSON nest more than `limit` deep. Linear, and safe on any bytes."""
     # Each level of objects takes five bytes, as in {"":}, so most texts are too short to need a closer look.
     size = len(text)

@@ -7,6 +7,7 @@ from msgspec import Struct
 MIB = 1 << 20
 
 Size = int  # one that fits a machine word, so that compiled code can keep it in one
+Byte = int  # the same for a char. In bytes, a number is found faster than bytes of one
 LARGEST_SIZE = sys.maxsize // 4
 
 

@@ -12,14 +12,14 @@ readable for good. `data` by dialect, where `call` counts the answer's calls fro
 An entry with empty `data` only carries `text`.
 """
 
-from base64 import b64decode, b64encode
+from binascii import a2b_base64, b2a_base64
 from collections.abc import Sequence
 from typing import Any
 
 import msgspec
 
 _VERSION = b"sfsm1:"
-_PREFIX = b64encode(_VERSION).decode()
+_PREFIX = b2a_base64(_VERSION, newline=False).decode()
 
 
 class Opaque(msgspec.Struct, frozen=True, omit_defaults=True):
@@ -34,7 +34,7 @@ class Opaque(msgspec.Struct, frozen=True, omit_defaults=True):
 
 
 def encode_blob(states: Sequence[Opaque]) -> str:
-    return b64encode(_VERSION + msgspec.json.encode(states)).decode()
+    return b2a_base64(_VERSION + msgspec.json.encode(states), newline=False).decode()
 
 
 def decode_blob(blob: str) -> list[Opaque] | None:
@@ -43,7 +43,7 @@ def decode_blob(blob: str) -> list[Opaque] | None:
         return None
     try:
         # SDKs that hold the blob as bytes send it back in the URL-safe alphabet, some without padding.
-        raw = b64decode(blob.replace("-", "+").replace("_", "/") + "==")
+        raw = a2b_base64(blob.replace("-", "+").replace("_", "/") + "==")
         return msgspec.json.decode(raw[len(_VERSION) :], type=list[Opaque])
     except (ValueError, msgspec.DecodeError, RecursionError):
         return None

@@ -4,10 +4,11 @@ Most delta frames repeat the one before but for the delta. `Shape.envelope` cuts
 literal bytes and holes. A `Splicer` then matches later frames against it and copies each delta, still
 escaped, into a prepared output frame. The run of matched frames means the same as one frame that
 carries all their deltas, which `fold` builds for the general path to catch up with.
+
+A `Template` is bytes for a writer to fill with `%`, which is quicker where it is compiled.
 """
 
 from contextlib import suppress
-from importlib import import_module
 from typing import TYPE_CHECKING
 
 from streamfsm.compiled import IS_WANTED
@@ -17,9 +18,12 @@ COMPILED = False
 
 if IS_WANTED and not TYPE_CHECKING:
     with suppress(ImportError):  # installed without a C compiler
-        Splicer = import_module(f"{__name__}._compiled").Splicer
+        from streamfsm.fastpath._compiled import Splicer, Template
+
         COMPILED = True
 if TYPE_CHECKING or not COMPILED:
     from streamfsm.fastpath._pure import Splicer
 
-__all__ = ["COMPILED", "Shape", "Splicer"]
+    Template = bytes
+
+__all__ = ["COMPILED", "Shape", "Splicer", "Template"]

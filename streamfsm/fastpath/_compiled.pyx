@@ -2,17 +2,26 @@
 """The compiled twin of `_pure.py`, which documents it."""
 
 cimport cython
-from cpython.bytearray cimport PyByteArray_AS_STRING, PyByteArray_GET_SIZE, PyByteArray_Resize
+from cpython.bytearray cimport (
+    PyByteArray_AS_STRING, PyByteArray_FromStringAndSize, PyByteArray_GET_SIZE, PyByteArray_Resize,
+)
 from cpython.bytes cimport PyBytes_AS_STRING, PyBytes_FromStringAndSize, PyBytes_GET_SIZE
+from cpython.long cimport PyLong_AsLongAndOverflow
 from libc.string cimport memchr, memcmp, memcpy
 
 ctypedef const unsigned char *text
 
 cdef enum:
-    DELTA, PADDING, NUMBER, COUNTER, SPACES
+    DELTA, PADDING, NUMBER, COUNTER, SPACES, CLOCK, UNREAD
+
+cdef enum:
+    UNREAD_DEPTH = 6
 
 cdef enum:
     PLAIN, SEAMLESS, UNWRAPPED
+
+cdef enum:
+    KEPT_BETWEEN_RUNS = 512  # bytes of room for deltas
 
 
 # The scanners need no length: a bytes object ends in a NUL, which stops every one of them.
@@ -35,6 +44,62 @@ cdef inline text skip_character(text at) noexcept:
     return at + size
 
 
+cdef inline text skip_digits(text at) noexcept:
+    """Past one or more, or NULL."""
+    if not c"0" <= at[0] <= c"9":
+        return NULL
+    while c"0" <= at[0] <= c"9":
+        at += 1
+    return at
+
+
+cdef text skip_scalar(text at) noexcept:
+    if at[0] == b'"':
+        at += 1
+        while at[0] != b'"':
+            if at[0] < 0x20:
+                return NULL
+            if at[0] != b"\\":
+                at += 1
+            elif at[1] in b'"\\/bfnrt':
+                at += 2
+            elif at[1] == b"u" and 0 <= read_hex(at + 2) <= 0xFF:
+                at += 6
+            else:
+                return NULL
+        return at + 1
+    if at[0] == b"n":
+        return at + 4 if at[1] == b"u" and at[2] == b"l" and at[3] == b"l" else NULL
+    at += at[0] == b"-"
+    at = at + 1 if at[0] == b"0" else skip_digits(at)
+    if at != NULL and at[0] == b".":
+        at = skip_digits(at + 1)
+    if at != NULL and at[0] in b"eE":
+        at = skip_digits(at + 2 if at[1] in b"+-" else at + 1)
+    return at
+
+
+cdef text skip_container(text at, int depth) noexcept:
+    """An object where an even number of levels is left, else an array."""
+    cdef bint is_object = depth % 2 == 0
+    cdef unsigned char opening = c"{" if is_object else c"[", closing = c"}" if is_object else c"]"
+    if not depth or at[0] != opening:
+        return NULL
+    at += 1
+    if at[0] == closing:
+        return at + 1
+    while True:
+        if is_object:
+            at = skip_scalar(at) if at[0] == b'"' else NULL
+            if at == NULL or at[0] != b":":
+                return NULL
+            at += 2 if at[1] == b" " else 1
+        at = skip_container(at, depth - 1) if at[0] in b"[{" else skip_scalar(at)
+        if at == NULL or at[0] != b",":
+            return at + 1 if at != NULL and at[0] == closing else NULL
+        at += 2 if at[1] == b" " else 1
+
+
 cdef inline text skip_hole(text start, int hole) noexcept:
     """The end of the hole that begins at `start`, or NULL."""
     cdef text at = start
@@ -47,7 +112,9 @@ cdef inline text skip_hole(text start, int hole) noexcept:
             else:
                 at = skip_character(at)
         return at if at != start else NULL
-    if hole == NUMBER or hole == COUNTER:
+    if hole == UNREAD:
+        return skip_container(at, UNREAD_DEPTH)
+    if hole == NUMBER or hole == COUNTER or hole == CLOCK:
         while c"0" <= at[0] <= c"9" and at - start < 15:
             at += 1
         return at if at != start and start[0] != b"0" else NULL
@@ -77,6 +144,9 @@ cdef inline bint ends_with(text at, text end, bytes literal) noexcept:
 cdef inline char *put(char *out, const void *data, Py_ssize_t size) noexcept:
     memcpy(out, data, size)
     return out + size
+
+
+include "_template.pxi"
 
 
 cdef inline long read_hex(text at) noexcept:
@@ -153,29 +223,38 @@ cdef class Splicer:
     cdef tuple literals
     cdef bytes holes, head, middle, tail, stops, last_frame
     cdef bytearray deltas  # longer than the `held` bytes in use
-    cdef Py_ssize_t longest, budget, held
+    cdef Py_ssize_t longest, budget, held, sequence
     cdef int style
-    cdef readonly Py_ssize_t hits, sequence
+    cdef readonly Py_ssize_t hits
 
-    def __init__(self, longest_frame):
+    def __cinit__(self, Py_ssize_t longest_frame):
         self.longest = min(longest_frame, 1 << 30)
+        self.deltas = PyByteArray_FromStringAndSize(NULL, 0)
 
-    def arm(self, envelope, output, Py_ssize_t sequence, Py_ssize_t budget, bytes stops not None, int style):
-        cdef bytes literal
-        literals, holes = envelope
-        if len(literals) != len(holes) + 1 or DELTA not in holes:
+    def arm(
+        self, list literals not None, bytes holes not None,
+        bytes head not None, bytes middle not None, bytes tail not None,
+        Py_ssize_t sequence, Py_ssize_t budget, bytes stops not None, int style, /,
+    ):
+        if len(literals) != len(holes) + 1 or memchr(PyBytes_AS_STRING(holes), DELTA, len(holes)) == NULL:
             raise ValueError("not an envelope")
-        self.head, self.middle, self.tail = output
-        self.literals = tuple([literal for literal in literals])
-        self.holes = bytes(holes)
+        for literal in literals:
+            if type(literal) is not bytes:
+                raise TypeError("not an envelope")
+        self.literals, self.holes = tuple(literals), holes
+        self.head, self.middle, self.tail = head, middle, tail
         self.sequence, self.budget, self.stops, self.style = sequence, budget, stops, style
-        self.deltas = bytearray()
         self.last_frame = b""
         self.hits = self.held = 0
 
     def disarm(self):
-        run = self.last_frame, PyBytes_FromStringAndSize(PyByteArray_AS_STRING(self.deltas), self.held)
-        self.holes = self.last_frame = self.deltas = None
+        cdef bytes deltas = PyBytes_FromStringAndSize(NULL, self.held + 2)
+        put(put(put(PyBytes_AS_STRING(deltas), b'"', 1), PyByteArray_AS_STRING(self.deltas), self.held), b'"', 1)
+        run = self.hits, self.sequence, self.last_frame, deltas
+        self.holes = self.last_frame = None
+        self.held = 0
+        if PyByteArray_GET_SIZE(self.deltas) > KEPT_BETWEEN_RUNS:
+            self.deltas = bytearray()
         return run
 
     def splice(self, frame, /):
@@ -226,16 +305,12 @@ cdef class Splicer:
         return unwrap(NULL, delta, delta + size) if self.style == UNWRAPPED else size
 
     cdef bytes write(self, text delta, text end, Py_ssize_t size):
-        cdef char digits[20]
-        cdef Py_ssize_t width = 0, number = self.sequence
-        while self.sequence >= 0 and (number or not width):
-            width += 1
-            digits[20 - width] = c"0" + number % 10
-            number //= 10
+        cdef char digits[MOST_DIGITS]
+        cdef Py_ssize_t width = write_digits(digits + MOST_DIGITS, self.sequence) if self.sequence >= 0 else 0
         cdef Py_ssize_t head = len(self.head), middle = len(self.middle), tail = len(self.tail)
         cdef bytes output = PyBytes_FromStringAndSize(NULL, head + width + middle + size + tail)
         cdef char *out = put(PyBytes_AS_STRING(output), PyBytes_AS_STRING(self.head), head)
-        out = put(out, &digits[0] + 20 - width, width)
+        out = put(out, digits + MOST_DIGITS - width, width)
         out = put(out, PyBytes_AS_STRING(self.middle), middle)
         if self.style == UNWRAPPED:
             unwrap(out, delta, end)

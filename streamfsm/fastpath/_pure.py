@@ -4,12 +4,19 @@ import re
 from collections.abc import Callable
 from re import Match
 
-from streamfsm.fastpath.envelope import DELTA, HOLES, SEAMLESS, UNWRAPPED, Envelope, respelled
+from streamfsm.fastpath.envelope import CLOCK, DELTA, HOLES, PADDING, SEAMLESS, UNWRAPPED, respelled
 
 _Step = tuple[bytes, int, Callable[[bytes, int], Match[bytes] | None], bool]
 
 # Changes every byte that needs a closer look.
 _PLAIN = bytes(byte if 32 <= byte < 127 and byte not in b'"\\{' else 32 for byte in range(256))
+_STEADY = (
+    bytes([DELTA]),
+    bytes([CLOCK, DELTA]),
+    bytes([DELTA, CLOCK]),
+)  # most frames differ in the delta alone
+_PADDED = bytes([DELTA, PADDING])
+_NOTHING = slice(0)
 _IS_RESPELLED = re.compile(rb"\\[u/]").search
 _IS_SETTLED = re.compile(rb'(?:[^\\]++|\\[bfnrt]|\\\\(?:[bfnrt]|\\["\\]))++').fullmatch
 _UNWRAP = re.compile(rb'\\\\([bfnrt])|\\\\\\(["\\])').sub
@@ -18,84 +25,93 @@ _UNWRAP = re.compile(rb'\\\\([bfnrt])|\\\\\\(["\\])').sub
 class Splicer:
     """Turns frames that match an envelope into output frames, and keeps their deltas."""
 
-    __slots__ = (
-        "_budget", "_crlf", "_deltas", "_head", "_last_frame", "_longest", "_numbered", "_output",
-        "_steps", "_stops", "_style", "_tail", "hits", "sequence",
-    )  # fmt: skip
-
     def __init__(self, longest_frame: int) -> None:
         self._longest = longest_frame
-        self._steps: list[_Step] = []
-        self._head = self._tail = b""
-        self.hits = 0  # in this run
+        self._literals: list[bytes] = []
+        self._count = self._first = 0
+
+    @property
+    def hits(self) -> int:
+        """In this run."""
+        return self._count - self._first
 
     def arm(
         self,
-        envelope: Envelope,
-        output: tuple[bytes, bytes, bytes],
+        literals: list[bytes],
+        holes: bytes,
+        head: bytes,
+        middle: bytes,
+        tail: bytes,
         sequence: int,
         budget: int,
         stops: bytes,
         style: int,
+        /,
     ) -> None:
         """Start a run of at most `budget` delta bytes. A delta that holds one of `stops` does not match.
 
-        An output frame is output[0], the sequence number unless that is negative, output[1], the delta
-        and output[2]. If output[2] is empty, so is the frame.
+        An output frame is `head`, the sequence number unless that is negative, `middle`, the delta and
+        `tail`. If `tail` is empty, so is the frame.
         """
-        literals, holes = envelope
-        self._steps = steps = []
-        for at, hole in enumerate(holes):
-            steps.append((literals[at], len(literals[at]), HOLES[hole], hole == DELTA))
-        self._head, self._tail = literals[0] if len(holes) == 1 else b"", literals[-1]
-        self._crlf = b"\r\n\r\n" if self._tail.endswith(b"\n\n") else b""
-        head, middle, tail = output
-        self._numbered = sequence >= 0 and tail != b""
+        self._literals, self._holes = literals, holes
+        self._steps: list[_Step] = []
+        self._between = literals[1] if holes == _PADDED else b""
+        self._expect(literals[0] if len(holes) == 1 or self._between else b"", literals[-1])
+        self._is_numbered = sequence >= 0 and tail != b""
         if 37 in head or 37 in middle or 37 in tail:
-            head, middle, tail = (part.replace(b"%", b"%%") for part in output)
-        self._output = tail and b"".join((head, b"%d" if self._numbered else b"", middle, b"%b", tail))
-        self.sequence, self._budget, self._stops, self._style = sequence, budget, stops, style
-        self._deltas = bytearray()
+            head, middle, tail = (part.replace(b"%", b"%%") for part in (head, middle, tail))
+        self._output = tail and b"".join((head, b"%d" if self._is_numbered else b"", middle, b"%b", tail))
+        self._count = self._first = sequence
+        self._room, self._stops, self._style = budget, stops, style
+        self._deltas = bytearray(b'"')
         self._last_frame = b""
-        self.hits = 0
 
-    def disarm(self) -> tuple[bytes, bytes]:
-        """End the run. Returns its last frame and all its deltas."""
-        run = self._last_frame, bytes(self._deltas)
-        self._steps = []
-        self._head = self._last_frame = b""
+    def disarm(self) -> tuple[int, int, bytes, bytes]:
+        """End the run. Returns its hits, the next sequence number, its last frame and its deltas as JSON."""
+        sequence = self._count if self._is_numbered else self._first
+        run = self._count - self._first, sequence, self._last_frame, bytes(self._deltas) + b'"'
+        self._literals, self._last_frame = [], b""
         self._deltas.clear()
         return run
 
     def splice(self, frame: bytes) -> bytes | None:
         """The output for `frame`, or None if it is anything but one whole frame that matches."""
-        if type(frame) is not bytes:
+        if not self._literals or type(frame) is not bytes or len(frame) > self._longest:
             return None
-        # Most frames have their only hole in one place, and plain words in it.
-        head, tail = self._head, self._tail
-        delta = frame[len(head) : -len(tail)] if head else b""
-        if delta and frame == head + delta.translate(_PLAIN) + tail:
-            is_plain = True
+        # Most frames have plain words between a known beginning and a known end.
+        delta = frame[self._inside]
+        if between := self._between:
+            delta, _, padding = delta.partition(between)
+            plain = b"".join(
+                (self._head, delta.translate(_PLAIN), between, padding.translate(_PLAIN), self._tail)
+            )
         else:
-            is_plain, delta = False, self._match(frame)
-        if not delta or len(frame) > self._longest:
+            plain = self._head + delta.translate(_PLAIN) + self._tail
+        if not delta or frame != plain:
+            delta = self._match(frame)
+            written = delta and self._guarded(delta)
+        else:
+            written = self._guarded(delta) if self._stops else delta
+        if not written or (room := self._room - len(delta)) < 0:
             return None
-        if len(self._deltas) + len(delta) > self._budget:
-            return None
-        written = self._guarded(delta) if self._stops or (self._style and not is_plain) else delta
-        if not written:
-            return None
+        self._room = room
         self._deltas += delta
         self._last_frame = frame
-        self.hits += 1
-        if self._numbered:
-            number = self.sequence
-            self.sequence = number + 1
+        number = self._count
+        self._count = number + 1
+        if self._is_numbered:
             return self._output % (number, written)
         return self._output and self._output % written
 
+    def _expect(self, head: bytes, tail: bytes) -> None:
+        self._head, self._tail = head, tail
+        self._inside = slice(len(head), -len(tail)) if head else _NOTHING
+
     def _match(self, frame: bytes) -> bytes:
         """The frame's delta, with the general path's escapes, or b"" if the frame does not match."""
+        if not self._steps:
+            for literal, hole in zip(self._literals, self._holes, strict=False):
+                self._steps.append((literal, len(literal), HOLES[hole], hole == DELTA))
         at = 0
         delta = b""
         for literal, size, scan, is_delta in self._steps:
@@ -105,10 +121,12 @@ class Splicer:
             if is_delta:
                 if delta and delta != match[0]:
                     return b""
-                delta = match[0]
-        tail = self._tail
-        if not delta or (frame[at:] != tail and frame[at:] != tail.removesuffix(b"\n\n") + self._crlf):
+                delta, end = match[0], at
+        rest, last = frame[at:], self._literals[-1]
+        if rest != last and not (last.endswith(b"\n\n") and rest == last[:-2] + b"\r\n\r\n"):
             return b""
+        if self._holes in _STEADY and (rest != last or len(self._holes) > 1):
+            self._expect(frame[: end - len(delta)], frame[end:])
         if 92 in delta and _IS_RESPELLED(delta):
             delta = respelled(delta) or b""
             return b"" if b"\\u" in delta.replace(b"\\\\", b"") else delta  # control characters are rare
@@ -119,11 +137,12 @@ class Splicer:
                 return b""
         return delta
 
-    def _guarded(self, delta: bytes) -> bytes | None:
+    def _guarded(self, delta: bytes) -> bytes:
+        """What to write for a delta, or b"" if it has to take the general path."""
         if self._stops and len(delta.translate(None, self._stops)) < len(delta):
-            return None
+            return b""
         if self._style == SEAMLESS:
-            return None if 123 in delta and (delta[0] == 123 or b"}{" in delta) else delta
+            return b"" if 123 in delta and (delta[0] == 123 or b"}{" in delta) else delta
         if self._style == UNWRAPPED and 92 in delta:
-            return _UNWRAP(rb"\\\1\2", delta) if _IS_SETTLED(delta) else None
+            return _UNWRAP(rb"\\\1\2", delta) if _IS_SETTLED(delta) else b""
         return delta

@@ -1,33 +1,68 @@
 """Which bytes of a delta frame may vary without changing what the frame means."""
 
 import re
-from collections.abc import Iterable, Sequence
-from functools import lru_cache
+from collections.abc import Callable, Sequence
+from functools import cache, lru_cache
 
 from msgspec import DecodeError
 from msgspec.json import decode, encode
 
+from streamfsm.core.limits import Byte, Size
+
 # Kinds of hole. The compiled twin repeats these numbers and patterns.
-DELTA, PADDING, NUMBER, COUNTER, SPACES = range(5)
+DELTA, PADDING, NUMBER, COUNTER, SPACES, CLOCK, UNREAD = range(7)
+UNREAD_DEPTH = 6
 _PADDING = rb"[ !#-\[\]-~]*+"
 _NUMBER = rb"[1-9][0-9]{0,14}+"  # never zero, so that a run's last usage stands for all of the run
-HOLES = (
+
+
+@cache
+def _unread() -> re.Pattern[bytes]:
+    """The plainer kind of JSON object. Objects and arrays take turns in it, and only ASCII is escaped."""
+    string = rb'"(?:[^"\\\x00-\x1f]++|\\["\\/bfnrt]|\\u00[0-9a-fA-F]{2})*+"'
+    scalar = string + rb"|-?(?:0|[1-9][0-9]*+)(?:\.[0-9]++)?(?:[eE][-+]?[0-9]++)?|null"
+    inner = b"(?!)"
+    for _ in range(UNREAD_DEPTH // 2):
+        array = rb"\[(?:(?:%b|%b)(?:, ?(?!\])|(?=\])))*\]" % (scalar, inner)
+        inner = rb"\{(?:%b: ?(?:%b|%b)(?:, ?(?!\})|(?=\})))*\}" % (string, scalar, array)
+    return re.compile(inner)
+
+
+HOLES: tuple[Callable[[bytes, int], re.Match[bytes] | None], ...] = (
     re.compile(rb'(?:[^"\\\x00-\x1f]++|\\["\\/bfnrt]|\\u[0-9a-fA-F]{4})++').match,
     re.compile(_PADDING).match,
     re.compile(_NUMBER).match,
     re.compile(_NUMBER).match,
     re.compile(rb" *+").match,
+    re.compile(_NUMBER).match,
+    lambda frame, at: _unread().match(frame, at),
 )
 
 # How a run's deltas are written. In SEAMLESS, one that may begin a second object after a first does not
 # match. UNWRAPPED takes off one level of escapes, so one that ends the string or in an escape does not.
 PLAIN, SEAMLESS, UNWRAPPED = range(3)
 
-_BACKSLASH = ord("\\")
+_BACKSLASH: Byte = ord("\\")
+_ALONE = [bytes([hole]) for hole in range(len(HOLES))]
+STAND_IN = b"\0"  # for an unread value. Valid JSON never holds it
+_STAND_IN_BYTE: Byte = STAND_IN[0]
 _MOST_REMEMBERED = 128
+_CLOCK_SIZE: Size = 14  # enough for a time in milliseconds
+_TIME = re.compile(rb" ?(%b)(?![0-9.eE])" % _NUMBER).match
 
-# Literals and the holes between them: one literal more than there are holes.
-Envelope = tuple[list[bytes], list[int]]
+
+class Envelope:
+    """Literals, and the kinds of the holes between them: one literal more than there are holes."""
+
+    def __init__(self, literals: list[bytes], holes: bytes) -> None:
+        self.literals = literals
+        self.holes = holes
+
+    def open_hole(self, number: Size, start: Size, end: Size, hole: Size) -> None:
+        """Where a literal has these bytes."""
+        literal: bytes = self.literals[number]
+        self.literals[number : number + 1] = literal[:start], literal[end:]
+        self.holes = self.holes[:number] + _ALONE[hole] + self.holes[number:]
 
 
 class Shape:
@@ -35,25 +70,30 @@ class Shape:
 
     `deltas` hold the delta or a copy of it. The reader ignores `padding`, be it a string or a number.
     `counters` are running usage. Both are sought only after the delta, unless `leading` says that they may
-    come first. With `spaced`, the spaces before a frame's last brace vary.
+    come first. It also ignores `clock`, a number that some providers keep as it is and others move on. With
+    `spaced`, the spaces before a frame's last brace vary.
     """
 
     def __init__(
         self,
         *,
         deltas: Sequence[str],
-        padding: Iterable[str] = (),
-        counters: Iterable[str] = (),
+        padding: Sequence[str] = (),
+        counters: Sequence[str] = (),
+        clock: str = "",
         leading: bool = False,
         spaced: bool = False,
     ) -> None:
-        self._delta_keys = {f'"{key}":{gap}"'.encode() for key in deltas for gap in ("", " ")}
+        self._delta_keys: tuple[bytes, ...] = tuple(
+            [f'"{key}":{gap}"'.encode() for gap in ("", " ") for key in deltas]
+        )
         # What follows a delta is often the same in all of a provider's streams, so those start warm.
         self._cut = lru_cache(_MOST_REMEMBERED)(self._cut_anew)
         keys = "|".join(deltas).encode()
         self._find_escaped = re.compile(rb'"(?:%b)": ?("[^"\\]*+(?:\\.[^"\\]*+)++")' % keys).finditer
         self._leading = leading
         self._spaced = spaced
+        self._clock: bytes = f'"{clock}":'.encode() if clock else b""
         padding_keys, counter_keys = ("|".join(keys).encode() or b"(?!)" for keys in (padding, counters))
         # A group's number is its kind of hole. The start of a float, or of a longer integer, is none.
         self._find_varying = re.compile(
@@ -61,40 +101,57 @@ class Shape:
             % (padding_keys, _PADDING, _NUMBER, counter_keys, _NUMBER)
         ).finditer
 
-    def envelope(self, frame: bytes, quoted: bytes) -> Envelope | None:
+    def envelope(self, frame: bytes, quoted: bytes, ticks: bool = False) -> Envelope | None:
         """Cut up a frame of valid JSON whose only effect was to append the JSON string `quoted`.
 
         In valid JSON, `"key":"` can only open that key's value, so each hole is a whole value. And as
         no literal has a backslash, the delta that was read cannot be hiding in one under another spelling.
+        With `ticks`, the clock is a hole too, as is any `STAND_IN`.
         """
-        pieces = frame.split(quoted)
+        pieces: list[bytes] = frame.split(quoted)
         if len(pieces) == 1:
             pieces = frame.split(self._spelling(frame, quoted))
         last = len(pieces) - 1
         if not last:
             return None
-        literals: list[bytes] = []
-        holes: list[int] = []
+        envelope = Envelope([], b"")
         for number in range(last + 1):
-            piece = b'"' + pieces[number] if number else pieces[0]
+            piece: bytes = pieces[number]
             if _BACKSLASH in piece:
                 return None
             if number < last:
                 piece += b'"'
-                if piece[piece.rfind(b'"', 0, piece.rfind(b'":')) :] not in self._delta_keys:
+                if not piece.endswith(self._delta_keys):
                     return None
             if number or self._leading:
-                more_literals, more_holes = self._cut(piece)
-                literals += more_literals
-                holes += more_holes
+                cut: Envelope = self._cut(b'"' + piece if number else piece)
+                envelope.literals += cut.literals
+                envelope.holes += cut.holes
             else:
-                literals.append(piece)
+                envelope.literals.append(piece)
             if number < last:
-                holes.append(DELTA)
+                envelope.holes += _ALONE[DELTA]
+        literals = envelope.literals
         if self._spaced and literals[-1].endswith(b"}\n\n"):
             literals[-1:] = literals[-1][:-3].rstrip(b" "), b"}\n\n"
-            holes.append(SPACES)
-        return literals, holes
+            envelope.holes += _ALONE[SPACES]
+        if ticks:
+            self._free_clock(envelope)
+        if _STAND_IN_BYTE in frame:
+            _free_unread(envelope)
+        return envelope
+
+    def has_ticked(self, earlier: bytes, frame: bytes) -> bool:
+        """Whether the clock reads differently in two frames."""
+        at = earlier.find(self._clock) if self._clock else -1
+        return at >= 0 and frame.find(earlier[at : at + len(self._clock) + _CLOCK_SIZE]) < 0
+
+    def _free_clock(self, envelope: Envelope) -> None:
+        for number, literal in enumerate(envelope.literals):
+            at = literal.find(self._clock)
+            if at >= 0 and (time := _TIME(literal, at + len(self._clock))):
+                envelope.open_hole(number, time.start(1), time.end(), CLOCK)
+                return
 
     def _cut_anew(self, piece: bytes) -> Envelope:
         literals, holes, start = [], [], 0
@@ -103,7 +160,7 @@ class Shape:
             literals.append(piece[start : match.start(hole)])
             holes.append(hole)
             start = match.end()
-        return [*literals, piece[start:]], holes
+        return Envelope([*literals, piece[start:]], bytes(holes))
 
     def _spelling(self, frame: bytes, quoted: bytes) -> bytes:
         """The string as the provider escaped it."""
@@ -111,6 +168,13 @@ class Shape:
             if respelled(match[1][1:-1]) == quoted[1:-1]:
                 return match[1]
         return quoted
+
+
+def _free_unread(envelope: Envelope) -> None:
+    for number, literal in enumerate(envelope.literals):
+        if (at := literal.find(STAND_IN)) >= 0:
+            envelope.open_hole(number, at, at + 1, UNREAD)
+            return
 
 
 def respelled(delta: bytes) -> bytes | None:
@@ -123,10 +187,10 @@ def respelled(delta: bytes) -> bytes | None:
 
 def fold(envelope: Envelope, last_frame: bytes, deltas: bytes) -> bytes:
     """One frame that means the same as a whole run: its last, carrying all the run's deltas."""
-    literals, holes = envelope
+    literals = envelope.literals
     pieces: list[bytes] = []
     at = 0
-    for literal, hole in zip(literals, holes, strict=False):
+    for literal, hole in zip(literals, envelope.holes, strict=False):
         match = HOLES[hole](last_frame, at + len(literal))
         assert match is not None, "the frame has matched before"
         pieces += literal, deltas if hole == DELTA else match[0]

@@ -2,18 +2,23 @@
 
 from msgspec.json import encode
 
-from streamfsm.fastpath.envelope import Envelope, Shape
+from streamfsm.core.limits import Size
+from streamfsm.fastpath.envelope import STAND_IN, Envelope, Shape
 
-_LONGEST_ENVELOPE = 2048  # a longer one carries the whole answer so far, or its sources, and never repeats
-_LONGEST_DELTA = 1 << 16  # of a frame that is worth learning from
-_LONGEST_PAUSE = 64  # frames between tries
+_LONGEST_ENVELOPE: Size = 2048  # a longer one holds the whole answer or its sources, and never repeats
+_LONGEST_DELTA: Size = 1 << 16  # of a frame that is worth learning from
+_LONGEST_PAUSE: Size = 64  # frames between tries
 
 
 class Learner:
     def __init__(self, shape: Shape) -> None:
         self._shape = shape
-        self._pause = 0  # repeatable frames to let pass before trying again
-        self._next_pause = self._last_pause = 0
+        self._pause: Size = 0  # repeatable frames to let pass before trying again
+        self._next_pause: Size = 0
+        self._last_pause: Size = 0
+        # A hole costs a little in every frame, so the clock gets one only once it has been seen to move.
+        self._learned_from = b""
+        self._ticks: bool = False
 
     def is_due(self) -> bool:
         """Asked once for each repeatable frame."""
@@ -22,18 +27,27 @@ class Learner:
             return False
         return True
 
-    def learn(self, frame: bytes, delta: str) -> Envelope | None:
+    def learn(self, frame: bytes, delta: str, unread: bytes) -> Envelope | None:
+        """`unread` is a JSON value in the frame that the reader would ignore, whatever it held."""
         if len(delta) > _LONGEST_DELTA:
             return None
         quoted = encode(delta)
+        if unread:
+            around = frame.split(unread)
+            if len(around) != 2:
+                return None
+            frame = STAND_IN.join(around)
         if len(frame) - len(quoted) > _LONGEST_ENVELOPE:
             return None
-        envelope = self._shape.envelope(frame, quoted)
+        if self._learned_from and not self._ticks:
+            self._ticks = self._shape.has_ticked(self._learned_from, frame)
+        self._learned_from = frame
+        envelope = self._shape.envelope(frame, quoted, self._ticks)
         if envelope is None:
             self._back_off()
         return envelope
 
-    def run_ended(self, hits: int) -> None:
+    def run_ended(self, hits: Size) -> None:
         self._last_pause = self._next_pause
         if hits > 1:
             self._next_pause = 0

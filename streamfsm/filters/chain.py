@@ -4,6 +4,8 @@ from streamfsm.filters.think_tags import ThinkTags
 from streamfsm.machine.answer import Answer
 from streamfsm.machine.sink import Sink
 
+_MARKUP_ENDS = (">", "}", "]", ";", ",")  # how a call that is written as text can end
+
 
 def attempt_filters(sink: Sink, answer: Answer, think_tags: bool, starts_in_think: bool) -> Sink:
     """The rare ones are imported only when they are needed."""
@@ -23,7 +25,9 @@ def attempt_filters(sink: Sink, answer: Answer, think_tags: bool, starts_in_thin
 
 def note_missed_filters(answer: Answer) -> None:
     """Say if a completed answer looks as though a filter that is off should have been on."""
-    if answer.context.schemas and not (answer.had_calls or answer.context.text_calls):
-        from streamfsm.filters.text_calls import note_unread_calls
+    if not answer.had_calls and answer.context.schemas and not answer.context.text_calls:
+        text = answer.said("text")
+        if text.rstrip().endswith(_MARKUP_ENDS):
+            from streamfsm.filters.text_calls import note_unread_calls
 
-        note_unread_calls(answer)
+            note_unread_calls(text, answer)

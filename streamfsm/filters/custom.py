@@ -1,13 +1,14 @@
 """An embedder's own filters."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from functools import partial
 from typing import TypeVar
 from zlib import crc32
 
 from msgspec import Struct
 
 from streamfsm.core.context import ToolRef
-from streamfsm.core.failure import StreamFault
+from streamfsm.core.failure import FILTER_FAILED, StreamFault
 from streamfsm.core.jsontext import is_object
 from streamfsm.core.opaque import Opaque
 from streamfsm.filters.stage import Stage
@@ -15,7 +16,6 @@ from streamfsm.machine.answer import Answer, Item, ItemKind
 from streamfsm.machine.custom_input import WRAPPER_CLOSE, WRAPPER_OPEN, unwrap, wrap
 from streamfsm.machine.sink import Lane, Quotes, Sink
 
-FILTER_FAILED = "filter_failed"
 T = TypeVar("T")
 
 
@@ -43,7 +43,18 @@ class Filter:
         return call
 
 
-def overrides(filter: Filter, method: str) -> bool:
+def rewriters(filters: Sequence[Filter], sink: Sink, answer: Answer) -> Sink:
+    for each in reversed(filters):
+        if _overrides(each, "rewrite"):
+            sink = Rewriter(sink, answer, each)
+    return sink
+
+
+def reviews(filters: Sequence[Filter], answer: Answer) -> list[Callable[[Item], bool]]:
+    return [partial(_review, each, answer) for each in filters if _overrides(each, "review")]
+
+
+def _overrides(filter: Filter, method: str) -> bool:
     return getattr(getattr(filter, method), "__func__", None) is not getattr(Filter, method)
 
 
@@ -102,7 +113,7 @@ class Rewriter(Stage):
             self.next.say(kind, data.decode(), b"")
 
 
-def review(filter: Filter, answer: Answer, item: Item) -> bool:
+def _review(filter: Filter, answer: Answer, item: Item) -> bool:
     """Put a vouched call to a filter. False if it is vetoed."""
     tool = item.tool
     is_custom = tool.kind == "custom"

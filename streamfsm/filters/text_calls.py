@@ -49,7 +49,7 @@ class TextCalls(Stage):
         self.answer.charge(size - owed)
 
 
-def note_unread_calls(answer: Answer) -> None:
-    if looks_like_call(answer.said("text"), answer.context.schemas):
+def note_unread_calls(text: str, answer: Answer) -> None:
+    if looks_like_call(text, answer.context.schemas):
         message = "The text looks like a tool call. Set `text_calls = true` in the profile to have it read."
         answer.note("content", "call_as_text", message)

@@ -2,8 +2,11 @@
 
 import re
 
+from streamfsm.core.limits import Byte
+
 _BOM = b"\xef\xbb\xbf"
-_LF, _CR = b"\n\r"  # as numbers, which are found fastest
+_LF: Byte = ord("\n")
+_CR: Byte = ord("\r")
 _FIELDS = (b"data:", b"event:", b"id:", b"retry:", b"error:")
 _NAMED = re.compile(rb"event: ([\w.]+)\n").match
 _OTHER_FIELD = re.compile(rb"[A-Za-z][\w-]*:")

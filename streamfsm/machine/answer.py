@@ -26,7 +26,7 @@ OTHER_LOGPROBS = "Logprobs of anything but text"
 ITEM_COST = 256  # charged to the output limit, so that a flood of tiny items reaches it too
 _NO_TOOL = ToolRef("")
 _MOST_NOTES_A_CODE = 8  # so that a flood of one kind leaves room for the others
-_LONGEST_MODEL = 512  # some dialects repeat the name in every frame
+_LONGEST_MODEL: Size = 512  # some dialects repeat the name in every frame
 
 
 class Usage(Struct, frozen=True):
@@ -156,7 +156,7 @@ class Answer:
         return (self.model or self.context.model)[:_LONGEST_MODEL]
 
     def said(self, kind: ItemKind) -> str:
-        return "".join(item.text for item in self.items if item.kind == kind)
+        return "".join([item.text for item in self.items if item.kind == kind])
 
     def citations(self) -> list[Citation]:
         """All citations, placed in the text of all messages joined."""

@@ -62,11 +62,13 @@ def unwrap(arguments: str) -> str | None:
     if arguments.strip() and not arguments.lstrip().startswith("{"):
         return arguments  # the model wrote the text bare
     try:
+        if opening := _OPENING.match(arguments, 0, _LONGEST_OPENING):
+            text, end = _decode_start(arguments, opening.end() - 1)  # the first, if the key repeats
+            _decode('{"":""' + arguments[end:])  # the rest must close the wrapper
+            return _as_text(text)
         wrapper = _decode(arguments)
     except (ValueError, RecursionError):
         return None
-    if opening := _OPENING.match(arguments, 0, _LONGEST_OPENING):
-        return _as_text(_decode_start(arguments, opening.end() - 1)[0])  # the first, if the key repeats
     value = next(iter(wrapper.values())) if len(wrapper) == 1 else wrapper.get(CUSTOM_INPUT)
     return _as_text(value) if isinstance(value, str) else None
 

@@ -32,6 +32,10 @@ class Reader:
     def flush(self) -> None:
         """The stream is ending: report what was held back."""
 
+    def unread(self) -> bytes:
+        """A JSON value near the top of the last repeatable frame that is now ignored, whatever it holds."""
+        return b""
+
     def absorb(self, text: str) -> None:
         """The fast path has taken more frames like the last repeatable one, with these deltas."""
         self.attempt.absorb(text)

@@ -2,8 +2,6 @@
 
 from typing import Any
 
-from msgspec import Struct
-
 from streamfsm.core.opaque import Opaque
 from streamfsm.machine.answer import Item, ItemKind
 
@@ -13,12 +11,13 @@ Quotes = list[tuple[dict[str, Any], str, int]]
 WrittenCalls = list[tuple[str, str]]  # names and arguments
 
 
-class Lane(Struct, gc=False):
+class Lane:
     """Further deltas would reach `item` unchanged, unless they hold one of `stops`."""
 
-    item: Item
-    stops: bytes = b""
-    free_text: bool = False  # they are a custom tool's input, without its wrapper
+    def __init__(self, item: Item, stops: bytes = b"", free_text: bool = False) -> None:
+        self.item = item
+        self.stops = stops
+        self.free_text = free_text  # they are a custom tool's input, without its wrapper
 
 
 class Sink:

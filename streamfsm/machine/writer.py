@@ -2,27 +2,29 @@
 
 from typing import Any
 
-from msgspec import Struct
-
 from streamfsm.core.failure import Failure
 from streamfsm.core.limits import Size
 from streamfsm.machine.answer import FILTERED, LENGTH, Answer, Citation, Item, Outcome
 
 
-class DeltaFrame(Struct, gc=False):
+class DeltaFrame:
     """What a writer puts around a delta: `head`, any sequence number, `middle`, the escaped text, `tail`."""
 
-    head: bytes
-    middle: bytes
-    tail: bytes
-    unwraps: bool = False  # it takes a custom tool's input out of its wrapper
+    def __init__(self, head: bytes, middle: bytes, tail: bytes, unwraps: bool = False) -> None:
+        self.head = head
+        self.middle = middle
+        self.tail = tail
+        self.unwraps = unwraps  # it takes a custom tool's input out of its wrapper
 
 
 NO_FRAME = DeltaFrame(b"", b"", b"")
 
 
 class Writer:
-    """Appends whole frames to `out`. Only `close` of a call may make that call runnable."""
+    """Each method appends whole frames to `out`, maybe in pieces.
+
+    Only `close` of a call may make that call runnable.
+    """
 
     holds_calls = False  # its clients run whatever they have seen of a call
     restates_arguments = False  # a call's closing event has all of them, and its clients go by that

@@ -13,8 +13,7 @@ from typing import Literal, NamedTuple
 
 from msgspec import Struct
 
-from streamfsm.core.failure import CONTEXT_OVERFLOW, OVER_LIMIT, QUOTA, TRUNCATED
-from streamfsm.filters.custom import FILTER_FAILED
+from streamfsm.core.failure import CONTEXT_OVERFLOW, FILTER_FAILED, OVER_LIMIT, QUOTA, TRUNCATED
 from streamfsm.filters.repeats import DIVERGED
 from streamfsm.machine.answer import FILTERED, Outcome
 from streamfsm.recovery.target import Target

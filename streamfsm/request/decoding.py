@@ -9,7 +9,7 @@ from typing import Any
 import msgspec
 
 from streamfsm.core.jsontext import nests_deeper
-from streamfsm.core.limits import Limits
+from streamfsm.core.limits import LARGEST_SIZE, Limits
 from streamfsm.request.report import Refusal, Report
 
 Quicker = Callable[[bytes, bool], Any]  # a dialect's own decoding, which gives None for what it can't take
@@ -74,7 +74,7 @@ def check_depth(value: Any, path: str, limits: Limits) -> None:
 
 
 def check_text_depth(text: bytes, path: str, limits: Limits) -> None:
-    if nests_deeper(text, limits.max_depth):
+    if nests_deeper(text, min(limits.max_depth, LARGEST_SIZE)):
         raise _too_deep(path, limits)
 
 

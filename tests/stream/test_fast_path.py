@@ -13,11 +13,17 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from streamfsm import Translator, compiled
+from streamfsm import Limits, Translator, check_stream, compiled, parse_events
 from streamfsm.core.context import Context, ToolRef
+from streamfsm.fastpath import Template
 from tests.support import DIALECTS, DONE, MODES, SPLICERS, Run, call, chunk, finish, frame, text, thought
 
 WORDS = [f' w{n}\n"é\U0001f389' for n in range(30)]
+
+
+def logprobs_of(word, value):
+    entry = {"token": word, "logprob": value, "bytes": list(word.encode())}
+    return {"content": [entry | {"top_logprobs": [entry, entry]}], "refusal": None}
 
 
 def agree(*pieces, **options):
@@ -70,6 +76,11 @@ def test_version_says_which_twin_is_in_use(pure, said):
         lambda n, word: call(0, "a", "f", word),
         lambda n, word: text(word, obfuscation="x" * (n % 7)),
         lambda n, word: text(word, choice={"text": word}),
+        lambda n, word: thought(word, choice={"logprobs": logprobs_of(word, -n / 7)}),
+        lambda n, word: call(0, "a", "f", word, choice={"logprobs": logprobs_of(word, -n * 1e-9)}),
+        lambda n, word: thought(word, choice={"logprobs": logprobs_of(word, -n)}).replace(b'":', b'": '),
+        lambda n, word: text(word, created=1790000000 + n),
+        lambda n, word: text(word).replace(b"{", b'{"created": %d,' % (1790000000 + n // 3), 1),
         lambda n, word: text(word, usage={"prompt_tokens": 5, "completion_tokens": 1 + 9 * n}),
         lambda n, word: text(word).replace(b"\n\n", b"\r\n\r\n"),
         lambda n, word: text(word).replace(b"\n\n", b"\r\n\r\n" if n % 2 else b"\n\n"),
@@ -137,6 +148,14 @@ def test_no_delta_fools_it(raw, lead):
         [chunk({"content": [{"text": "a"}, {"text": word}]}) for word in "aabc"],
         [text("a", usage={"prompt_tokens": 1, "completion_tokens": n}) for n in (1, 2, 3, 0, 0)],
         [call(0, "a", "f", "1"), call(1, "b", "f", "2"), text("x"), *[call(0, None, None, "3")] * 4],
+        [text(word, choice={"logprobs": logprobs_of(word, -1)}) for word in "aabc"],
+        [text("a", choice={"logprobs": each}) for each in [{"content": []}] * 3 + [logprobs_of("a", -1)]],
+        [text("a"), *[call(0, "a", "f", "1", choice={"logprobs": logprobs_of("1", -1)})] * 4],
+        [
+            thought("a", usage=each, choice={"logprobs": each})
+            for each in ({"tokens": 1, "prompt_tokens": n} for n in (1, 1, 2, 3))
+        ],
+        [call(0, "a", "f", "{").replace(b'"c1"', b'{"created":%d}' % n) for n in (1, 2, 2, 3, 4)],
         [*(text("a", obfuscation=pad) for pad in "xyz"), text("a", obfuscation="x", error="no")],
     ],
 )
@@ -156,14 +175,72 @@ def test_no_damage_to_a_frame_fools_it(edits):
     agree(good, good, good, bytes(damaged), good, DONE)
 
 
+@settings(max_examples=500)
+@given(
+    st.lists(
+        st.tuples(st.integers(0, 250), st.integers(0, 2), st.text('{}[]",:\\u0-.e+n \n', max_size=3)),
+        max_size=2,
+    ),
+    st.sampled_from([8, 200]),
+)
+def test_no_damage_to_unread_logprobs_fools_it(edits, max_depth):
+    def framed(value):
+        return thought("a", choice={"logprobs": "@"}).replace(b'"@"', value.encode())
+
+    good = damaged = json.dumps(logprobs_of('é"', -1.5e-7))
+    for at, size, new in edits:
+        damaged = damaged[:at] + new + damaged[at + size :]
+    agree(
+        *[framed('{"tokens":[]}')] * 3,
+        framed(damaged),
+        framed(good),
+        DONE,
+        limits=Limits(max_depth=max_depth),
+    )
+
+
+@pytest.mark.parametrize(
+    "values",
+    [
+        (0, b"", b"a"),
+        (2**63 - 1, b"%b\0", bytearray(b"b")),
+        (2**64, b"a", b"b"),
+        (-12, b"a", memoryview(b"b")),
+        (True, b"a", b"b"),
+        (1.9, b"a", b"b"),
+    ],
+)
+def test_a_template_is_filled_as_bytes_are(values):
+    text = b"%d <%b>%b"
+    assert Template(text) % values == text % values
+    for wrong in (values[:2], (*values[:2], "text"), values[::-1], None):
+        with pytest.raises(TypeError):
+            Template(text) % wrong
+
+
+@pytest.mark.parametrize("size", [60_000, 70_000])
+@pytest.mark.parametrize("ending", ["stop", "length"])
+def test_long_texts_stand_whole_in_every_event(size, ending):
+    words = [f'{n}"\0é' * (size // 12) for n in range(3)]
+    arguments = json.dumps({"a": words[2]})
+    run = agree(thought(words[0]), text(words[1]), call(0, "a", "f", arguments), finish(ending), DONE)
+    *events, last = parse_events(run.output)
+    reasoning, message, called = last.data["response"]["output"]
+    assert (reasoning["summary"][0]["text"], message["content"][0]["text"]) == (words[0], words[1])
+    assert called["arguments"] == arguments
+    closed = [event.data["item"] for event in events if event.type == "response.output_item.done"]
+    assert closed == [reasoning, message, called][: 3 if ending == "stop" else 2]
+    assert not check_stream(run.output)
+
+
 @pytest.mark.parametrize("between", [b"", chunk({"content": ""})])
 def test_a_provider_that_always_misses_is_rarely_learned_from(between):
     runs = []
 
     class Counted(SPLICERS["pure"]):
-        def arm(self, envelope, *rest):
-            runs.append(envelope)
-            super().arm(envelope, *rest)
+        def arm(self, literals, *rest):
+            runs.append(literals)
+            super().arm(literals, *rest)
 
     pieces = [frame({"n": n, "choices": [{"delta": {"content": "a"}}]}) + between for n in range(1000)]
     with mock.patch.dict(SPLICERS, pure=Counted):

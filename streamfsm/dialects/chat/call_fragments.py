@@ -1,7 +1,6 @@
 """Which call a tool-call fragment belongs to. Neither its `index` nor its `id` alone says."""
 
 import msgspec
-from msgspec import Struct
 
 from streamfsm.core.context import ToolRef
 from streamfsm.core.jsontext import is_object
@@ -12,14 +11,15 @@ from streamfsm.machine.call import Call
 _NO_FUNCTION = Function()
 
 
-class _Slot(Struct, eq=False):
-    call: Call
-    id: str
-    index: int | None
-    completion: int
-    name: str = ""
-    has_arguments: bool = False
-    whole: bool = False  # it had no id, and came complete in one fragment
+class _Slot:
+    def __init__(self, call: Call, id: str, index: int | None, completion: int) -> None:
+        self.call = call
+        self.id = id
+        self.index = index
+        self.completion = completion
+        self.name = ""
+        self.has_arguments = False
+        self.whole = False  # it had no id, and came complete in one fragment
 
 
 class CallFragments:
@@ -140,7 +140,7 @@ def _parts(fragment: Fragment) -> tuple[str, str, str]:
     call_id = "" if fragment.id is None else str(fragment.id)
     if custom := fragment.custom:
         return call_id, custom.name or "", custom.input or ""
-    function = fragment.function or _NO_FUNCTION
+    function: Function = fragment.function or _NO_FUNCTION
     arguments = function.arguments
     if type(arguments) is not str:
         arguments = "" if arguments is None else msgspec.json.encode(arguments).decode()

@@ -6,6 +6,7 @@ from typing import Any
 import msgspec
 
 from streamfsm.core.jsontext import JSON_ERRORS
+from streamfsm.core.limits import Size
 from streamfsm.dialects.chat.call_fragments import CallFragments
 from streamfsm.dialects.chat.chunks import (
     Choice,
@@ -36,6 +37,7 @@ SHAPE = Shape(
     ),
     padding=("obfuscation", "p"),
     counters=("completion_tokens", "total_tokens", "reasoning_tokens"),
+    clock="created",
 )
 
 _PART_KINDS: dict[str, ItemKind] = {
@@ -48,7 +50,7 @@ _PART_KINDS: dict[str, ItemKind] = {
 _HAS_TOKENS = re.compile(rb'"token').search
 _IS_OBJECT = re.compile(rb"\{").match
 _NO_DELTA = Delta()
-_NULL = len(b"null")  # a Raw no longer than this is absent, null or empty
+_NULL: Size = len(b"null")  # a Raw no longer than this is absent, null or empty
 
 
 class ChatReader(Reader):
@@ -56,16 +58,22 @@ class ChatReader(Reader):
         self.attempt = attempt
         self._calls: CallFragments | None = None
         self._details: ReasoningDetails | None = None
-        self._had_details = False
-        self._had_model = False
-        self._had_message = False
-        self._dropped_logprobs = False
+        self._had_details: bool = False
+        self._had_model: bool = False
+        self._had_message: bool = False
+        self._dropped_logprobs: bool = False
+        self._unread: msgspec.Raw | None = (
+            None  # the last delta's logprobs, if there was no text to put them on
+        )
         self._heard: set[str] = set()  # the kinds of delta so far
-        self._in_text = False  # the last delta was text
+        self._in_text: bool = False  # the last delta was text
         self._sources = b""  # Perplexity's list of URLs, repeated on every chunk
         self._completion: Any = None  # the chunks' id
         self._id_changes = 0
-        self._id_repeated = False
+        self._id_repeated: bool = False
+
+    def unread(self) -> bytes:
+        return b"" if self._unread is None else bytes(self._unread)
 
     def absorb(self, text: str) -> None:
         self._id_repeated = True
@@ -78,7 +86,7 @@ class ChatReader(Reader):
         if payload == b"[DONE]":
             attempt.end_marker()
             return None
-        chunk = decode_chunk(payload)
+        chunk: Chunk = decode_chunk(payload)
         if not self._had_model and chunk.model and type(chunk.model) is str:  # Azure opens with a blank
             self._had_model = True
             attempt.begin(chunk.model)
@@ -88,8 +96,9 @@ class ChatReader(Reader):
             same_completion = chunk.id == self._completion
             if same_completion:
                 self._id_repeated = True
-            elif chunk.id:
+            elif chunk.id and not isinstance(chunk.id, (dict, list)):  # where the fast path may see padding
                 self._change_completion(chunk.id)
+            choice: Choice
             for choice in choices:
                 if choice.index:
                     attempt.dropped("choices", "Choices after the first")
@@ -145,7 +154,7 @@ class ChatReader(Reader):
 
     def _read_choice(self, choice: Choice, error: Any) -> str | None:
         attempt = self.attempt
-        delta = choice.delta
+        delta: Delta | None = choice.delta or None
         raw = choice.logprobs
         logprobs = raw if len(raw) > _NULL else None
         has_message = len(choice.message) > _NULL
@@ -184,6 +193,7 @@ class ChatReader(Reader):
         if thought or delta.reasoning_details:
             effects.append(self._read_reasoning(thought, delta.reasoning_details))
         logprobs = b"" if raw_logprobs is None else self._read_logprobs(raw_logprobs, content)
+        self._unread = raw_logprobs if logprobs is None and not (content or self._in_text) else None
         if content and type(content) is str:
             self._say("text", content, logprobs or b"")
             effects.append(content)
@@ -206,8 +216,11 @@ class ChatReader(Reader):
             effects.append(None)
         if not effects:
             return None if content or logprobs else ""
-        # Logprobs differ in every frame, even those that are dropped.
-        return (effects[0] or None) if len(effects) == 1 and logprobs == b"" else None
+        return (
+            (effects[0] or None)
+            if len(effects) == 1 and (logprobs == b"" or self._unread is not None)
+            else None
+        )
 
     def _read_message(self, message: Delta, logprobs: msgspec.Raw | None) -> None:
         """A whole answer, or the close of a stream, where only what no delta has brought is news."""
@@ -215,7 +228,7 @@ class ChatReader(Reader):
         calls = message.tool_calls or (
             [Fragment(function=message.function_call)] if message.function_call else []
         )
-        message.tool_calls = message.function_call = None
+        message = msgspec.structs.replace(message, tool_calls=None, function_call=None)
         if not self._heard:
             self._read_delta(message, logprobs)
         elif not self._heard & {"text", "refusal"}:

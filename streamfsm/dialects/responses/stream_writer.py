@@ -3,6 +3,7 @@
 Frames are byte templates, not encoded objects: opening and closing items is most of a short stream's cost.
 """
 
+from functools import lru_cache
 from typing import Any
 
 from msgspec.json import decode, encode
@@ -10,6 +11,7 @@ from msgspec.json import decode, encode
 from streamfsm.core.jsontext import arguments_object
 from streamfsm.core.limits import Size
 from streamfsm.core.opaque import Opaque, encode_blob
+from streamfsm.fastpath import Template
 from streamfsm.machine.answer import Answer, Citation, Item, Outcome, Usage
 from streamfsm.machine.custom_input import Unwrapper, unwrap
 from streamfsm.machine.writer import NO_FRAME, DeltaFrame, Writer
@@ -41,6 +43,13 @@ _SETTINGS: dict[str, Any] = {
 _DEFAULT_SETTINGS = encode(_SETTINGS)[1:]
 
 
+@lru_cache(64)
+def _other_settings(echoed: tuple[str, ...]) -> bytes:
+    """The rest of the response object, after these settings."""
+    others = {name: value for name, value in _SETTINGS.items() if name not in echoed}
+    return b"," + encode(others)[1:] if others else b"}"
+
+
 def _head(name: str) -> bytes:
     return f'event: response.{name}\ndata: {{"type":"response.{name}","sequence_number":'.encode()
 
@@ -49,62 +58,95 @@ def _event(name: str, fields: bytes) -> bytes:
     return _head(name) + b"%d," + fields + b"}\n\n"
 
 
-_IN_PROGRESS = _event("in_progress", b'"response":%b')
-_START = _event("created", b'"response":%b') + _IN_PROGRESS
-_TERMINAL = {name: _head(name) + b'%d,"response":' for name in ("completed", "incomplete", "failed")}
-_ITEM_ADDED = _event("output_item.added", b'"output_index":%d,"item":%b')
-_ITEM_DONE = _event("output_item.done", b'"output_index":%d,"item":%b')
-# In the rest, the first %b is the item's place: its id, its index and its part's index.
-_PART_DONE = _event("content_part.done", b'%b,"part":%b')
-_TEXT_DONE = _event("output_text.done", b'%b,"text":%b,"logprobs":[%b]')
-_REFUSAL_DONE = _event("refusal.done", b'%b,"refusal":%b')
-_ANNOTATION = _event("output_text.annotation.added", b'%b,"annotation_index":%d,"annotation":%b')
-_SUMMARY_TEXT_DONE = _event("reasoning_summary_text.done", b'%b,"text":%b')
-_SUMMARY_DONE = _event("reasoning_summary_part.done", b'%b,"part":{"type":"summary_text","text":%b}')
-_ARGUMENTS_DONE = _event("function_call_arguments.done", b'%b,"name":%b,"arguments":%b')
-_INPUT_DONE = _event("custom_tool_call_input.done", b'%b,"input":%b')
-
-_TEXT_PART = b'{"type":"output_text","text":%b,"annotations":[%b],"logprobs":[%b]}'
-_REFUSAL_PART = b'{"type":"refusal","refusal":%b}'
-_ITEM_HEADS = {status: b'","status":"%b","type":' % status.encode() for status in (*_TERMINAL, "in_progress")}
-_RUNNING = (
-    b'null,"status":"in_progress","model":%b,"error":null,"incomplete_details":null,"output":[],"usage":null,'
+_RESPONSE = b'{"id":"resp_%b","object":"response","created_at":%d,"completed_at":'
+_RUNNING = Template(
+    _RESPONSE + b'null,"status":"in_progress","model":%b,"error":null,"incomplete_details":null,'
+    b'"output":[],"usage":null,%b'
 )
+_COMPLETED = Template(
+    _RESPONSE + b'%d,"status":"completed","model":%b,"error":null,"incomplete_details":null,"output":['
+)
+_UNFINISHED = Template(
+    _RESPONSE + b'null,"status":"%b","model":%b,"error":%b,"incomplete_details":%b,"output":['
+)
+_USAGE = Template(
+    b'],"usage":{"input_tokens":%d,"input_tokens_details":{"cached_tokens":%d,"cache_write_tokens":%d},'
+    b'"output_tokens":%d,"output_tokens_details":{"reasoning_tokens":%d},"total_tokens":%d},'
+)
+_IN_PROGRESS = Template(_event("in_progress", b'"response":%b'))
+_START = Template(_event("created", b'"response":%b') + _event("in_progress", b'"response":%b'))
+_STATUSES: dict[str, bytes] = {
+    name: name.encode() for name in ("in_progress", "completed", "incomplete", "failed")
+}
+_TERMINAL: dict[str, Template] = {name: Template(_head(name) + b'%d,"response":') for name in _STATUSES}
+_ITEM_ADDED = Template(_event("output_item.added", b'"output_index":%d,"item":%b'))
+_ITEM_DONE = Template(_event("output_item.done", b'"output_index":%d,"item":%b'))
 
-_LARGEST_KEPT = 1024
+# In these, the first %b is the item's place: its id, its index and its part's index.
+_PART_DONE = Template(_event("content_part.done", b'%b,"part":%b'))
+_TEXT_DONE = Template(_event("output_text.done", b'%b,"text":%b,"logprobs":[%b]'))
+_REFUSAL_DONE = Template(_event("refusal.done", b'%b,"refusal":%b'))
+_ANNOTATION = Template(_event("output_text.annotation.added", b'%b,"annotation_index":%d,"annotation":%b'))
+_SUMMARY_TEXT_DONE = Template(_event("reasoning_summary_text.done", b'%b,"text":%b'))
+_SUMMARY_DONE = Template(_event("reasoning_summary_part.done", b'%b,"part":%b'))
+_ARGUMENTS_DONE = Template(_event("function_call_arguments.done", b'%b,"name":%b,"arguments":%b'))
+_INPUT_DONE = Template(_event("custom_tool_call_input.done", b'%b,"input":%b'))
+
+_ID = Template(b"%b%b_%d")
+_PLACE = Template(b'"item_id":"%b","output_index":%d%b')
+_DELTA = Template(b'%b%d,%b,"delta":%b%b')
+_BEFORE_DELTA = Template(b',%b,"delta":"')
+_TEXT_PART = Template(b'{"type":"output_text","text":%b,"annotations":[%b],"logprobs":[%b]}')
+_REFUSAL_PART = Template(b'{"type":"refusal","refusal":%b}')
+_SUMMARY_PART = Template(b'{"type":"summary_text","text":%b}')
+
+_ITEM = b'{"id":"%b","status":"%b","type":'
+_MESSAGE = Template(_ITEM + b'"message","role":"assistant","content":[%b]%b}')
+_REASONING = Template(_ITEM + b'"reasoning","summary":[%b]%b}')
+_FUNCTION_CALL = Template(_ITEM + b'"function_call","call_id":%b,"name":%b%b,"arguments":%b}')
+_CUSTOM_CALL = Template(_ITEM + b'"custom_tool_call","call_id":%b,"name":%b%b,"input":%b}')
+_SEARCH_CALL = Template(_ITEM + b'"tool_search_call","call_id":%b,"execution":"client","arguments":%b}')
+
+_LARGEST_KEPT: Size = 1024
+# An item's text stands in five events. A longer one than this is put in only when they are joined.
+_LARGEST_COPIED: Size = 1 << 16
+_STAND_IN = b"\0"  # which JSON never holds
 
 
 class _Form:
     """How one kind of item is written. One without a delta event is written whole."""
 
-    def __init__(self, name: str, prefix: bytes, delta: str, part_index: str, part_added: bytes) -> None:
+    def __init__(
+        self, name: str, prefix: bytes, delta: str, part_index: str, part_added: Template | None
+    ) -> None:
         self.name = name
         self.prefix = prefix  # of its ids
         self.delta_head: bytes = _head(f"{delta}.delta") if delta else b""
         self.delta_tail: bytes = b',"logprobs":[]}\n\n' if name == "text" else b"}\n\n"
+        self.after_delta: bytes = b'"' + self.delta_tail
         self.part_index: bytes = f',"{part_index}":0'.encode() if part_index else b""
         self.part_added = part_added
 
 
-def _part_added(event: str, part: bytes) -> bytes:
-    return _event(f"{event}.added", b'%b,"part":' + part)
+def _part_added(event: str, part: bytes) -> Template:
+    return Template(_event(f"{event}.added", b'%b,"part":' + part))
 
 
-_EMPTY_SUMMARY = _part_added("reasoning_summary_part", b'{"type":"summary_text","text":""}')
+_EMPTY_SUMMARY = _part_added("reasoning_summary_part", _SUMMARY_PART % b'""')
 _EMPTY_TEXT = _part_added("content_part", _TEXT_PART % (b'""', b"", b""))
 _EMPTY_REFUSAL = _part_added("content_part", _REFUSAL_PART % b'""')
 # By an item's kind, or a call's tool's.
-_FORMS = {
+_FORMS: dict[str, _Form] = {
     form.name: form
     for form in (
         _Form("text", b"msg_", "output_text", "content_index", _EMPTY_TEXT),
         _Form("refusal", b"msg_", "refusal", "content_index", _EMPTY_REFUSAL),
         _Form("reasoning", b"rs_", "reasoning_summary_text", "summary_index", _EMPTY_SUMMARY),
-        _Form("function", b"fc_", "function_call_arguments", "", b""),
-        _Form("custom", b"ctc_", "custom_tool_call_input", "", b""),
-        _Form("search", b"tsc_", "", "", b""),
-        _Form("builtin", b"", "", "", b""),
-        _Form("native", b"", "", "", b""),
+        _Form("function", b"fc_", "function_call_arguments", "", None),
+        _Form("custom", b"ctc_", "custom_tool_call_input", "", None),
+        _Form("search", b"tsc_", "", "", None),
+        _Form("builtin", b"", "", "", None),
+        _Form("native", b"", "", "", None),
     )
 }
 
@@ -115,11 +157,11 @@ class _Written:
     def __init__(self, item: Item, form: _Form, token: bytes) -> None:
         self.item = item
         self.form = form
-        index = b"%d" % item.index
-        self.id: bytes = b"".join([form.prefix, token, b"_", index])
-        self.place: bytes = b"".join([b'"item_id":"', self.id, b'","output_index":', index, form.part_index])
+        self.id: bytes = _ID % (form.prefix, token, item.index)
+        self.place: bytes = _PLACE % (self.id, item.index, form.part_index)
         self.unwrapper = Unwrapper() if form.name == "custom" else None
         self.whole = b""  # a closed item, ready for the terminal event
+        self.long_text = b""  # what its stand-in there stands for
         self.streamed = 0  # characters of a custom tool's input
 
 
@@ -132,13 +174,10 @@ class ResponsesWriter(Writer):
         self._token: bytes = answer.token.encode()
         self._written: list[_Written] = []
         self._large: _Written | None = None
-        self._head = self._model = self._settings = b""  # of the response object
+        self._model = b""
+        self._settings = b""  # the end of the response object
 
     def start(self) -> None:
-        self._head = b'{"id":"resp_%b","object":"response","created_at":%d,"completed_at":' % (
-            self._token,
-            self.answer.created,
-        )
         self.renamed()
         response = self._running()
         self.out.append(_START % (0, response, 1, response))
@@ -147,7 +186,9 @@ class ResponsesWriter(Writer):
     def renamed(self) -> None:
         echo = self.answer.context.echo
         self._model = encode(self.answer.model_name())
-        self._settings = encode({**_SETTINGS, **echo})[1:] if echo else _DEFAULT_SETTINGS
+        self._settings = (
+            encode(dict(echo))[1:-1] + _other_settings(tuple(echo)) if echo else _DEFAULT_SETTINGS
+        )
 
     def keepalive(self) -> None:
         self.out.append(_IN_PROGRESS % (self._number(), self._running()))  # Codex ignores comments
@@ -157,7 +198,7 @@ class ResponsesWriter(Writer):
         self._written.append(written)
         self._forget_large()
         self.out.append(_ITEM_ADDED % (self._number(), item.index, self._item(written, b"", b"")))
-        if written.form.part_added and not item.opaque:
+        if written.form.part_added is not None and not item.opaque:
             self.out.append(written.form.part_added % (self._number(), written.place))
 
     def delta(self, item: Item, text: str, logprobs: bytes) -> None:
@@ -177,8 +218,7 @@ class ResponsesWriter(Writer):
         unwraps = written.unwrapper is not None
         if written.unwrapper is not None and not written.unwrapper.is_settled:
             return None
-        middle = b"".join([b",", written.place, b',"delta":"'])
-        return DeltaFrame(form.delta_head, middle, b'"' + form.delta_tail, unwraps)
+        return DeltaFrame(form.delta_head, _BEFORE_DELTA % (written.place,), form.after_delta, unwraps)
 
     def absorb(self, call: Item, text: str) -> None:
         written = self._of(call)
@@ -196,33 +236,42 @@ class ResponsesWriter(Writer):
         place = written.place
         text = self._text(written)
         quoted = encode(text)
+        if len(quoted) > _LARGEST_COPIED and written.form.delta_head:
+            written.long_text, quoted = quoted, _STAND_IN
+        first = len(out)
         part = _part(item, quoted)
         if form == "text":
             out.append(_TEXT_DONE % (self._number(), place, quoted, item.logprobs))
+            out.append(_PART_DONE % (self._number(), place, part))
         elif form == "refusal":
             out.append(_REFUSAL_DONE % (self._number(), place, quoted))
+            out.append(_PART_DONE % (self._number(), place, part))
         elif form == "reasoning" and text:
             out.append(_SUMMARY_TEXT_DONE % (self._number(), place, quoted))
-            out.append(_SUMMARY_DONE % (self._number(), place, quoted))
+            out.append(_SUMMARY_DONE % (self._number(), place, part))
         elif form == "function":
             out.append(_ARGUMENTS_DONE % (self._number(), place, encode(item.tool.name), quoted))
         elif form == "custom":
             self._input_delta(written, text[written.streamed :])
             out.append(_INPUT_DONE % (self._number(), place, quoted))
-        if part:
-            out.append(_PART_DONE % (self._number(), place, part))
         whole = self._item(written, quoted, part)
         out.append(_ITEM_DONE % (self._number(), item.index, whole))
         written.whole = whole
-        if len(whole) > _LARGEST_KEPT:
+        if written.long_text:
+            out[first:] = _with_text(b"".join(out[first:]), written.long_text)
+        if written.long_text or len(whole) > _LARGEST_KEPT:
             self._forget_large()
             self._large = written
 
     def end(self, outcome: Outcome) -> None:
-        self.out += [_TERMINAL[outcome.status] % self._number(), *self._ended(outcome), b"}\n\n"]
+        self.out.append(_TERMINAL[outcome.status] % (self._number(),))
+        self._write_ended(outcome, self.out)
+        self.out.append(b"}\n\n")
 
     def body(self, outcome: Outcome) -> dict[str, Any]:
-        return decode(b"".join(self._ended(outcome)), type=dict[str, Any])
+        pieces: list[bytes] = []
+        self._write_ended(outcome, pieces)
+        return decode(b"".join(pieces), type=dict[str, Any])
 
     def has_stop_reason(self, reason: str | None) -> bool:
         return True  # `incomplete` takes any
@@ -234,17 +283,14 @@ class ResponsesWriter(Writer):
     def _forget_large(self) -> None:
         """The last item is kept ready whatever its size, since the end most often follows it."""
         if self._large is not None:
-            self._large.whole = b""
+            self._large.whole = self._large.long_text = b""
             self._large = None
 
     def _of(self, item: Item) -> _Written:
         return self._written[item.index]
 
     def _delta(self, written: _Written, text: str, tail: bytes) -> None:
-        number = b"%d," % self._number()
-        self.out.append(
-            b"".join([written.form.delta_head, number, written.place, b',"delta":', encode(text), tail])
-        )
+        self.out.append(_DELTA % (written.form.delta_head, self._number(), written.place, encode(text), tail))
 
     def _input_delta(self, written: _Written, text: str) -> None:
         if text:
@@ -262,36 +308,34 @@ class ResponsesWriter(Writer):
         """The item with the JSON string `quoted` as its text, or without that as just announced."""
         item = written.item
         form = written.form.name
+        status = _STATUSES[item.status]
         if form == "text" or form == "refusal":
-            rest = b'],"phase":' + encode(item.phase) if item.phase else b"]"
-            fields = [b'"message","role":"assistant","content":[', part, rest]
-        elif form == "reasoning":
-            summary = b'{"type":"summary_text","text":%b}' % quoted if quoted and item.content else b""
+            return _MESSAGE % (
+                written.id,
+                status,
+                part,
+                b',"phase":' + encode(item.phase) if item.phase else b"",
+            )
+        if form == "reasoning":
             is_signed = quoted and (item.opaque or self.answer.context.wants_reasoning)
-            rest = b'],"encrypted_content":' + encode(_encrypted(item)) if is_signed else b"]"
-            fields = [b'"reasoning","summary":[', summary, rest]
-        elif form == "function" or form == "custom":
+            state = b',"encrypted_content":' + encode(_encrypted(item)) if is_signed else b""
+            return _REASONING % (written.id, status, part, state)
+        if form == "function" or form == "custom":
             tool = item.tool
-            kind = b'"function_call","call_id":' if form == "function" else b'"custom_tool_call","call_id":'
             namespace = b',"namespace":' + encode(tool.namespace) if tool.namespace else b""
-            key = b',"arguments":' if form == "function" else b',"input":'
-            fields = [
-                kind,
+            template = _FUNCTION_CALL if form == "function" else _CUSTOM_CALL
+            return template % (
+                written.id,
+                status,
                 encode(item.call_id),
-                b',"name":',
                 encode(tool.name),
                 namespace,
-                key,
                 quoted or b'""',
-            ]
-        elif form == "search":
-            rest = b',"execution":"client","arguments":' + encode(
-                arguments_object(item.text) if quoted else {}
             )
-            fields = [b'"tool_search_call","call_id":', encode(item.call_id), rest]
-        else:
-            return bytes(item.content) if quoted else _announced(item)
-        return b"".join([b'{"id":"', written.id, _ITEM_HEADS[item.status], *fields, b"}"])
+        if form == "search":
+            arguments = encode(arguments_object(item.text) if quoted else {})
+            return _SEARCH_CALL % (written.id, status, encode(item.call_id), arguments)
+        return bytes(item.content) if quoted else _announced(item)
 
     def _whole(self, written: _Written) -> bytes:
         if written.whole:
@@ -300,29 +344,43 @@ class ResponsesWriter(Writer):
         return self._item(written, quoted, _part(written.item, quoted))
 
     def _running(self) -> bytes:
-        return b"".join([self._head, _RUNNING % self._model, self._settings])
+        return _RUNNING % (self._token, self.answer.created, self._model, self._settings)
 
-    def _ended(self, outcome: Outcome) -> list[bytes]:
-        status, usage = outcome.status, outcome.usage
+    def _write_ended(self, outcome: Outcome, pieces: list[bytes]) -> None:
+        """The whole response object."""
+        status, token, created = outcome.status, self._token, self.answer.created
         if status == "completed":
-            state = b'%d,"status":"completed","model":' % self.answer.clock()
-            why = b',"error":null,"incomplete_details":null,"output":['
+            pieces.append(_COMPLETED % (token, created, int(self.answer.clock()), self._model))
         else:
-            state = b'null,"status":"%b","model":' % status.encode()
             error = {"code": outcome.reason, "message": outcome.message} if status == "failed" else None
             details = None if error else {"reason": outcome.reason}
-            why = b',"error":%b,"incomplete_details":%b,"output":[' % (encode(error), encode(details))
-        output = b",".join([self._whole(written) for written in self._written])
-        counts = b'],"usage":null,' if usage is None else _usage(usage)
-        return [self._head, state, self._model, why, output, counts, self._settings]
+            pieces.append(
+                _UNFINISHED % (token, created, _STATUSES[status], self._model, encode(error), encode(details))
+            )
+        for number in range(len(self._written)):
+            if number:
+                pieces.append(b",")
+            written: _Written = self._written[number]
+            if written.long_text:
+                pieces += _with_text(written.whole, written.long_text)
+            else:
+                pieces.append(self._whole(written))
+        pieces.append(_usage(outcome.usage))
+        pieces.append(self._settings)
 
 
 def _part(item: Item, quoted: bytes) -> bytes:
-    """A message's one part."""
-    if item.kind != "text":
-        return _REFUSAL_PART % quoted if item.kind == "refusal" else b""
-    annotations = b",".join(map(_annotation, item.citations)) if item.citations else b""
-    return _TEXT_PART % (quoted, annotations, item.logprobs)
+    """The one part of a message or of reasoning."""
+    if item.kind == "text":
+        annotations = b",".join(map(_annotation, item.citations)) if item.citations else b""
+        return _TEXT_PART % (quoted, annotations, item.logprobs)
+    if item.kind == "reasoning":
+        return _SUMMARY_PART % (quoted,) if item.content else b""
+    return _REFUSAL_PART % (quoted,) if item.kind == "refusal" else b""
+
+
+def _with_text(frames: bytes, quoted: bytes) -> list[bytes]:
+    return [piece for between in frames.split(_STAND_IN) for piece in (quoted, between)][1:]
 
 
 def _annotation(citation: Citation) -> bytes:
@@ -341,11 +399,10 @@ def _encrypted(item: Item) -> str:
     return str(first.data["encrypted_content"]) if first.passes_bare("responses") else encode_blob(states)
 
 
-def _usage(usage: Usage) -> bytes:
-    return (
-        b'],"usage":{"input_tokens":%d,"input_tokens_details":{"cached_tokens":%d,"cache_write_tokens":%d},'
-        b'"output_tokens":%d,"output_tokens_details":{"reasoning_tokens":%d},"total_tokens":%d},'
-    ) % (
-        usage.input_tokens, usage.cached_tokens, usage.cache_write_tokens,
-        usage.output_tokens, usage.reasoning_tokens, usage.input_tokens + usage.output_tokens,
+def _usage(usage: Usage | None) -> bytes:
+    if usage is None:
+        return b'],"usage":null,'
+    read, written = usage.input_tokens, usage.output_tokens
+    return _USAGE % (
+        read, usage.cached_tokens, usage.cache_write_tokens, written, usage.reasoning_tokens, read + written,
     )  # fmt: skip
