@@ -18,7 +18,16 @@ SPLICER = Extension(
 )
 STEMS = runpy.run_path("streamfsm/compiled/__init__.py")["file_stems"]()
 MODULES = {f"streamfsm.compiled.{stem}": module for module, stem in STEMS.items()}
-DIRECTIVES = {"language_level": 3, "annotation_typing": False, "auto_pickle": False, "infer_types": True}
+DIRECTIVES = {
+    "language_level": 3,
+    "annotation_typing": False,
+    "auto_pickle": False,
+    "infer_types": True,
+    # Plain C methods are quicker to call and to import, and still have signatures.
+    "binding": False,
+    "embedsignature": True,
+    "embedsignature.format": "clinic",
+}
 
 
 def source_of(module):
@@ -71,11 +80,7 @@ class BuildExtensions(build_ext):
         for extension in self.extensions[1:]:
             extension.sources = [os.path.relpath(work / source_of(MODULES[extension.name]))[:-2] + "c"]
             if self.compiler.compiler_type == "unix":
-                extension.extra_compile_args = [
-                    "-O1",
-                    "-g0",
-                    "-fno-plt",
-                ]  # -O2 takes half as long again, for 2%
+                extension.extra_compile_args = ["-O2", "-g0", "-fno-plt", "-Wno-array-bounds"]
 
     def get_export_symbols(self, extension):
         name = MODULES.get(extension.name, extension.name)

@@ -104,8 +104,8 @@ def markdown(results):
 
     rows = [
         [work["title"], work["unit"], *(cell(work, name) for name in names)]
-        for work in works
-        if "multiple" not in work
+        for key, work in results["works"].items()
+        if "multiple" not in work and not key.startswith("first-")
     ]
     parts = [report.table(["Work", "CPU time in", *names], rows)]
     for key, heading in _COMPARISONS.items():

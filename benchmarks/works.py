@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import product
 
 from benchmarks import inputs
@@ -116,7 +116,6 @@ def large_event_work(key, megabytes, **settings):
     stream = b"".join(inputs.chat_stream([{"content": text}]))
     pieces = [stream[start : start + 1024] for start in range(0, len(stream), 1024)]
     title = f"One {megabytes} MB event, fed 1 KiB at a time"
-    title += ", in a new process" if settings.get("is_first_pass") else ""
     return stream_work(key, title, pieces, Answer(text), contenders=OURS, unit="ms", **settings)
 
 
@@ -133,9 +132,20 @@ def request_work(key, megabytes, title="", **settings):
     return Work(key, title, [(body,)], is_right, method="convert", unit="ms", **settings)
 
 
+def first_pass(work):
+    return replace(
+        work,
+        key=f"first-{work.key}",
+        title=f"{work.title}, in a new process",
+        contenders=OURS,
+        ten_times=work.ten_times and f"first-{work.ten_times}",
+        is_first_pass=True,
+    )
+
+
 def synthetic_works():
     short = {"count": 16, "unit": "µs a stream"}
-    return [
+    works = [
         text_work("text", "2,000 text deltas", 2000, contenders=EVERYONE),
         text_work("obfuscation", "The same with `obfuscation` padding", 2000, True, contenders=EVERYONE),
         agent_work("agent", "Reasoning, then three streamed calls", contenders=EVERYONE),
@@ -151,8 +161,12 @@ def synthetic_works():
         text_work("text-x10", "20,000 text deltas", 20_000, ten_times="text"),
         request_work("request-x10", 10, ten_times="request"),
         large_event_work("large-event-x10", 10, ten_times="large-event"),
-        large_event_work("first-event", 1, is_first_pass=True),
-        large_event_work("first-event-x10", 10, ten_times="first-event", is_first_pass=True),
+    ]
+    # A loop keeps the smaller input in the caches and reuses its memory, but not the larger.
+    return works + [
+        first_pass(work)
+        for work in works
+        if work.key in ("text", "text-x10", "large-event", "large-event-x10")
     ]
 
 

@@ -49,6 +49,7 @@ def _request(dialect: str) -> FuzzTarget:
 
 
 _MACHINES = ["core/failure.py", "machine/*.py", "feeder.py", "translator.py"]
+_ARGUMENTS = ["core/arguments.py", "core/rewriting.py", "core/expected.py"]
 _FAST_PATH = ["fastpath/*.py", "feeder.py", "dialects/*/stream_reader.py"]
 _RECOVERY = ["recovery/*.py", "filters/repeats.py", *_MACHINES]
 _CONFIGURATION = ["server/config.py", "server/routing.py", "recovery/target.py", "request/profile.py"]
@@ -62,7 +63,7 @@ TARGETS = {
         streams.framing, _numbered(seeds.framings), ["framing/*.py", "testing/recordings.py"]
     ),
     "markup": FuzzTarget(texts.markup, _numbered(seeds.markup), ["filters/markup/*.py"]),
-    "arguments": FuzzTarget(texts.arguments, _numbered(seeds.arguments), ["core/arguments.py"]),
+    "arguments": FuzzTarget(texts.arguments, _numbered(seeds.arguments), _ARGUMENTS),
     "configuration": FuzzTarget(texts.configuration, _numbered(seeds.configurations), _CONFIGURATION),
     "socket": FuzzTarget(
         state.socket, _numbered(partial(seeds.samples, "socket")), ["state/*.py", "server/stateful/*.py"]

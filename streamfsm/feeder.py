@@ -13,10 +13,11 @@ from streamfsm.fastpath.envelope import COUNTER, PLAIN, SEAMLESS, UNREAD_DEPTH, 
 from streamfsm.fastpath.learning import Learner
 from streamfsm.framing.payloads import is_cut, payload_of
 from streamfsm.framing.sse import Framer, lone_payload
-from streamfsm.machine.answer import Answer
+from streamfsm.machine.answer import Answer, Item
 from streamfsm.machine.attempt import Attempt
 from streamfsm.machine.reader import Reader
-from streamfsm.machine.writer import NO_FRAME, Writer
+from streamfsm.machine.sink import Lane
+from streamfsm.machine.writer import NO_FRAME, DeltaFrame, Writer
 
 if TYPE_CHECKING:
     from streamfsm.framing.mending import Mender
@@ -145,12 +146,12 @@ class Feeder:
         return None
 
     def _start_run(self, envelope: Envelope | None, frame: bytes, delta: str) -> None:
-        lane = self._attempt.lane()
+        lane: Lane | None = self._attempt.lane()
         if lane is None:
             return
-        item = lane.item
+        item: Item = lane.item
         writer = self._writer
-        output = writer.delta_frame(item) if item.live or item.kind != "call" else NO_FRAME
+        output: DeltaFrame | None = writer.delta_frame(item) if item.live or item.kind != "call" else NO_FRAME
         if output is None or (lane.free_text and not (output.unwraps or output is NO_FRAME)):
             return
         assert self._learner is not None

@@ -3,7 +3,7 @@ import os
 import pytest
 from hypothesis import HealthCheck, Phase, settings
 
-from tests.support import SHARED
+from tests.support import CORPUS
 
 settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck)
@@ -11,7 +11,7 @@ settings.register_profile(
 settings.register_profile("unshrunk", settings.get_profile("seeded"), phases=[Phase.explicit, Phase.generate])
 settings.load_profile("seeded")
 
-HAS_CORPUS = (SHARED / "recordings").is_dir()
+HAS_CORPUS = (CORPUS / "recordings").is_dir()
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -25,7 +25,7 @@ def state_folder(tmp_path_factory):
 def pytest_configure(config):
     config.addinivalue_line("markers", "corpus: reads other people's recordings, from STREAMFSM_CORPUS")
     if os.environ.get("STREAMFSM_CORPUS") and not HAS_CORPUS:
-        raise pytest.UsageError(f"STREAMFSM_CORPUS is {SHARED}, which has no folder named recordings")
+        raise pytest.UsageError(f"STREAMFSM_CORPUS is {CORPUS}, which has no folder named recordings")
 
 
 def pytest_collection_modifyitems(items):

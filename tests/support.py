@@ -12,7 +12,7 @@ from streamfsm.fastpath import _pure
 
 ROOT = Path(__file__).parents[1]
 # Other people's recordings are an extra: see docs/testing.md.
-SHARED = Path(os.environ.get("STREAMFSM_CORPUS") or ROOT / "corpus")
+CORPUS = Path(os.environ.get("STREAMFSM_CORPUS") or ROOT / "corpus")
 DIALECTS = ["chat", "responses", "anthropic", "gemini"]
 DONE = b"data: [DONE]\n\n"
 
@@ -25,9 +25,9 @@ SPLICERS = {"pure": _pure.Splicer} | ({"compiled": _compiled.Splicer} if _compil
 MODES = [*SPLICERS, "off"]
 
 
-def shared_files(pattern):
+def corpus_files(pattern):
     """Other people's files are not the project's, so their tests are left out where they are absent."""
-    files = [pytest.param(file, id=file.name) for file in sorted(SHARED.glob(pattern))]
+    files = [pytest.param(file, id=file.name) for file in sorted(CORPUS.glob(pattern))]
     return files or [pytest.param(None, marks=pytest.mark.corpus)]
 
 

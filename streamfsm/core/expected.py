@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Mapping
 from typing import Any
+from urllib.parse import unquote
 
 Schema = Mapping[str, Any]
 
@@ -42,7 +43,7 @@ class Expected:
                 self.types |= types
                 branches = [each for key in _BRANCHES for each in _listed(node.get(key))]
                 if "$ref" in node:
-                    branches.append(_resolve(root, node["$ref"]))
+                    branches.append(referred(root, node["$ref"]))
                 is_narrowed = is_narrowed or bool(types)
                 self.is_open |= not branches and not is_narrowed
                 waiting += [(branch, is_narrowed) for branch in branches]
@@ -102,9 +103,13 @@ def _own_types(node: Schema) -> set[str]:
     return types | {kind for key, kind in (("properties", "object"), ("items", "array")) if key in node}
 
 
-def _resolve(root: Any, reference: Any) -> Any:
+def referred(root: Any, reference: Any) -> Any:
+    """What a `$ref` points at inside the same document, or None."""
     if not isinstance(reference, str) or reference.partition("/")[0] != "#":
         return None
-    for step in reference.split("/")[1:]:
-        root = _mapped(root).get(step.replace("~1", "/").replace("~0", "~"))
+    for step in unquote(reference).split("/")[1:]:
+        if isinstance(root, list) and step.isdecimal() and len(step) < 10 and int(step) < len(root):
+            root = root[int(step)]
+        else:
+            root = _mapped(root).get(step.replace("~1", "/").replace("~0", "~"))
     return root

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import msgspec
 
-from streamfsm.core.jsontext import JSON_ERRORS
+from streamfsm.core.jsontext import JSON_ERRORS, PADDING
 
 CONTEXT_OVERFLOW = "context_length_exceeded"
 RATE_LIMIT = "rate_limit_exceeded"
@@ -107,7 +107,7 @@ def http_failure(status: int, body: bytes) -> Failure:
     if 300 <= status < 400:
         message = f"The upstream redirected with HTTP {status}, which is not followed."
         return Failure("upstream_redirect", message)
-    if body.lstrip(b"\xef\xbb\xbf \t\r\n").startswith(b"<"):
+    if body.lstrip(PADDING).startswith(b"<"):
         title = re.search(rb"<title>([^<]{1,120})", body, re.IGNORECASE)
         page = excerpt(title[1].strip() if title else body)
         body = f"The upstream answered HTTP {status} with an HTML page: {page}".encode()

@@ -1,6 +1,6 @@
 """Questions about JSON text that streams and requests both ask."""
 
-from array import array
+from codecs import BOM_UTF8
 from itertools import accumulate
 from typing import Any
 
@@ -10,6 +10,8 @@ from streamfsm.core.limits import Size
 
 # What msgspec raises for bytes that are not the JSON asked for.
 JSON_ERRORS = (msgspec.DecodeError, UnicodeError, RecursionError)
+
+PADDING = b" \t\r\n" + BOM_UTF8  # what may come before a body
 
 # Where a dialect wants arguments as an object, text that is not one travels under this key.
 UNPARSED_ARGUMENTS = "__unparsed_arguments"
@@ -66,7 +68,7 @@ def nests_deeper(text: bytes, limit: Size) -> bool:
     if arrays + size // 5 <= limit or arrays + size - len(text.replace(b"{", b"")) <= limit:
         return False
     steps = _steps(text)
-    return b"\x01" * (limit + 1) in steps or max(accumulate(array("b", steps)), default=0) > limit
+    return b"\x01" * (limit + 1) in steps or max(accumulate(memoryview(steps).cast("b")), default=0) > limit
 
 
 def arguments_object(arguments: str) -> dict[str, Any]:

@@ -9,6 +9,7 @@ A `Template` is bytes for a writer to fill with `%`, which is quicker where it i
 """
 
 from contextlib import suppress
+from importlib import import_module
 from typing import TYPE_CHECKING
 
 from streamfsm.compiled import IS_WANTED
@@ -17,9 +18,9 @@ from streamfsm.fastpath.envelope import Shape
 COMPILED = False
 
 if IS_WANTED and not TYPE_CHECKING:
-    with suppress(ImportError):  # installed without a C compiler
-        from streamfsm.fastpath._compiled import Splicer, Template
-
+    with suppress(ImportError, AttributeError):  # installed without a C compiler, or built from older sources
+        _module = import_module(f"{__name__}._compiled")
+        Splicer, Template = _module.Splicer, _module.Template
         COMPILED = True
 if TYPE_CHECKING or not COMPILED:
     from streamfsm.fastpath._pure import Splicer

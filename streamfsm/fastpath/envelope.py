@@ -99,7 +99,7 @@ class Shape:
         self._find_varying = re.compile(
             rb'"(?:(?:%b)": ?(?:"(%b)(?=")|(%b))|(?:%b)": ?(%b))(?![0-9.eE])'
             % (padding_keys, _PADDING, _NUMBER, counter_keys, _NUMBER)
-        ).finditer
+        ).search
 
     def envelope(self, frame: bytes, quoted: bytes, ticks: bool = False) -> Envelope | None:
         """Cut up a frame of valid JSON whose only effect was to append the JSON string `quoted`.
@@ -154,13 +154,15 @@ class Shape:
                 return
 
     def _cut_anew(self, piece: bytes) -> Envelope:
-        literals, holes, start = [], [], 0
-        for match in self._find_varying(piece):
+        envelope = Envelope([], b"")
+        start = 0
+        while match := self._find_varying(piece, start):
             hole = match.lastindex or 0
-            literals.append(piece[start : match.start(hole)])
-            holes.append(hole)
+            envelope.literals.append(piece[start : match.start(hole)])
+            envelope.holes += _ALONE[hole]
             start = match.end()
-        return Envelope([*literals, piece[start:]], bytes(holes))
+        envelope.literals.append(piece[start:] if start else piece)
+        return envelope
 
     def _spelling(self, frame: bytes, quoted: bytes) -> bytes:
         """The string as the provider escaped it."""

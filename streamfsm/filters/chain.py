@@ -4,7 +4,7 @@ from streamfsm.filters.think_tags import ThinkTags
 from streamfsm.machine.answer import Answer
 from streamfsm.machine.sink import Sink
 
-_MARKUP_ENDS = (">", "}", "]", ";", ",")  # how a call that is written as text can end
+MARKUP_ENDS = (">", "}", "]", ";", ",")  # how a call that is written as text can end
 
 
 def attempt_filters(sink: Sink, answer: Answer, think_tags: bool, starts_in_think: bool) -> Sink:
@@ -27,7 +27,7 @@ def note_missed_filters(answer: Answer) -> None:
     """Say if a completed answer looks as though a filter that is off should have been on."""
     if not answer.had_calls and answer.context.schemas and not answer.context.text_calls:
         text = answer.said("text")
-        if text.rstrip().endswith(_MARKUP_ENDS):
+        if text.rstrip().endswith(MARKUP_ENDS):
             from streamfsm.filters.text_calls import note_unread_calls
 
             note_unread_calls(text, answer)

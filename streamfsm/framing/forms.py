@@ -3,12 +3,9 @@
 Providers mislabel all three, so the bytes decide.
 """
 
-from codecs import BOM_UTF8
 from enum import Enum
 
-from streamfsm.core.jsontext import is_unclosed
-
-PADDING = b" \t\r\n" + BOM_UTF8
+from streamfsm.core.jsontext import PADDING, is_unclosed
 
 
 class Form(Enum):

@@ -1,7 +1,6 @@
 """From a frame, or a parsed chunk, to the JSON that a dialect's reader is given."""
 
 import codecs
-import json
 from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
@@ -37,7 +36,9 @@ def as_json(value: Any) -> bytes:
     try:
         if hasattr(value, "model_dump_json"):
             return str(value.model_dump_json(by_alias=True, exclude_unset=True)).encode()
-        return json.dumps(value, default=dict).encode()  # unlike msgspec, it can write half a surrogate pair
+        import json  # unlike msgspec, it can write half a surrogate pair
+
+        return json.dumps(value, default=dict).encode()
     except (TypeError, ValueError, RecursionError) as error:
         raise StreamFault(UNREADABLE, f"The upstream's event is not JSON data: {error}") from None
 

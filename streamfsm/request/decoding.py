@@ -32,7 +32,10 @@ def body_text(body: Any, limits: Limits) -> bytes:
         raise _not_json(error) from None
     if len(text) > limits.max_request_bytes:
         raise Refusal("", f"The request is larger than {limits.max_request_bytes} bytes.", _TOO_LARGE)
-    return text.removeprefix(BOM_UTF8)
+    text = text.removeprefix(BOM_UTF8)
+    if not text or text.isspace():
+        raise Refusal("", "The request is not valid JSON: it is empty.")
+    return text
 
 
 def decode_text(

@@ -5,7 +5,7 @@ import pytest
 from streamfsm import Translator
 from streamfsm.check import check_stream
 from tests.check.streams import LEGAL, build
-from tests.support import SHARED
+from tests.support import CORPUS
 
 # OpenAI restarts its summary in this one, so its deltas really do differ from its `done` event.
 PROVIDER_FAULTS = {"openai--incomplete-summary-encrypted.sse": ["deltas"]}
@@ -28,7 +28,7 @@ def rules(data, dialect, **options):
     [("responses", "openai--*"), ("anthropic", "*"), ("gemini", "*"), ("chat", "openai--t*")],
 )
 def test_the_makers_own_streams_pass(dialect, pattern):
-    paths = list((SHARED / "recordings" / dialect).glob(pattern))
+    paths = list((CORPUS / "recordings" / dialect).glob(pattern))
     assert len(paths) >= 5
     for path in paths:
         assert rules(path.read_bytes(), dialect) == PROVIDER_FAULTS.get(path.name, []), path.name
@@ -39,7 +39,7 @@ def test_the_makers_own_streams_pass(dialect, pattern):
 @pytest.mark.parametrize("folder", [*(f"recordings/{dialect}" for dialect in LEGAL), "faults"])
 def test_our_output_passes_for_every_recording(folder, client):
     upstream = "chat" if folder == "faults" else folder.removeprefix("recordings/")
-    paths = sorted((SHARED / folder).glob("*.sse"))
+    paths = sorted((CORPUS / folder).glob("*.sse"))
     assert paths
     found = {}
     for path in paths:

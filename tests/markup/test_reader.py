@@ -5,6 +5,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from streamfsm.filters.chain import MARKUP_ENDS
 from streamfsm.filters.markup import TRIGGERS, MarkupReader, looks_like_call
 from tests.markup.samples import GREP, HERMES, JSON, M3, NOW, QWEN, SAMPLES, SCHEMAS, read, run
 
@@ -15,7 +16,7 @@ each_sample = pytest.mark.parametrize(("markup", "calls"), SAMPLES.values(), ids
 def test_markup_that_ends_the_answer_becomes_calls(markup, calls):
     assert read(markup) == ("", calls)
     assert read(f"See [1] if a < b.\n\n{markup}\n") == ("See [1] if a < b.\n\n", calls)
-    assert looks_like_call(f"So: {markup}\n", SCHEMAS)
+    assert looks_like_call(f"So: {markup}\n", SCHEMAS) and markup.rstrip().endswith(MARKUP_ENDS)
 
 
 @each_sample

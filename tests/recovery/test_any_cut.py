@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from streamfsm import Translator, check_stream
 from streamfsm.recovery import Recovery
 from tests.recovery.drive import BODIES, NO_CONNECTION, Reply, play, refused, target
-from tests.support import DIALECTS, DONE, ROOT, Run, call, chunk, finish, frame, shared_files, text, thought
+from tests.support import DIALECTS, DONE, ROOT, Run, call, chunk, corpus_files, finish, frame, text, thought
 
 OWN = [pytest.param(file, id=file.name) for file in sorted((ROOT / "examples/recordings").glob("*.sse"))]
 LONGEST_QUICK = 40  # events; `python -m tests.recovery.every_cut` has no such limit
@@ -66,7 +66,7 @@ def completes(param):
     return file is None or Run(file.read_bytes()).outcome.status == "completed"  # None: an absent corpus
 
 
-@pytest.mark.parametrize("file", list(filter(completes, OWN + shared_files("recordings/chat/*.sse"))))
+@pytest.mark.parametrize("file", list(filter(completes, OWN + corpus_files("recordings/chat/*.sse"))))
 def test_a_recording_cut_at_an_event_and_then_answered_whole(file):
     stream = file.read_bytes()
     cuts = cuts_of(stream)

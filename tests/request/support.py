@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from tests.support import SHARED
+from tests.support import CORPUS
 
 DIALECTS = ("chat", "responses", "anthropic", "gemini")
 PNG = "iVBORw0KGgo+/w=="
@@ -12,17 +12,17 @@ PNG_URL = f"data:image/png;base64,{PNG}"
 SCHEMA = {"type": "object", "properties": {"x": {"type": "string"}}}
 CLIENTS = {"codex": "responses", "claude": "anthropic", "gemini": "gemini"}
 
-needs_shared = pytest.mark.corpus
+needs_corpus = pytest.mark.corpus
 
 
 def captured(name):
     """A captured body and its dialect."""
     client = next(dialect for prefix, dialect in CLIENTS.items() if name.startswith(prefix))
-    return json.loads((SHARED / "requests" / f"{name}.json").read_bytes()), client
+    return json.loads((CORPUS / "requests" / f"{name}.json").read_bytes()), client
 
 
 def captured_names():
-    return sorted(path.stem for path in SHARED.glob("requests/*.json"))
+    return sorted(path.stem for path in CORPUS.glob("requests/*.json"))
 
 
 def say(role, text):

@@ -10,9 +10,9 @@ import pytest
 from streamfsm import RequestError, convert_request
 from streamfsm.request.profile import built_in
 from tests.request.strict_others import CHECKS
-from tests.request.support import DIALECTS, captured, captured_names, needs_shared, nodes, strings
+from tests.request.support import DIALECTS, captured, captured_names, needs_corpus, nodes, strings
 
-pytestmark = needs_shared
+pytestmark = needs_corpus
 
 NAMES = [name for name in captured_names() if name != "codex_compaction_remote"]
 FOREIGN = [(name, upstream) for name in NAMES for upstream in DIALECTS if captured(name)[1] != upstream]

@@ -35,6 +35,7 @@ def test_the_profile_gives_the_dialect_unless_it_is_named():
     [
         (["--strict"], BODY, 5, "tools[0]"),
         ([], "{", 5, "not valid JSON"),
+        ([], "\ufeff\r\n", 5, "it is empty"),
         (["missing.json"], "", 5, "missing.json"),
         (["--profile", "nope"], BODY, 2, "unknown profile"),
         ([], json.dumps(minimal("anthropic")), 5, "dialect chat or anthropic"),

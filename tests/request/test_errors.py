@@ -8,7 +8,8 @@ import pytest
 from streamfsm import Limits, RequestError, convert_request
 from streamfsm.core.compaction import Digest, encode_digest
 from streamfsm.core.failure import http_failure, read_failure, retry_headers
-from tests.request.support import DIALECTS, SHARED, function, minimal, needs_shared, noted, responses, say
+from tests.request.support import DIALECTS, function, minimal, noted, responses, say
+from tests.support import corpus_files
 
 
 def refusal(body, client="responses", **options):
@@ -135,13 +136,12 @@ def test_an_overflow_is_told_in_the_words_the_client_acts_on(status, message):
     assert claude.status == 400 and claude.body["error"]["message"].startswith("prompt is too long")
 
 
-@needs_shared
 @pytest.mark.parametrize("client", DIALECTS)
-def test_recorded_errors_keep_their_status(client):
+@pytest.mark.parametrize("path", corpus_files("recordings/errors/*.json"))
+def test_recorded_errors_keep_their_status(path, client):
     exchange = convert_request(minimal(client), client)
-    for path in SHARED.glob("recordings/errors/*.json"):
-        status, body = exchange.convert_error(int(path.stem[-3:]), path.read_bytes())
-        assert status in (int(path.stem[-3:]), 400) and body["error"]["message"]
+    status, body = exchange.convert_error(int(path.stem[-3:]), path.read_bytes())
+    assert status in (int(path.stem[-3:]), 400) and body["error"]["message"]
 
 
 @pytest.mark.parametrize("upstream", DIALECTS)

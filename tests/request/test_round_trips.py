@@ -11,14 +11,14 @@ from streamfsm.core.opaque import Opaque, encode_blob
 from tests.request.choice_table import MODES, TOOLS
 from tests.request.strict_chat import check_chat_request
 from tests.request.support import (
+    CORPUS,
     DIALECTS,
-    SHARED,
     call,
     captured,
     codes,
     function,
     minimal,
-    needs_shared,
+    needs_corpus,
     nodes,
     output,
     responses,
@@ -123,7 +123,7 @@ def second_request(client, upstream, profile, answer):
     body = minimal(client)
     translator = convert_request(body, client, upstream, profile).translator()
     if isinstance(answer, str):
-        translator.feed((SHARED / "recordings" / upstream / f"{answer}.sse").read_bytes())
+        translator.feed((CORPUS / "recordings" / upstream / f"{answer}.sse").read_bytes())
     else:
         translator.feed_response(answer)
     translator.close()
@@ -156,7 +156,7 @@ def second_request(client, upstream, profile, answer):
 
 
 def recorded(upstream, recording):
-    lines = (SHARED / "recordings" / upstream / f"{recording}.sse").read_text().splitlines()
+    lines = (CORPUS / "recordings" / upstream / f"{recording}.sse").read_text().splitlines()
     return [json.loads(line[5:]) for line in lines if line.startswith("data:") and "[DONE]" not in line]
 
 
@@ -199,7 +199,7 @@ def test_state_goes_back_to_its_place_through_any_client(client, upstream):
     }[upstream]
 
 
-@needs_shared
+@needs_corpus
 @pytest.mark.parametrize("client", DIALECTS)
 class TestStateGoesBackThroughAnyClient:
     def test_anthropic_thinking(self, client):
@@ -274,10 +274,10 @@ def test_gemini_s_compatible_endpoint_gets_its_signature_or_a_placeholder():
     assert values(exchange.body, "thought_signature") == ["sig", "skip_thought_signature_validator"]
 
 
-@needs_shared
+@needs_corpus
 @pytest.mark.parametrize("upstream", ["chat", "responses"])
 def test_the_echo_suits_the_openai_sdk_and_open_responses(upstream):
-    components = json.loads((SHARED / "spec/openresponses-2026-04-24.openapi.json").read_text())["components"]
+    components = json.loads((CORPUS / "spec/openresponses-2026-04-24.openapi.json").read_text())["components"]
     validator = jsonschema.Draft202012Validator(
         {"$ref": "#/components/schemas/ResponseResource", "components": components}
     )

@@ -7,9 +7,9 @@ import jsonschema
 from openai.types.responses import CompactedResponse, Response, ResponsesServerEvent
 
 from streamfsm import check, parse_events
-from tests.support import SHARED, frame
+from tests.support import CORPUS, frame
 
-_SPEC = next(SHARED.glob("spec/openresponses-*.openapi.json"), None)
+_SPEC = next(CORPUS.glob("spec/openresponses-*.openapi.json"), None)
 _SCHEMAS = json.loads(_SPEC.read_text())["components"]["schemas"] if _SPEC else {}
 _EVENTS = {
     schema["properties"]["type"]["enum"][0]: name

@@ -3,7 +3,7 @@
 import pytest
 
 from streamfsm import check_stream
-from streamfsm.machine.custom_input import Unwrapper
+from streamfsm.machine.unwrapping import Unwrapper
 from tests.stream.wire import arguments, completed, gemini, item, sse, translate
 
 HALF = [item("added"), arguments('{"path":"/')]

@@ -266,3 +266,9 @@ def test_parsed_chunks_take_the_same_machine():
     for values in (chunks, models):
         t = translator()
         assert parse_events(b"".join(map(t.feed_chunk, values)) + t.close()) == Run(*pieces).events
+
+
+def test_sources_that_cannot_be_parsed_cost_only_themselves():
+    run = Run(text("a"), b'data: {"choices":[],"citations":[1e999]}\n\n', DONE)
+    assert run.outcome.status == "completed"
+    assert [note.path for note in run.translator.notes] == ["citations"]

@@ -156,6 +156,18 @@ def test_no_delta_fools_it(raw, lead):
             for each in ({"tokens": 1, "prompt_tokens": n} for n in (1, 1, 2, 3))
         ],
         [call(0, "a", "f", "{").replace(b'"c1"', b'{"created":%d}' % n) for n in (1, 2, 2, 3, 4)],
+        # A counter that is part of a float.
+        [text("a", usage={"completion_tokens": "@"}).replace(b'"@"', b"%de308" % n) for n in (1, 1, 9)],
+        # A delta that is joined from pieces.
+        [
+            text([{"type": "thinking", "thinking": [["a", "b"]], "summary": word}])
+            for word in ("ab", "c", "d")
+        ],
+        # A copy of the delta in state that is kept.
+        [
+            chunk({"reasoning": w, "reasoning_details": [{"type": "reasoning.text", "content": w}]})
+            for w in "abc"
+        ],
         [*(text("a", obfuscation=pad) for pad in "xyz"), text("a", obfuscation="x", error="no")],
     ],
 )

@@ -2,11 +2,11 @@
 
 import pytest
 
-from streamfsm import Usage
+from streamfsm import Usage, check_stream
 from streamfsm.core.context import Context
 from streamfsm.core.failure import Failure
 from tests.stream.events import completed
-from tests.support import DONE, Run, call, chunk, finish, text, thought, translator
+from tests.support import DONE, Run, call, chunk, finish, frame, text, thought, translator
 
 LONG = "The first sentence is long enough to tell. Then"
 
@@ -94,3 +94,20 @@ def test_whoever_decides_is_told_how_it_ended():
     assert t.abort("Gone.") and (t.outcome.message, t.paused, t.give_up()) == ("Gone.", False, b"")
     with pytest.raises(RuntimeError):
         t.resume("chat", Context())
+
+
+@pytest.mark.parametrize("repeats", [1, 2])
+def test_hosted_items_that_share_an_id_are_told_apart(repeats):
+    search = {"type": "web_search_call", "id": "ws_1", "status": "completed"}
+    events = [
+        frame({"type": f"response.output_item.{step}", "output_index": index, "item": search})
+        for index in range(repeats)
+        for step in ("added", "done")
+    ]
+    t = translator("responses", recover=lambda ended: True)
+    output = b"".join(map(t.feed, events)) + t.close()
+    t.resume("responses", Context())
+    output += b"".join(map(t.feed, events)) + t.close() + t.give_up()
+    ids = [item["id"] for item in t.response()["output"]]
+    assert ids[0] == "ws_1" and len(set(ids)) == 2 * repeats
+    assert not check_stream(output)

@@ -26,9 +26,9 @@ from tests.support import (
     Run,
     call,
     chunk,
+    corpus_files,
     finish,
     frame,
-    shared_files,
     text,
     translator,
 )
@@ -38,7 +38,7 @@ pytestmark = pytest.mark.usefixtures("fifth_dialect")
 HALF, WHOLE = '{"cmd":"rm -r build', '{"cmd":"rm -r build/cache"}'
 COMPLETED, CUT = ("completed", None), ("incomplete", "stream_truncated")
 CALLS = st.sampled_from(["streamed", "held"])
-RECORDINGS = [file for dialect in DIALECTS for file in shared_files(f"recordings/{dialect}/*.sse")]
+RECORDINGS = [file for dialect in DIALECTS for file in corpus_files(f"recordings/{dialect}/*.sse")]
 RECORDINGS += [pytest.param(ROOT / "examples/recordings/tool-call.sse", id="own")]
 
 

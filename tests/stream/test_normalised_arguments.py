@@ -113,3 +113,10 @@ VALUES = st.recursive(
 def test_any_json_serves_as_a_schema(arguments, schema):
     mended, _ = normalise("{}" + json.dumps(arguments), schema)
     assert json.loads(mended).keys() == arguments.keys()
+
+
+@pytest.mark.parametrize("reference", ["#/$defs/a%20count", "#/$defs/either/anyOf/0"])
+def test_a_reference_is_followed_however_it_is_written(reference):
+    definitions = {"a count": {"type": "integer"}, "either": {"anyOf": [{"type": "integer"}]}}
+    schema = {"type": "object", "properties": {"n": {"$ref": reference}}, "$defs": definitions}
+    assert normalise('{"n":"3"}', schema)[0] == '{"n":3}'

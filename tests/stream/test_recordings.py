@@ -11,23 +11,23 @@ from google import genai
 
 from tests.stream.responses_rules import check_event
 from tests.stream.sdks import ANSWERS, responses_answer
-from tests.support import DIALECTS, MODES, ROOT, SHARED, Run, bytewise, shared_files, translator
+from tests.support import CORPUS, DIALECTS, MODES, ROOT, Run, bytewise, corpus_files, translator
 
-CHAT = shared_files("recordings/chat/*.sse")
-FAULTS = shared_files("faults/*.sse")
-OTHERS = [file for dialect in DIALECTS[1:] for file in shared_files(f"recordings/{dialect}/*.sse")]
+CHAT = corpus_files("recordings/chat/*.sse")
+FAULTS = corpus_files("faults/*.sse")
+OTHERS = [file for dialect in DIALECTS[1:] for file in corpus_files(f"recordings/{dialect}/*.sse")]
 OWN = [pytest.param(file, id=file.name) for file in sorted((ROOT / "examples/recordings").glob("*.sse"))]
 
 
 @cache
 def chat_expectations():
-    lines = (SHARED / "recordings/chat-expected.jsonl").read_text().splitlines()
+    lines = (CORPUS / "recordings/chat-expected.jsonl").read_text().splitlines()
     return {entry["file"]: entry for entry in map(json.loads, lines)}
 
 
 @cache
 def schema_validators():
-    document = json.loads(next((SHARED / "spec").glob("*.json")).read_text())
+    document = json.loads(next((CORPUS / "spec").glob("*.json")).read_text())
     return {
         schema["properties"]["type"]["enum"][0]: jsonschema.Draft202012Validator(document | schema)
         for name, schema in document["components"]["schemas"].items()
@@ -87,9 +87,12 @@ def test_events_pass_the_sdk_types_and_its_stream_helper(file):
     if run.outcome.status == "completed":
         calls = [(item["name"], item["arguments"]) for item in run.released if "arguments" in item]
         assert responses_answer(run.output) == (run.text, run.reasoning, calls)
+    else:
+        with pytest.raises((RuntimeError, openai.APIError)):
+            responses_answer(run.output)
 
 
-@pytest.mark.parametrize("file", FAULTS + shared_files("recordings/chat/openai--*.sse"))
+@pytest.mark.parametrize("file", FAULTS + corpus_files("recordings/chat/openai--*.sse"))
 def test_events_pass_the_open_responses_schema(file):
     for event in dict(Run(file.read_bytes()).events).values():  # the last of each type
         schema_validators()[event["type"]].validate(event)
@@ -143,7 +146,7 @@ def test_only_the_clients_own_tools_are_released(file):
     )
 
 
-@pytest.mark.parametrize("file", shared_files("recordings/chat-json/*.json"))
+@pytest.mark.parametrize("file", corpus_files("recordings/chat-json/*.json"))
 def test_a_whole_answer_takes_the_same_machine(file):
     choice = json.loads(file.read_bytes())["choices"][0]
     t = translator()

@@ -4,7 +4,7 @@ from typing import Any
 
 from streamfsm.request.fields import Fields, Reading
 from streamfsm.request.model import Json
-from streamfsm.request.schemas import from_openapi, lower_types, rewrite
+from streamfsm.request.schemas import rewrite
 
 SETTINGS = {
     "max_tokens": "maxOutputTokens",
@@ -18,6 +18,7 @@ SETTINGS = {
     "logprobs": "responseLogprobs",
     "top_logprobs": "logprobs",
 }
+_COUNTS = ("minItems", "maxItems", "minLength", "maxLength", "minProperties", "maxProperties")
 
 
 def _camel(key: str) -> str:
@@ -45,9 +46,38 @@ class CamelFields(Fields):
 
 def read_schema(holder: Fields, json_key: str, openapi_key: str) -> Json | None:
     as_json, as_openapi = holder.get(json_key, dict), holder.get(openapi_key, dict)
-    schema: Json | None = rewrite(as_json, lower_types) or rewrite(as_openapi, _from_openapi)
+    schema: Json | None = rewrite(as_json, _lower_types) or rewrite(as_openapi, _from_openapi)
     return schema
 
 
+def _lower_types(schema: Json) -> Json:
+    """Gemini's clients put upper-case types even in the fields meant for JSON Schema."""
+    kind = schema.get("type")
+    return schema | {"type": kind.lower()} if isinstance(kind, str) else schema
+
+
 def _from_openapi(schema: Json) -> Json:
-    return from_openapi({_camel(key): value for key, value in schema.items()})
+    """One level of Gemini's own `Schema` as JSON Schema."""
+    schema = _lower_types({_camel(key): value for key, value in schema.items() if value is not None})
+    schema.pop("propertyOrdering", None)
+    if schema.get("type") == "type_unspecified":
+        del schema["type"]
+    for key in ("ref", "defs"):
+        if key in schema:
+            schema[f"${key}"] = schema.pop(key)
+    if isinstance(ref := schema.get("$ref"), str) and ref.startswith("#/defs/"):
+        schema["$ref"] = f"#/${ref[2:]}"
+    for key in _COUNTS:  # protobuf writes 64-bit integers as strings
+        if isinstance(count := schema.get(key), str) and count.isdecimal() and len(count) < 20:
+            schema[key] = int(count)
+    if not schema.pop("nullable", None):
+        return schema
+    if isinstance(schema.get("type"), str):
+        schema["type"] = [schema["type"], "null"]
+        if isinstance(schema.get("enum"), list):
+            schema["enum"] = [*schema["enum"], None]
+    elif "$ref" in schema:
+        schema["anyOf"] = [{"$ref": schema.pop("$ref")}, {"type": "null"}]
+    elif isinstance(schema.get("anyOf"), list):
+        schema["anyOf"] = [*schema["anyOf"], {"type": "null"}]
+    return schema

@@ -13,7 +13,7 @@ from streamfsm.core.limits import Size
 from streamfsm.core.opaque import Opaque, encode_blob
 from streamfsm.fastpath import Template
 from streamfsm.machine.answer import Answer, Citation, Item, Outcome, Usage
-from streamfsm.machine.custom_input import Unwrapper, unwrap
+from streamfsm.machine.unwrapping import Unwrapper, whole_input
 from streamfsm.machine.writer import NO_FRAME, DeltaFrame, Writer
 
 # Every field that the openai SDK or the Open Responses schema requires, and that a request may set.
@@ -174,6 +174,7 @@ class ResponsesWriter(Writer):
         self._token: bytes = answer.token.encode()
         self._written: list[_Written] = []
         self._large: _Written | None = None
+        self._upstream_ids: set[str] = set()  # of the items that pass as they came
         self._model = b""
         self._settings = b""  # the end of the response object
 
@@ -196,6 +197,8 @@ class ResponsesWriter(Writer):
     def open(self, item: Item) -> None:
         written = _Written(item, _FORMS[item.tool.kind if item.kind == "call" else item.kind], self._token)
         self._written.append(written)
+        if not written.form.prefix:
+            self._keep_id_unique(item)
         self._forget_large()
         self.out.append(_ITEM_ADDED % (self._number(), item.index, self._item(written, b"", b"")))
         if written.form.part_added is not None and not item.opaque:
@@ -280,6 +283,15 @@ class ResponsesWriter(Writer):
         self.sequence += 1
         return self.sequence - 1
 
+    def _keep_id_unique(self, item: Item) -> None:
+        """Servers that count their ids use them again in another attempt."""
+        fields = decode(item.content)
+        if isinstance(name := fields.get("id"), str):
+            if name in self._upstream_ids:
+                name = f"{name}_{self.answer.token}_{item.index}"
+                item.content[:] = encode(fields | {"id": name})
+            self._upstream_ids.add(name)
+
     def _forget_large(self) -> None:
         """The last item is kept ready whatever its size, since the end most often follows it."""
         if self._large is not None:
@@ -301,7 +313,7 @@ class ResponsesWriter(Writer):
         text = written.item.content.decode()
         if written.unwrapper is None:
             return text
-        whole = unwrap(text) if written.item.status == "completed" else None
+        whole = whole_input(text) if written.item.status == "completed" else None
         return Unwrapper().feed(text) if whole is None else whole
 
     def _item(self, written: _Written, quoted: bytes, part: bytes) -> bytes:

@@ -16,7 +16,6 @@ _THOUGHT_ENDS = Markers(*CHANNEL_ENDS, "<|start|>", "<|channel|>")
 TRIGGERS = "".join(sorted({template[0] for template in _STARTS.templates})).encode()
 
 _has_trigger = re.compile(f"[{re.escape(TRIGGERS.decode())}]").search
-_LAST_CHARACTERS = (">", "}", "]", ";", ",")
 
 
 class MarkupReader:
@@ -141,7 +140,7 @@ class MarkupReader:
 
 def looks_like_call(text: str, schemas: Schemas) -> bool:
     """Whether a whole answer's text would give a call."""
-    if not schemas or not text.rstrip().endswith(_LAST_CHARACTERS):
+    if not schemas:
         return False
     reader = MarkupReader(schemas)
     reader.feed(text)
