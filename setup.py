@@ -18,6 +18,8 @@ SPLICER = Extension(
 )
 STEMS = runpy.run_path("streamfsm/compiled/__init__.py")["file_stems"]()
 MODULES = {f"streamfsm.compiled.{stem}": module for module, stem in STEMS.items()}
+# The structs of these modules are read through their slots.
+MOST_READ = ("streamfsm.dialects.chat.chunks", "streamfsm.request.model")
 DIRECTIVES = {
     "language_level": 3,
     "annotation_typing": False,
@@ -28,10 +30,26 @@ DIRECTIVES = {
     "embedsignature": True,
     "embedsignature.format": "clinic",
 }
+# The last is an error in newer compilers, so it is one in all.
+FLAGS = ["-O2", "-g0", "-fno-plt", "-Wno-array-bounds", "-Werror=incompatible-pointer-types"]
 
 
 def source_of(module):
     return module.replace(".", "/") + ".py"
+
+
+def declaration_files():
+    """The text of each .pxd file, by its module's name."""
+    slots = runpy.run_path("build_support/slots.py")
+    files, places = {}, {}
+    for module in MOST_READ:
+        structs = slots["structs_in"](Path(source_of(module)).read_text("utf-8"))
+        place = f"{module}_slots"
+        files[place] = slots["declare_slots"](module, structs)
+        places |= dict.fromkeys(structs, (module, place))
+    texts = {module: Path(source_of(module)).read_text("utf-8") for module in STEMS}
+    declarations = runpy.run_path("build_support/declarations.py")["Declarations"](texts, places)
+    return files | {module: declarations.of(module) for module in STEMS}
 
 
 def in_place(name):
@@ -61,12 +79,7 @@ class BuildExtensions(build_ext):
         """In a copy of the package, so that the generated files stay out of the sources."""
         from Cython.Build import cythonize
 
-        texts = {module: Path(source_of(module)).read_text("utf-8") for module in STEMS}
-        declarations = runpy.run_path("build_support/declarations.py")["Declarations"](texts)
-        files = {module: declarations.of(module) for module in STEMS}
-        files[declarations.SLOTS] = runpy.run_path("build_support/slots.py")["declare_slots"](
-            declarations.structs
-        )
+        files = declaration_files()
         work = Path(self.build_temp, "translated").absolute()
         shutil.copytree(
             "streamfsm", work / "streamfsm", ignore=shutil.ignore_patterns("*.so"), dirs_exist_ok=True
@@ -80,7 +93,7 @@ class BuildExtensions(build_ext):
         for extension in self.extensions[1:]:
             extension.sources = [os.path.relpath(work / source_of(MODULES[extension.name]))[:-2] + "c"]
             if self.compiler.compiler_type == "unix":
-                extension.extra_compile_args = ["-O2", "-g0", "-fno-plt", "-Wno-array-bounds"]
+                extension.extra_compile_args = FLAGS
 
     def get_export_symbols(self, extension):
         name = MODULES.get(extension.name, extension.name)

@@ -7,30 +7,26 @@ file as it is. These are written at each build, so that no signature is kept in 
 import ast
 
 _BUILTIN = {name: name for name in ("str", "bytes", "bytearray", "list", "dict", "set", "tuple")}
-_BUILTIN |= {"ItemKind": "str", "bool": "bint", "Size": "Py_ssize_t", "Byte": "unsigned char"}
+_BUILTIN |= {"ItemKind": "str", "Json": "dict", "bool": "bint", "Size": "Py_ssize_t", "Byte": "unsigned char"}
 _C_TYPES = ("bint", "Py_ssize_t", "unsigned char")
 _LITERALS = {ast.List: "list", ast.Dict: "dict"}
 _CLOSURES = (ast.Lambda, ast.GeneratorExp, ast.FunctionDef, ast.Yield)
-_MOST_READ = ("streamfsm.dialects.chat.chunks",)  # modules whose structs are read through their slots
 
 
 class Declarations:
-    SLOTS = "streamfsm.compiled.slots"  # where the structs are declared
+    def __init__(self, sources, structs):
+        """`sources` is each module's text, by its name. A base class comes before its subclasses.
 
-    def __init__(self, sources):
-        """`sources` is each module's text, by its name. A base class comes before its subclasses."""
+        `structs` has, by name, the module of each struct that is declared elsewhere, and where that is.
+        """
         self.trees = {name: ast.parse(text) for name, text in sources.items()}
+        self.structs = structs
         self.homes = {}  # of the classes that become extension types
-        self.structs = {}  # by name: the module and the fields of each that is read through its slots
         self.attributes = {}
         for module, tree in self.trees.items():
             for node in tree.body:
                 if isinstance(node, ast.ClassDef) and all(ast.unparse(b) in self.homes for b in node.bases):
                     self.homes[node.name] = module
-                elif (
-                    isinstance(node, ast.ClassDef) and module in _MOST_READ and not node.name.startswith("_")
-                ):
-                    self.structs[node.name] = module, [each.target.id for each in node.body]
 
     def of(self, module):
         self.module = module
@@ -54,7 +50,7 @@ class Declarations:
             if self.homes.get(alias.name) == node.module
         }
         foreign = sorted(name for name in self.used if self.homes.get(name) != module)
-        imports = [f"from {self.homes.get(name, self.SLOTS)} cimport {name}" for name in foreign]
+        imports = [f"from {self.homes.get(name) or self.structs[name][1]} cimport {name}" for name in foreign]
         return "\n".join(["cimport cython", *imports, *lines, ""])
 
     def _type(self, annotation):

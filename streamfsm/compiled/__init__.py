@@ -30,6 +30,8 @@ MODULES = (
     "dialects.chat.call_fragments",
     "dialects.chat.stream_reader",
     "dialects.responses.stream_writer",
+    "request.repair",
+    "dialects.chat.request_messages",
     "feeder",
     "pipeline",
 )

@@ -56,7 +56,10 @@ def end_with_the_user(turns: list[Turn], report: Report) -> None:
 
 def _is_blank(parts: list[Part]) -> bool:
     for part in parts:
-        if type(part) is not Text or part.extra or (part.text and not part.text.isspace()):
+        if type(part) is not Text:
+            return False
+        said: Text = part
+        if said.extra or (said.text and not said.text.isspace()):
             return False
     return True
 
@@ -72,8 +75,10 @@ class _Repair:
     def __init__(self, names: ToolNames, accepted_id: re.Pattern[str], report: Report) -> None:
         self._names = names
         self._accepted_id = accepted_id
+        self._accepts = accepted_id.fullmatch
         self._report = report
         self._turns: list[Turn] = []
+        self._reply: Reply | None = None  # the one still open to further assistant items
         self._calls: list[PastCall] = []
         self._ids: set[str] = set()
         self._known_names: dict[ToolRef, str] = {}
@@ -84,54 +89,65 @@ class _Repair:
         self._latest_by_name: dict[str, deque[PastCall]] | None = None
 
     def run(self, history: list[Entry]) -> list[Turn]:
-        turns, by_id = self._turns, self.by_id
-        reply: Reply | None = None  # the one still open to further assistant items
         for item in history:
             if type(item) is Result:
-                reply = None
-                call = None if item.loaded or item.name else by_id.get(item.call_id)
-                if call is not None and call.result is UNANSWERED and call.turn == len(turns):
-                    call.result = item  # as nearly all are
-                else:
-                    self._answer(item)
-                continue
-            if type(item) is Message:
-                if _is_blank(item.parts) and not (item.extra and item.role == "assistant"):
-                    self._report.note(item.path, "empty_turn", "An empty message was left out.")
-                    continue
-                if item.role != "assistant":
-                    reply = None
-                    turns.append(item)
-                    continue
-                if reply is not None and reply.calls:
-                    self._report.note(item.path, "moved", "Text after a call joins the turn of that call.")
+                self._result(item)
+            elif type(item) is Message:
+                self._message(item)
+            elif type(item) is PastCall:
+                self._call(item)
             elif type(item) is Native and not item.by_assistant:
-                reply = None
-                turns.append(item)
-                continue
-            if reply is None:
-                turns.append(reply := Reply([], []))
-            reply.items.append(item)  # type: ignore[arg-type]
-            if type(item) is PastCall:
-                self._call(item, reply)
+                self._add_turn(item)
+            else:
+                self._add_to_reply(item)  # type: ignore[arg-type]
+        call: PastCall
         for call in self._calls:
             if call.result is UNANSWERED:
                 self._report.note(call.path, "missing_result", "A call with no result was given a stand-in.")
                 call.result = Result("", [Text(_NO_RESULT)], call.path)
-        return [turn for turn in turns if type(turn) is not Reply or turn.calls or self._says_something(turn)]
+        return [turn for turn in self._turns if type(turn) is not Reply or self._says_something(turn)]
 
-    def _call(self, call: PastCall, reply: Reply) -> None:
-        call.turn, call_id, ids = len(self._turns), call.id, self._ids
+    def _add_turn(self, turn: Turn) -> None:
+        self._reply = None
+        self._turns.append(turn)
+
+    def _add_to_reply(self, item: Message | Thought | PastCall | Native) -> Reply:
+        if self._reply is None:
+            self._reply = Reply([], [])
+            self._turns.append(self._reply)
+        self._reply.items.append(item)
+        return self._reply
+
+    def _message(self, message: Message) -> None:
+        by_assistant = message.role == "assistant"
+        if _is_blank(message.parts) and not (message.extra and by_assistant):
+            self._report.note(message.path, "empty_turn", "An empty message was left out.")
+        elif not by_assistant:
+            self._add_turn(message)
+        elif self._add_to_reply(message).calls:
+            self._report.note(message.path, "moved", "Text after a call joins the turn of that call.")
+
+    def _result(self, result: Result) -> None:
+        self._reply = None
+        call: PastCall | None = None if result.loaded or result.name else self.by_id.get(result.call_id)
+        if call is not None and call.result is UNANSWERED and call.turn == len(self._turns):
+            call.result = result  # as nearly all are
+        else:
+            self._answer(result)
+
+    def _call(self, call: PastCall) -> None:
+        calls: list[PastCall] = self._add_to_reply(call).calls
+        call.turn, call_id = len(self._turns), call.id
         first = self.by_id.setdefault(call_id, call)
         if first is not call:
             self._share_id(first, call)
-        reply.calls.append(call)
+        calls.append(call)
         self._calls.append(call)
-        self._latest_calls, self._latest_by_name = reply.calls, None
+        self._latest_calls, self._latest_by_name = calls, None
 
-        if call_id in ids or not self._accepted_id.fullmatch(call_id):
+        if call_id in self._ids or not self._accepts(call_id):
             self._replace_id(call)
-        ids.add(call.id)
+        self._ids.add(call.id)
         name = self._known_names.get(call.tool)
         if name is None:
             name = self._known_names[call.tool] = self._names.name(call.tool, call.path)
@@ -190,6 +206,8 @@ class _Repair:
         return _next_unanswered(self._latest_by_name.get(name))
 
     def _says_something(self, reply: Reply) -> bool:
+        if reply.calls:
+            return True
         path = ""
         for item in reply.items:
             if not isinstance(item, Thought) and not (isinstance(item, Message) and _is_blank(item.parts)):

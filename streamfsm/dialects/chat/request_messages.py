@@ -22,6 +22,7 @@ from streamfsm.request.model import (
     PastCall,
     Reply,
     Request,
+    Result,
     Text,
     Thought,
 )
@@ -39,7 +40,9 @@ class MessageWriter:
         self._report = report
         self._messages: list[Json] = []
         self._needs_placeholders = profile.reasoning_required or profile.signature_required
-        self._wants_thoughts = True  # until it has been noted that this upstream takes none
+        self._takes_marks: bool = profile.cache_marks
+        self._is_legacy: bool = profile.legacy_functions
+        self._wants_thoughts: bool = True  # until it has been noted that this upstream takes none
         # Unless the profile says otherwise, a Chat client's own state goes back and no other's does.
         unlisted = _STATE_FIELDS if request.native else ()
         self._state_fields = unlisted if profile.state_fields is None else profile.state_fields
@@ -89,14 +92,14 @@ class MessageWriter:
 
     def _text(self, parts: list[Part], mark: Json | None = None) -> str | list[Json]:
         """Content that may hold only text: a string, or parts if there are cache marks to carry."""
-        if self._profile.cache_marks:
+        if self._takes_marks:
             marks = [None if isinstance(part, Native) else part.cache for part in parts]
             marks[-1:] = [mark or marks[-1]] if marks else []
             if any(marks):
                 texts = [text_of([part], self._report) for part in parts]
                 pairs = zip(texts, marks, strict=True)
                 return [marked({"type": "text", "text": text}, each) for text, each in pairs if text] or ""
-        return text_of(parts, self._report)
+        return parts[0].text if len(parts) == 1 and type(parts[0]) is Text else text_of(parts, self._report)
 
     def _content(self, parts: list[Part]) -> str | list[Json]:
         if len(parts) == 1 and type(parts[0]) is Text and not (parts[0].extra or parts[0].cache):
@@ -139,20 +142,15 @@ class MessageWriter:
         calls: list[Json] = []
         for item in reply.items:
             if type(item) is PastCall:
-                function = {"name": item.name, "arguments": item.arguments}
-                written = {"id": item.id, "type": "function", "function": function}
-                if item.cache:
-                    written["cache_control"] = item.cache
-                calls.append(written | item.extra if item.extra else written)
+                calls.append(_call(item))
             elif type(item) is Message:
-                parts += item.parts
-                if item.extra:
-                    message |= item.extra
-            elif type(item) is Thought and (item.states or item.extra or self._wants_thoughts):
+                said: Message = item
+                parts += said.parts
+                if said.extra:
+                    message |= said.extra
+            elif type(item) is Thought and self._may_send(item):
                 thoughts.append(item)
-        if len(parts) == 1 and type(parts[0]) is Text and not parts[0].cache:
-            message["content"] = parts[0].text
-        elif parts:
+        if parts:
             message["content"] = self._text(parts)
         if thoughts:
             self._add_reasoning(message, calls, thoughts)
@@ -163,18 +161,22 @@ class MessageWriter:
             self._add_placeholders(message, calls[0], reply.calls[0].path)
 
         media: list[Part] = []
-        if self._profile.legacy_functions:
+        if self._is_legacy:
             self._write_legacy_calls(message, reply.calls, media)
         else:
             message["tool_calls"] = calls
             self._messages.append(message)
+            call: PastCall
             for call in reply.calls:
-                result = call.result
+                result: Result = call.result
                 content = self._result_text(call, media) if result.raw is None else result.raw
                 answer = {"role": "tool", "tool_call_id": call.id, "content": content}
                 self._messages.append(answer | result.extra if result.extra else answer)
         if media:
             self._write_user(media, reply.calls[-1].result.path)
+
+    def _may_send(self, thought: Thought) -> bool:
+        return bool(self._wants_thoughts or thought.states or thought.extra)
 
     def _write_legacy_calls(self, message: Json, calls: list[PastCall], media: list[Part]) -> None:
         """One call a message, each followed by its result."""
@@ -192,7 +194,7 @@ class MessageWriter:
     def _result_text(self, call: PastCall, media: list[Part]) -> str | list[Json]:
         """A tool message holds only text, so media is put aside for a user message after the results."""
         parts = flagged(call.result) if call.result.is_error else call.result.parts
-        if len(parts) == 1 and type(parts[0]) is Text and not self._profile.cache_marks:
+        if len(parts) == 1 and type(parts[0]) is Text and not self._takes_marks:
             return parts[0].text
         kept: list[Part] = []
         for part in parts:
@@ -243,3 +245,14 @@ class MessageWriter:
         if profile.signature_required and "extra_content" not in first_call:
             first_call["extra_content"] = {"google": {"thought_signature": PLACEHOLDER_SIGNATURE}}
             self._report.note_once(path, "placeholder_signature", "Unsigned calls are given a placeholder.")
+
+
+def _call(call: PastCall) -> Json:
+    written: Json = {
+        "id": call.id,
+        "type": "function",
+        "function": {"name": call.name, "arguments": call.arguments},
+    }
+    if call.cache:
+        written["cache_control"] = call.cache
+    return written | call.extra if call.extra else written
