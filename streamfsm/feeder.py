@@ -136,16 +136,17 @@ class Feeder:
             return
         if delta:
             if frame and learner.is_due():
-                self._start_run(None, frame, delta)
+                self._start_run(learner, frame, delta)
         elif envelope is not None:  # the frame was inert, so the run may go on after it
             learner.run_resumed()
-            self._start_run(envelope, b"", "")
+            self._envelope = envelope
+            self._splicer.resume(self._writer.sequence, self._budget())
 
     def _read_whole(self, body: bytes) -> str | None:
         self._reader.read_whole(body)
         return None
 
-    def _start_run(self, envelope: Envelope | None, frame: bytes, delta: str) -> None:
+    def _start_run(self, learner: Learner, frame: bytes, delta: str) -> None:
         lane: Lane | None = self._attempt.lane()
         if lane is None:
             return
@@ -154,23 +155,22 @@ class Feeder:
         output: DeltaFrame | None = writer.delta_frame(item) if item.live or item.kind != "call" else NO_FRAME
         if output is None or (lane.free_text and not (output.unwraps or output is NO_FRAME)):
             return
-        assert self._learner is not None
-        if envelope is None:
-            envelope = self._learner.learn(
-                frame, delta, self._reader.unread() if self._deepest > _SHALLOW else b""
-            )
+        unread = self._reader.unread() if self._deepest > _SHALLOW else b""
+        envelope = learner.learn(frame, delta, unread)
         if envelope is None:
             return
         self._envelope = envelope
         style = PLAIN
         if item.live and not lane.free_text:
             style = UNWRAPPED if output.unwraps else SEAMLESS
-        # Runs grow with the answer, so that they stay a small part of its memory and catching up stays rare.
-        budget = min(_SHORTEST_RUN + self._answer.size() // 4, self._answer.room)
         self._splicer.arm(
             envelope.literals, envelope.holes, output.head, output.middle, output.tail,
-            writer.sequence, budget, lane.stops, style,
+            writer.sequence, self._budget(), lane.stops, style,
         )  # fmt: skip
+
+    def _budget(self) -> Size:
+        """Runs grow with the answer, to stay a small part of its memory while catching up stays rare."""
+        return min(_SHORTEST_RUN + self._answer.size() // 4, self._answer.room)
 
     def _too_long(self) -> StreamFault:
         limit = self._limits.max_event_bytes

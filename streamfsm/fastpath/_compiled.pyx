@@ -221,7 +221,8 @@ cdef Py_ssize_t unwrap(char *out, text at, text end) noexcept:
 @cython.final
 cdef class Splicer:
     cdef tuple literals
-    cdef bytes holes, head, middle, tail, stops, last_frame
+    cdef bytes holes, head, middle, tail, stops
+    cdef bytes last_frame  # None between runs
     cdef bytearray deltas  # longer than the `held` bytes in use
     cdef Py_ssize_t longest, budget, held, sequence
     cdef int style
@@ -243,7 +244,16 @@ cdef class Splicer:
                 raise TypeError("not an envelope")
         self.literals, self.holes = tuple(literals), holes
         self.head, self.middle, self.tail = head, middle, tail
-        self.sequence, self.budget, self.stops, self.style = sequence, budget, stops, style
+        self.stops, self.style = stops, style
+        self.start(sequence, budget)
+
+    def resume(self, Py_ssize_t sequence, Py_ssize_t budget, /):
+        if self.holes is None:
+            raise ValueError("there was no run")
+        self.start(sequence, budget)
+
+    cdef void start(self, Py_ssize_t sequence, Py_ssize_t budget) noexcept:
+        self.sequence, self.budget = sequence, budget
         self.last_frame = b""
         self.hits = self.held = 0
 
@@ -251,14 +261,14 @@ cdef class Splicer:
         cdef bytes deltas = PyBytes_FromStringAndSize(NULL, self.held + 2)
         put(put(put(PyBytes_AS_STRING(deltas), b'"', 1), PyByteArray_AS_STRING(self.deltas), self.held), b'"', 1)
         run = self.hits, self.sequence, self.last_frame, deltas
-        self.holes = self.last_frame = None
+        self.last_frame = None
         self.held = 0
         if PyByteArray_GET_SIZE(self.deltas) > KEPT_BETWEEN_RUNS:
             self.deltas = bytearray()
         return run
 
     def splice(self, frame, /):
-        if self.holes is None or type(frame) is not bytes or PyBytes_GET_SIZE(frame) > self.longest:
+        if self.last_frame is None or type(frame) is not bytes or PyBytes_GET_SIZE(frame) > self.longest:
             return None
         cdef text at = <text>PyBytes_AS_STRING(frame)
         cdef text end = at + PyBytes_GET_SIZE(frame)

@@ -4,7 +4,16 @@ import re
 from collections.abc import Callable
 from re import Match
 
-from streamfsm.fastpath.envelope import CLOCK, DELTA, HOLES, PADDING, SEAMLESS, UNWRAPPED, respelled
+from streamfsm.fastpath.envelope import (
+    CLOCK,
+    DELTA,
+    DELTA_PATTERN,
+    HOLES,
+    PADDING,
+    SEAMLESS,
+    UNWRAPPED,
+    respelled,
+)
 
 _Step = tuple[bytes, int, Callable[[bytes, int], Match[bytes] | None], bool]
 
@@ -17,6 +26,7 @@ _STEADY = (
 )  # most frames differ in the delta alone
 _PADDED = bytes([DELTA, PADDING])
 _NOTHING = slice(0)
+_IS_DELTA = DELTA_PATTERN.fullmatch
 _IS_RESPELLED = re.compile(rb"\\[u/]").search
 _IS_SETTLED = re.compile(rb'(?:[^\\]++|\\[bfnrt]|\\\\(?:[bfnrt]|\\["\\]))++').fullmatch
 _UNWRAP = re.compile(rb'\\\\([bfnrt])|\\\\\\(["\\])').sub
@@ -27,7 +37,7 @@ class Splicer:
 
     def __init__(self, longest_frame: int) -> None:
         self._longest = longest_frame
-        self._literals: list[bytes] = []
+        self._is_armed = False
         self._count = self._first = 0
 
     @property
@@ -61,22 +71,28 @@ class Splicer:
         if 37 in head or 37 in middle or 37 in tail:
             head, middle, tail = (part.replace(b"%", b"%%") for part in (head, middle, tail))
         self._output = tail and b"".join((head, b"%d" if self._is_numbered else b"", middle, b"%b", tail))
+        self._stops, self._style = stops, style
+        self.resume(sequence, budget)
+
+    def resume(self, sequence: int, budget: int, /) -> None:
+        """Start another run like the last."""
         self._count = self._first = sequence
-        self._room, self._stops, self._style = budget, stops, style
+        self._room = budget
         self._deltas = bytearray(b'"')
         self._last_frame = b""
+        self._is_armed = True
 
     def disarm(self) -> tuple[int, int, bytes, bytes]:
         """End the run. Returns its hits, the next sequence number, its last frame and its deltas as JSON."""
         sequence = self._count if self._is_numbered else self._first
         run = self._count - self._first, sequence, self._last_frame, bytes(self._deltas) + b'"'
-        self._literals, self._last_frame = [], b""
+        self._is_armed, self._last_frame = False, b""
         self._deltas.clear()
         return run
 
     def splice(self, frame: bytes) -> bytes | None:
         """The output for `frame`, or None if it is anything but one whole frame that matches."""
-        if not self._literals or type(frame) is not bytes or len(frame) > self._longest:
+        if not self._is_armed or type(frame) is not bytes or len(frame) > self._longest:
             return None
         # Most frames have plain words between a known beginning and a known end.
         delta = frame[self._inside]
@@ -88,7 +104,9 @@ class Splicer:
         else:
             plain = self._head + delta.translate(_PLAIN) + self._tail
         if not delta or frame != plain:
-            delta = self._match(frame)
+            if between or frame != self._head + delta + self._tail or not _IS_DELTA(delta):
+                delta = self._match(frame)
+            delta = delta and _as_written(delta)
             written = delta and self._guarded(delta)
         else:
             written = self._guarded(delta) if self._stops else delta
@@ -108,7 +126,7 @@ class Splicer:
         self._inside = slice(len(head), -len(tail)) if head else _NOTHING
 
     def _match(self, frame: bytes) -> bytes:
-        """The frame's delta, with the general path's escapes, or b"" if the frame does not match."""
+        """The frame's delta, or b"" if the frame does not match."""
         if not self._steps:
             for literal, hole in zip(self._literals, self._holes, strict=False):
                 self._steps.append((literal, len(literal), HOLES[hole], hole == DELTA))
@@ -127,14 +145,6 @@ class Splicer:
             return b""
         if self._holes in _STEADY and (rest != last or len(self._holes) > 1):
             self._expect(frame[: end - len(delta)], frame[end:])
-        if 92 in delta and _IS_RESPELLED(delta):
-            delta = respelled(delta) or b""
-            return b"" if b"\\u" in delta.replace(b"\\\\", b"") else delta  # control characters are rare
-        if not delta.isascii():
-            try:
-                delta.decode()
-            except UnicodeDecodeError:
-                return b""
         return delta
 
     def _guarded(self, delta: bytes) -> bytes:
@@ -146,3 +156,16 @@ class Splicer:
         if self._style == UNWRAPPED and 92 in delta:
             return _UNWRAP(rb"\\\1\2", delta) if _IS_SETTLED(delta) else b""
         return delta
+
+
+def _as_written(delta: bytes) -> bytes:
+    """With the general path's escapes, or b"" if it is no text."""
+    if 92 in delta and _IS_RESPELLED(delta):
+        delta = respelled(delta) or b""
+        return b"" if b"\\u" in delta.replace(b"\\\\", b"") else delta  # control characters are rare
+    if not delta.isascii():
+        try:
+            delta.decode()
+        except UnicodeDecodeError:
+            return b""
+    return delta

@@ -12,6 +12,7 @@ from streamfsm.core.limits import Byte, Size
 # Kinds of hole. The compiled twin repeats these numbers and patterns.
 DELTA, PADDING, NUMBER, COUNTER, SPACES, CLOCK, UNREAD = range(7)
 UNREAD_DEPTH = 6
+DELTA_PATTERN = re.compile(rb'(?:[^"\\\x00-\x1f]++|\\["\\/bfnrt]|\\u[0-9a-fA-F]{4})++')
 _PADDING = rb"[ !#-\[\]-~]*+"
 _NUMBER = rb"[1-9][0-9]{0,14}+"  # never zero, so that a run's last usage stands for all of the run
 
@@ -20,7 +21,7 @@ _NUMBER = rb"[1-9][0-9]{0,14}+"  # never zero, so that a run's last usage stands
 def _unread() -> re.Pattern[bytes]:
     """The plainer kind of JSON object. Objects and arrays take turns in it, and only ASCII is escaped."""
     string = rb'"(?:[^"\\\x00-\x1f]++|\\["\\/bfnrt]|\\u00[0-9a-fA-F]{2})*+"'
-    scalar = string + rb"|-?(?:0|[1-9][0-9]*+)(?:\.[0-9]++)?(?:[eE][-+]?[0-9]++)?|null"
+    scalar = string + rb"|-?(?:0|[1-9][0-9]*+)(?:\.[0-9]++)?+(?:[eE][-+]?[0-9]++)?+|null"
     inner = b"(?!)"
     for _ in range(UNREAD_DEPTH // 2):
         array = rb"\[(?:(?:%b|%b)(?:, ?(?!\])|(?=\])))*\]" % (scalar, inner)
@@ -29,7 +30,7 @@ def _unread() -> re.Pattern[bytes]:
 
 
 HOLES: tuple[Callable[[bytes, int], re.Match[bytes] | None], ...] = (
-    re.compile(rb'(?:[^"\\\x00-\x1f]++|\\["\\/bfnrt]|\\u[0-9a-fA-F]{4})++').match,
+    DELTA_PATTERN.match,
     re.compile(_PADDING).match,
     re.compile(_NUMBER).match,
     re.compile(_NUMBER).match,

@@ -5,6 +5,7 @@ from typing import Any
 import msgspec
 
 _IMPOSSIBLE = -9999.0  # OpenAI's logprob for a token that is too unlikely to rank
+_INTEGERS = frozenset([int])
 
 
 def encode_logprobs(entries: Any) -> bytes:
@@ -25,7 +26,7 @@ def _fill_all(entries: Any) -> list[dict[str, Any]]:
 def _fill(entry: dict[str, Any]) -> dict[str, Any]:
     """Providers leave out, or send as null, what clients require."""
     token, logprob, data = str(entry.get("token") or ""), entry.get("logprob"), entry.get("bytes")
-    if not (isinstance(data, list) and all(type(byte) is int for byte in data)):
+    if not (isinstance(data, list) and _INTEGERS.issuperset(map(type, data))):
         data = list(token.encode())
     return {
         "token": token,

@@ -245,6 +245,12 @@ def test_long_texts_stand_whole_in_every_event(size, ending):
     assert not check_stream(run.output)
 
 
+@pytest.mark.parametrize("client", DIALECTS)
+def test_a_model_that_is_named_late_reaches_the_frames_after_it(client):
+    unnamed = text("a", model="")
+    agree(*[unnamed] * 4, chunk(), *[unnamed] * 4, DONE, client=client)
+
+
 @pytest.mark.parametrize("between", [b"", chunk({"content": ""})])
 def test_a_provider_that_always_misses_is_rarely_learned_from(between):
     runs = []

@@ -12,14 +12,12 @@ _LABELS = ("type", "format", "index", "id")
 
 
 def text_of(details: list[dict[str, Any]]) -> str:
-    texts = (detail.get("text") or detail.get("summary") for detail in details)
-    return "".join(text for text in texts if isinstance(text, str))
+    texts = [detail.get("text") or detail.get("summary") for detail in details]
+    return "".join([text for text in texts if isinstance(text, str)])
 
 
 class ReasoningDetails:
     """An entry keeps only the length of its text: the response holds the text, and once is enough."""
-
-    __slots__ = ("_attempt", "_entries", "_lengths")
 
     def __init__(self, attempt: Attempt) -> None:
         self._attempt = attempt

@@ -87,7 +87,10 @@ class ChatReader(Reader):
             attempt.end_marker()
             return None
         chunk: Chunk = decode_chunk(payload)
-        if not self._had_model and chunk.model and type(chunk.model) is str:  # Azure opens with a blank
+        names_model = (
+            not self._had_model and type(chunk.model) is str and chunk.model != ""
+        )  # not Azure's first
+        if names_model:
             self._had_model = True
             attempt.begin(chunk.model)
         repeatable = None
@@ -105,7 +108,7 @@ class ChatReader(Reader):
                     repeatable = ""
                 else:
                     repeatable = self._read_choice(choice, error)
-            if len(choices) > 1 or not (same_completion or repeatable):
+            if len(choices) > 1 or not (repeatable or (same_completion and not names_model)):
                 repeatable = None
         elif choices is None or payload.find(b'"error"') >= 0:
             self._read_stranger(payload, chunk)
@@ -261,7 +264,9 @@ class ChatReader(Reader):
         if not repeatable and not (thought := _text_in(thought)):
             self.attempt.dropped("delta.reasoning", "Reasoning that is not text")
         if details:
-            gathered = self._details = self._details or ReasoningDetails(self.attempt)
+            if self._details is None:
+                self._details = ReasoningDetails(self.attempt)
+            gathered = self._details
             first, self._had_details = not self._had_details, True
             if first and not thought and self._heard and (text := text_of(details)):
                 gathered.keep_whole(details)
