@@ -8,8 +8,8 @@ from streamfsm.core.limits import Limits
 from streamfsm.core.notes import Note
 from streamfsm.filters.custom import Filter, ToolCall
 from streamfsm.machine.answer import Outcome, Usage
+from streamfsm.machine.step import Step
 from streamfsm.machine.table import State
-from streamfsm.machine.tracing import Step
 from streamfsm.translator import Translator
 
 if TYPE_CHECKING:

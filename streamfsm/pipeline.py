@@ -11,7 +11,7 @@ from streamfsm.core.limits import Size
 from streamfsm.dialects import find_dialect
 from streamfsm.feeder import Feeder
 from streamfsm.filters.chain import attempt_filters, note_missed_filters
-from streamfsm.filters.custom import Filter, reviews, rewriters
+from streamfsm.filters.custom import Filter
 from streamfsm.framing.payloads import as_json
 from streamfsm.machine import gate
 from streamfsm.machine.answer import Answer, Outcome, Usage
@@ -19,7 +19,7 @@ from streamfsm.machine.attempt import Attempt
 from streamfsm.machine.phases import Cause
 from streamfsm.machine.response import Response
 from streamfsm.machine.sink import Sink
-from streamfsm.machine.tracing import Step, TracedResponse
+from streamfsm.machine.step import Step
 from streamfsm.machine.writer import Writer
 
 # Under these names the compiler takes any type.
@@ -58,14 +58,20 @@ class Pipeline:
     ) -> None:
         self._answer = answer
         self._writer: Writer = find_dialect(client).streams().writer(answer)
-        self._reviews = reviews(filters, answer) if filters else ()
+        self._reviews: Sequence[gate.Review] = ()
+        if filters:  # what few use is imported only for them
+            from streamfsm.filters import applying
+
+            self._reviews = applying.reviews(filters, answer)
         if self._reviews or recover is not None:
             holds_calls = True
         if trace is None:
             self.response: Response = Response(answer, self._writer, holds_calls)
         else:
+            from streamfsm.machine.tracing import TracedResponse
+
             self.response = TracedResponse(answer, self._writer, holds_calls, trace)
-        self._sink: Sink = rewriters(filters, self.response, answer) if filters else self.response
+        self._sink: Sink = applying.rewriters(filters, self.response, answer) if filters else self.response
         self._recover = recover
         if recover is not None:
             from streamfsm.filters.repeats import Repeats

@@ -11,8 +11,8 @@ from streamfsm.core.limits import DEFAULT_LIMITS, Limits
 from streamfsm.core.notes import Note
 from streamfsm.filters.custom import Filter
 from streamfsm.machine.answer import Answer, Outcome, Usage
+from streamfsm.machine.step import Step
 from streamfsm.machine.table import State
-from streamfsm.machine.tracing import Step
 from streamfsm.pipeline import Ended, Pipeline
 
 __all__ = ["Ended", "Translator"]

@@ -6,8 +6,8 @@ none is. Their names hold a checksum of the sources, so an edited file is never 
 
 import os
 import sys
+from binascii import crc32
 from importlib.machinery import EXTENSION_SUFFIXES, ExtensionFileLoader, ModuleSpec
-from zlib import crc32
 
 MODULES = (
     "core.jsontext",

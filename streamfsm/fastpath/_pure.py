@@ -24,7 +24,7 @@ _STEADY = (
     bytes([CLOCK, DELTA]),
     bytes([DELTA, CLOCK]),
 )  # most frames differ in the delta alone
-_PADDED = bytes([DELTA, PADDING])
+_PADDED, _COPIED = bytes([DELTA, PADDING]), bytes([DELTA, DELTA])
 _NOTHING = slice(0)
 _IS_DELTA = DELTA_PATTERN.fullmatch
 _IS_RESPELLED = re.compile(rb"\\[u/]").search
@@ -65,7 +65,8 @@ class Splicer:
         """
         self._literals, self._holes = literals, holes
         self._steps: list[_Step] = []
-        self._between = literals[1] if holes == _PADDED else b""
+        self._between = literals[1] if holes in (_PADDED, _COPIED) else b""
+        self._is_copied = holes == _COPIED
         self._expect(literals[0] if len(holes) == 1 or self._between else b"", literals[-1])
         self._is_numbered = sequence >= 0 and tail != b""
         if 37 in head or 37 in middle or 37 in tail:
@@ -97,17 +98,18 @@ class Splicer:
         # Most frames have plain words between a known beginning and a known end.
         delta = frame[self._inside]
         if between := self._between:
-            delta, _, padding = delta.partition(between)
-            plain = b"".join(
-                (self._head, delta.translate(_PLAIN), between, padding.translate(_PLAIN), self._tail)
-            )
+            delta, _, second = delta.partition(between)
+            second = delta if self._is_copied else second.translate(_PLAIN)
+            plain = b"".join((self._head, delta.translate(_PLAIN), between, second, self._tail))
         else:
             plain = self._head + delta.translate(_PLAIN) + self._tail
         if not delta or frame != plain:
             if between or frame != self._head + delta + self._tail or not _IS_DELTA(delta):
                 delta = self._match(frame)
-            delta = delta and _as_written(delta)
-            written = delta and self._guarded(delta)
+            if not delta:
+                return None
+            delta = _as_written(delta)
+            written = self._guarded(delta) if delta and (self._stops or self._style) else delta
         else:
             written = self._guarded(delta) if self._stops else delta
         if not written or (room := self._room - len(delta)) < 0:
@@ -127,6 +129,8 @@ class Splicer:
 
     def _match(self, frame: bytes) -> bytes:
         """The frame's delta, or b"" if the frame does not match."""
+        if not frame.startswith(self._literals[0]):
+            return b""
         if not self._steps:
             for literal, hole in zip(self._literals, self._holes, strict=False):
                 self._steps.append((literal, len(literal), HOLES[hole], hole == DELTA))

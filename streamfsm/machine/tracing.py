@@ -2,22 +2,15 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Any, NamedTuple
+from typing import Any
 
 from streamfsm.core.opaque import Opaque
 from streamfsm.machine.answer import Answer, Citation, Item, ItemKind, Outcome, Usage
 from streamfsm.machine.response import DELTA_INPUTS, ENDING_INPUTS, Response
 from streamfsm.machine.sink import Quotes
-from streamfsm.machine.table import Input, State
+from streamfsm.machine.step import Step
+from streamfsm.machine.table import Input
 from streamfsm.machine.writer import Writer
-
-
-class Step(NamedTuple):
-    before: State
-    input: Input
-    value: Any
-    after: State
-    frames: bytes
 
 
 class TracedResponse(Response):

@@ -205,7 +205,7 @@ class ResponsesWriter(Writer):
             self.out.append(written.form.part_added % (self._number(), written.place))
 
     def delta(self, item: Item, text: str, logprobs: bytes) -> None:
-        written = self._of(item)
+        written = self._written[item.index]
         if written.unwrapper is not None:
             self._input_delta(written, written.unwrapper.feed(text))
         elif logprobs:
@@ -214,7 +214,7 @@ class ResponsesWriter(Writer):
             self._delta(written, text, written.form.delta_tail)
 
     def delta_frame(self, item: Item) -> DeltaFrame | None:
-        written = self._of(item)
+        written = self._written[item.index]
         form = written.form
         if not form.delta_head:
             return NO_FRAME
@@ -224,16 +224,16 @@ class ResponsesWriter(Writer):
         return DeltaFrame(form.delta_head, _BEFORE_DELTA % (written.place,), form.after_delta, unwraps)
 
     def absorb(self, call: Item, text: str) -> None:
-        written = self._of(call)
+        written = self._written[call.index]
         if written.unwrapper is not None:
             written.streamed += written.unwrapper.length_of(text)
 
     def cite(self, item: Item, citation: Citation) -> None:
-        place, position = self._of(item).place, len(item.citations) - 1
+        place, position = self._written[item.index].place, len(item.citations) - 1
         self.out.append(_ANNOTATION % (self._number(), place, position, _annotation(citation)))
 
     def close(self, item: Item) -> None:
-        written = self._of(item)
+        written = self._written[item.index]
         out = self.out
         form = written.form.name
         place = written.place
@@ -297,9 +297,6 @@ class ResponsesWriter(Writer):
         if self._large is not None:
             self._large.whole = self._large.long_text = b""
             self._large = None
-
-    def _of(self, item: Item) -> _Written:
-        return self._written[item.index]
 
     def _delta(self, written: _Written, text: str, tail: bytes) -> None:
         self.out.append(_DELTA % (written.form.delta_head, self._number(), written.place, encode(text), tail))
