@@ -13,7 +13,7 @@ from streamfsm.check import check_stream
 from streamfsm.core.context import Context, ToolRef
 from streamfsm.dialects import DIALECTS
 from streamfsm.fastpath import _pure
-from streamfsm.fastpath.envelope import PLAIN, SEAMLESS, UNWRAPPED, fold
+from streamfsm.fastpath.envelope import PLAIN, SEAMLESS, STAND_IN, UNWRAPPED, fold
 from streamfsm.framing.sse import Framer, NotAFrame, parse_frame
 from streamfsm.intake import Intake
 from streamfsm.testing.recordings import RecordingError, read_recording
@@ -189,10 +189,11 @@ def splicers(data: bytes) -> None:
     arming = (options.pick(-1, 0, 9, 99_999), options.pick(8192, 8192, 0, 12), options.pick(b"", b"<{"))
     style = options.pick(PLAIN, PLAIN, SEAMLESS, UNWRAPPED)
     longest, ticks = options.pick(1 << 24, len(first)), options.pick(False, True)
+    learned = re.sub(rb'(?<="logprobs":)\{.*\]\}(?=\}\])', STAND_IN, first.replace(STAND_IN, b""))
     for shape, quoted in product(
         [DIALECTS[upstream].streams().shape], dict.fromkeys(re.findall(rb': ?("(?:[^"\\]|\\.)+")', first))
     ):
-        if envelope := shape.envelope(first, quoted, ticks):
+        if envelope := shape.envelope(learned, quoted, ticks):
             runs = []
             for kind in _SPLICERS[1:]:
                 splicer = kind(longest)
