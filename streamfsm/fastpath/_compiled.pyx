@@ -16,6 +16,7 @@ cdef enum:
 
 cdef enum:
     UNREAD_DEPTH = 6
+    LONGEST_UNREAD = 1 << 16
 
 cdef enum:
     PLAIN, SEAMLESS, UNWRAPPED
@@ -113,7 +114,8 @@ cdef inline text skip_hole(text start, int hole) noexcept:
                 at = skip_character(at)
         return at if at != start else NULL
     if hole == UNREAD:
-        return skip_container(at, UNREAD_DEPTH)
+        at = skip_container(at, UNREAD_DEPTH)
+        return at if at != NULL and at - start <= LONGEST_UNREAD else NULL
     if hole == NUMBER or hole == COUNTER or hole == CLOCK:
         while c"0" <= at[0] <= c"9" and at - start < 15:
             at += 1

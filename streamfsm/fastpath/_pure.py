@@ -19,11 +19,8 @@ _Step = tuple[bytes, int, Callable[[bytes, int], Match[bytes] | None], bool]
 
 # Changes every byte that needs a closer look.
 _PLAIN = bytes(byte if 32 <= byte < 127 and byte not in b'"\\{' else 32 for byte in range(256))
-_STEADY = (
-    bytes([DELTA]),
-    bytes([CLOCK, DELTA]),
-    bytes([DELTA, CLOCK]),
-)  # most frames differ in the delta alone
+# In these, most frames differ from the last in the delta alone.
+_STEADY = bytes([DELTA]), bytes([CLOCK, DELTA]), bytes([DELTA, CLOCK])
 _PADDED, _COPIED = bytes([DELTA, PADDING]), bytes([DELTA, DELTA])
 _NOTHING = slice(0)
 _IS_DELTA = DELTA_PATTERN.fullmatch

@@ -12,6 +12,7 @@ from streamfsm.core.limits import Byte, Size
 # Kinds of hole. The compiled twin repeats these numbers and patterns.
 DELTA, PADDING, NUMBER, COUNTER, SPACES, CLOCK, UNREAD = range(7)
 UNREAD_DEPTH = 6
+_LONGEST_UNREAD = 1 << 16  # its pattern needs memory for each value
 DELTA_PATTERN = re.compile(rb'(?:[^"\\\x00-\x1f]++|\\["\\/bfnrt]|\\u[0-9a-fA-F]{4})++')
 _PADDING = rb"[ !#-\[\]-~]*+"
 _NUMBER = rb"[1-9][0-9]{0,14}+"  # never zero, so that a run's last usage stands for all of the run
@@ -21,7 +22,7 @@ _NUMBER = rb"[1-9][0-9]{0,14}+"  # never zero, so that a run's last usage stands
 def _unread() -> re.Pattern[bytes]:
     """The plainer kind of JSON object. Objects and arrays take turns in it, and only ASCII is escaped."""
     string = rb'"(?:[^"\\\x00-\x1f]++|\\["\\/bfnrt]|\\u00[0-9a-fA-F]{2})*+"'
-    scalar = string + rb"|-?(?:0|[1-9][0-9]*+)(?:\.[0-9]++)?+(?:[eE][-+]?[0-9]++)?+|null"
+    scalar = string + rb"|-?(?:0|[1-9][0-9]*+)(?:\.[0-9]++)?(?:[eE][-+]?[0-9]++)?|null"
     inner = b"(?!)"
     for _ in range(UNREAD_DEPTH // 2):
         array = rb"\[(?:(?:%b|%b)(?:, ?(?!\])|(?=\])))*\]" % (scalar, inner)
@@ -36,7 +37,7 @@ HOLES: tuple[Callable[[bytes, int], re.Match[bytes] | None], ...] = (
     re.compile(_NUMBER).match,
     re.compile(rb" *+").match,
     re.compile(_NUMBER).match,
-    lambda frame, at: _unread().match(frame, at),
+    lambda frame, at: _unread().match(frame, at, at + _LONGEST_UNREAD),
 )
 
 # How a run's deltas are written. In SEAMLESS, one that may begin a second object after a first does not
@@ -107,7 +108,7 @@ class Shape:
 
         In valid JSON, `"key":"` can only open that key's value, so each hole is a whole value. And as
         no literal has a backslash, the delta that was read cannot be hiding in one under another spelling.
-        With `ticks`, the clock is a hole too, as is any `STAND_IN`.
+        A `STAND_IN` becomes a hole too, and with `ticks` so does the clock.
         """
         pieces: list[bytes] = frame.split(quoted)
         if len(pieces) == 1:

@@ -245,6 +245,28 @@ def test_long_texts_stand_whole_in_every_event(size, ending):
     assert not check_stream(run.output)
 
 
+@pytest.mark.parametrize(
+    ("value", "hits"),
+    [
+        (b'{"token":"\xff"}', 1),
+        (b'{"token":1e999}', 1),
+        (b'{"token":"%b"}' % (b"a" * 65_000), 1),
+        (b'{"token":"%b"}' % (b"a" * 66_000), 0),
+        (b'{"token":"\\ud83c"}', 0),
+        (b'{"token":[[]]}', 0),
+        (b'{"token":[1,]}', 0),
+        (b'{"token":1.}', 0),
+        (b'{"a":[{"a":[{"a":[{"a":1}]}]}]}', 0),
+        (b'{},"finish_reason":"length"', 0),
+    ],
+    ids=range(10),
+)
+def test_only_plain_logprobs_are_passed_over(value, hits):
+    framed = thought("a", choice={"logprobs": "@"})
+    pieces = [framed.replace(b'"@"', each) for each in (b'{"tokens":[]}', value)]
+    assert agree(*pieces, DONE).translator.fast_path_hits == hits
+
+
 @pytest.mark.parametrize("client", DIALECTS)
 def test_a_model_that_is_named_late_reaches_the_frames_after_it(client):
     unnamed = text("a", model="")

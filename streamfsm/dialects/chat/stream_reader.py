@@ -62,9 +62,7 @@ class ChatReader(Reader):
         self._had_model: bool = False
         self._had_message: bool = False
         self._dropped_logprobs: bool = False
-        self._unread: msgspec.Raw | None = (
-            None  # the last delta's logprobs, if there was no text to put them on
-        )
+        self._unread: msgspec.Raw | None = None  # the last delta's logprobs, if it had no text for them
         self._heard: set[str] = set()  # the kinds of delta so far
         self._in_text: bool = False  # the last delta was text
         self._sources = b""  # Perplexity's list of URLs, repeated on every chunk
@@ -87,9 +85,8 @@ class ChatReader(Reader):
             attempt.end_marker()
             return None
         chunk: Chunk = decode_chunk(payload)
-        names_model = (
-            not self._had_model and type(chunk.model) is str and chunk.model != ""
-        )  # not Azure's first
+        # Azure opens with a blank name.
+        names_model = not self._had_model and type(chunk.model) is str and chunk.model != ""
         if names_model:
             self._had_model = True
             attempt.begin(chunk.model)
@@ -108,7 +105,8 @@ class ChatReader(Reader):
                     repeatable = ""
                 else:
                     repeatable = self._read_choice(choice, error)
-            if len(choices) > 1 or not (repeatable or (same_completion and not names_model)):
+            is_news = names_model or not same_completion  # so the frame is not inert
+            if len(choices) > 1 or (is_news and not repeatable):
                 repeatable = None
         elif choices is None or payload.find(b'"error"') >= 0:
             self._read_stranger(payload, chunk)
@@ -219,11 +217,8 @@ class ChatReader(Reader):
             effects.append(None)
         if not effects:
             return None if content or logprobs else ""
-        return (
-            (effects[0] or None)
-            if len(effects) == 1 and (logprobs == b"" or self._unread is not None)
-            else None
-        )
+        has_no_logprobs = logprobs == b"" or self._unread is not None
+        return (effects[0] or None) if len(effects) == 1 and has_no_logprobs else None
 
     def _read_message(self, message: Delta, logprobs: msgspec.Raw | None) -> None:
         """A whole answer, or the close of a stream, where only what no delta has brought is news."""
