@@ -198,3 +198,13 @@ def test_a_signature_that_comes_before_the_name_stays_with_its_call():
     pieces = call(0, "a", "f", "{}"), call(1, "b", extra_content={"s": 1}), call(1, None, "g", "{}"), DONE
     calls = Run(*pieces, client="chat").translator.response()["choices"][0]["message"]["tool_calls"]
     assert [each.get("extra_content") for each in calls] == [None, {"s": 1}]
+
+
+def test_a_hosted_item_cannot_take_an_id_that_is_minted_later():
+    search = {"type": "web_search_call", "id": "msg_T_1", "status": "completed"}
+    message = {"type": "message", "content": [{"type": "output_text", "text": "a"}]}
+    ended = frame(
+        {"type": "response.completed", "response": {"status": "completed", "output": [search, message]}}
+    )
+    hosted, said = Run(ended, upstream="responses").final["output"]
+    assert said["id"] == "msg_T_1" != hosted["id"]

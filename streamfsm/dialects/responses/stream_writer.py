@@ -284,11 +284,12 @@ class ResponsesWriter(Writer):
         return self.sequence - 1
 
     def _keep_id_unique(self, item: Item) -> None:
-        """Servers that count their ids use them again in another attempt."""
+        """Servers that count their ids use them again in another attempt. One may even look like ours."""
         fields = decode(item.content)
         if isinstance(name := fields.get("id"), str):
-            if name in self._upstream_ids:
-                name = f"{name}_{self.answer.token}_{item.index}"
+            ours = f"_{self.answer.token}_"
+            if name in self._upstream_ids or ours in name:
+                name = f"{name}{ours}{item.index}"
                 item.content[:] = encode(fields | {"id": name})
             self._upstream_ids.add(name)
 
