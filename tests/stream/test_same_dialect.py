@@ -7,7 +7,7 @@ from streamfsm.core.context import Context
 from streamfsm.core.opaque import decode_blob
 from tests.stream.events import added, anthropic, block, completed, done, event, parts
 from tests.stream.sdks import anthropic_message
-from tests.support import DONE, Run, call, chunk, finish, text, thought, translator
+from tests.support import DONE, Run, call, chunk, finish, frame, text, thought, translator
 
 CITED = {
     "type": "web_search_result_location",
