@@ -134,6 +134,30 @@ def test_responses_items_pass_in_place_and_its_builtin_calls_wait_for_the_gate()
     assert b"old.txt" not in Run(*pieces, upstream="responses").output
 
 
+@pytest.mark.parametrize(
+    ("opened", "closed"),
+    [
+        ({"type": "new_call", "execution": "client"}, {}),
+        ({"type": "new_call"}, {"execution": "client"}),
+        ({"type": "shell_call", "environment": {"type": "container"}}, {"environment": {"type": "local"}}),
+        ({"type": "tool_search_call", "execution": "server"}, {"execution": "client"}),
+    ],
+)
+def test_whatever_says_that_the_client_runs_it_waits_for_the_gate(opened, closed):
+    opened = opened | {"id": "n", "call_id": "c"}
+    pieces = [added(opened), done(opened | closed)]
+    assert not Run(*pieces, upstream="responses").released
+    (released,) = Run(*pieces, completed(), upstream="responses").released
+    assert (released["type"], released["call_id"]) == (opened["type"], "c")
+
+
+def test_an_item_without_a_type_is_left_out():
+    run = Run(done({"id": "n"}), completed(), upstream="responses")
+    assert run.final["output"] == [] and "output_dropped" in run.notes
+    run = anthropic(*block(0, {"id": "n"}), client="anthropic")
+    assert b"content_block" not in run.output and "output_dropped" in run.notes
+
+
 def test_a_builtin_call_that_the_client_cannot_take_is_no_success():
     assert Run(completed(PATCH), upstream="responses", client="chat").ending == (
         "failed",

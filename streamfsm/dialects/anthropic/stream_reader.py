@@ -248,6 +248,8 @@ class AnthropicReader(Reader):
                 block["input"] = arguments_object(arguments)
             if arguments and not is_object(arguments):
                 attempt.dropped("content", f"{what}, cut short,")
+            elif not block.get("type"):
+                attempt.dropped("content", "A block without a type")
             else:
                 attempt.hosted(block, "content", what)
         if opened.signature:

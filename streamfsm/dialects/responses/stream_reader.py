@@ -127,13 +127,13 @@ class ResponsesReader(Reader):
             self._name(seen, item)
         else:
             seen.hosted = True
-            if item.type in _CALLS or not attempt.native:
+            if item.type in _CALLS or not (item.type and attempt.native):
                 self._drop(seen)
         self._in_reasoning = item.type == "reasoning"
         return seen
 
     def _name(self, seen: Seen, item: OutputItem) -> None:
-        kind = _CALLS[seen.type]
+        kind = _CALLS.get(seen.type, "builtin")
         name = {"search": "tool_search", "builtin": seen.type}.get(kind, item.name)
         if kind == "builtin" and not self.attempt.native:
             self._drop(seen)  # and a call without a name cannot pass for an answer
@@ -148,9 +148,11 @@ class ResponsesReader(Reader):
             self.attempt.dropped("output", f"An item of type {seen.type[:40]!r}")
 
     def _is_run_by_the_client(self, item: OutputItem, fields: dict[str, Any]) -> bool:
+        if item.type not in _CALLS:  # a type that is new to us may still say who runs it
+            return bool(item.type) and fields.get("execution") == "client"
         place = fields.get("environment")
         in_container = isinstance(place, dict) and place.get("type") != "local"
-        if item.type not in _CALLS or item.execution == "server" or in_container:
+        if item.execution == "server" or in_container:
             return False
         if _CALLS[item.type] != "custom" or self._declared is None:
             return True
@@ -181,6 +183,8 @@ class ResponsesReader(Reader):
     def _finish_item(self, seen: Seen, item: OutputItem, fields: dict[str, Any]) -> None:
         """Report whatever of the item did not come as deltas."""
         attempt = self.attempt
+        if seen.hosted and not seen.done and self._is_run_by_the_client(item, fields):  # said only now
+            seen.hosted, seen.call = False, attempt.call()
         if seen.call:
             self._finish_call(seen, item, fields)
         if seen.done or seen.call:
@@ -209,7 +213,7 @@ class ResponsesReader(Reader):
         assert call is not None
         if not seen.is_named:
             self._name(seen, item)
-        if seen.is_named and _CALLS[seen.type] != "builtin":
+        if seen.is_named and _CALLS.get(seen.type, "builtin") != "builtin":
             attempt.restate(call, arguments_of(item))
         elif seen.is_named and not seen.done:
             attempt.arguments(call, msgspec.json.encode(fields).decode())
