@@ -170,7 +170,8 @@ class Mutator:
             return json.loads(random.choice(list(known)))
         if roll < 0.7:
             key = random.choice(self._words)
-            return random.choice(([], {}, [self._value(key)], {key: self._value(key)}))
+            inner = self._value(key)  # once: two values a level could grow without end
+            return random.choice(([], {}, [inner], {key: inner}))
         return random.choice(random.choice((_TEXTS, _SCALARS, self._words)))
 
     def _dump(self, value) -> bytes:
