@@ -111,7 +111,9 @@ class SQLiteStore(BoundedStore):
         self.path.parent.mkdir(0o700, parents=True, exist_ok=True)
         if not self.path.exists():  # closing a file that is in use would release this process's locks
             self.path.touch(0o600)  # SQLite gives the journal the same mode
-        database = sqlite3.connect(self.path, self._timeout, isolation_level=None, check_same_thread=False)
+        database = sqlite3.connect(
+            self.path, timeout=self._timeout, isolation_level=None, check_same_thread=False
+        )
         try:
             _prepare(database)
             self._use_wal(database)

@@ -173,7 +173,7 @@ def test_backslashes_beside_half_an_emoji_take_little_memory():
 @pytest.mark.parametrize("key", ["code", "message", "detail", "details"])
 def test_an_error_of_any_depth_is_read(key):
     deep = []
-    for _ in range(5000):
+    for _ in range(300_000):  # past the stack limit of every Python, which differs by version
         deep = [deep]
     assert read_failure({"error": {key: deep}}, 503) == (
         "server_error",
