@@ -21,7 +21,8 @@ class Reader:
 
         Returns the delta if the frame is repeatable: it reported one JSON string's value, unchanged, and
         the same frame with any other string would now do just that, and at most report usage.
-        Returns "" if it is inert: it reported nothing but usage and notes. Otherwise None.
+        Returns "" if it is inert: it reported nothing but notes. Usage is not inert, since a run that
+        resumed would not state its own again. Otherwise None.
         """
         raise NotImplementedError
 

@@ -94,6 +94,28 @@ def test_a_repeated_envelope_hits(make):
     assert agree(*map(make, range(30), WORDS), DONE).translator.fast_path_hits >= 28
 
 
+@pytest.mark.parametrize("between", [{"delta": {}}, {"index": 1}], ids=["empty", "another choice"])
+@pytest.mark.parametrize(
+    "figures",
+    [
+        lambda n: {"usage": {"prompt_tokens": n}},
+        lambda n: {"usage": {"cost": n}},
+        lambda n: {"x_groq": {"usage": {"prompt_tokens": n}}},
+        lambda n: {"choice": {"usage": {"prompt_tokens": n}}},
+        lambda n: {"citations": [f"https://example.com/{n}"]},
+    ],
+    ids=["usage", "cost", "Groq's usage", "a choice's usage", "sources"],
+)
+def test_figures_between_deltas_give_way_to_the_later_deltas_own(figures, between):
+    other = figures(7)
+    other["choice"] = other.get("choice", {}) | between
+    first, last = ([text(word, **figures(1)) for word in words] for words in ("ab", "cd"))
+    for mode in MODES:
+        interrupted = Run(*first, chunk(**other), *last, finish(), mode=mode)
+        plain = Run(*first, *last, finish(), mode=mode)
+        assert (interrupted.output, interrupted.translator.cost) == (plain.output, plain.translator.cost)
+
+
 @pytest.mark.parametrize("client", DIALECTS)
 @pytest.mark.parametrize("upstream", DIALECTS)
 def test_every_pair_hits(upstream, client):

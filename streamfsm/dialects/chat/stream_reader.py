@@ -112,10 +112,12 @@ class ChatReader(Reader):
             self._read_stranger(payload, chunk)
         if usage := chunk.usage:
             self._read_usage(usage)
+            repeatable = repeatable or None
         if error:
             attempt.error(payload)
         if chunk.x_groq or chunk.base_resp or chunk.citations:
             self._read_vendor_fields(chunk)
+            repeatable = repeatable or None
         return repeatable
 
     def read_whole(self, body: bytes) -> None:
@@ -175,6 +177,7 @@ class ChatReader(Reader):
             self._call_fragments().restate(choice.tool_calls)
         if choice.usage:
             self._read_usage(choice.usage)
+            repeatable = repeatable or None
         if choice.error:
             attempt.error({"error": choice.error})
         if reason and not error and attempt.finish(reason):
