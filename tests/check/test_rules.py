@@ -281,6 +281,19 @@ def test_which_chat_sources_finished(edits, masked):
     assert found(build("responses", keep(4, failed())), source=source) == []
 
 
+@pytest.mark.parametrize("junk", [None, 7, ["a"]])
+@pytest.mark.parametrize("key", ["id", "type"])
+def test_an_item_that_keeps_its_bad_label_has_only_that_fault(key, junk):
+    item = {"id": "x_1", "type": "hosted", key: junk}
+    added, done = (
+        {"type": f"response.output_item.{step}", "output_index": 0, "item": item}
+        for step in ("added", "done")
+    )
+    ending = LEGAL["responses"]()[-1]
+    ending["response"]["output"] = [item]
+    assert found(build("responses", keep(1, added, done, ending))) == [(2, "field")]
+
+
 def paths(value, prefix=""):
     children = (
         value.items() if isinstance(value, dict) else enumerate(value) if isinstance(value, list) else ()
