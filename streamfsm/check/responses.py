@@ -31,6 +31,7 @@ _ENDINGS = ("completed", "incomplete", "failed")
 class SeenItem:
     id: str
     type: str
+    added: Json  # as it came, with an id or a type that may be no string
     deltas: dict[Place, list[str]] = field(default_factory=dict)
     finished: set[Place] = field(default_factory=set)
     open_parts: set[Place] = field(default_factory=set)
@@ -104,7 +105,7 @@ class ResponsesChecker(Checker):
 
     def on_item_added(self, event: Json) -> None:
         index, added = self.need(event, "output_index", int), self.need(event, "item", dict)
-        item = SeenItem(self.need(added, "id", str), self.need(added, "type", str))
+        item = SeenItem(self.need(added, "id", str), self.need(added, "type", str), added)
         if index != len(self.items):
             self.fault("order", f"a new item has `output_index` {show(index)}, not {len(self.items)}")
         if item.id and item.id in self.item_ids:
@@ -180,7 +181,7 @@ class ResponsesChecker(Checker):
             self.said += [text for text in _texts(done).values() if isinstance(text, str)]
         if item is None or item.done is not None:
             return self.fault("order", "an item that is not open is closed")
-        if (_label(done, "id"), _label(done, "type")) != (item.id, item.type):
+        if any(done.get(key, "") != item.added.get(key, "") for key in ("id", "type")):
             self.fault("order", f"{show(item.id)} is closed with another id or type")
         if item.open_parts:
             self.fault("unclosed", f"{show(item.id)} is closed with a part still open")
@@ -246,8 +247,9 @@ class ResponsesChecker(Checker):
 
     def check_output(self, output: list[Json], *, exact: bool) -> None:
         """An incomplete response may list items that were never closed, or leave them out."""
-        listed = {_label(entry, "id"): entry for entry in output}
-        if exact and [_label(entry, "id") for entry in output] != [item.id for item in self.items.values()]:
+        listed = {str(entry.get("id", "")): entry for entry in output}
+        streamed = [item.added.get("id", "") for item in self.items.values()]
+        if exact and [entry.get("id", "") for entry in output] != streamed:
             return self.fault("output", "`output` does not list the streamed items in their order")
         for item in self.items.values():
             if item.id and item.done is not None and _meaning(listed.get(item.id, {})) != _meaning(item.done):
@@ -272,12 +274,6 @@ def _is_for_the_client(item: Json) -> bool:
     if isinstance(environment, dict) and str(environment.get("type")).startswith("container"):
         return False
     return item.get("type") in (*_CALL_TEXT, *_OTHER_CLIENT_CALLS) or item.get("execution") == "client"
-
-
-def _label(item: Json, key: str) -> str:
-    """As `SeenItem` has it. One that is no string was reported when the item opened."""
-    value = item.get(key)
-    return value if isinstance(value, str) else ""
 
 
 def _part_text(part: Any) -> object:

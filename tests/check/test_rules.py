@@ -281,17 +281,27 @@ def test_which_chat_sources_finished(edits, masked):
     assert found(build("responses", keep(4, failed())), source=source) == []
 
 
+def one_item(added, done, listed):
+    opening, closing = (
+        {"type": f"response.output_item.{step}", "output_index": 0, "item": item}
+        for step, item in (("added", added), ("done", done))
+    )
+    ending = LEGAL["responses"]()[-1]
+    ending["response"]["output"] = [listed]
+    return build("responses", keep(1, opening, closing, ending))
+
+
 @pytest.mark.parametrize("junk", [None, 7, ["a"]])
 @pytest.mark.parametrize("key", ["id", "type"])
 def test_an_item_that_keeps_its_bad_label_has_only_that_fault(key, junk):
     item = {"id": "x_1", "type": "hosted", key: junk}
-    added, done = (
-        {"type": f"response.output_item.{step}", "output_index": 0, "item": item}
-        for step in ("added", "done")
-    )
-    ending = LEGAL["responses"]()[-1]
-    ending["response"]["output"] = [item]
-    assert found(build("responses", keep(1, added, done, ending))) == [(2, "field")]
+    assert found(one_item(item, item, item)) == [(2, "field")]
+
+
+def test_an_empty_id_may_not_turn_into_a_bad_one():
+    empty, bad = ({"id": name, "type": "hosted"} for name in ("", 7))
+    assert found(one_item(empty, bad, empty)) == [(3, "order")]
+    assert found(one_item(empty, empty, bad)) == [(4, "output")]
 
 
 def paths(value, prefix=""):
