@@ -141,6 +141,9 @@ def test_responses_items_pass_in_place_and_its_builtin_calls_wait_for_the_gate()
         ({"type": "new_call"}, {"execution": "client"}),
         ({"type": "shell_call", "environment": {"type": "container"}}, {"environment": {"type": "local"}}),
         ({"type": "tool_search_call", "execution": "server"}, {"execution": "client"}),
+        ({"type": "shell_call", "environment": {}}, {}),
+        ({"type": "shell_call", "environment": {"type": "elsewhere"}}, {}),
+        ({"type": "shell_call", "execution": "server"}, {}),
     ],
 )
 def test_whatever_says_that_the_client_runs_it_waits_for_the_gate(opened, closed):
@@ -149,6 +152,32 @@ def test_whatever_says_that_the_client_runs_it_waits_for_the_gate(opened, closed
     assert not Run(*pieces, upstream="responses").released
     (released,) = Run(*pieces, completed(), upstream="responses").released
     assert (released["type"], released["call_id"]) == (opened["type"], "c")
+
+
+FUNCTION = {"type": "function_call", "call_id": "c", "name": "f", "arguments": "{}"}
+NEW = {"type": "new_call", "call_id": "c", "execution": "client"}
+
+
+@pytest.mark.parametrize(
+    "calls",
+    [(PATCH, PATCH | {"id": "q", "operation": {}}), (FUNCTION, PATCH), (PATCH, FUNCTION), (PATCH, NEW)],
+)
+def test_a_builtin_call_shares_its_id_with_no_other_call(calls):
+    run = Run(completed(*calls), upstream="responses")
+    ids = [item["call_id"] for item in run.released]
+    assert len(ids) == 2 and ids.count("c") == 1
+    assert {item["call_id"] for item in run.final["output"]} == set(ids)
+
+
+def test_a_builtin_call_takes_no_id_from_the_history():
+    (released,) = Run(completed(PATCH), upstream="responses", context=Context(used_call_ids={"c"})).released
+    assert released["call_id"] != "c" and released | {"call_id": "c"} == PATCH
+
+
+def test_a_builtin_call_has_the_id_that_it_closed_with_or_none():
+    asks = {"type": "mcp_approval_request", "id": "m", "name": "f", "arguments": "{}"}
+    pieces = added(PATCH | {"call_id": None}), done(PATCH), done(asks), completed()
+    assert Run(*pieces, upstream="responses").final["output"] == [PATCH, asks]
 
 
 def test_an_item_without_a_type_is_left_out():

@@ -151,7 +151,7 @@ class ResponsesReader(Reader):
         if item.type not in _CALLS:  # a type that is new to us may still say who runs it
             return bool(item.type) and fields.get("execution") == "client"
         place = fields.get("environment")
-        in_container = isinstance(place, dict) and place.get("type") != "local"
+        in_container = isinstance(place, dict) and str(place.get("type")).startswith("container")
         if item.execution == "server" or in_container:
             return False
         if _CALLS[item.type] != "custom" or self._declared is None:
@@ -216,6 +216,7 @@ class ResponsesReader(Reader):
         if seen.is_named and _CALLS.get(seen.type, "builtin") != "builtin":
             attempt.restate(call, arguments_of(item))
         elif seen.is_named and not seen.done:
+            call.item.call_id = item.call_id or ""  # the client sees this item, not the announced one
             attempt.arguments(call, msgspec.json.encode(fields).decode())
         seen.done = True
         if item.status in (None, "completed"):

@@ -198,7 +198,7 @@ class ResponsesWriter(Writer):
         written = _Written(item, _FORMS[item.tool.kind if item.kind == "call" else item.kind], self._token)
         self._written.append(written)
         if not written.form.prefix:
-            self._keep_id_unique(item)
+            self._keep_ids_unique(item)
         self._forget_large()
         self.out.append(_ITEM_ADDED % (self._number(), item.index, self._item(written, b"", b"")))
         if written.form.part_added is not None and not item.opaque:
@@ -283,15 +283,18 @@ class ResponsesWriter(Writer):
         self.sequence += 1
         return self.sequence - 1
 
-    def _keep_id_unique(self, item: Item) -> None:
+    def _keep_ids_unique(self, item: Item) -> None:
         """Servers that count their ids use them again in another attempt. One may even look like ours."""
-        fields = decode(item.content)
+        fields, changes = decode(item.content), {}
         if isinstance(name := fields.get("id"), str):
             ours = f"_{self.answer.token}_"
             if name in self._upstream_ids or ours in name:
-                name = f"{name}{ours}{item.index}"
-                item.content[:] = encode(fields | {"id": name})
+                name = changes["id"] = f"{name}{ours}{item.index}"
             self._upstream_ids.add(name)
+        if item.kind == "call" and fields.get("call_id") not in (None, "", item.call_id):
+            changes["call_id"] = item.call_id
+        if changes:
+            item.content[:] = encode(fields | changes)
 
     def _forget_large(self) -> None:
         """The last item is kept ready whatever its size, since the end most often follows it."""
