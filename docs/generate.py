@@ -1,15 +1,15 @@
-"""Draws the diagrams and the ending tables in machine.md from the machines' own tables: `make docs`."""
+"""Draws the diagrams and the ending tables in tables.md from the machines' own tables: `make docs`."""
 
 import re
 from collections import defaultdict
 from pathlib import Path
 
 from streamfsm.machine.call import CALL_TRANSITIONS
-from streamfsm.machine.gate import GATE
+from streamfsm.machine.endings import GATE
 from streamfsm.machine.phases import PHASE_TRANSITIONS, VERDICTS
 from streamfsm.machine.table import TRANSITIONS
 
-PAGE = Path(__file__).with_name("machine.md")
+PAGE = Path(__file__).with_name("tables.md")
 
 
 def diagram(table):
@@ -32,6 +32,22 @@ def diagram(table):
     return "\n".join([*lines, "```"])
 
 
+def moves(table):
+    """For a machine with too many arrows to draw."""
+    sources = defaultdict(list)
+    for state, row in table.items():
+        for name, target in row.items():
+            if target is not state:
+                sources[name, target].append(state)
+    lines = ["| Signal | Takes the phases | To |", "| --- | --- | --- |"]
+    for name in next(iter(table.values())):
+        for (each, target), states in sources.items():
+            others = [state for state in table if state not in (*states, target)]
+            phases = ", ".join(states) if len(states) <= len(others) else f"all but {', '.join(others)}"
+            lines += [f"| {name.upper()} | {phases} | {target} |"] * (each is name)
+    return "\n".join(lines)
+
+
 def grid(corner, table):
     def words(value):
         return value.replace("_", " ")
@@ -46,7 +62,7 @@ def page():
     response = {state: {name: to for name, (_, to) in row.items()} for state, row in TRANSITIONS.items()}
     drawn = {
         "response": diagram(response),
-        "attempt": diagram(PHASE_TRANSITIONS),
+        "attempt": moves(PHASE_TRANSITIONS),
         "call": diagram(CALL_TRANSITIONS),
         "verdicts": grid("Phase, and what stops it", VERDICTS),
         "gate": grid("Verdict, and what the answer holds", GATE),

@@ -29,7 +29,7 @@ async def messages(request):
             return web.json_response(body, status=status)
         response = web.StreamResponse(headers={"content-type": "text/event-stream"})
         await response.prepare(request)
-        async with atranslate(answer, exchange.translator(calls="held")) as frames:
+        async with atranslate(answer, exchange.translator()) as frames:
             async for frame in frames:
                 await response.write(frame)
         return response

@@ -34,7 +34,7 @@ async def responses(request: Request):
     if not exchange.stream:
         status, body = exchange.convert_answer(await answer.aread())  # a 200 may still hold an error
         return JSONResponse(body, status)
-    return TranslatedResponse(EventSource(answer), exchange.translator(calls="held"))
+    return TranslatedResponse(EventSource(answer), exchange.translator())
 
 
 @app.exception_handler(RequestError)

@@ -13,7 +13,7 @@ from streamfsm.adapters import translate
 
 model, prompt = sys.argv[1:]
 exchange = convert_request({"model": model, "input": prompt, "stream": True})
-translator = exchange.translator(calls="held")
+translator = exchange.translator()
 url, headers = os.environ["UPSTREAM"] + exchange.path, {"authorization": f"Bearer {os.environ['API_KEY']}"}
 
 with httpx.stream("POST", url, json=exchange.body, headers=headers, timeout=300) as answer:

@@ -23,17 +23,14 @@ _LOG = "tests.log"
 _SLOW_TO_IMPORT = ["anthropic", "google.genai", "hypothesis.strategies", "openai.resources.responses"]
 
 # The suites run in turn until one fails, so the quick ones come first.
-_ALL = ["tests/stream", "tests/recovery"]
+_ALL = ["tests/stream", "tests/request/test_intent.py", "tests/recovery"]
 _STREAM = [
-    [
-        f"tests/stream/test_{name}.py"
-        for name in ("endings", "call_assembly", "further_attempts", "responses_reader")
-    ],
-    [f"tests/stream/test_{name}.py" for name in ("gate", "filters", "chat_reader", "tables")],
+    [f"tests/stream/test_{name}.py" for name in ("endings", "evidence", "call_assembly", "responses_reader")],
+    ["tests/recovery/test_joining.py", "tests/request/test_intent.py"],
+    [f"tests/stream/test_{name}.py" for name in ("gate", "filters", "choices", "chat_reader", "tables")],
     _ALL,
 ]
-_POLICY = ["tests/recovery/test_last_attempt.py", "tests/recovery/test_policy.py"]
-_RECOVERY = [["tests/stream/test_further_attempts.py", *_POLICY], _ALL[::-1]]
+_RECOVERY = [[f"tests/recovery/test_{name}.py" for name in ("joining", "last_attempt", "policy")], _ALL[::-1]]
 
 
 def broken(source: str, old: str, new: str) -> str | None:
@@ -76,7 +73,7 @@ def verdict(copy: Path, file: str, old: str, new: str) -> str:
     if (text := broken(source, old, new)) is None:
         return "NO LONGER APPLIES"
     rewrite(path, text)
-    is_recovery = file.startswith(("recovery", "filters/repeats"))
+    is_recovery = file.startswith(("recovery", "filters/joining"))
     failed = first_failure(copy, _RECOVERY if is_recovery else _STREAM)
     rewrite(path, source)
     return f"caught by {failed}" if failed else "SURVIVED"

@@ -15,8 +15,8 @@ from streamfsm.dialects import DIALECTS
 from streamfsm.fastpath import _pure
 from streamfsm.fastpath.envelope import PLAIN, SEAMLESS, STAND_IN, UNWRAPPED, fold
 from streamfsm.framing.sse import Framer, NotAFrame, parse_frame
-from streamfsm.intake import Intake
 from streamfsm.testing.recordings import RecordingError, read_recording
+from streamfsm.upstream_response import UpstreamResponse
 from tests.markup.samples import SCHEMAS
 
 _SPLICERS = (None, _pure.Splicer, fastpath.Splicer)
@@ -115,8 +115,10 @@ def stream(upstream: str, data: bytes) -> None:
         frames = translator.feed_response(body, options.pick(200, 200, 200, 200, 400, 429, 503))
         judge(upstream, client, *result(translator, frames))
         for pieces in [body], split(body, options.seed):
-            intake = Intake(translator := start())
-            judge(upstream, client, *result(translator, b"".join(map(intake.feed, pieces)) + intake.close()))
+            response = UpstreamResponse(start, bytes)
+            response.begin(200)
+            frames = b"".join(map(response.feed, pieces)) + response.close()
+            judge(upstream, client, *result(response.translator, frames))
 
     parts = body.split(KEEPALIVE)
     expected = translate(None, lambda part: [part])

@@ -24,12 +24,12 @@ def markup(data: bytes) -> None:
         options.pick(*range(1, 9)),
     )
 
-    def read(pieces, vouched):
+    def read(pieces, is_finished):
         thoughts = []
         reader = MarkupReader(SCHEMAS, thoughts.append if has_thoughts else None)
         said = "".join(map(reader.feed, pieces))
-        rest, calls = reader.finish() if vouched else (reader.flush(), [])
-        return said + rest, calls, "".join(thoughts)
+        rest, markup, calls = reader.finish() if is_finished else (reader.flush(), "", [])
+        return said + rest + ("" if calls else markup), calls, "".join(thoughts)
 
     said, calls, _ = whole = read([text], True)
     assert read([text[at : at + size] for at in range(0, len(text), size)], True) == whole

@@ -4,13 +4,16 @@ from collections.abc import Mapping
 from os import PathLike
 from typing import Any, NamedTuple
 
+from msgspec.structs import replace
+
 from streamfsm.core.context import Context
 from streamfsm.core.failure import Failure, read_failure
 from streamfsm.core.limits import DEFAULT_LIMITS, Limits
 from streamfsm.core.notes import Note
 from streamfsm.dialects import DIALECTS, find_dialect
-from streamfsm.dialects.conversion import convert, settle_choice
+from streamfsm.dialects.conversion import Retry, convert, settle_choice, wanted_choice
 from streamfsm.dialects.dialect import RequestSide
+from streamfsm.dialects.sent import has_effects, token_cap, value_at
 from streamfsm.request.continuing import Continuation
 from streamfsm.request.cure import cure
 from streamfsm.request.decoding import body_text, check_depth, decode_text
@@ -79,6 +82,8 @@ class Exchange:
         self._limits = limits
         self._own_answer: Json | None = None
         self._has_images = False
+        self._stop_sequences: tuple[str, ...] = ()
+        self.is_repeatable = True  # Sending it twice does nothing twice. `take_body` settles this.
 
     @property
     def is_answered(self) -> bool:
@@ -103,9 +108,31 @@ class Exchange:
     def translator(self, **options: Any) -> Translator:
         """A new `Translator` that knows this request's tools and echoes its settings."""
         options.setdefault("limits", self._limits)
+        self._read_body()
         if self._own_answer is not None:
             return _AnsweredTranslator(self._own_answer, self.client, context=self.context, **options)
         return Translator(upstream=self.upstream, client=self.client, context=self.context, **options)
+
+    def take_body(self) -> Json:
+        """The body as it is to be sent. The exchange forgets it, or it would live as long as the stream."""
+        self._read_body()
+        body, self.body, context = self.body, {}, self.context
+        side = find_dialect(self.upstream).requests()
+        # A client that goes on from the provider's stored answer must have been given that very answer.
+        is_stored = context.provider_state and side.stores_answers and body.get("store") is not False
+        self.is_repeatable = not (has_effects(body, side) or is_stored)
+        return body
+
+    def _read_body(self) -> None:
+        """The token cap and the stop sequences that count are those of the body as it is now."""
+        if not self.body:
+            return
+        side, context = find_dialect(self.upstream).requests(), self.context
+        cap = token_cap(self.body, side)
+        is_told = side.stop_path and value_at(self.body, side.stop_path) if self._stop_sequences else True
+        stops = () if is_told else self._stop_sequences
+        if cap != context.max_tokens or stops != context.stop_sequences:
+            self.context = replace(context, max_tokens=cap, stop_sequences=stops)
 
     def convert_response(self, body: Json | bytes, **options: Any) -> Json:
         """A whole, non-streaming answer in the client's dialect."""
@@ -113,7 +140,7 @@ class Exchange:
 
     def convert_answer(self, body: Json | bytes, status: int = 200, **options: Any) -> ConvertedAnswer:
         """The same with the HTTP status to send it with, which is not 200 if the answer is an error."""
-        translator = self.translator(**{"calls": "held"} | options)
+        translator = self.translator(**options)
         translator.feed_response(body, status)
         assert translator.outcome is not None
         return ConvertedAnswer(translator.outcome.http_status, translator.response())
@@ -158,7 +185,7 @@ class _AnsweredTranslator(Translator):
 def convert_request(
     body: Body,
     client: str = "responses",
-    upstream: str = "chat",
+    upstream: str | None = None,
     profile: str | PathLike[str] | Profile = "default",
     model: str | None = None,
     *,
@@ -167,23 +194,32 @@ def convert_request(
     reset_tool_choice: bool = False,
     cache_prompt: bool = False,
     issuer: str = "",
+    provider_state: bool = False,
     continuing: str = "",
+    spent_tokens: int = 0,
+    call_was_too_long: bool = False,
     raw_results: bool = False,
     limits: Limits = DEFAULT_LIMITS,
 ) -> Exchange:
     """Convert a client's request for an upstream, or raise `RequestError`. `body` is left as it is.
 
-    `model` and `stream` override the body's. `strict` makes any loss an error. `reset_tool_choice` lifts a
-    force that the last turn has answered. `cache_prompt` places cache breakpoints for an Anthropic upstream.
-    `issuer` names the provider, so that its opaque state goes to no other. `continuing` is the text of an
-    answer that was cut, to ask for the rest. With `raw_results` the body may hold tools' results as
+    `upstream` is the profile's dialect unless it is given. `model` and `stream` override the body's.
+    `strict` makes any loss an error. `reset_tool_choice` lifts a force that the last turn has answered.
+    `cache_prompt` places cache breakpoints for an Anthropic upstream. `issuer` names the provider, so that
+    its opaque state goes to no other. With `provider_state`, an upstream of the client's own dialect keeps
+    the client's state, and its ids pass both ways. With `raw_results` the body may hold tools' results as
     `msgspec.Raw`, which is quicker for a caller that only encodes it with msgspec.
+
+    The rest are for a further attempt. `continuing` is the text of an answer that was cut, and
+    `spent_tokens` its size if the upstream said so. `call_was_too_long` tells the model just that.
     """
-    reader, writer = find_dialect(client).requests(), find_dialect(upstream).requests()
     profile = profile if isinstance(profile, Profile) else load_profile(profile)
+    upstream = upstream or profile.dialect
+    reader, writer = find_dialect(client).requests(), find_dialect(upstream).requests()
     report = Report()
     try:
-        reading = Reading(client, client == upstream, report, limits, issuer)
+        native = client == upstream
+        reading = Reading(client, native, report, limits, issuer, provider_state and native)
         fields = _open(body, reader, reading, raw_results and writer.writes_raw)
         request = Request(native=reading.native, cache_prompt=cache_prompt)
         stated_model, stated_stream = fields.get("model", str), fields.get("stream", bool)
@@ -196,7 +232,10 @@ def convert_request(
         if request.native:
             request.extra = fields.whole()
         reader.read_options(fields, request)
-        converted = convert(request, reader, writer, profile, report, reset_tool_choice, continuing)
+        retry = Retry(continuing, spent_tokens, call_was_too_long)
+        converted = convert(
+            request, reader, writer, profile, report, reset_tool_choice, retry, reading.lost_tools
+        )
         if strict:
             report.refuse_losses()
     except (Refusal, RecursionError) as error:
@@ -215,25 +254,34 @@ def convert_request(
             echo=request.echo,
             schemas=converted.schemas,
             prompt_tokens=converted.prompt_tokens,
-            max_tokens=converted.cap or 0,
+            ruled_out=converted.ruled_out,
+            quoted_calls=converted.quoted_calls,
+            max_tokens=token_cap(converted.body, writer),
+            wants_json=converted.wants_json,
+            choices=request.choices,
+            provider_state=reading.provider_state,
             issuer=issuer,
             wants_reasoning=request.drops_unsigned
             and bool(profile.plain_reasoning or profile.reasoning_field not in (None, "none")),
             text_calls=profile.text_calls,
             cumulative_text=profile.cumulative_text,
             clean_finishes=profile.clean_finishes,
+            always_finishes=profile.always_finishes,
         ),
         limits=limits,
     )
     exchange.profile, exchange.continuation = profile, converted.continuation
     exchange._own_answer, exchange._has_images = converted.answer, reading.has_images
+    if converted.stop_sequences:
+        exchange._stop_sequences = converted.stop_sequences
+        exchange._read_body()
     return exchange
 
 
 def convert_tool_choice(
     body: Body,
     client: str = "anthropic",
-    upstream: str = "chat",
+    upstream: str | None = None,
     profile: str | PathLike[str] | Profile = "default",
     *,
     strict: bool = False,
@@ -241,8 +289,9 @@ def convert_tool_choice(
     limits: Limits = DEFAULT_LIMITS,
 ) -> ConvertedChoice:
     """Convert only a request's tool choice, for a proxy that converts the rest. Tools keep their names."""
-    reader, writer = find_dialect(client).requests(), find_dialect(upstream).requests()
     profile = profile if isinstance(profile, Profile) else load_profile(profile)
+    upstream = upstream or profile.dialect
+    reader, writer = find_dialect(client).requests(), find_dialect(upstream).requests()
     report, reading = Report(), Reading(client, client == upstream, Report(), limits)
     try:
         fields, request = _open(body, reader, reading), Request(native=reading.native)
@@ -254,7 +303,9 @@ def convert_tool_choice(
             if isinstance(item, PastCall):
                 item.name = item.tool.name
         profile = profile.for_model(model if isinstance(model, str) else "")
-        written = settle_choice(request, writer, profile, reset_tool_choice, report)
+        written = settle_choice(
+            wanted_choice(request, reset_tool_choice, report), request, writer, profile, report
+        )
         if strict:
             report.refuse_losses()
     except (Refusal, RecursionError) as error:

@@ -13,7 +13,7 @@ from streamfsm.fastpath.envelope import COUNTER, PLAIN, SEAMLESS, UNREAD_DEPTH, 
 from streamfsm.fastpath.learning import Learner
 from streamfsm.framing.payloads import is_cut, payload_of
 from streamfsm.framing.sse import Framer, lone_payload
-from streamfsm.machine.answer import Answer, Item
+from streamfsm.machine.answer import Answer, Delivery, Item
 from streamfsm.machine.attempt import Attempt
 from streamfsm.machine.reader import Reader
 from streamfsm.machine.sink import Lane
@@ -25,6 +25,7 @@ if TYPE_CHECKING:
 _SHORTEST_RUN: Size = 8192  # bytes of deltas that the fast path may always hold before the machines catch up
 _SHALLOW: Size = 3 * UNREAD_DEPTH  # a limit so low that an unread value could pass it
 _COUNTER: Byte = COUNTER
+_STREAMING = Delivery.STREAMING
 _decode = Decoder(str).decode
 
 
@@ -68,7 +69,7 @@ class Feeder:
                 raise self._too_long()
             if payload := payload_of(frame, self._answer.redact):
                 self._read(payload, frame)
-                if self._attempt.verdict is not None:
+                if self._attempt.cause is not None:
                     return
         if len(self.partial) > longest:
             raise self._too_long()
@@ -152,7 +153,7 @@ class Feeder:
             return
         item: Item = lane.item
         writer = self._writer
-        output: DeltaFrame | None = writer.delta_frame(item) if item.live or item.kind != "call" else NO_FRAME
+        output: DeltaFrame | None = writer.delta_frame(item) if item.delivery is _STREAMING else NO_FRAME
         if output is None or (lane.free_text and not (output.unwraps or output is NO_FRAME)):
             return
         unread = self._reader.unread() if self._deepest > _SHALLOW else b""
@@ -161,7 +162,7 @@ class Feeder:
             return
         self._envelope = envelope
         style = PLAIN
-        if item.live and not lane.free_text:
+        if item.kind == "call" and item.delivery is _STREAMING and not lane.free_text:
             style = UNWRAPPED if output.unwraps else SEAMLESS
         self._splicer.arm(
             envelope.literals, envelope.holes, output.head, output.middle, output.tail,

@@ -1,46 +1,54 @@
-"""One client stream's wiring: its response, its filters, and the attempt that is being read."""
+"""One client stream's wiring: its response, its filters, its gate, and the attempt that is being read."""
 
 from collections.abc import Callable, Sequence
-from typing import Any
-
-from msgspec import Struct
+from contextlib import suppress
+from enum import Enum
+from typing import TYPE_CHECKING, Any
 
 from streamfsm.core.context import Context
-from streamfsm.core.failure import FILTER_FAILED, Failure, StreamFault, read_failure
+from streamfsm.core.failure import Failure, StreamFault, read_failure
 from streamfsm.core.limits import Size
 from streamfsm.dialects import find_dialect
 from streamfsm.feeder import Feeder
 from streamfsm.filters.chain import attempt_filters, note_missed_filters
 from streamfsm.filters.custom import Filter
 from streamfsm.framing.payloads import as_json
-from streamfsm.machine import gate
 from streamfsm.machine.answer import Answer, Outcome, Usage
 from streamfsm.machine.attempt import Attempt
+from streamfsm.machine.endings import Ending
+from streamfsm.machine.gate import Decision, Gate, Review, fault_cause
 from streamfsm.machine.phases import Cause
 from streamfsm.machine.response import Response
 from streamfsm.machine.sink import Sink
-from streamfsm.machine.step import Step
 from streamfsm.machine.writer import Writer
 
-# Under these names the compiler takes any type.
-Name = str  # or an enum's member
-Buffer = bytes  # or a bytearray, or a memoryview
+if TYPE_CHECKING:
+    from streamfsm.filters.joining import Joiner
+
+# Cython treats `str` and `bytes` as exact types. These aliases also admit subclasses and buffers.
+Name = str
+Buffer = bytes
 
 
-class Ended(Struct, frozen=True):
-    """How an attempt ended, for whoever decides on another."""
+class PipelineState(Enum):
+    """What a pipeline is doing."""
 
-    outcome: Outcome  # that the client would get
-    failure: Failure | None
-    said: str  # all the text so far, as the model wrote it
-    is_empty: bool  # this attempt had no text, refusal or call
-    had_output: bool  # this attempt added something
+    READING = "an attempt"
+    PAUSED = "between the gate's decision and its commit, so that another attempt can follow"
+    ENDED = "the terminal event has been written"
+
+
+_READING, _PAUSED, _ENDED = PipelineState.READING, PipelineState.PAUSED, PipelineState.ENDED
+_COMPLETED = Ending.COMPLETED
 
 
 class Pipeline:
-    """`Translator` describes the methods."""
+    """What a `Translator` does, with the pause that `Recovery` needs. `Translator` describes the methods.
 
-    _attempt: Attempt
+    If `pauses` is set, it waits after each attempt for `commit` or `retry`.
+    """
+
+    attempt: Attempt
     _feeder: Feeder
 
     def __init__(
@@ -52,48 +60,53 @@ class Pipeline:
         truncation_fails: bool,
         starts_in_think: bool,
         fast_path: bool,
-        trace: Callable[[Step], object] | None,
         filters: Sequence[Filter],
-        recover: Callable[[Ended], bool] | None,
     ) -> None:
-        self._answer = answer
+        self.answer = answer
+        self.state: PipelineState = _READING
+        self.pauses = False
+        self.decision: Decision | None = None  # of the last attempt that has stopped
         self._writer: Writer = find_dialect(client).streams().writer(answer)
-        self._reviews: Sequence[gate.Review] = ()
+        reviews: Sequence[Review] = ()
         if filters:  # what few use is imported only for them
             from streamfsm.filters import applying
 
-            self._reviews = applying.reviews(filters, answer)
-        if self._reviews or recover is not None:
+            reviews = applying.reviews(filters, answer)
+        if reviews:
             holds_calls = True
-        if trace is None:
+        if answer.trace is None:
             self.response: Response = Response(answer, self._writer, holds_calls)
         else:
             from streamfsm.machine.tracing import TracedResponse
 
-            self.response = TracedResponse(answer, self._writer, holds_calls, trace)
-        self._sink: Sink = applying.rewriters(filters, self.response, answer) if filters else self.response
-        self._recover = recover
-        if recover is not None:
-            from streamfsm.filters.repeats import Repeats
-
-            self._repeats: Repeats = Repeats(self._sink, answer)
-            self._sink = self._repeats
+            self.response = TracedResponse(answer, self._writer, holds_calls, answer.trace)
+        self.gate = Gate(self.response, reviews, truncation_fails)
+        self.sink: Sink = applying.rewriters(filters, self.response, answer) if filters else self.response
         self._client = client
-        self._truncation_fails = truncation_fails
         self._starts_in_think = starts_in_think
-        self._fast_path: bool = fast_path and trace is None
+        self._fast_path: bool = fast_path and answer.trace is None
         self._past_hits: Size = 0
-        self._begin(upstream, starts_in_think)
+        self._held_before: Size = 0  # at the last keep-alive
+        self._begin(upstream, self.sink, "")
 
     def hits(self) -> int:
         return self._past_hits + self._feeder.hits()
 
     def usage(self) -> Usage | None:
         self._feeder.catch_up()
-        return self._answer.usage
+        return self.gate.usage(self.attempt)
 
-    def is_paused(self) -> bool:
-        return self._attempt.verdict is not None and self.response.outcome is None
+    def cost(self) -> float | None:
+        return self.gate.cost(self.attempt)
+
+    def is_reading(self) -> bool:
+        return self.state is _READING
+
+    def outcome(self) -> Outcome | None:
+        return self.response.outcome
+
+    def body(self, outcome: Outcome) -> dict[str, Any]:
+        return self._writer.body(outcome)
 
     def feed(self, data: Buffer) -> bytes:
         feeder = self._feeder
@@ -101,56 +114,99 @@ class Pipeline:
             frame = feeder.splice(data)
             if frame is not None:
                 return frame
-        if self._attempt.verdict is not None:
+        if self.state is not _READING:
             return b""
         try:
             feeder.feed(data if type(data) is bytes else bytes(data))
         except StreamFault as fault:
-            self._attempt.stop(Cause.ERROR, fault.failure)
-        return self._take() if self._attempt.verdict is None else self._end()
+            self.attempt.stop(fault_cause(fault), fault.failure)
+        return self._take() if self.attempt.cause is None else self._end()
+
+    def feed_parsed(self, value: Any, status: int, whole: bool) -> bytes:
+        if self.state is not _READING:
+            return b""
+        try:
+            if status >= 300:
+                text = as_json(value) if not isinstance(value, str) else value.encode(errors="replace")
+                raise StreamFault(*read_failure(self.answer.redact(text), status))
+            self._feeder.feed_payload(as_json(value), whole)
+        except StreamFault as fault:
+            self.attempt.stop(fault_cause(fault), fault.failure)
+        return self._take() if self.attempt.cause is None else self._end()
 
     def close(self) -> bytes:
-        return self._stop(Cause.EOF, None) if self._attempt.verdict is None else b""
+        return self._stop(Cause.EOF, None)
 
     def fail(self, failure: Failure) -> bytes:
         return self._stop(Cause.BREAK, failure)
 
     def refuse(self, failure: Failure) -> bytes:
+        """End the attempt with an error that did not come in its stream."""
         return self._stop(Cause.ERROR, failure)
 
     def abort(self, failure: Failure) -> bytes:
-        if self.response.outcome is not None:
+        if self.state is _ENDED:
             return b""
-        self._attempt.stop(Cause.ERROR, failure)
-        self._recover = None
+        self.pauses = False
+        self.attempt.stop(Cause.ERROR, failure)
         return self._end()
 
     def keepalive(self) -> bytes:
-        if self.response.outcome is not None:
+        if self.state is _ENDED:
             return b""
         self._feeder.catch_up()
-        self.response.keepalive()
+        held_before, self._held_before = self._held_before, self.attempt.sink.held_size()
+        self.response.keepalive(self._held_before - held_before)
         return self._take()
 
-    def resume(self, upstream: Name, context: Context, exact: bool, prefilled: bool) -> None:
-        self._past_hits = self.hits()
-        self._answer.context = context
-        self.response.begin_again()
-        self._begin(upstream, self._starts_in_think and not prefilled)
-        self._repeats.begin_again(exact, prefilled)
+    def is_keepalive_due(self, silence: float, interval: float) -> bool:
+        if silence >= interval:
+            return True
+        return silence >= self._writer.progress_seconds and self.attempt.sink.held_size() > 0
 
-    def give_up(self) -> bytes:
-        if not self.is_paused():
+    def commit(self) -> bytes:
+        """After a pause, end as the gate has decided."""
+        decision = self.decision
+        if self.state is not _PAUSED or decision is None:
             return b""
-        self._recover = None
-        return self._end()
+        self.state = _ENDED
+        self.gate.commit(self.attempt, decision)
+        if decision.ending is _COMPLETED:
+            note_missed_filters(self.answer)
+        return self._take()
 
-    def _begin(self, upstream: Name, starts_in_think: bool) -> None:
-        answer, side = self._answer, find_dialect(upstream).streams()
-        sink = attempt_filters(self._sink, answer, side.think_tags, starts_in_think)
-        self._attempt = Attempt(self.response, sink, answer.context, upstream == self._client)
-        self._feeder = Feeder(side, self._attempt, self._writer, self._fast_path)
-        self._room_before: Size = answer.room
+    def retry(self, upstream: Name, context: Context, join: Callable[[], "Joiner"], prefill: Name) -> Any:
+        """After a pause, read another attempt through the filter that `join` makes, and return that.
+
+        `prefill` is the text that the upstream was given as the start of its answer, if any.
+        """
+        if self.state is not _PAUSED or self.decision is None:
+            raise RuntimeError("no attempt is waiting to be followed")
+        self.gate.pass_over(self.attempt, self.decision)
+        self._past_hits, self._held_before = self.hits(), 0
+        self.response.begin_again()
+        self.answer.context, self.state = context, _READING
+        joiner = join()
+        self._begin(upstream, joiner, prefill)
+        return joiner
+
+    def take_over(self, paused: "Pipeline", joiner: Sink) -> None:
+        """Before any input, take the place of a paused pipeline whose frames were never sent."""
+        assert paused.decision is not None, "it has paused"
+        paused.gate.pass_over(paused.attempt, paused.decision)
+        paused.state = _ENDED
+        with suppress(StreamFault):  # An embedder's filter must not bring held text into this answer.
+            paused.sink.flush()
+        self.gate.inherit(paused.gate)
+        self.answer.notes += paused.answer.notes
+        self._begin(self._upstream, joiner, "")
+
+    def _begin(self, upstream: Name, sink: Sink, prefill: Name) -> None:
+        self._upstream = upstream
+        answer, side = self.answer, find_dialect(upstream).streams()
+        self.attempt = attempt = Attempt(self.response, sink, answer.context, upstream == self._client)
+        attempt.sink = attempt_filters(attempt, answer, side.think_tags, self._starts_in_think, prefill)
+        self._feeder = Feeder(side, attempt, self._writer, self._fast_path)
 
     def _take(self) -> bytes:
         out = self._writer.out
@@ -160,63 +216,27 @@ class Pipeline:
         out.clear()
         return frames
 
-    def feed_parsed(self, value: Any, status: int, whole: bool) -> bytes:
-        attempt = self._attempt
-        if attempt.verdict is not None:
-            return b""
-        try:
-            if status >= 300:
-                text = as_json(value) if not isinstance(value, str) else value.encode(errors="replace")
-                raise StreamFault(*read_failure(self._answer.redact(text), status))
-            self._feeder.feed_payload(as_json(value), whole)
-        except StreamFault as fault:
-            attempt.stop(Cause.ERROR, fault.failure)
-        return self._take() if attempt.verdict is None else self._end()
-
     def _stop(self, cause: Cause, failure: Failure | None) -> bytes:
-        attempt = self._attempt
-        if attempt.verdict is not None:
+        if self.state is not _READING:
             return b""
+        attempt = self.attempt
         try:
             if self._feeder.partial and cause is not Cause.ERROR:
                 self._feeder.read_last_frame()
         except StreamFault as fault:
-            attempt.stop(Cause.ERROR, fault.failure)
-        if attempt.verdict is None:
+            attempt.stop(fault_cause(fault), fault.failure)
+        if attempt.cause is None:
             attempt.stop(cause, failure)
         return self._end()
 
     def _end(self) -> bytes:
-        """The attempt has stopped. Pause for another, or take it through the gate."""
-        attempt, answer = self._attempt, self._answer
+        """The attempt has stopped. Take it through the gate, as far as the pause if there is one."""
+        attempt = self.attempt
         try:
             self._feeder.close()
-            ending = gate.judge(attempt, answer)
-            if self._recover is not None and self._asks_again(self._recover, ending):
-                return self._take()
-            attempt.sink.flush()
-            if gate.completes(ending):
-                gate.vouch(attempt, self.response, self._reviews)
-                note_missed_filters(answer)
-            else:
-                ending = gate.ending_of(attempt, answer)  # what was held back may be its only text
+            self.gate.prepare(attempt)
         except StreamFault as fault:
-            attempt.stop(Cause.ERROR, attempt.failure or fault.failure)
-            ending = gate.Ending.FAILED
-        gate.conclude(
-            gate.outcome_of(ending, attempt, answer, self._truncation_fails), attempt, self.response
-        )
-        return self._take()
-
-    def _asks_again(self, recover: Callable[[Ended], bool], ending: gate.Ending) -> bool:
-        attempt, answer = self._attempt, self._answer
-        outcome = gate.outcome_of(ending, attempt, answer, self._truncation_fails)
-        if outcome.reason == FILTER_FAILED:
-            return False
-        failure = None
-        if outcome.status == "failed":
-            failure = attempt.failure or Failure(outcome.reason or "", outcome.message, outcome.http_status)
-        said = self._repeats.said("text")
-        is_empty = not (attempt.calls or self._repeats.has_heard)
-        had_output = answer.room < self._room_before
-        return recover(Ended(self._writer.settle(outcome), failure, said, is_empty, had_output))
+            if attempt.cause is not Cause.ERROR:  # The first error is the one to tell.
+                attempt.stop(fault_cause(fault), fault.failure)
+        self.decision, self.state = self.gate.decide(attempt), _PAUSED
+        return self._take() if self.pauses else self.commit()

@@ -3,7 +3,9 @@
 import os
 import time
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, Literal, Protocol
+from typing import TYPE_CHECKING, Any, Literal, Protocol
+
+from msgspec.structs import replace
 
 from streamfsm.core.context import Context
 from streamfsm.core.failure import BROKEN, Failure
@@ -13,9 +15,10 @@ from streamfsm.filters.custom import Filter
 from streamfsm.machine.answer import Answer, Outcome, Usage
 from streamfsm.machine.step import Step
 from streamfsm.machine.table import State
-from streamfsm.pipeline import Ended, Pipeline
+from streamfsm.pipeline import Pipeline
 
-__all__ = ["Ended", "Translator"]
+if TYPE_CHECKING:
+    from streamfsm.choices import Choices
 
 _NO_CONTEXT = Context()
 
@@ -36,12 +39,12 @@ class Translator:
     Every method returns whole SSE frames, maybe none. Bad input never raises: it ends the stream as
     failed. Exactly one terminal event is written, and after it every method returns b"".
 
-    With `calls="held"` nothing of a tool call leaves before its release. `filters` rewrite text and review
-    calls. `truncation="failed"` reports every cut stream as failed, which Codex retries. `starts_in_think`
-    is for models whose prompt opens the <think> block. `clock` and `new_id` (letters and digits, called
-    once) make a replay repeatable. `trace` is called with each transition, and turns the fast path off.
-    `redact` sees the upstream's bytes before an error or a note quotes them. `context` and `recover` are
-    how `Exchange` and `Recovery` take part.
+    Nothing of a tool call leaves before its release, unless `calls` is "streamed". `filters` rewrite text
+    and review calls. `truncation="failed"` reports every cut stream as failed, which Codex retries.
+    `starts_in_think` is for models whose prompt opens the <think> block. `clock` and `new_id` (letters and
+    digits, called once) make a replay repeatable. `trace` is called with each transition, and turns the
+    fast path off. `redact` sees the upstream's bytes before an error or a note quotes them. `context` is
+    what an `Exchange` knows of the request.
     """
 
     def __init__(
@@ -57,10 +60,9 @@ class Translator:
         new_id: Callable[[], str] = _random_id,
         trace: Callable[[Step], object] | None = None,
         context: Context = _NO_CONTEXT,
-        calls: Literal["streamed", "held"] = "streamed",
+        calls: Literal["streamed", "held"] = "held",
         filters: Sequence[Filter] = (),
         redact: Callable[[bytes], bytes] = bytes,
-        recover: Callable[[Ended], bool] | None = None,
     ) -> None:
         if truncation not in ("incomplete", "failed"):
             raise ValueError(f"truncation must be 'incomplete' or 'failed', not {truncation!r}")
@@ -69,23 +71,32 @@ class Translator:
         token = new_id()
         if new_id is not _random_id and not token.replace("-", "").replace("_", "").isalnum():
             raise ValueError(f"new_id must return letters and digits, not {token!r}")
-        self._answer = answer = Answer(context, limits, token, clock, redact)
-        self._pipeline = pipeline = Pipeline(
-            answer, upstream, client, calls == "held", truncation == "failed", starts_in_think,
-            fast_path, trace, filters, recover,
-        )  # fmt: skip
-        self._response = pipeline.response
+        self._answer = answer = Answer(context, limits, token, clock, redact, trace)
+        options = calls == "held", truncation == "failed", starts_in_think, fast_path, filters
+        # These two are for the package's own drivers. `stream` takes the input, and `pipeline` can pause.
+        self.pipeline = first = Pipeline(answer, upstream, client, *options)
+        self.stream: Pipeline | Choices = first
+        if context.choices > 1:
+            from streamfsm import choices
+
+            pipelines = [first]
+            for number in range(1, context.choices):
+                other = Answer(replace(context, choice=number), limits, token, clock, redact, trace)
+                other.notes, other.created = answer.notes, answer.created
+                pipelines.append(Pipeline(other, upstream, client, *options))
+            self.stream = choices.Choices(pipelines, in_turn=first.sink is not first.response)
         if type(self).feed is _FEED:  # a delta costs less than a call in Python, so spare it one
-            self.feed = pipeline.feed  # type: ignore[method-assign]
+            self.feed = self.stream.feed  # type: ignore[method-assign]
 
     @property
     def state(self) -> State:
-        return self._response.state
+        outcome = self.outcome
+        return self.pipeline.response.state if outcome is None else State(outcome.status)
 
     @property
     def outcome(self) -> Outcome | None:
         """None until the terminal event has been written."""
-        return self._response.outcome
+        return self.stream.outcome()
 
     @property
     def notes(self) -> list[Note]:
@@ -102,78 +113,61 @@ class Translator:
 
     @property
     def fast_path_hits(self) -> int:
-        return self._pipeline.hits()
+        return self.pipeline.hits()
 
     @property
     def usage(self) -> Usage | None:
         """So far, over all attempts."""
-        return self._pipeline.usage()
+        return self.pipeline.usage()
 
     @property
     def cost(self) -> float | None:
         """What the provider says that the answer cost, if it does."""
-        return self._answer.cost
-
-    @property
-    def paused(self) -> bool:
-        """An attempt has ended, and `recover` has asked for another."""
-        return self._pipeline.is_paused()
+        return self.pipeline.cost()
 
     def feed(self, data: bytes) -> bytes:
         """Take the upstream's next bytes, cut anywhere."""
-        return self._pipeline.feed(data)
+        return self.stream.feed(data)
 
     def feed_chunk(self, chunk: Mapping[str, Any] | Model) -> bytes:
         """Take one upstream event that is already parsed."""
-        return self._pipeline.feed_parsed(chunk, 200, False)
+        return self.stream.feed_parsed(chunk, 200, False)
 
     def feed_response(self, body: bytes | Mapping[str, Any] | Model, status: int = 200) -> bytes:
         """Take a whole, non-streaming answer, or an HTTP error. The frames run to the terminal event."""
-        return self._pipeline.feed_parsed(body, status, True) + self.close()
+        return self.stream.feed_parsed(body, status, True) + self.close()
 
     def close(self) -> bytes:
         """The upstream's body has ended."""
-        return self._pipeline.close()
+        return self.stream.close()
 
     def fail(self, message: str) -> bytes:
         """The transport broke or timed out. An answer that had already finished still completes."""
-        return self._pipeline.fail(self._failure(BROKEN, message, 502))
-
-    def refuse(self, failure: Failure) -> bytes:
-        """End the attempt with an error that did not come in its stream."""
-        return self._pipeline.refuse(self._failure(*failure[:3]))
+        return self.stream.fail(self._failure(BROKEN, message, 502))
 
     def abort(self, message: str, code: str = BROKEN, status: int = 502) -> bytes:
         """Fail now and release nothing, whatever has been seen."""
-        return self._pipeline.abort(self._failure(code, message, status))
+        return self.stream.abort(self._failure(code, message, status))
 
     def keepalive(self) -> bytes:
         """A frame that resets this client's idle timer."""
-        return self._pipeline.keepalive()
+        return self.stream.keepalive()
+
+    def is_keepalive_due(self, silence: float, interval: float) -> bool:
+        """Whether to send one after `silence` seconds without a frame, if the usual wait is `interval`.
+
+        It is due sooner while output is held back from a client that shows its user the model's progress.
+        """
+        return self.pipeline.is_keepalive_due(silence, interval)
 
     def note(self, path: str, code: str, message: str) -> None:
         self._answer.note(str(path), str(code), str(message))
 
     def response(self) -> dict[str, Any]:
         """The ended answer as the client's non-streaming body, to be sent with `outcome.http_status`."""
-        if self._response.outcome is None:
+        if (outcome := self.outcome) is None:
             raise RuntimeError("the stream has not ended: call close() first")
-        return self._response.writer.body(self._response.outcome)
-
-    def resume(
-        self, upstream: str, context: Context, *, exact: bool = False, prefilled: bool = False
-    ) -> None:
-        """After a pause, take another attempt. Its repeat of the text so far is dropped.
-
-        With `exact`, it fails unless it repeats all of that. `prefilled` says that it goes on from there.
-        """
-        if not self.paused:
-            raise RuntimeError("no attempt is waiting to be followed")
-        self._pipeline.resume(upstream, context, exact, prefilled)
-
-    def give_up(self) -> bytes:
-        """After a pause, end as the last attempt did."""
-        return self._pipeline.give_up()
+        return self.stream.body(outcome)
 
     def _failure(self, code: str, message: str, status: int) -> Failure:
         said = self._answer.redact(message.encode(errors="replace")).decode(errors="replace")

@@ -15,6 +15,10 @@ ROOT = Path(__file__).parents[1]
 CORPUS = Path(os.environ.get("STREAMFSM_CORPUS") or ROOT / "corpus")
 DIALECTS = ["chat", "responses", "anthropic", "gemini"]
 DONE = b"data: [DONE]\n\n"
+COMPLETED = ("completed", None)
+CUT = ("incomplete", "stream_truncated")
+CAPPED = ("incomplete", "max_output_tokens")
+BAD_CALL = ("failed", "invalid_tool_call")
 
 try:
     from streamfsm.fastpath import _compiled
@@ -56,6 +60,14 @@ def call(index=0, id=None, name=None, arguments=None, choice=None, **extra):
 
 def finish(reason="stop"):
     return chunk(finish=reason)
+
+
+def usage(tokens_in, tokens_out, **more):
+    return chunk(usage={"prompt_tokens": tokens_in, "completion_tokens": tokens_out, **more})
+
+
+def error(message, code=None):
+    return frame({"error": {"message": message, "code": code}})
 
 
 def translator(upstream="chat", client="responses", mode=MODES[-2], **options):

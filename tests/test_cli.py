@@ -41,7 +41,8 @@ def json_lines(data):
 )
 def test_exit_codes_and_the_report(data, code, said):
     result = run(data)
-    assert (result.exit_code, said in result.stderr, result.stderr.count("\n")) == (code, True, 1)
+    *notes, last = result.stderr.splitlines()
+    assert (result.exit_code, said in last, len(notes)) == (code, True, data is CUT)
 
 
 def test_a_missing_file_is_unreadable():
@@ -101,17 +102,22 @@ def test_a_limit_can_be_set():
 def test_trace_folds_runs_of_deltas():
     usage = {"prompt_tokens": 1, "completion_tokens": 2}
     result = run(b"".join(text(word, usage=usage) for word in ("a", "b", "\x1b", "d")), "trace")
+    closing = "output_text.done, content_part.done, output_item.done, incomplete"
     assert [re.split(r"\s\s+", line.strip()) for line in result.stdout.splitlines()] == [
-        ["START", "idle -> waiting", "created, in_progress"],
-        ["TEXT", "'a'", "waiting -> speaking", "output_item.added, content_part.added, output_text.delta"],
-        ["TEXT x3", r"'b\x1bd'", "speaking", "output_text.delta x3"],
-        ["USAGE", "1 in, 2 out", "speaking"],
+        ["attempt", "BEGIN", "new -> opened"],
+        ["response", "START", "idle -> waiting", "created, in_progress"],
+        ["attempt", "DELTA", "opened -> running"],
         [
-            "STOP_SHORT",
-            "stream_truncated",
-            "speaking -> incomplete",
-            "output_text.done, content_part.done, output_item.done, incomplete",
+            "response",
+            "TEXT",
+            "'a'",
+            "waiting -> speaking",
+            "output_item.added, content_part.added, output_text.delta",
         ],
+        ["response", "TEXT x3", r"'b\x1bd'", "speaking", "output_text.delta x3"],
+        ["attempt", "EOF", "running"],
+        ["gate", "TEXT", "stream_truncated", "cut -> cut"],
+        ["response", "STOP_SHORT", "stream_truncated", "speaking -> incomplete", closing],
     ]
     assert result.exit_code == 3
     assert "\x1b[36m" in run(CUT, "trace", color=True).stdout
@@ -131,18 +137,18 @@ def save_series(folder, *attempts):
 
 def test_a_series_is_one_stream(tmp_path):
     counted = text("Hel", usage={"prompt_tokens": 1, "completion_tokens": 2})
-    rest = Run(text("lo") + call(0, "b", "f", "{}") + finish(), client="anthropic").output
+    rest = Run(text("Hello") + call(0, "b", "f", "{}") + finish(), client="anthropic").output
     first = save_series(tmp_path, b"HTTP/1.1 503\r\n\r\n{}", counted + call(0, "a", "f", "{"), b"", rest)
     seen = Run(run(b"", "translate", first).stdout_bytes, upstream="responses")
     assert (seen.ending, seen.text, seen.calls) == (("completed", None), "Hello", [("f", "{}")])
     lines = run(b"", "trace", first).stdout.splitlines()
-    assert [line for line in lines if line.startswith("attempt")] == [
+    assert [line for line in lines if re.match(r"attempt \d", line)] == [
         "attempt 1: one.sse",
         "attempt 2: one.2.sse, after server_error",
         "attempt 3: one.3.sse, after stream_truncated",
         "attempt 4: one.4.sse, after stream_truncated",
     ]
-    assert lines[lines.index("attempt 3: one.3.sse, after stream_truncated") - 1].startswith("USAGE")
+    assert "EOF" in lines[lines.index("attempt 3: one.3.sse, after stream_truncated") - 1]
 
 
 @pytest.mark.parametrize(

@@ -29,4 +29,4 @@ def test_links_lead_to_files(page):
 
 
 def test_the_diagram_is_drawn_from_the_table():
-    assert runpy.run_path(str(ROOT / "docs/generate.py"))["page"]() == (ROOT / "docs/machine.md").read_text()
+    assert runpy.run_path(str(ROOT / "docs/generate.py"))["page"]() == (ROOT / "docs/tables.md").read_text()

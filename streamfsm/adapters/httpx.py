@@ -11,12 +11,14 @@ from typing import Any, Literal
 import httpx2
 import msgspec
 
-from streamfsm import Filter, Profile, RequestError, Translator, convert_request, load_profile
+from streamfsm import Exchange, Filter, Profile, RequestError, Translator, convert_request, load_profile
 from streamfsm.adapters.loop import BlockingInlet, Inlet, at_once, blocking, read_loop
 from streamfsm.adapters.replies import opens_stream, plain_reply
 from streamfsm.dialects import find_dialect
 from streamfsm.dialects.routes import KEY_HEADERS, Route, client_keys, find_route
+from streamfsm.exchange import Body
 from streamfsm.recovery import Outgoing, Recovery, Target
+from streamfsm.recovery.series import DEFAULT_ATTEMPTS
 
 __all__ = ["AsyncTranslatingTransport", "TranslatingTransport"]
 
@@ -32,17 +34,20 @@ class _Translating:
 
     def __init__(
         self,
-        upstream: str,
+        upstream: str | None,
         profile: str | Profile,
         model: str | None,
-        attempts: int,
+        attempts: int | None,
         fallbacks: Sequence[Target],
         filters: _Filters | None,
         options: dict[str, Any],
     ) -> None:
         self._profile = load_profile(profile) if isinstance(profile, str) else profile
-        self._upstream = find_dialect(self._profile.dialect if upstream == "chat" else upstream).name
+        self._upstream = find_dialect(upstream or self._profile.dialect).name
         self._model = model
+        self._retry_refusals = attempts is not None
+        if attempts is None:
+            attempts = 1 if options["calls"] == "streamed" else DEFAULT_ATTEMPTS
         self._attempts = attempts
         self._fallbacks = fallbacks
         self._filters = filters
@@ -65,9 +70,7 @@ class _Translating:
                 "an httpx response to streamfsm.adapters.translate."
             )
         route = find_route(request.url.path) if request.method == "POST" else None
-        if route is None or route.counts_tokens:
-            return None
-        return route if route.dialect != self._upstream or self._attempts > 1 or self._filters else None
+        return None if route is None or route.counts_tokens else route
 
     async def answer(
         self,
@@ -77,13 +80,20 @@ class _Translating:
         send: Callable[[httpx2.Request], Any],
     ) -> httpx2.Response:
         own = self._own_target(request, route)
+
+        def convert(body: Body, issuer: str = "", **options: Any) -> Exchange:
+            """The SDK's own provider keeps its state, of which a fallback knows nothing."""
+            options = {"model": route.model, "stream": route.stream} | self._conversion | options
+            return convert_request(body, issuer=issuer, provider_state=issuer == own.name, **options)
+
         recovery = Recovery(
             request.content,
             [own, *self._fallbacks],
             route.dialect,
             attempts=self._attempts,
             headers=request.headers,
-            convert=partial(convert_request, model=route.model, stream=route.stream, **self._conversion),
+            retry_refusals=self._retry_refusals,
+            convert=convert,
             filters=list(self._filters()) if self._filters else (),
             **self._options,
         )
@@ -100,7 +110,7 @@ class _Translating:
         frames = read_loop(recovery, inlet)
         try:
             async for first in frames:
-                if (first or self._attempts == 1) and opens_stream(recovery):
+                if opens_stream(recovery):
                     headers = _answered(recovery) | {"content-type": "text/event-stream"}
                     return _response(recovery, 200, headers, stream=_Frames(first, frames))
         except RequestError as error:
@@ -166,21 +176,21 @@ class _Frames(httpx2.SyncByteStream, httpx2.AsyncByteStream):
 class TranslatingTransport(httpx2.BaseTransport):
     """Lets an SDK of any dialect call a provider of the `upstream` dialect.
 
-    Requests for an answer in another dialect are translated; all others pass unchanged to `transport`.
-    With `attempts` above 1, a cut or refused answer is recovered, also from the `fallbacks`. `filters` makes
-    each answer's filters. With either, answers in the upstream's own dialect are translated too. Further
-    options are those of `Translator`, and `strict`, `reset_tool_choice` and `cache_prompt`.
+    Every request for an answer is translated and gated, also in the upstream's own dialect. All others
+    pass unchanged to `transport`. A broken answer is asked for again, also from the `fallbacks`; if
+    `attempts` is given, so is a refused one. `filters` makes each answer's filters. Further options are
+    those of `Translator`, and `strict`, `reset_tool_choice` and `cache_prompt`.
     """
 
     def __init__(
         self,
-        upstream: str = "chat",
+        upstream: str | None = None,
         profile: str | Profile = "default",
         model: str | None = None,
         *,
         transport: httpx2.BaseTransport | None = None,
         calls: Literal["held", "streamed"] = "held",
-        attempts: int = 1,
+        attempts: int | None = None,
         fallbacks: Sequence[Target] = (),
         filters: _Filters | None = None,
         **options: Any,
@@ -209,13 +219,13 @@ class AsyncTranslatingTransport(httpx2.AsyncBaseTransport):
 
     def __init__(
         self,
-        upstream: str = "chat",
+        upstream: str | None = None,
         profile: str | Profile = "default",
         model: str | None = None,
         *,
         transport: httpx2.AsyncBaseTransport | None = None,
         calls: Literal["held", "streamed"] = "held",
-        attempts: int = 1,
+        attempts: int | None = None,
         fallbacks: Sequence[Target] = (),
         filters: _Filters | None = None,
         **options: Any,

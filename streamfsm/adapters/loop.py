@@ -13,16 +13,14 @@ import anyio
 
 from streamfsm.adapters import sources
 from streamfsm.adapters.replies import CLIENT_LEFT
-from streamfsm.core.failure import BROKEN, Failure, http_failure
-from streamfsm.intake import Intake
+from streamfsm.core.failure import BROKEN, Failure
 from streamfsm.translator import Translator
+from streamfsm.upstream_response import UpstreamResponse
 
 if TYPE_CHECKING:
     from streamfsm.recovery import Outgoing, Recovery
 
 T = TypeVar("T")
-
-_LONGEST_PAGE = 1 << 16
 
 
 class Broke(Exception):
@@ -34,36 +32,27 @@ class OneAnswer:
 
     def __init__(self, translator: Translator) -> None:
         self.translator = translator
-        self._intake = Intake(translator)
-        self.feed: Callable[[bytes], bytes] = self._intake.feed
-        self.keepalive, self.abort = translator.keepalive, translator.abort
+        self._response = UpstreamResponse(lambda: translator, translator.pipeline.answer.redact)
+        self.begin, self.keepalive, self.abort = self._response.begin, translator.keepalive, translator.abort
         self._is_asked = False
-        self._status = 200
-        self._page = bytearray()
+
+    @property
+    def feed(self) -> Callable[[bytes], bytes]:
+        return self._response.feed
 
     @property
     def wants_more(self) -> bool:
-        return self.translator.outcome is None and len(self._page) < _LONGEST_PAGE
+        return self._response.wants_more
 
     def next_request(self) -> bool:
         is_first, self._is_asked = not self._is_asked, True
         return is_first
 
-    def begin(self, status: int, headers: Mapping[str, str]) -> None:
-        self._status = status
-        if status >= 300:
-            self.feed = self._keep_page
-
     def close(self, error: Failure | None) -> bytes:
-        if self._status >= 300:
-            return self.translator.refuse(http_failure(self._status, bytes(self._page)))
-        return self.translator.fail(error.message) if error else self._intake.close()
+        frames, refusal = self._response.close(error), self._response.refusal
+        return frames if refusal is None else self.translator.stream.refuse(refusal)
 
     def finish(self) -> bytes:
-        return b""
-
-    def _keep_page(self, data: bytes) -> bytes:
-        self._page += data
         return b""
 
 
@@ -156,9 +145,8 @@ async def read_loop(series: "OneAnswer | Recovery", inlet: Inlet) -> AsyncGenera
                 with inlet.attempt():
                     series.begin(*await inlet.open(request))
                     yield b""
-                    feed, read = series.feed, inlet.read
-                    while series.wants_more and (chunk := await read()) is not None:
-                        if frames := feed(chunk):
+                    while series.wants_more and (chunk := await inlet.read()) is not None:
+                        if frames := series.feed(chunk):
                             yield frames
             except Broke as broke:
                 [failure] = broke.args
@@ -181,7 +169,7 @@ def refusal_as_stream(series: "OneAnswer | Recovery") -> bytes:
     """If no upstream took the request, the stream that says so."""
     if isinstance(series, OneAnswer) or series.translator or not (series.exchange and series.failure):
         return b""
-    return series.exchange.translator().refuse(series.failure)
+    return series.exchange.translator().stream.refuse(series.failure)
 
 
 def blocking(frames: AsyncGenerator[bytes, None]) -> Generator[bytes, None, None]:
@@ -203,7 +191,9 @@ def at_once(step: Awaitable[T]) -> T:
 
 
 def _broke(error: Exception) -> Broke:
-    return Broke(Failure(BROKEN, f"The upstream connection broke: {_describe(error)}"))
+    """Each HTTP library has a timeout of its own, and they share only that word in their names."""
+    status = 504 if "Timeout" in type(error).__name__ else 502
+    return Broke(Failure(BROKEN, f"The upstream connection broke: {_describe(error)}", status))
 
 
 def _describe(error: Exception) -> str:

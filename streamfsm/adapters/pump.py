@@ -24,6 +24,7 @@ if TYPE_CHECKING:
 KEEPALIVE = 15.0
 IDLE_TIMEOUT = 300.0
 
+_LONGEST_TICK = 2.0  # Progress on a held call is due after a few seconds.
 _TICKS = 4  # in the shorter of the two periods, so either fires at most a quarter late
 
 Send = Callable[[bytes], Awaitable[None]]
@@ -135,15 +136,21 @@ class Pump(Inlet):
             # has, so it would read on after its client left. This task does get cancelled, and tells it.
             self._is_halted = True
 
+    def _is_keepalive_due(self, tick: float) -> bool:
+        translator, silence = self._series.translator, self._ticks_since_sent * tick
+        if translator is None or self._keepalive == math.inf:
+            return False
+        return translator.is_keepalive_due(silence, self._keepalive)
+
     async def _keep_time(self, send: Send) -> None:
-        tick = min(self._keepalive, self._idle_timeout) / _TICKS
+        tick = min(min(self._keepalive, self._idle_timeout) / _TICKS, _LONGEST_TICK)
         while True:
             await anyio.sleep(tick)
             if self._is_sending:  # waiting for a slow client is not the upstream's silence
                 continue
             if self._reading and self._ticks_since_read * tick >= self._idle_timeout:
                 self._reading.cancel()
-            elif self._ticks_since_sent * tick >= self._keepalive and (frames := self._series.keepalive()):
+            elif self._is_keepalive_due(tick) and (frames := self._series.keepalive()):
                 self._keepalive_sent = sent = anyio.Event()
                 await send(frames)
                 self._keepalive_sent = None

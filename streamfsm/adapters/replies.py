@@ -45,11 +45,8 @@ def error_headers(failure: Failure, headers: Mapping[str, str]) -> dict[str, str
 
 
 def opens_stream(recovery: "Recovery") -> bool:
-    """Whether a client that has been sent nothing yet should get a stream, and not a `plain_reply`."""
-    translator, exchange = recovery.translator, recovery.exchange
-    if not (translator and exchange and exchange.stream):
-        return False
-    return translator.outcome is None or translator.outcome.status != "failed" or translator.has_output
+    """Whether the client gets a stream. It does once an upstream has accepted its request for one."""
+    return bool(recovery.translator and recovery.exchange and recovery.exchange.stream)
 
 
 def plain_reply(recovery: "Recovery", client: str, headers: dict[str, str]) -> PlainReply:
@@ -61,6 +58,8 @@ def plain_reply(recovery: "Recovery", client: str, headers: dict[str, str]) -> P
         body = translator.response()
     else:
         body = find_dialect(client).error_body(failure)
-    return PlainReply(
-        failure.status, body, error_headers(failure, headers) if failure.status >= 400 else headers
-    )
+    if failure.status >= 400:
+        headers = error_headers(failure, headers)
+        if len(recovery.tried) > 1:  # Otherwise the SDKs' retries and ours would multiply.
+            headers["x-should-retry"] = "false"
+    return PlainReply(failure.status, body, headers)

@@ -51,7 +51,7 @@ class TranslatedResponse(EventSourceResponse):
         self._head: Message | None = None  # while it waits
         self._own_headers = dict(headers or {})
         super().__init__(
-            (),  # type: ignore[arg-type]
+            (),
             headers=headers,
             background=background,
             ping=0,  # its pings are comments, which Codex ignores and Gemini CLI cannot read

@@ -4,12 +4,15 @@ import asyncio
 import re
 import shlex
 import sys
+from collections.abc import Mapping
 from contextlib import ExitStack
 from itertools import count
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
+from urllib.parse import urlsplit
 
 import click
+from msgspec.structs import replace
 
 from streamfsm.cli.common import printable
 from streamfsm.cli.launcher import Launcher, in_one_line
@@ -59,7 +62,7 @@ def doctor(model: str | None, output: Path, **options: Any) -> None:
         for provider in dict.fromkeys(each.target.name for each in found):
             own = [each for each in found if each.target.name == provider and each.profile]
             if any(each.differs for each in own):
-                _save(own, config, options["profile"], output)
+                _save(own, config, options, output)
             elif own:
                 click.echo(f"\nThe profile {printable(own[0].target.profile.name)} needs no change.")
     sys.exit(0 if all(each.profile and each.keys_work for each in found) else 1)
@@ -69,14 +72,24 @@ def _write(text: str, ends_line: bool) -> None:
     click.echo(printable(text), nl=ends_line)
 
 
-def _save(found: list["Diagnosis"], config: "Config", source: str | None, output: Path) -> None:
+def _save(found: list["Diagnosis"], config: "Config", options: Mapping[str, Any], output: Path) -> None:
     from streamfsm.launch.doctor.writing import profile_text
 
     first = found[0].target
-    source = source or (first.profile.name if first.profile.name in built_in() else "default")
+    source = options["profile"] or (first.profile.name if first.profile.name in built_in() else "default")
     # The file replaces the provider's profile, so models that were not examined must keep what they had.
     profiles = {each.model: each.profile for each in config.targets if each.name == first.name and each.model}
     profiles |= {each.target.model or "": each.profile for each in found if each.profile}
+    flags = ""
+    if options["upstream"]:  # Otherwise the profile would send prompts to its own vendor, or nowhere.
+        place: dict[str, Any] = {"dialect": first.dialect}
+        if urlsplit(first.url).query:  # It may hold a key.
+            flags += " and the same --upstream"
+        else:
+            place["url"] = first.url
+        profiles = {name: replace(profile, **place) for name, profile in profiles.items()}
+    if any(options[name] for name in ("key", "headers", "body_fields")):
+        flags += ", and the same key, headers and body fields"
     text = profile_text(source, profiles)
     click.echo(f"\n{text}")
     if output.is_dir():
@@ -87,5 +100,5 @@ def _save(found: list["Diagnosis"], config: "Config", source: str | None, output
     if first.name:
         how = f"Name it as `profile` in [providers.{first.name}]"
     else:
-        how = f"Use it with --profile {shlex.quote(str(output))}"
+        how = f"Use it with --profile {shlex.quote(str(output))}{flags}"
     click.echo(printable(f"Saved as {output}. {how}"))

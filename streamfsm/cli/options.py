@@ -73,7 +73,9 @@ _OPTIONS = [
     click.option("--upstream", metavar="URL", help="The provider's base URL, ending in /v1 or /v1beta."),
     click.option("--config", type=click.Path(dir_okay=False), help="Providers, models and routes, in TOML."),
     click.option("--replay", type=INPUT_FILE, multiple=True, help="Answer from recordings instead."),
-    click.option("--upstream-dialect", type=click.Choice(DIALECTS), show_default="chat, or the recording's"),
+    click.option(
+        "--upstream-dialect", type=click.Choice(DIALECTS), show_default="the profile's or the recording's"
+    ),
     click.option(
         "--profile",
         help="A provider profile's name, or a TOML file. Alone, it gives the URL and the key too.",
@@ -101,14 +103,15 @@ _OPTIONS = [
     click.option("--cache-prompt", is_flag=True, help="Place cache breakpoints for an Anthropic upstream."),
     click.option(
         "--calls",
-        type=click.Choice(["auto", "held", "streamed"]),
-        default="auto",
-        help="auto holds a call until it is whole, except for Codex and Claude Code.",
+        type=click.Choice(["held", "streamed"]),
+        default="held",
+        help="A held call leaves only when its answer has finished.",
     ),
     click.option(
         "--attempts",
         type=click.IntRange(1, 100),
-        help="Upstream requests for one answer, to retry, fall back or continue.",
+        show_default="3, for broken answers only",
+        help="Upstream requests for one answer. If given, refusals are retried too.",
     ),
     click.option(
         "--truncation",
@@ -144,7 +147,7 @@ _OPTIONS = [
         type=click.IntRange(min=1),
         default=256,
         metavar="MIB",
-        help="For all the requests being read.",
+        help="For all the requests being read or kept for a retry.",
     ),
     click.option(
         "--store",
@@ -192,6 +195,7 @@ def settings_from(options: Mapping[str, Any], stack: ExitStack, **overrides: Any
         )
         given["upstream"] = stack.enter_context(provider).url
         given["upstream_dialect"] = provider.dialect
+        given.setdefault("attempts", 1)  # A retry would be given the next recording.
     else:
         given |= _from_profile(given)
     given.pop("replay", None)
@@ -203,8 +207,6 @@ def _from_profile(given: Mapping[str, Any]) -> dict[str, Any]:
     from streamfsm import load_profile
 
     profile = load_profile(given.get("profile", "default"))
-    if given.get("upstream_dialect") == "chat" != profile.dialect:
-        raise click.UsageError(f"The profile {profile.name} is for the {profile.dialect} dialect, not chat.")
     if "upstream" in given:
         return {}
     if "profile" not in given:

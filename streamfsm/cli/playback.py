@@ -1,5 +1,6 @@
 """A recording run through a translator: the options and the report of `translate` and `trace`."""
 
+import json
 import sys
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -7,7 +8,7 @@ from typing import Any, BinaryIO, NoReturn, cast
 
 import click
 
-from streamfsm import Limits, Outcome, RequestError, Translator, convert_request
+from streamfsm import Limits, RequestError, Translator, convert_request
 from streamfsm.cli.common import (
     EXIT_CODES,
     INPUT_FILE,
@@ -21,8 +22,10 @@ from streamfsm.cli.common import (
 from streamfsm.core.context import Context
 from streamfsm.core.limits import DEFAULT_LIMITS
 from streamfsm.dialects import DIALECTS
+from streamfsm.filters.joining import Method
+from streamfsm.recovery.policy import Trouble, trouble_of_answer
+from streamfsm.recovery.resumption import Resumption
 from streamfsm.testing.recordings import Recording, series
-from streamfsm.translator import Ended
 
 _LIMITS = ("max_event_bytes", "max_output_bytes", "max_calls", "max_depth")
 _OPTIONS = [
@@ -47,10 +50,10 @@ _OPTIONS = [
     ),
     click.option(
         "--calls",
-        type=click.Choice(["streamed", "held"]),
-        default="streamed",
+        type=click.Choice(["held", "streamed"]),
+        default="held",
         show_default=True,
-        help="Whether a call leaves as it is written, or only when its answer completes. A series holds.",
+        help="Whether a call leaves only when its answer completes, or as it is written. A series holds.",
     ),
     click.option("--starts-in-think", is_flag=True, help="The prompt opened a <think> block."),
     *(
@@ -85,29 +88,39 @@ class Playback:
         self._first = first = self._open(file)
         self._upstream = first.dialect or upstream
         if len(self._paths) > 1:  # its attempts may have gone to providers of any dialect
-            options["recover"] = self._recover
+            options["calls"] = "held"
         elif self._upstream != upstream:
             raise Unreadable(f"This is a recording of {first.dialect}: pass --upstream {first.dialect}.")
-        self._played = 0
-        self._last: Outcome | None = None
         self._translator = Translator(
             self._upstream, client, limits=limits, context=self._context(self._upstream), **options
         )
 
     def frames(self, announce: Callable[[str], object] = str) -> Iterator[bytes]:
         """In a series, `announce` is told of each attempt before its frames."""
-        translator = self._translator
-        for number, recording in enumerate(self._recordings(), 1):
+        pipeline, resumption = self._translator.pipeline, Resumption()
+        pipeline.pauses = len(self._paths) > 1
+        for number, (path, recording) in enumerate(zip(self._paths, self._recordings(), strict=True), 1):
             if len(self._paths) > 1:
-                after = f", after {self._last.reason or 'an empty answer'}" if self._last else ""
-                announce(printable(f"attempt {number}: {self._paths[number - 1].name}{after}"))
-            if translator.paused:
+                last = pipeline.decision
+                after = f", after {last.outcome.reason or 'an empty answer'}" if last else ""
+                announce(printable(f"attempt {number}: {path.name}{after}"))
+            if number > 1:
                 dialect = recording.dialect or self._upstream
-                translator.resume(dialect, self._context(dialect))
-            self._played = number
+                prefill = Method.PREFILL if self._had_prefill(path, resumption.text) else None
+                resumption.resume(pipeline, dialect, self._context(dialect), prefill)
             yield from self._play(recording)
-            if translator.outcome:
-                return
+            if self._translator.outcome or trouble_of_answer(pipeline) is Trouble.NONE:
+                break
+            resumption.note_break(pipeline, was_sent=True)
+        yield pipeline.commit()
+
+    def _had_prefill(self, path: Path, text: str) -> bool:
+        """Whether the request that was saved beside this attempt holds the text once more than the first."""
+        first, later = (each.with_suffix(".upstream.json") for each in (self._paths[0], path))
+        if not (text.strip() and first.is_file() and later.is_file()):
+            return False
+        quoted = json.dumps(text.strip(), ensure_ascii=False)[1:-1].encode()
+        return later.read_bytes().count(quoted) > first.read_bytes().count(quoted)
 
     def _recordings(self) -> Iterator[Recording]:
         yield self._first
@@ -125,13 +138,9 @@ class Playback:
             return
         for data in recording.body:
             yield translator.feed(data)
-            if translator.outcome or translator.paused:
+            if not translator.stream.is_reading():
                 return
         yield translator.close()
-
-    def _recover(self, ended: Ended) -> bool:
-        self._last = ended.outcome
-        return self._played < len(self._paths) and (ended.outcome.status != "completed" or ended.is_empty)
 
     def _context(self, upstream: str) -> Context:
         if self._request is None:

@@ -5,6 +5,8 @@ from contextlib import ExitStack
 from typing import Any
 
 import click
+from click.core import ParameterSource
+from msgspec.structs import replace
 
 from streamfsm.cli.common import printable
 from streamfsm.cli.launcher import CannotStart, Launcher, in_one_line
@@ -17,6 +19,7 @@ from streamfsm.cli.options import proxy_options, settings_from
     helps={
         "model": "The model to start with. It also serves every name that is no other model's.",
         "attempts": "Upstream requests for one answer.  [default: the configuration's, or 3]",
+        "truncation": "How a cut stream is reported.  [default: as the client retries it]",
     },
     unused=("--allow-host", "--shutdown-grace"),
 )
@@ -40,11 +43,13 @@ def run(
         raise CannotStart("On Windows, use this command in WSL, or use `streamfsm serve`.")
     with in_one_line(), ExitStack() as stack:
         from streamfsm.launch.process import signals_held
-        from streamfsm.launch.session import find_client, run_session
+        from streamfsm.launch.session import AGENTS, find_client, run_session
 
         find_client(client)
         with signals_held():  # --replay starts a thread, which must not take the client's signals
             settings = settings_from(options, stack)
+        if click.get_current_context().get_parameter_source("truncation") is ParameterSource.DEFAULT:
+            settings = replace(settings, truncation=AGENTS[client].truncation)
         status = run_session(
             client,
             arguments,

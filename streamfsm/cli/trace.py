@@ -6,14 +6,15 @@ from typing import Any, cast
 
 import click
 
-from streamfsm import Outcome, State, Step, Usage, parse_events
+from streamfsm import Outcome, Step, parse_events
 from streamfsm.cli.common import printable
 from streamfsm.cli.playback import Playback, playback_options
+from streamfsm.core.failure import Failure
 from streamfsm.core.opaque import Opaque
 from streamfsm.machine.answer import Citation, Item
 
-_COLOURS = {State.COMPLETED: "green", State.INCOMPLETE: "yellow", State.FAILED: "red"}
-_WIDTH = 44
+_COLOURS = {"completed": "green", "incomplete": "yellow", "failed": "red"}
+_WIDTH = 36
 
 
 @click.command()
@@ -21,7 +22,8 @@ _WIDTH = 44
 def trace(**options: Any) -> None:
     """Show what the machine does with a recorded stream.
 
-    One line a step: the input, the change of state and the events written. Runs of deltas are folded
+    One line a step: the machine, its input, the change of state and the events written. The gate's line
+    has what the answer holds, and goes from the attempt's verdict to the ending. Runs of deltas are folded
     into one line. It reads the same files as `translate`, and has the same exit codes.
     """
     taken: list[Step | str] = []
@@ -36,24 +38,9 @@ def trace(**options: Any) -> None:
         if is_heading:
             click.secho("\n".join(map(str, part)), bold=True)
             continue
-        for _, run in groupby(_without_running_usage(cast(Iterator[Step], part)), _run_key):
+        for _, run in groupby(cast(Iterator[Step], part), _run_key):
             click.echo(_line(list(run)))
     playback.report()
-
-
-def _without_running_usage(steps: Iterator[Step]) -> Iterator[Step]:
-    """Only the last usage is shown, or a provider that repeats it would break every run of deltas."""
-    usage = None
-    for step in steps:
-        if isinstance(step.value, Usage):
-            usage = step
-            continue
-        if usage and isinstance(step.value, Outcome):
-            yield usage._replace(before=step.before, after=step.before)
-            usage = None
-        yield step
-    if usage:  # of an attempt that another follows
-        yield usage._replace(before=step.after, after=step.after)
 
 
 def _run_key(step: Step) -> object:
@@ -75,7 +62,8 @@ def _line(run: list[Step]) -> str:
     counted = [(name.removeprefix("response."), len(list(same))) for name, same in groupby(names)]
     events = ", ".join(name if count == 1 else f"{name} x{count}" for name, count in counted)
     return "".join([
-        click.style(f"{label:<15} ", fg="cyan"),
+        click.style(f"{step.machine:<10}", dim=True),
+        click.style(f"{label:<17} ", fg="cyan"),
         f"{said:<{_WIDTH}} ",
         click.style(f"{change:<24} ", fg=_COLOURS.get(step.after, "magenta"), dim=step.before is step.after),
         click.style(events, fg="blue"),
@@ -85,11 +73,11 @@ def _line(run: list[Step]) -> str:
 def _describe(value: object) -> str:
     match value:
         case str():
-            return repr(value)
+            return repr(value) if value else ""
         case Item():
             return f"{value.tool.name} ({value.call_id})"
-        case Usage():
-            return f"{value.input_tokens} in, {value.output_tokens} out"
+        case Failure():
+            return value.code
         case Outcome():
             return value.reason or ""
         case Citation():

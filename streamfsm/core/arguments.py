@@ -8,7 +8,7 @@ from typing import Any
 
 import msgspec
 
-from streamfsm.core.jsontext import JSON_ERRORS
+from streamfsm.core.jsontext import JSON_ERRORS, arguments_object
 
 _MAY_BE_NO_STRING = frozenset("-0123456789tTfFn[{")  # by its first character
 _UNKNOWN: dict[str, Any] = {}
@@ -30,6 +30,11 @@ def normalise(arguments: str, schema: Mapping[str, Any] | None) -> tuple[str, st
     from streamfsm.core.rewriting import rewritten  # few processes ever need it
 
     return rewritten(arguments, schema)
+
+
+def canonical(arguments: str) -> bytes:
+    """The same bytes for all spellings of the same arguments."""
+    return msgspec.json.encode(arguments_object(arguments), order="sorted")
 
 
 def _may_misfit(value: Any, schema: Any) -> bool:

@@ -21,16 +21,27 @@ class ToolRef(Struct, frozen=True):
 
 
 class Context(Struct, frozen=True, kw_only=True):
+    """What the translation of an answer knows of its request. Tools go by the upstream's names for them."""
+
     model: str = ""  # reported when the upstream names none
-    tools: Mapping[str, ToolRef] = {}  # by the name that the upstream was given
+    tools: Mapping[str, ToolRef] = {}
+    schemas: Mapping[str, Mapping[str, Any]] = {}  # The parameters of the tools that may be called.
+    ruled_out: Set[str] = frozenset()  # Declared tools that the tool choice does not allow.
+    # Calls that stand as markup in a tool's result or a user's message: names and canonical arguments.
+    quoted_calls: Set[tuple[str, bytes]] = frozenset()
     used_call_ids: Set[str] | None = None  # ids in the history, not to be issued again; None if unknown
     echo: Mapping[str, Any] = {}  # settings that the client's dialect repeats, in its own spelling
-    schemas: Mapping[str, Mapping[str, Any]] = {}  # parameters of the tools that may be called, by the same
     prompt_tokens: int = 0  # an estimate, for clients that show one before the upstream has counted
     max_tokens: int = 0  # the cap that the upstream was given, if any
+    stop_sequences: tuple[str, ...] = ()  # Those that the upstream could not be given.
+    wants_json: bool = False
+    choices: int = 1  # How many answers were asked for.
+    choice: int = 0  # Which of them is being translated.
     issuer: str = ""  # names the provider in its opaque state, where a client may meet several
+    provider_state: bool = False  # The provider keeps the client's state, so its own ids pass.
     wants_reasoning: bool = False  # the upstream needs it back, and the client returns only what is signed
     # From the profile.
     text_calls: bool = False
     cumulative_text: bool = False
     clean_finishes: tuple[str, ...] = ()
+    always_finishes: bool = False

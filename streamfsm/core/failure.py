@@ -21,6 +21,7 @@ OVER_LIMIT = "limit_exceeded"
 NO_THREADS = "thread_unsupported_request"  # Anthropic's SDK resends the whole history on this
 UNUSABLE_CALL = "invalid_tool_call"
 FILTER_FAILED = "filter_failed"
+MISMATCH = "attempt_mismatch"  # It stops a further attempt, and no client is told it.
 
 _LONGEST_MESSAGE = 4000
 _BAD_GATEWAY = 502

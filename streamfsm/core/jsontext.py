@@ -46,16 +46,27 @@ def is_json(text: bytes | bytearray) -> bool:
     return True
 
 
+def to_json(value: Any) -> str:
+    return msgspec.json.encode(value).decode()
+
+
+def _unescaped(text: bytes) -> bytes:
+    """Without the escapes that could be taken for the end of a string."""
+    return text.replace(b"\\\\", b"").replace(b'\\"', b"")
+
+
 def _steps(text: bytes) -> bytes:
     """+1 or -1 for each bracket outside a string."""
-    structure = text.replace(b"\\\\", b"").replace(b'\\"', b"").translate(_STEPS, _NOT_STRUCTURE)
+    structure = _unescaped(text).translate(_STEPS, _NOT_STRUCTURE)
     return b"".join(structure.replace(b'""', b"").split(b'"')[::2])
 
 
 def is_unclosed(text: bytes) -> bool:
-    """Whether an array or object is still open at the end."""
+    """Whether an array or object is still open at the end, or the string that the text begins with."""
     steps = _steps(text)
-    return steps.count(1) * 2 > len(steps)
+    if steps.count(1) * 2 > len(steps):
+        return True
+    return text.lstrip().startswith(b'"') and _unescaped(text).count(b'"') % 2 == 1
 
 
 def nests_deeper(text: bytes, limit: Size) -> bool:
@@ -87,4 +98,4 @@ def arguments_text(arguments: Any) -> str:
         unparsed = arguments.get(UNPARSED_ARGUMENTS)
         if isinstance(unparsed, str):
             return unparsed
-    return msgspec.json.encode(arguments).decode()
+    return to_json(arguments)

@@ -6,18 +6,21 @@ from msgspec import Struct
 
 from streamfsm.core.context import ToolRef
 from streamfsm.dialects.dialect import RequestSide
-from streamfsm.request.choice import fit, guard_loop, resolve
-from streamfsm.request.content import merge
-from streamfsm.request.continuing import Continuation, continue_from
-from streamfsm.request.model import AUTO, Json, Request
+from streamfsm.request.choice import call_request, fit, guard_loop, resolve, ruled_out
+from streamfsm.request.content import instruct, merge
+from streamfsm.request.continuing import Continuation, continue_from, say_call_was_too_long
+from streamfsm.request.decoding import decode_raw
+from streamfsm.request.model import AUTO, Json, Message, PastCall, Request, Result, Text, ToolChoice
 from streamfsm.request.names import ToolNames
 from streamfsm.request.profile import Profile
 from streamfsm.request.repair import drop_stale_thinking, end_with_the_user, repair
-from streamfsm.request.report import Refusal, Report
+from streamfsm.request.report import Refusal, Report, quoted
 from streamfsm.request.schemas import adapt_schemas
 from streamfsm.request.search import side_query
 from streamfsm.request.settings import EFFORT, clamp, fit_to_model, note_unwritten
 from streamfsm.request.size import estimate_prompt, room_to_answer
+
+_MOST_TOOLS_NAMED = 16
 
 
 class Outbound(Struct):
@@ -29,9 +32,20 @@ class Outbound(Struct):
     path: str = ""
     schemas: dict[str, Json] = {}
     prompt_tokens: int = 0  # estimated only where something uses it
-    cap: int | None = None
+    ruled_out: Set[str] = frozenset()
+    quoted_calls: Set[tuple[str, bytes]] = frozenset()
+    wants_json: bool = False
+    stop_sequences: tuple[str, ...] = ()  # All that the client gave.
     continuation: Continuation = ""
     answer: Json | None = None  # in the client's dialect, if the upstream is not to be asked
+
+
+class Retry(Struct, frozen=True):
+    """What a further attempt's request must know of the attempts before it."""
+
+    text: str = ""  # to go on from
+    spent_tokens: int = 0  # on that text and its reasoning, if the upstream said so
+    call_was_too_long: bool = False
 
 
 def convert(
@@ -41,7 +55,8 @@ def convert(
     profile: Profile,
     report: Report,
     reset_choice: bool,
-    continuing: str,
+    retry: Retry,
+    lost_tools: list[str],
 ) -> Outbound:
     spelling = writer.spelling(profile)
     names = ToolNames(None if request.native and spelling.keeps_own_tools else spelling.tool_name, report)
@@ -52,43 +67,101 @@ def convert(
     if request.tools:
         request.tools = names.declare(request.tools)
     written.used_call_ids = repair(request, names, spelling.call_id, report)
-    if not request.turns:
+    if not (request.turns or request.continues_state):
         raise Refusal(reader.history, "The request has no message that says anything.")
     if not (request.native or reader.prefills):
         end_with_the_user(request.turns, report)
-    choice = None if request.choice is AUTO else settle_choice(request, writer, profile, reset_choice, report)
-    if continuing:
+    choice = None
+    if request.choice is not AUTO:
+        wanted = wanted_choice(request, reset_choice, report)
+        written.ruled_out = ruled_out(wanted, request.tools)
+        choice = settle_choice(wanted, request, writer, profile, report)
+        if wanted.mode == "required" != request.choice.mode and request.tools:
+            instruct(request, call_request(request.tools))
+        lost_tools = [] if wanted.mode == "none" else lost_tools
+    if lost_tools and not (request.tools or search):
+        instruct(request, _without_tools(lost_tools))
+    written.wants_json = request.output is not None
+    if retry.text:
         prefills = writer.continues is not None and writer.continues(profile)
-        written.continuation = continue_from(continuing, request, profile, prefills, report)
+        written.continuation = continue_from(
+            retry.text, retry.spent_tokens, request, profile, prefills, report
+        )
+    if retry.call_was_too_long:
+        say_call_was_too_long(request)
     if writer.schemas and (request.tools or request.output):
         adapt_schemas(request, writer.schemas, profile, report)
     for tool in request.tools if request.choice.mode != "none" else ():
-        if not tool.hosted:
+        if not tool.hosted and tool.name not in written.ruled_out:
             written.schemas[tool.name] = tool.parameters or {}
+    if profile.text_calls and written.schemas:
+        written.quoted_calls = _quoted_calls(request, written.schemas)
     has_cap = "max_tokens" in request.settings
     if has_cap or reader.counts_prompt or profile.context_window:
-        written.prompt_tokens = estimate_prompt(request, continuing)
-    if has_cap or profile.max_output_tokens or profile.context_window:
-        written.cap = _settle_cap(request, written.prompt_tokens, profile, report)
+        written.prompt_tokens = estimate_prompt(request, retry.text if request.prefill else "")
+    if profile.max_output_tokens or profile.context_window:
+        _fit_cap(request, written.prompt_tokens, profile, report)
+    stop = request.settings.pop("stop", None) if not _takes_stop(request, writer, profile) else None
+    if stop is not None:
+        report.note(
+            stop.path, "stop_applied", "The upstream takes no stop sequences, so they are applied here."
+        )
+    if stop := stop or request.settings.get("stop"):
+        written.stop_sequences = tuple(filter(None, stop.value))
 
     body = written.body = _write(request, writer, profile, report)
-    written.cap = written.cap or body.get("max_tokens")  # a writer may have had to add one
     for fields in (choice, search, profile.body):
         if fields:
             merge(body, fields)
     for key in profile.omit:
-        if body.pop(key, None) is not None:
+        if body.pop(key, None) is not None and not (key == writer.stop_path and written.stop_sequences):
             report.note(key, "dropped", f"The profile {profile.name!r} omits this field.")
     written.path = writer.path(request)
     return written
 
 
+def wanted_choice(request: Request, reset: bool, report: Report) -> ToolChoice:
+    """The client's tool choice in the upstream's names, as it stands after the loop guard."""
+    return guard_loop(resolve(request.choice, request.tools, report), request.history, reset, report)
+
+
 def settle_choice(
-    request: Request, writer: RequestSide, profile: Profile, reset: bool, report: Report
+    wanted: ToolChoice, request: Request, writer: RequestSide, profile: Profile, report: Report
 ) -> Json:
-    choice = guard_loop(resolve(request.choice, request.tools, report), request.history, reset, report)
-    request.choice, request.tools = fit(choice, request.tools, writer.choice_forms(profile), report)
+    """Give the request the nearest choice that the upstream has, and return its fields."""
+    request.choice, request.tools = fit(wanted, request.tools, writer.choice_forms(profile), report)
     return request.choice.native or writer.write_choice(request.choice, request.tools, profile)
+
+
+def _without_tools(kinds: list[str]) -> str:
+    """A model that is not told of a missing tool invents its results."""
+    names = ", ".join(map(quoted, list(dict.fromkeys(kinds))[:_MOST_TOOLS_NAMED]))
+    return (
+        f"The user meant you to have these tools, but they are not available here: {names}. "
+        "Do not make up what they would have found or done. If you need them, say so."
+    )
+
+
+def _takes_stop(request: Request, writer: RequestSide, profile: Profile) -> bool:
+    if not writer.stop_path or writer.stop_path in profile.omit:
+        return False
+    return request.native or not writer.lists_settings or "stop" in profile.settings
+
+
+def _quoted_calls(request: Request, schemas: dict[str, Json]) -> Set[tuple[str, bytes]]:
+    """The calls whose markup stands in a tool's result or a user's message, less those already made."""
+    from streamfsm.filters.markup import call_key, calls_in  # Only open models' profiles pay for it.
+
+    found: set[tuple[str, bytes]] = set()
+    for entry in request.history:
+        if type(entry) is Result and entry.raw is not None:
+            found.update(calls_in(decode_raw(entry.raw), schemas))
+        elif type(entry) is Result or (type(entry) is Message and entry.role == "user"):
+            for part in entry.parts:
+                if type(part) is Text:
+                    found.update(calls_in(part.text, schemas))
+    made = (call for call in request.history if found and type(call) is PastCall)
+    return found.difference([call_key(call.name, call.arguments, schemas) for call in made])
 
 
 def _settle_search(
@@ -117,7 +190,7 @@ def _settle_search(
     return None
 
 
-def _settle_cap(request: Request, prompt_tokens: int, profile: Profile, report: Report) -> int | None:
+def _fit_cap(request: Request, prompt_tokens: int, profile: Profile, report: Report) -> None:
     most = profile.max_output_tokens
     if window := profile.context_window:
         room = room_to_answer(window, prompt_tokens)
@@ -125,8 +198,6 @@ def _settle_cap(request: Request, prompt_tokens: int, profile: Profile, report: 
     if most:
         request.most_tokens = most
         clamp(request, "max_tokens", 0, most, report)
-    cap = request.settings.get("max_tokens")
-    return cap.value if cap else None
 
 
 def _write(request: Request, writer: RequestSide, profile: Profile, report: Report) -> Json:

@@ -39,6 +39,10 @@ class StreamSide(Struct, frozen=True):
     think_tags: bool = False  # its providers may leave reasoning in the text
 
 
+def _type_of(tool: Any) -> str:
+    return str(tool.get("type") or "") if isinstance(tool, dict) else ""
+
+
 class RequestSide(Struct, frozen=True, kw_only=True):
     history: str  # the body's key for the conversation
     prefills: bool = False  # a last assistant turn is the start of the answer
@@ -54,11 +58,19 @@ class RequestSide(Struct, frozen=True, kw_only=True):
     write_options: "Callable[[Request, Json, Profile, Report], Json]"
     finish: "Callable[[Request, Json, Profile, Report], None]"
     path: "Callable[[Request], str]"
+    cap_paths: tuple[str, ...] = ()  # Where its body may have the token cap, with dots. The first one counts.
+    stop_path: str = ""  # The same for stop sequences, if it has them.
+    # A pattern for the kinds of tool that the client runs, or that only read the web.
+    harmless_tools: str = ""
+    tool_kind: Callable[[Any], str] = _type_of
+    effect_fields: tuple[str, ...] = ()  # Fields with which the provider runs tools or changes its state.
 
     # The rest is what only some dialects have.
     decode: "Quicker | None" = None  # used when the upstream is of another dialect
+    lists_settings: bool = False  # Its providers differ in their settings, so a profile lists them.
     writes_raw: bool = False  # it takes a `Result` that is still JSON
     schemas: "SchemaRules | None" = None
+    stores_answers: bool = False  # A later request can go on from one of its answers, by that answer's id.
     counts_prompt: bool = False  # its answers open with the prompt's size
     takes_marks: "Callable[[Profile], bool] | None" = None  # `cache_control`
     continues: "Callable[[Profile], bool] | None" = None  # whether the profile's prefill works on this route

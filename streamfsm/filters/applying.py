@@ -43,13 +43,17 @@ def _guarded(answer: Answer, ask: Callable[[], T]) -> T:
 
 
 class Rewriter(Stage):
-    """Also drops what would give the original away: logprobs, and state that signs changed reasoning."""
+    """Puts each delta through an embedder's filter.
+
+    It also drops what would give the original away: logprobs, and state that signs changed reasoning.
+    """
 
     def __init__(self, next: Sink, answer: Answer, filter: Filter) -> None:
         super().__init__(next, answer)
         self._filter = filter
         self._running: ItemKind | None = None
         self._reasoning_given = self._reasoning_sent = 0  # checksums
+        self._text_given = bytearray()  # A further attempt is compared with what the model wrote.
 
     def say(self, kind: ItemKind, text: str, logprobs: bytes) -> None:
         if kind != self._running:
@@ -58,6 +62,9 @@ class Rewriter(Stage):
             self.logprobs(logprobs)
         if kind == "reasoning":
             self._reasoning_given = crc32(text.encode(), self._reasoning_given)
+        else:
+            self.answer.charge(len(text))
+            self._text_given += text.encode()
         self._running = None  # so that a filter that raises is not asked again
         self._send(kind, lambda: self._filter.rewrite(text, kind))
         self._running = kind
@@ -81,6 +88,9 @@ class Rewriter(Stage):
     def lane(self, kind: ItemKind) -> Lane | None:
         return None
 
+    def text_so_far(self) -> str:
+        return self._text_given.decode()
+
     def _send(self, kind: ItemKind, ask: Callable[[], str]) -> None:
         if data := _guarded(self.answer, lambda: ask().encode()):
             if kind == "reasoning":
@@ -89,7 +99,7 @@ class Rewriter(Stage):
 
 
 def _review(filter: Filter, answer: Answer, item: Item) -> bool:
-    """Put a vouched call to a filter. False if it is vetoed."""
+    """Put a confirmed call to a filter. False if it is vetoed."""
     tool = item.tool
     is_custom = tool.kind == "custom"
 
@@ -100,9 +110,10 @@ def _review(filter: Filter, answer: Answer, item: Item) -> bool:
             if not (is_custom or is_object(call.arguments)):
                 raise ValueError("a changed call's arguments must be a JSON object")
             arguments = WRAPPER_OPEN + wrap(call.arguments) + WRAPPER_CLOSE if is_custom else call.arguments
-            f"{call.name}{call.namespace}".encode()  # half a surrogate pair must not reach the writer
+            # Only plain text may reach the writer: no subclass of str, and no half of a surrogate pair.
+            name, namespace = call.name.encode().decode(), call.namespace and call.namespace.encode().decode()
             item.content[:] = arguments.encode()
-            item.tool = ToolRef(call.name, call.namespace, tool.kind)
+            item.tool = ToolRef(name, namespace or None, tool.kind)
             answer.note("tool_calls", "call_changed", f"A filter changed a call to {tool.name[:80]!r}.")
         return call is not None
 

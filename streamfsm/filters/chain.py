@@ -1,20 +1,30 @@
-"""Which filters an attempt's words pass, in order: cumulative text, think tags, calls written as text."""
+"""Which filters an attempt's text passes, in order: cumulative text, think tags, stops, calls as text."""
 
 from streamfsm.filters.think_tags import ThinkTags
 from streamfsm.machine.answer import Answer
+from streamfsm.machine.attempt import Attempt
 from streamfsm.machine.sink import Sink
 
 MARKUP_ENDS = (">", "}", "]", ";", ",")  # how a call that is written as text can end
 
 
-def attempt_filters(sink: Sink, answer: Answer, think_tags: bool, starts_in_think: bool) -> Sink:
-    """The rare ones are imported only when they are needed."""
-    context = answer.context
+def attempt_filters(
+    attempt: Attempt, answer: Answer, think_tags: bool, starts_in_think: bool, prefill: str
+) -> Sink:
+    """The chain that ends in the attempt's sink. The rare filters are imported only when they are needed.
+
+    `prefill` is the text that the attempt goes on from, after which a <think> tag is only text.
+    """
+    context, sink = answer.context, attempt.sink
     if context.text_calls and context.schemas:
         from streamfsm.filters.text_calls import TextCalls
 
-        sink = TextCalls(sink, answer)
-    if think_tags or starts_in_think:
+        sink = TextCalls(sink, answer, prefill)
+    if context.stop_sequences:
+        from streamfsm.filters.stop_sequences import StopSequences
+
+        sink = StopSequences(sink, answer, attempt)
+    if (think_tags or starts_in_think) and not prefill:
         sink = ThinkTags(sink, answer, starts_in_think)
     if context.cumulative_text:
         from streamfsm.filters.cumulative import CumulativeText

@@ -23,5 +23,5 @@ class Filter:
         return ""
 
     def review(self, call: ToolCall) -> ToolCall | None:
-        """The call to release, or None to veto it. A filter that overrides this has calls held."""
+        """The call to release, or None to veto it. Overriding this turns `calls="streamed"` off."""
         return call

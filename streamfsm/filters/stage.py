@@ -1,12 +1,13 @@
 """A link in the chain of filters."""
 
+from streamfsm.core.limits import Size
 from streamfsm.core.opaque import Opaque
-from streamfsm.machine.answer import OTHER_LOGPROBS, Answer, ItemKind
+from streamfsm.machine.answer import OTHER_LOGPROBS, Answer, Citation, ItemKind
 from streamfsm.machine.sink import Lane, Quotes, Sink, WrittenCalls
 
 
 class Stage(Sink):
-    """Passes everything on as it is."""
+    """A filter that passes everything on as it is, for others to build on."""
 
     def __init__(self, next: Sink, answer: Answer) -> None:
         self.next = next
@@ -23,6 +24,13 @@ class Stage(Sink):
 
     def opaque(self, state: Opaque, quotes: Quotes | None) -> None:
         self.next.opaque(state, quotes)
+
+    def cite(self, citation: Citation) -> None:
+        self.next.cite(citation)
+
+    def native(self, text: bytes) -> None:
+        self.let_go()
+        self.next.native(text)
 
     def boundary(self, phase: str | None) -> None:
         self.let_go()
@@ -41,6 +49,21 @@ class Stage(Sink):
 
     def absorb(self, kind: ItemKind, text: str) -> None:
         self.next.absorb(kind, text)
+
+    def text_so_far(self) -> str:
+        return self.next.text_so_far()
+
+    def held_size(self) -> Size:
+        return self.next.held_size()
+
+    def is_left_open(self) -> bool:
+        return self.next.is_left_open()
+
+    def holds_markup(self) -> bool:
+        return self.next.holds_markup()
+
+    def is_joined(self) -> bool:
+        return self.next.is_joined()
 
     def say_instead(self, kind: ItemKind, text: str, given: str, logprobs: bytes) -> None:
         """Send `text` in place of the delta `given`. Its logprobs fit only the same text."""

@@ -1,34 +1,59 @@
 """Tool calls that a model wrote as text. `markup` knows how each family of models writes them."""
 
-from streamfsm.filters.markup import TRIGGERS, MarkupReader, looks_like_call
+from streamfsm.core.limits import Size
+from streamfsm.filters.markup import TRIGGERS, MarkupReader, call_key, calls_ending
 from streamfsm.filters.stage import Stage
 from streamfsm.machine.answer import Answer, ItemKind
 from streamfsm.machine.sink import Lane, Sink, WrittenCalls
 
 
 class TextCalls(Stage):
-    def __init__(self, next: Sink, answer: Answer) -> None:
+    """Holds back markup that may end the answer, and gives it up as calls when the answer has finished.
+
+    `prefill` is the text that this attempt goes on from, which may have opened a quotation or a code block.
+    """
+
+    def __init__(self, next: Sink, answer: Answer, prefill: str) -> None:
         super().__init__(next, answer)
-        self._markup = MarkupReader(answer.context.schemas, lambda text: next.say("reasoning", text, b""))
+        self._schemas = answer.context.schemas
+        self._markup = MarkupReader(self._schemas, self._think, prefill)
         self._owed = 0  # what is held counts against the output limit until it is sent on
+        # Some models end their reasoning with the call and say nothing else. None once there is more.
+        self._reasoning: bytearray | None = None if prefill else bytearray()
 
     def say(self, kind: ItemKind, text: str, logprobs: bytes) -> None:
-        if kind != "text":
+        if kind == "text":
+            free = self._markup.feed(text)
+            self._owe(self._owed + len(text) - len(free))
+            self._keep(kind, free)
+            self.say_instead(kind, free, text, logprobs)
+        else:
             self.let_go()  # so the markup did not end the answer
+            self._keep(kind, text)
             self.next.say(kind, text, logprobs)
-            return
-        free = self._markup.feed(text)
-        self._owe(self._owed + len(text) - len(free))
-        self.say_instead(kind, free, text, logprobs)
 
     def let_go(self) -> None:
         self._owe(0)
         if self._markup.is_holding and (held := self._markup.flush()):
+            self._keep("text", held)
             self.next.say("text", held, b"")
 
     def finish(self) -> WrittenCalls:
         self._owe(0)
-        text, calls = self._markup.finish()
+        if self._markup.is_in_call():
+            self.answer.note(
+                "content", "unclosed_markup", "A tool call's markup was not closed, so it is text."
+            )
+        text, markup, calls = self._markup.finish()
+        if not (calls or text.strip() or self.answer.had_calls) and self._reasoning:
+            calls = calls_ending(self._reasoning.decode(), self._schemas)
+        quoted = self.answer.context.quoted_calls
+        if quoted and any(call_key(*call, self._schemas) in quoted for call in calls):
+            message = (
+                "The model repeated a call's markup from a tool's result or a user's message, so it is text."
+            )
+            self.answer.note("content", "quoted_markup", message)
+            text, calls = text + markup, []
         if text:
             self.next.say("text", text, b"")
         if calls:
@@ -42,7 +67,26 @@ class TextCalls(Stage):
     def absorb(self, kind: ItemKind, text: str) -> None:
         if kind == "text":
             self._markup.feed(text)
+        self._keep(kind, text)
         self.next.absorb(kind, text)
+
+    def held_size(self) -> Size:
+        return (self._owed if self._markup.has_head else 0) + self.next.held_size()
+
+    def is_left_open(self) -> bool:
+        return self._markup.is_thinking or self._markup.is_in_call()
+
+    def holds_markup(self) -> bool:
+        return self._markup.has_head
+
+    def _think(self, text: str) -> None:
+        self.next.say("reasoning", text, b"")
+
+    def _keep(self, kind: ItemKind, text: str) -> None:
+        if self._reasoning is not None and kind == "reasoning":
+            self._reasoning += text.encode()
+        elif self._reasoning is not None and text.strip():
+            self._reasoning = None
 
     def _owe(self, size: int) -> None:
         owed, self._owed = self._owed, size
@@ -50,6 +94,6 @@ class TextCalls(Stage):
 
 
 def note_unread_calls(text: str, answer: Answer) -> None:
-    if looks_like_call(text, answer.context.schemas):
+    if calls_ending(text, answer.context.schemas):
         message = "The text looks like a tool call. Set `text_calls = true` in the profile to have it read."
         answer.note("content", "call_as_text", message)

@@ -11,6 +11,8 @@ _LONGEST_LEAD = 64  # of white space before the opening tag
 
 
 class Place(Enum):
+    """Where the text has got to."""
+
     BEFORE = "nothing but white space so far"
     BEFORE_INSIDE = "the same, where the prompt opened the block"
     INSIDE = "in the block"
@@ -54,6 +56,9 @@ class ThinkTags(Stage):
 
     def absorb(self, kind: ItemKind, text: str) -> None:
         self.next.absorb("reasoning" if self._place is _INSIDE and kind == "text" else kind, text)
+
+    def is_left_open(self) -> bool:
+        return self._place is _INSIDE or self.next.is_left_open()
 
     def _take_reasoning(self, text: str) -> str:
         """Returns what is left as text."""

@@ -35,4 +35,4 @@ def _prepare(offer: Offer, given: Invocation) -> Iterator[Invocation]:
     yield Invocation(arguments + given.arguments, environment | {_TOKEN_VARIABLE: offer.token})
 
 
-CODEX = Agent("Codex", "npm install -g @openai/codex", ("--model", "-m"), _prepare)
+CODEX = Agent("Codex", "npm install -g @openai/codex", ("--model", "-m"), _prepare, truncation="failed")

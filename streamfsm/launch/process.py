@@ -1,4 +1,4 @@
-"""Run the client as if the shell had started it, and leave nothing of it behind.
+"""Run the client as if the shell had started it, and leave behind only the jobs that it detached.
 
 The client shares our process group and terminal, so the keyboard's signals reach it by themselves. A signal
 that a program sends to us is passed on. Signals are awaited and not handled, since that tells who sent them.
@@ -98,7 +98,10 @@ def _changes() -> Iterator[tuple[int, int]]:
 
 
 def _end_orphans(spared: set[int]) -> None:
-    """Each that ends hands its own children to us, so this goes on until there are none."""
+    """Each that ends hands its own children to us, so this goes on until there are none.
+
+    A job in a session of its own, such as a database or tmux, was meant to outlive the client.
+    """
     started, asked = time.monotonic(), set[int]()
     while (orphans := _children() - spared) and (waited := time.monotonic() - started) < _GIVE_UP_SECONDS:
         for pid in orphans:
@@ -113,11 +116,11 @@ def _end_orphans(spared: set[int]) -> None:
 
 
 def _children() -> set[int]:
-    """Empty without Linux's /proc."""
-    found, us = set(), b"%d" % os.getpid()
+    """Those in our own session. It is empty without Linux's /proc."""
+    found, parent_and_session = set(), [b"%d" % os.getpid(), b"%d" % os.getsid(0)]
     for stat in Path("/proc").glob("[0-9]*/stat"):
         with suppress(OSError):
-            if stat.read_bytes().rpartition(b")")[2].split()[1:2] == [us]:
+            if stat.read_bytes().rpartition(b")")[2].split()[1:4:2] == parent_and_session:
                 found.add(int(stat.parent.name))
     return found
 

@@ -5,7 +5,7 @@ import re
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from streamfsm.server.agents import Listed
 
@@ -34,10 +34,13 @@ class Invocation(NamedTuple):
 
 
 class Agent(NamedTuple):
+    """A coding agent that `run` can start."""
+
     title: str
     install: str
     model_flags: tuple[str, ...]
     prepare: Callable[[Offer, Invocation], AbstractContextManager[Invocation]]
+    truncation: Literal["incomplete", "failed"] = "incomplete"  # The ending of a cut that it retries.
 
 
 def client_environment(environment: Mapping[str, str], secrets: frozenset[str]) -> dict[str, str]:

@@ -19,6 +19,7 @@ from streamfsm.launch.models import completed, name_of, opened_pool, survey
 from streamfsm.launch.process import drop_held_signals, run_client, signals_held
 from streamfsm.launch.recipe import CannotLaunch, Invocation, Offer, client_environment, take_option
 from streamfsm.launch.sidecar import Sidecar
+from streamfsm.recovery.series import DEFAULT_ATTEMPTS
 from streamfsm.server import Settings
 from streamfsm.server.config import Config
 from streamfsm.server.queries import configured_models
@@ -26,7 +27,6 @@ from streamfsm.store.choice import state_folder
 
 AGENTS = {"codex": CODEX, "claude": CLAUDE, "gemini": GEMINI}
 
-_ATTEMPTS = 3
 _LOG_DAYS = 14
 
 
@@ -96,7 +96,9 @@ def _for_sidecar(settings: Settings, config: Config, token: str) -> Settings:
         settings,
         config=replace(config, passes_key=False),
         token=token,
-        attempts=settings.attempts or config.attempts or _ATTEMPTS,
+        attempts=settings.attempts
+        or config.attempts
+        or (1 if settings.calls == "streamed" else DEFAULT_ATTEMPTS),
         shutdown_grace=0,  # by then there is nobody to answer
         upstream=None,
         key=None,

@@ -1,118 +1,194 @@
-"""What the Response's transitions do. No action looks at the state."""
+"""What the Response's transitions do. Each action gets its input's value, and none looks at the state."""
+
+from typing import Any
 
 import msgspec
 
 from streamfsm.core.opaque import Opaque
-from streamfsm.machine.answer import ITEM_COST, OTHER_LOGPROBS, Answer, Citation, Item, Outcome
+from streamfsm.machine.answer import ITEM_COST, OTHER_LOGPROBS, Answer, Citation, Delivery, Item, Outcome
 from streamfsm.machine.sink import Quotes, Sink
 from streamfsm.machine.writer import Writer
 
+QuotingState = tuple[Opaque, Quotes | None]
+End = tuple[Outcome, list[Item]]  # with the calls to release
+
 _NO_ITEM = Item("native")
+_HIDDEN, _STREAMING = Delivery.HIDDEN, Delivery.STREAMING
 
 
 class Actions(Sink):
-    """An input whose effect differs by state leaves its value here, for the row's actions to take."""
-
-    _logprobs: bytes
-    _state: Opaque
-    _quotes: Quotes | None
-    _released: list[Item]
+    """The part of a response that opens, closes and writes items."""
 
     def __init__(self, answer: Answer, writer: Writer) -> None:
         self.answer = answer
         self.writer = writer
         self.current: Item = _NO_ITEM  # the open reasoning or message
         self.outcome: Outcome | None = None
+        self.next_id = ""  # The provider's id for the next message or reasoning, where its ids pass.
         self._phase: str | None = None  # of the next message
         self._citations: list[Citation] = []  # waiting for their text
+        self._late: Item | None = None  # Reasoning that waits for the open message to close.
+        # A held call whose place matters, and all the items after it. Anthropic, for one, refuses a
+        # history in which signed blocks have moved.
+        self._queue: list[Item] = []
 
-    def start(self) -> None:
+    def start(self, _: Any) -> None:
         self.writer.start()
 
-    def open_reasoning(self) -> None:
-        self.current = self._open(Item("reasoning"))
+    def open_reasoning(self, _: Any) -> None:
+        self.current = self._add(Item("reasoning"))
 
-    def open_text(self) -> None:
+    def open_text(self, _: Any) -> None:
         item = Item("text")
         item.phase = self._phase
-        self.current = self._open(item)
+        self.current = self._add(item)
 
-    def open_refusal(self) -> None:
-        self.current = self._open(Item("refusal"))
+    def open_refusal(self, _: Any) -> None:
+        self.current = self._add(Item("refusal"))
 
-    def close(self) -> None:
-        self._close(self.current)
-        self.current = _NO_ITEM
+    def defer_reasoning(self, _: Any) -> None:
+        if self._late is None:
+            self.answer.charge(ITEM_COST)
+            self._late = Item("reasoning")
 
-    def close_incomplete(self) -> None:
-        self.current.status = "incomplete"
-        self.writer.close(self.current)
+    def close(self, _: Any) -> None:
+        self._close_current("completed")
 
-    def place_citations(self) -> None:
+    def close_incomplete(self, _: Any) -> None:
+        self._close_current("incomplete")
+
+    def place_citations(self, _: Any) -> None:
         if self._citations:
             for citation in self._citations:
-                self.current.citations.append(citation)
-                self.writer.cite(self.current, citation)
+                self._cite(self.current, citation)
             self._citations.clear()
 
-    def append_logprobs(self) -> None:
-        self._keep_logprobs(self._logprobs)
-        self.writer.delta(self.current, "", self._logprobs)
+    def append_logprobs(self, entries: bytes) -> None:
+        self._keep_logprobs(entries)
+        if self.current.delivery is _STREAMING:
+            self.writer.delta(self.current, "", entries)
 
-    def drop_logprobs(self) -> None:
+    def drop_logprobs(self, _: Any) -> None:
         self.answer.dropped("logprobs", OTHER_LOGPROBS)
 
-    def attach_state(self) -> None:
-        self.current.opaque.append(self._quoting(self.current.content))
+    def attach_state(self, state: QuotingState) -> None:
+        self._attach(state, self.current)
 
-    def emit_state(self) -> None:
+    def emit_state(self, state: QuotingState) -> None:
         """State with no reasoning to ride on gets an empty item, without disturbing the open one."""
-        self._emit(self._quoting(bytearray()))
+        if self._late is not None:
+            self._attach(state, self._late)
+        else:
+            item = Item("reasoning")
+            self._attach(state, item)
+            self._close(self._add(item))
 
-    def release_calls(self) -> None:
-        for call in self._released:
-            self._release(call)
+    def release_calls(self, end: End) -> None:
+        released = end[1]
+        if self._queue:
+            queued = set(self._queue)
+            for call in released:
+                if call not in queued:
+                    self._release(call)
+            self._empty_queue(released)
+        else:
+            for call in released:
+                self._release(call)
         if not self.answer.items:
             self.answer.note("output", "empty_output", "The upstream finished without any output.")
 
-    def conclude(self) -> None:
+    def withhold_calls(self, _: Any) -> None:
+        self._empty_queue([])
+
+    def conclude(self, end: End) -> None:
         for item in self.answer.items:
             if item.status == "in_progress":
                 item.status = "incomplete"
         if self._citations:
             self.answer.dropped("annotations", "Citations without text")
-        assert self.outcome is not None
-        self.writer.end(self.outcome)
+        self.outcome = end[0]
+        self.writer.end(end[0])
 
-    def refuse(self) -> None:
+    def refuse(self, _: Any) -> None:
         raise RuntimeError("the response has ended")
 
-    def _open(self, item: Item, paid: bool = False) -> Item:
-        """The limit is never met while calls are being released, so those items are `paid` for before."""
-        if not paid:
-            self.answer.charge(ITEM_COST)
-        item.index = len(self.answer.items)
-        self.answer.items.append(item)
-        self.writer.open(item)
+    def _add(self, item: Item) -> Item:
+        """Begin an item other than a call: for the client, or behind a held call."""
+        self.answer.charge(ITEM_COST)
+        if self.next_id:
+            item.id, self.next_id = self.next_id, ""
+        if self._queue:
+            self._queue.append(item)
+        else:
+            self._open(item)
         return item
 
-    def _release(self, call: Item) -> None:
-        if call.index < 0:
-            for state in self._signatures(call):
-                self._emit(state)
-            self._show(call)
-        if not call.live and len(call.content) > call.sent:
-            self.writer.delta(call, call.content[call.sent :].decode(), b"")
-        self._close(call)
-
-    def _emit(self, state: Opaque) -> None:
-        item = Item("reasoning")
-        item.opaque.append(state)
-        self._close(self._open(item, True))
+    def _open(self, item: Item) -> None:
+        """Announce an item. It has been charged for, since the limit must not be met during a release."""
+        item.index, item.delivery = len(self.answer.items), _STREAMING
+        self.answer.items.append(item)
+        self.writer.open(item)
 
     def _close(self, item: Item) -> None:
         item.status = "completed"
-        self.writer.close(item)
+        if item.delivery is not _HIDDEN:
+            self.writer.close(item)
+
+    def _close_current(self, status: Any) -> None:
+        item, late = self.current, self._late
+        item.status, self.current = status, _NO_ITEM
+        if item.delivery is not _HIDDEN:
+            self.writer.close(item)
+        if late is not None:
+            late.status, self._late = status, None
+            if self._queue:
+                self._queue.append(late)
+            else:
+                self._write(late)
+
+    def _cite(self, item: Item, citation: Citation) -> None:
+        item.citations.append(citation)
+        if item.delivery is _STREAMING:
+            self.writer.cite(item, citation)
+
+    def _empty_queue(self, released: list[Item]) -> None:
+        queue, self._queue = self._queue, []
+        may_leave = set(released)
+        for item in queue:
+            if item.kind != "call":
+                self._write(item)
+            elif item in may_leave:
+                self._release(item)
+
+    def _write(self, item: Item) -> None:
+        """Send an item that has waited, as the events that it would have had."""
+        status, item.status = item.status, "in_progress"
+        if item.kind == "native" or not item.content:
+            self._open(item)
+        else:
+            content, states, citations = item.content, item.opaque, item.citations
+            item.content, item.opaque, item.citations = bytearray(), [], []
+            self._open(item)
+            item.content, item.opaque = content, states
+            self.writer.delta(item, content.decode(), bytes(item.logprobs))
+            for citation in citations:
+                self._cite(item, citation)
+        item.status = status
+        if status != "in_progress":
+            self.writer.close(item)
+
+    def _release(self, call: Item) -> None:
+        delivery = call.delivery
+        if delivery is _HIDDEN:
+            for state in self._signatures(call):
+                signature = Item("reasoning")
+                signature.opaque.append(state)
+                self._open(signature)
+                self._close(signature)
+            self._show(call)
+        if delivery is not _STREAMING and len(call.content) > call.sent:
+            self.writer.delta(call, call.content[call.sent :].decode(), b"")
+        self._close(call)
 
     def _show(self, call: Item) -> None:
         answer = self.answer
@@ -121,14 +197,15 @@ class Actions(Sink):
         while call.call_id in answer.calls or call.call_id in (answer.context.used_call_ids or ()):
             minted = f"call_{answer.token}_{len(answer.items)}"
             call.call_id = call.call_id + "x" if call.call_id.startswith(minted) else minted
-        answer.calls[call.call_id] = self._open(call, True)
+        self._open(call)
+        answer.calls[call.call_id] = call
 
     def _signatures(self, call: Item) -> list[Opaque]:
         """A call's own state, which names it by its place among the calls that the client gets."""
         if not call.opaque:
             return []
         shown = list(self.answer.calls.values())
-        place = {"call": shown.index(call) if call.index >= 0 else len(shown)}
+        place = {"call": len(shown) if call.delivery is _HIDDEN else shown.index(call)}
         states, call.opaque = call.opaque, []
         return [msgspec.structs.replace(state, data=state.data | place) for state in states]
 
@@ -137,14 +214,16 @@ class Actions(Sink):
         self.answer.charge(len(entries))
         item.logprobs += b"," + entries if item.logprobs else entries
 
-    def _quoting(self, reasoning: bytearray) -> Opaque:
-        if self._quotes:
-            total = sum(length for _, _, length in self._quotes)
+    def _attach(self, quoting: QuotingState, reasoning: Item) -> None:
+        """Give a reasoning item its state, with the parts of its text that the state repeats."""
+        state, quotes = quoting
+        if quotes:
+            total, content = sum(length for _, _, length in quotes), reasoning.content
             # A character is at most four bytes.
-            text = reasoning[max(len(reasoning) - 4 * total, 0) :].decode(errors="ignore")
+            text = content[max(len(content) - 4 * total, 0) :].decode(errors="ignore")
             start = max(len(text) - total, 0)
-            for holder, key, length in self._quotes:
+            for holder, key, length in quotes:
                 holder[key] = holder.get(key, "") + text[start : start + length]
                 start += length
-        self.answer.charge(ITEM_COST + len(msgspec.json.encode(self._state)))
-        return self._state
+        self.answer.charge(ITEM_COST + len(msgspec.json.encode(state)))
+        reasoning.opaque.append(state)

@@ -1,6 +1,7 @@
 """What the client has been told so far, in no dialect. Nothing here decides an ending."""
 
 from collections.abc import Callable
+from enum import StrEnum, auto
 from operator import add
 from typing import Any, Literal
 
@@ -12,6 +13,7 @@ from streamfsm.core.failure import OVER_LIMIT, StreamFault
 from streamfsm.core.limits import LARGEST_SIZE, Limits, Size
 from streamfsm.core.notes import Note
 from streamfsm.core.opaque import Opaque
+from streamfsm.machine.step import Step
 
 Status = Literal["completed", "incomplete", "failed"]
 ItemKind = Literal["reasoning", "text", "refusal", "call", "native"]
@@ -48,13 +50,17 @@ def summed(first: Usage, second: Usage) -> Usage:
 
 
 class Outcome(Struct, frozen=True):
-    """How a stream ended. `reason` is why it is incomplete, or the code of its error."""
+    """How a stream ended. `reason` is why it is incomplete, or the code of its error.
+
+    `usage` is the sum over all attempts. `usage_is_partial` says that one of several did not report its own.
+    """
 
     status: Status
     reason: str | None = None
     usage: Usage | None = None
     message: str = ""
     http_status: int = 200  # for the same answer without streaming
+    usage_is_partial: bool = False
 
 
 class Citation(Struct, frozen=True):
@@ -73,12 +79,25 @@ class Citation(Struct, frozen=True):
         }
 
 
+class Delivery(StrEnum):
+    """How much of an item the client has seen."""
+
+    HIDDEN = auto()
+    STREAMING = auto()  # Its deltas leave as they come.
+    PARTLY_SENT = auto()  # A streamed call whose further arguments wait for its release.
+
+
+_HIDDEN = Delivery.HIDDEN
+
+
 class Item:
     """One run of reasoning, text or refusal, one call, or the JSON of what only one dialect can say."""
 
     def __init__(self, kind: ItemKind) -> None:
         self.kind = kind
-        self.index: Size = -1  # until the client is shown it
+        self.delivery: Delivery = _HIDDEN
+        self.index: Size = -1  # Its place in the client's output, once it has one.
+        self.id = ""  # The provider's own, where the client is to get that.
         self.status: Literal["in_progress", "completed", "incomplete"] = "in_progress"
         self.content = bytearray()  # UTF-8, since a list of deltas would cost many times their size
         # Of text: comma-separated JSON objects of token, logprob, bytes and top_logprobs.
@@ -91,8 +110,7 @@ class Item:
         self.tool = _NO_TOOL
         self.call_id = ""
         self.extra: dict[str, Any] | None = None  # further fields, for a client of the upstream's own dialect
-        self.live = False  # its arguments leave as they come
-        self.sent: Size = 0  # the bytes of them that had left, once it is not live
+        self.sent: Size = 0  # The bytes of its arguments that have left, once it is PARTLY_SENT.
 
     def has_words(self) -> bool:
         return len(self.content) > 0 and not self.content.isspace()
@@ -103,6 +121,8 @@ class Item:
 
 
 class Answer:
+    """One response's items, counts and notes, which the machines fill and the writer reads."""
+
     def __init__(
         self,
         context: Context,
@@ -110,8 +130,10 @@ class Answer:
         token: str,
         clock: Callable[[], float],
         redact: Callable[[bytes], bytes],
+        trace: Callable[[Step], object] | None = None,
     ) -> None:
         self.context = context
+        self.trace = trace
         self.limits = limits
         self.token = token  # makes this answer's ids unique
         self.clock = clock
@@ -123,8 +145,8 @@ class Answer:
         self.items: list[Item] = []
         self.calls: dict[str, Item] = {}  # those shown, by call id
         self.had_calls = False  # shown or not
-        self.usage: Usage | None = None
-        self.cost: float | None = None
+        self.usage: Usage | None = None  # As the client is told it, with one prompt's input.
+        self.envelope: dict[str, Any] = {}  # The provider's own id and top-level fields, where those pass.
         self.stop_sequence: str | None = None
         self.details: dict[str, Any] = {}  # of the finish, for a client of the upstream's own dialect
         self.notes: list[Note] = []
@@ -151,6 +173,10 @@ class Answer:
 
     def dropped(self, path: str, what: str) -> None:
         self.note(path, "output_dropped", f"{what} cannot be carried.")
+
+    def hides_calls(self) -> bool:
+        """Whether the model made calls, and the client has seen none of them."""
+        return self.had_calls and not self.calls
 
     def model_name(self) -> str:
         return (self.model or self.context.model)[:_LONGEST_MODEL]

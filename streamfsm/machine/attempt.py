@@ -6,69 +6,118 @@ import msgspec
 
 from streamfsm.core.arguments import normalise
 from streamfsm.core.context import Context, ToolRef
-from streamfsm.core.failure import OVER_LIMIT, UNREADABLE, Failure, StreamFault, excerpt, read_failure
+from streamfsm.core.failure import (
+    OVER_LIMIT,
+    TRUNCATED,
+    UNREADABLE,
+    Failure,
+    StreamFault,
+    excerpt,
+    read_failure,
+)
 from streamfsm.core.jsontext import arguments_object, is_object
 from streamfsm.core.limits import Size
 from streamfsm.core.opaque import Opaque
-from streamfsm.machine.answer import CLEAN, ITEM_COST, LENGTH, Answer, Citation, ItemKind, Usage, summed
+from streamfsm.machine.answer import (
+    CLEAN,
+    FILTERED,
+    ITEM_COST,
+    LENGTH,
+    Answer,
+    Citation,
+    Delivery,
+    ItemKind,
+    Usage,
+)
 from streamfsm.machine.call import Call, CallInput, CallState
 from streamfsm.machine.custom_input import WRAPPER_OPEN, wrap
 from streamfsm.machine.phases import PHASE_TRANSITIONS, VERDICTS, Cause, Phase, Signal, Verdict
-from streamfsm.machine.reasons import GAVE_UP, NO_REASON, meaning_of
+from streamfsm.machine.reasons import CALLED, GAVE_UP, NO_REASON, meaning_of
 from streamfsm.machine.response import Response
 from streamfsm.machine.sink import Lane, Quotes, Sink
+from streamfsm.machine.step import Step
 
 # Looking a member up on its enum costs as much as a transition.
 _BEGIN = Signal.BEGIN
 _OUTPUT = Signal.OUTPUT
+_DELTA = Signal.DELTA
 _FRAGMENT = Signal.FRAGMENT
 _FINISH = Signal.FINISH
-_SILENT = Phase.SILENT
+_NEW = Phase.NEW
 _RESTARTED = Phase.RESTARTED
+_STOP_MATCHED = Phase.STOP_MATCHED
 _MARKER = Cause.MARKER
-_FAILED = Verdict.FAILED
 _NAME = CallInput.NAME
 _ARGUMENTS = CallInput.ARGUMENTS
 _UNNAMED = CallState.UNNAMED
 
+# Servers differ on whether the end token, or a last token that was cut off, counts.
+_CAP_TOLERANCE: Size = 2
+_LONGEST_PADDING: Size = 16
+
 
 class Attempt:
+    """The Attempt machine: one upstream answer, with its phase and its calls.
+
+    `native` says that the client speaks the upstream's dialect.
+    """
+
     def __init__(self, response: Response, sink: Sink, context: Context, native: bool) -> None:
         self._response = response
         self._answer: Answer = response.answer
+        self._trace = self._answer.trace
         self.sink = sink
         self.context = context
         self.limits = self._answer.limits
-        self.native = native  # the client speaks the upstream's dialect
-        self.phase = _SILENT
-        self.verdict: Verdict | None = None
+        self.native = native
+        self.passes_ids: bool = native and context.provider_state
+        self.phase = _NEW
+        self.cause: Cause | None = None  # None while it is being read.
         self.calls: list[Call] = []
+        self._call_ids: set[str] = set()
         # These two only word the ending.
         self.reason = ""
         self.failure: Failure | None = None
-        self._earlier_usage = self._answer.usage
-        self._earlier_cost = self._answer.cost or 0
-        self._usage: Usage | None = None
+        # As the upstream has reported them for this attempt alone.
+        self.own_usage: Usage | None = None
+        self.own_cost: float | None = None
+        self.carried: Usage | None = None  # The usage of the earlier text that this attempt goes on from.
+        self.can_be_followed = True  # Another attempt's output may be added to this one's.
+        # The kinds of the last output that was more than white space, with and without reasoning.
+        self.last_output = ""
+        self.last_visible = ""
         # Where the last delta went.
         self._last_kind: ItemKind = "text"
         self._last_call: Call | None = None
 
-    # The answer's course
+    # Lifecycle
 
     def begin(self, model: str | None, usage: Usage | None = None) -> None:
-        self._step(_BEGIN)
-        if usage:  # some dialects' first event has a place for it
-            self._answer.usage = summed(self._earlier_usage or Usage(), usage)
-        self._response.begin(model)
-        if usage:
+        self.signal(_BEGIN)
+        if usage:  # Some dialects' first event has a place for it, so it is set before that is written.
             self.usage(usage)
+        self._response.begin(model)
+
+    def envelope(self, fields: dict[str, Any]) -> None:
+        """The answer's id and other top-level fields, for an attempt that `passes_ids`."""
+        self.charge(len(msgspec.json.encode(fields)) - len(msgspec.json.encode(self._answer.envelope)))
+        self._answer.envelope = fields
+
+    def item_id(self, id: str | None) -> None:
+        """The provider's id for the message or reasoning that begins now."""
+        if self.passes_ids:
+            self.charge(len(id or ""))
+            self._response.next_id = id or ""
 
     def announce(self) -> None:
         """The event that opens an answer. A second one opens another try."""
-        self._step(Signal.ANNOUNCE)
+        self.signal(Signal.ANNOUNCE)
 
-    def finish(self, reason: str, explanation: str = "") -> bool:
-        """A finish reason, as the upstream spelled it. False if it only stands for none."""
+    def finish(self, reason: str, explanation: str = "", is_last: bool = False) -> bool:
+        """A finish reason, as the upstream spelled it. False if it only stands for none.
+
+        With `is_last`, no end marker will follow it.
+        """
         meaning = CLEAN if reason in self.context.clean_finishes else meaning_of(reason)
         if meaning == NO_REASON:
             return False
@@ -77,22 +126,49 @@ class Attempt:
             raise StreamFault(GAVE_UP, f"The upstream gave up with the finish reason {said[:1000]}".strip())
         if meaning is None:
             self.note("finish", "unknown_finish", f"The finish reason {reason[:80]!r} is on no list.")
-            self._finish(Signal.FINISH_UNKNOWN, reason[:80])
+            self.signal(Signal.FINISH_UNKNOWN, reason[:80])
+        elif meaning == CALLED and not self.calls:
+            self.signal(Signal.FINISH_WITHOUT_CALLS, meaning)
+        elif meaning in (CLEAN, CALLED):
+            self.signal(Signal.FINISH_LAST if is_last else _FINISH, meaning)
         else:
-            self._finish(_FINISH if meaning == CLEAN else Signal.FINISH_SHORT, meaning)
+            self.signal(Signal.FINISH_TRUNCATED if meaning == TRUNCATED else Signal.FINISH_SHORT, meaning)
         return True
+
+    def second_finish(self, reason: str) -> bool:
+        """A gateway's copy of its provider's own reason, which counts only if it is bad news."""
+        return meaning_of(reason) in (LENGTH, FILTERED, GAVE_UP) and self.finish(reason)
 
     def finish_unexplained(self) -> None:
         """The upstream says only that it has completed, as llama.cpp does at the token cap too."""
-        cap, usage = self.context.max_tokens, self._usage
-        self.finish(LENGTH if cap and usage and usage.output_tokens >= cap else CLEAN)
+        self.finish(LENGTH if self.is_at_cap(0) else CLEAN, "", True)
 
     def stop_short(self, reason: str) -> None:
         """The upstream says that its answer is unfinished, whatever the reason's words."""
         meaning = meaning_of(reason)
-        if meaning in (CLEAN, NO_REASON):
-            meaning = "unknown"
-        self._finish(Signal.FINISH_SHORT, reason[:80] if meaning in (None, GAVE_UP) else str(meaning))
+        if meaning in (None, GAVE_UP):
+            self.signal(Signal.FINISH_SHORT, reason[:80])
+        elif meaning in (CLEAN, CALLED, NO_REASON):
+            self.signal(Signal.FINISH_SHORT, "unknown")
+        else:
+            self.finish(reason)
+
+    def left_open(self) -> None:
+        """The end has come inside a block or an item, with no finish reason."""
+        self.signal(Signal.LEFT_OPEN)
+
+    def is_at_cap(self, below: Size = _CAP_TOLERANCE) -> bool:
+        """Whether the output tokens have reached the cap. A count far above it shows that it did not apply.
+
+        Some providers leave reasoning out of the cap, and the count is for all choices together.
+        """
+        usage, choices = self.own_usage, self.context.choices
+        if usage is None or not self.context.max_tokens:
+            return False
+        cap = self.context.max_tokens * choices
+        least, most = max(cap - below * choices, 1), cap + _CAP_TOLERANCE * choices
+        tokens = usage.output_tokens
+        return least <= tokens <= most or least <= tokens - usage.reasoning_tokens <= most
 
     def stop_sequence(self, matched: str) -> None:
         self._answer.stop_sequence = matched
@@ -107,10 +183,30 @@ class Attempt:
         self.stop(_MARKER)
 
     def stop(self, cause: Cause, failure: Failure | None = None) -> None:
-        """Nothing more will be read. An error overrules an earlier verdict."""
-        self.verdict = VERDICTS[self.phase][cause]
-        if self.verdict is _FAILED:
-            self.failure = failure
+        """Nothing more will be read. An error overrules an earlier cause."""
+        self.cause, self.failure = cause, failure
+        if self._trace is not None:
+            self._trace(Step(self.phase, cause, failure, self.phase, b""))
+
+    def verdict(self) -> Verdict:
+        assert self.cause is not None, "the attempt has stopped"
+        return VERDICTS[self.phase][self.cause]
+
+    def signal(self, signal: Signal, reason: str = "") -> None:
+        """Follow the table. If the phase changes, `reason` words the ending from then on."""
+        before = self.phase
+        after = PHASE_TRANSITIONS[before][signal]
+        if after is before:
+            return
+        self.phase, self.reason = after, reason
+        if self._trace is not None:
+            self._trace(Step(before, signal, reason, after, b""))
+        if after is _RESTARTED:
+            self.note(
+                "$", "restarted", "The upstream began its answer again; any earlier calls are withheld."
+            )
+            for call in self.calls:
+                call.retract()
 
     def error(self, error: Any) -> NoReturn:
         """The upstream's own error, as bytes or as parsed JSON."""
@@ -122,13 +218,12 @@ class Attempt:
 
     def unknown(self, payload: bytes) -> None:
         said = f"An unknown event was skipped: {excerpt(self._answer.redact(payload))}"
-        if self._step(Signal.STRANGER):
-            self.reason = said
+        self.signal(Signal.UNKNOWN_EVENT, said)
         self.note("$", "unknown_event", said)
 
     def usage(self, usage: Usage) -> None:
         """The totals so far. A count that is left out keeps its last value."""
-        last = self._usage
+        last = self.own_usage
         if last is not None:
             usage = Usage(
                 usage.input_tokens or last.input_tokens,
@@ -137,25 +232,36 @@ class Attempt:
                 usage.cache_write_tokens or last.cache_write_tokens,
                 usage.reasoning_tokens or last.reasoning_tokens,
             )
-        self._usage = usage
-        self._response.usage(summed(self._earlier_usage, usage) if self._earlier_usage else usage)
+        self.own_usage, carried = usage, self.carried
+        if carried is not None:  # The client's prompt did not hold the prefill, and its answer does.
+            usage = msgspec.structs.replace(
+                carried if carried.input_tokens else usage,
+                output_tokens=carried.output_tokens + usage.output_tokens,
+                reasoning_tokens=carried.reasoning_tokens + usage.reasoning_tokens,
+            )
+        self._answer.usage = usage
 
     def cost(self, amount: float) -> None:
-        self._answer.cost = self._earlier_cost + amount
+        self.own_cost = amount
 
-    # Its words
+    # Text and reasoning
 
     def say(self, kind: ItemKind, text: str, logprobs: bytes = b"") -> None:
         """A delta of reasoning, text or refusal."""
-        self.phase = PHASE_TRANSITIONS[self.phase][_OUTPUT]
         self._last_kind = kind
         self._last_call = None
+        self._saw(kind, text)
         self.sink.say(kind, text, logprobs)
 
     def restate_reasoning(self, text: str) -> None:
         """Either a delta, or all the reasoning so far once more."""
-        if text != self._answer.said("reasoning"):
+        if text != self._response.reasoning_so_far():
             self.say("reasoning", text)
+
+    def stop_matched(self, sequence: str) -> None:
+        """The text has reached a stop sequence that the upstream could not be given."""
+        self.signal(Signal.STOP_SEQUENCE, sequence[:80])
+        self.stop_sequence(sequence)
 
     def logprobs(self, entries: bytes) -> None:
         self.sink.logprobs(entries)
@@ -164,32 +270,26 @@ class Attempt:
         self.sink.boundary(phase)
 
     def cite(self, citation: Citation) -> None:
-        self._response.cite(citation)
+        self.sink.cite(citation)
 
     def opaque(self, dialect: str, data: dict[str, Any], quotes: Quotes | None = None) -> None:
-        self._step(_OUTPUT)
+        self.signal(_OUTPUT)
         self.sink.opaque(Opaque(dialect, data, "", self.context.issuer), quotes)
 
     def hosted(self, value: Any, path: str, what: str) -> None:
         """A whole item that only the upstream's dialect can say, and that no client runs."""
         if self.native:
-            self._step(_OUTPUT)
-            self.sink.flush()
-            self._response.native(msgspec.json.encode(value))
+            self.signal(_OUTPUT)
+            self.sink.native(msgspec.json.encode(value))
         else:
             self.dropped(path, what)
 
-    # Its calls
+    # Calls
 
     def call(self, call_id: str = "") -> Call:
         """A call has begun. It has no name yet."""
-        if len(self.calls) >= self.limits.max_calls:
-            limit = self.limits.max_calls
-            raise StreamFault(OVER_LIMIT, f"The answer has more tool calls than max_calls ({limit}).")
-        self._step(_FRAGMENT)
-        self.charge(len(call_id))
-        self.calls.append(call := Call(call_id))
-        return call
+        self.signal(_FRAGMENT)
+        return self._new_call(call_id)
 
     def name(
         self,
@@ -200,29 +300,32 @@ class Attempt:
         extra: dict[str, Any] | None = None,
     ) -> None:
         """With `closes`, the call is unfinished until `close`. A custom tool's input then comes bare."""
-        self._step(_FRAGMENT)
-        call.step(CallInput.OPEN if closes else _NAME)
-        item = call.item
-        self.charge(len(tool.name) + len(tool.namespace or "") + len(call_id))
-        if extra:
-            self.charge(len(msgspec.json.encode(extra)))
-        call.name, call.free_text = tool.name, tool.kind == "custom"
-        if tool.kind == "function" and tool.namespace is None:
-            tool = self.context.tools.get(tool.name, tool)
-        item.tool, item.call_id, item.extra = tool, call_id or item.call_id, extra
-        early = item.content.decode()
-        if early:
-            self.charge(-len(item.content))
-            item.content.clear()
-        self.sink.flush()
-        self._response.call(item)
-        if call.free_text:
-            early = WRAPPER_OPEN + wrap(early)
-        if early:
-            self._response.arguments(early, item)
+        self.signal(_FRAGMENT)
+        self._name(call, tool, call_id, closes, extra)
+
+    def rename(self, call: Call, name: str) -> None:
+        """More of a name that comes in pieces."""
+        self.charge(len(name))
+        call.name, call.item.tool = name, self._client_tool(ToolRef(name, None, call.item.tool.kind))
+        if call.item.delivery is not Delivery.HIDDEN:
+            call.retract()
+
+    def adopt(self, name: str, arguments: str) -> None:
+        """A whole call that was found in the text, after the attempt has stopped."""
+        call = self._new_call("")
+        self._name(call, ToolRef(name), "", False, None)
+        self._response.arguments(arguments, call.item)
+
+    def is_whole(self, call: Call) -> bool:
+        """Whether the arguments so far are one JSON object."""
+        content = call.item.content
+        if not content[-_LONGEST_PADDING:].rstrip().endswith(b"}"):
+            return False
+        self.charge(len(content))  # so that small events cannot have a large call parsed for ever
+        return is_object(content)
 
     def arguments(self, call: Call, text: str) -> None:
-        self.phase = PHASE_TRANSITIONS[self.phase][_FRAGMENT]
+        self.signal(_FRAGMENT)
         call.step(_ARGUMENTS)
         self._last_call = call
         if call.state is _UNNAMED:
@@ -240,7 +343,12 @@ class Attempt:
         if call.free_text:
             return False
         self.charge(len(item.content))  # so that small events cannot have a large call parsed for ever
-        return self._meaning(call, text) == self._meaning(call, item.text)
+        return self.meaning(call.name, text) == self.meaning(call.name, item.text)
+
+    def meaning(self, name: str, arguments: str) -> dict[str, Any]:
+        """A call's arguments as a value, which is equal for all spellings of the same arguments."""
+        mended = normalise(arguments, self.context.schemas.get(name))
+        return arguments_object(mended[0] if mended else arguments)
 
     def restate(self, call: Call, text: str) -> None:
         """All of a call's arguments, from a closing event. Some or all may have come before."""
@@ -250,7 +358,7 @@ class Attempt:
         if _is_placeholder(call) and text.strip() not in ("", "{}"):
             item.content.clear()
         if len(whole) > len(item.content) and whole.startswith(item.content):
-            self._step(_FRAGMENT)
+            self.signal(_FRAGMENT)
             call.step(CallInput.RESTATE)
             self._response.arguments(whole[len(item.content) :].decode(), item)
 
@@ -274,11 +382,11 @@ class Attempt:
         """The same, under a new completion id. Unless `certain`, the provider may change ids as it goes."""
         if call.state not in (CallState.WITHHELD, CallState.BROKEN_OFF):
             if certain or not is_object(call.item.content):
-                self._step(Signal.RESTART)
+                self.signal(Signal.RESTART)
             else:
                 self.displace(call)
 
-    # Its bookkeeping
+    # Bookkeeping
 
     def charge(self, size: Size = ITEM_COST) -> None:
         """Count what a reader keeps against the output limit."""
@@ -297,39 +405,72 @@ class Attempt:
         call = self._last_call
         if call is None:
             return self.sink.lane(self._last_kind)
-        return None if call.state is _UNNAMED else Lane(call.item, b"", call.free_text)
+        return None if call.state is _UNNAMED else Lane(call.item, call.stops, call.free_text)
 
     def absorb(self, text: str) -> None:
         call = self._last_call
         if call is None:
+            self._saw(self._last_kind, text)
             self.sink.absorb(self._last_kind, text)
         else:
             self._response.absorb_arguments(wrap(text) if call.free_text else text, call.item)
 
-    def _step(self, signal: Signal) -> bool:
-        """Returns whether the phase changed."""
-        before = self.phase
-        self.phase = after = PHASE_TRANSITIONS[before][signal]
-        if after is before:
-            return False
-        if after is _RESTARTED:
-            self._restart()
-        return True
+    def _saw(self, kind: ItemKind, text: str) -> None:
+        if text.isspace():  # After a finish reason, a last line break is no sign that more will come.
+            self.signal(_OUTPUT)
+            return
+        self.signal(_DELTA)
+        self.last_output = kind
+        if kind != "reasoning":
+            self.last_visible = kind
 
-    def _finish(self, signal: Signal, reason: str) -> None:
-        if self._step(signal):
-            self.reason = reason
-        self._response.finish_reason(reason)
+    def _new_call(self, call_id: str) -> Call:
+        if len(self.calls) >= self.limits.max_calls:
+            limit = self.limits.max_calls
+            raise StreamFault(OVER_LIMIT, f"The answer has more tool calls than max_calls ({limit}).")
+        self.charge(len(call_id))
+        self.calls.append(call := Call(call_id, self._trace))
+        self.last_output = self.last_visible = "call"
+        if self.phase is _STOP_MATCHED:
+            call.retract()
+        return call
 
-    def _restart(self) -> None:
-        """A call that the client has been shown cannot be taken back, so then the answer cannot complete."""
-        self.note("$", "restarted", "The upstream began its answer again; any earlier calls are withheld.")
-        for call in self.calls:
-            call.step(CallInput.WITHHOLD if call.item.index < 0 else CallInput.BREAK_OFF)
+    def _name(
+        self, call: Call, tool: ToolRef, call_id: str, closes: bool, extra: dict[str, Any] | None
+    ) -> None:
+        item = call.item
+        self.charge(len(tool.name) + len(tool.namespace or "") + len(call_id))
+        if extra:
+            self.charge(len(msgspec.json.encode(extra)))
+        call.name, call.free_text = tool.name, tool.kind == "custom"
+        call.step(CallInput.OPEN if closes else _NAME)
+        call.id = item.call_id = call_id or call.id
+        item.tool, item.extra = self._client_tool(tool), extra
+        early = item.content.decode()
+        if early:
+            self.charge(-len(item.content))
+            item.content.clear()
+        self._answer.had_calls = True
+        self.sink.flush()
+        self._response.call(item, self._is_doubtful(call), self.native)
+        self._call_ids.add(call.id)
+        if call.free_text:
+            early = WRAPPER_OPEN + wrap(early)
+        if early:
+            self._response.arguments(early, item)
 
-    def _meaning(self, call: Call, arguments: str) -> dict[str, Any]:
-        mended = normalise(arguments, self.context.schemas.get(call.name))
-        return arguments_object(mended[0] if mended else arguments)
+    def _client_tool(self, tool: ToolRef) -> ToolRef:
+        if tool.kind == "function" and tool.namespace is None:
+            return self.context.tools.get(tool.name, tool)
+        return tool
+
+    def _is_doubtful(self, call: Call) -> bool:
+        """Whether a call may turn out to be a copy, ruled out, or named only in part."""
+        context = self.context
+        if call.name in context.ruled_out or self.phase is _STOP_MATCHED:
+            return True
+        is_undeclared = bool(context.schemas) and call.name not in context.schemas
+        return is_undeclared or (call.id != "" and call.id in self._call_ids)
 
 
 def _as_kept(call: Call, arguments: str) -> bytes:
@@ -338,4 +479,4 @@ def _as_kept(call: Call, arguments: str) -> bytes:
 
 def _is_placeholder(call: Call) -> bool:
     item = call.item
-    return item.content == b"{}" and not (item.live or item.sent)
+    return item.content == b"{}" and item.delivery is not Delivery.STREAMING and not item.sent

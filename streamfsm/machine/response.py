@@ -1,11 +1,13 @@
 """One client stream. Each method takes its input through the table, and then writes its value."""
 
 from collections.abc import Collection
+from typing import Any
 
 from streamfsm.core.arguments import normalise
+from streamfsm.core.limits import Size
 from streamfsm.core.opaque import Opaque
 from streamfsm.machine.actions import Actions
-from streamfsm.machine.answer import ITEM_COST, Answer, Citation, Item, ItemKind, Outcome, Usage
+from streamfsm.machine.answer import ITEM_COST, Answer, Citation, Delivery, Item, ItemKind, Outcome
 from streamfsm.machine.sink import Lane, Quotes
 from streamfsm.machine.table import TRANSITIONS, Input, State
 from streamfsm.machine.writer import Writer
@@ -15,18 +17,21 @@ ENDING_INPUTS = {"completed": Input.COMPLETE, "incomplete": Input.STOP_SHORT, "f
 
 # Looking a member up on its enum costs as much as a transition.
 _IDLE = State.IDLE
+_REASONING = State.REASONING
 _START = Input.START
 _CALL = Input.CALL
 _ARGUMENTS = Input.ARGUMENTS
-_FINISH = Input.FINISH
-_USAGE = Input.USAGE
+_HIDDEN, _STREAMING, _PARTLY_SENT = Delivery.HIDDEN, Delivery.STREAMING, Delivery.PARTLY_SENT
 
 
 class Response(Actions):
+    """The Response machine: what the client has been sent, over all of an answer's attempts."""
+
     def __init__(self, answer: Answer, writer: Writer, holds_calls: bool) -> None:
         super().__init__(answer, writer)
         self.state = _IDLE
         self._holds_calls: bool = holds_calls or writer.holds_calls
+        self._held_calls: list[Item] = []
         self._cited_before: Collection[Citation] = ()
 
     def begin(self, model: str | None) -> None:
@@ -34,121 +39,160 @@ class Response(Actions):
             self.answer.model = model
             if self.state is not _IDLE:  # a keep-alive or another attempt came first
                 self.writer.renamed()
-        self._step(_START)
+        self._step(_START, None)
 
     def begin_again(self) -> None:
-        """Another attempt follows."""
+        """Another attempt follows. What waited behind this one's calls is sent, and the calls never are."""
         answer = self.answer
+        self._empty_queue([])
+        if self.state is _REASONING:  # The next attempt signs only reasoning of its own.
+            self.boundary(None)
         self._cited_before = {citation for item in answer.items for citation in item.citations}
         self._citations.clear()
+        self._held_calls.clear()
         answer.had_calls, answer.stop_sequence, answer.details = False, None, {}
 
     def say(self, kind: ItemKind, text: str, logprobs: bytes) -> None:
-        self._step(DELTA_INPUTS[kind])
+        if self.is_late(kind):
+            self._step(Input.LATE_THOUGHT, None)
+            self.absorb(kind, text)
+            return
+        self._step(DELTA_INPUTS[kind], None)
+        item = self.current
         if logprobs:
             self._keep_logprobs(logprobs)
-        self._append(self.current, text)
-        self.writer.delta(self.current, text, logprobs)
+        self._append(item, text)
+        if item.delivery is _STREAMING:
+            self.writer.delta(item, text, logprobs)
+
+    def is_late(self, kind: ItemKind) -> bool:
+        """Whether a delta of this kind is reasoning that would split a message."""
+        return kind == "reasoning" and self.state is not _REASONING and self.current.has_words()
 
     def logprobs(self, entries: bytes) -> None:
-        self._logprobs = entries
-        self._step(Input.LOGPROBS)
+        self._step(Input.LOGPROBS, entries)
 
     def cite(self, citation: Citation) -> None:
         if citation not in self._cited_before:
             self.answer.charge(ITEM_COST + len(citation.url) + len(citation.title) + len(citation.native))
             self._citations.append(citation)
-        self._step(Input.CITATION)
+        self._step(Input.CITATION, None)
 
     def opaque(self, state: Opaque, quotes: Quotes | None) -> None:
-        self._state, self._quotes = state, quotes
-        self._step(Input.OPAQUE)
+        self._step(Input.OPAQUE, (state, quotes))
 
     def native(self, text: bytes) -> None:
         self.answer.charge(len(text))
-        self._step(Input.NATIVE)
+        self._step(Input.NATIVE, None)
         item = Item("native")
         item.content += text
-        self._close(self._open(item))
+        self._close(self._add(item))
 
     def boundary(self, phase: str | None) -> None:
-        self._step(Input.BOUNDARY)
+        self._step(Input.BOUNDARY, None)
         self._phase = phase
 
-    def call(self, call: Item) -> None:
-        """A call has got its name. Its state goes first, to join the reasoning that led to it."""
+    def call(self, call: Item, is_doubtful: bool, keeps_its_place: bool) -> None:
+        """A call has got its name.
+
+        One that `is_doubtful` is held even if others are streamed. If it `keeps_its_place`, what follows
+        a held call waits behind it.
+        """
         self.answer.charge(ITEM_COST)
-        self.answer.had_calls = True
-        shown = not self._holds_calls and call.tool.kind != "builtin"
-        for state in self._signatures(call) if shown else ():
+        if self._holds_calls or is_doubtful or self._queue or call.tool.kind == "builtin":
+            self._step(_CALL, None)
+            self._held_calls.append(call)
+            if keeps_its_place and not self.writer.holds_calls:
+                self._queue.append(call)
+            return
+        for state in self._signatures(call):  # Its state goes first, to join the reasoning that led to it.
             self.opaque(state, None)
-        self._step(_CALL)
-        if shown:
-            call.live = True
-            self._show(call)
+        self._step(_CALL, None)
+        self._show(call)
 
     def arguments(self, text: str, call: Item) -> None:
-        self._step(_ARGUMENTS)
-        if call.live and call.tool.kind != "custom" and self._may_need_mending(call, text):
-            call.live, call.sent = False, len(call.content)
+        self._step(_ARGUMENTS, None)
+        if call.delivery is _STREAMING and call.tool.kind != "custom" and self._may_need_mending(call, text):
+            call.delivery, call.sent = _PARTLY_SENT, len(call.content)
         self._append(call, text)
-        if call.live:
+        if call.delivery is _STREAMING:
             self.writer.delta(call, text, b"")
 
     def sign(self, state: Opaque, call: Item) -> None:
         self.answer.charge(ITEM_COST)
         call.opaque.append(state)
-        for signature in self._signatures(call) if call.index >= 0 else ():
+        for signature in () if call.delivery is _HIDDEN else self._signatures(call):
             self.opaque(signature, None)
 
     def complete_arguments(self, call: Item, text: str) -> bool:
-        """Give a vouched call its last arguments. False if its client has built it from other ones."""
+        """Give a confirmed call its last arguments. False if its client has built it from other ones."""
         data = text.encode()
-        sent = len(call.content) if call.live else call.sent
-        if not data.startswith(call.content[:sent]):
-            if not self.writer.restates_arguments:
-                return False
-            sent = len(data)
+        if call.delivery is not _HIDDEN:
+            sent = len(call.content) if call.delivery is _STREAMING else call.sent
+            if not data.startswith(call.content[:sent]):
+                if not self.writer.restates_arguments:
+                    return False
+                sent = len(data)
+            call.delivery, call.sent = _PARTLY_SENT, sent
         call.content[:] = data
-        call.live, call.sent = False, sent
         return True
 
-    def finish_reason(self, reason: str) -> None:
-        self._step(_FINISH)
-
-    def usage(self, usage: Usage) -> None:
-        self.answer.usage = usage
-        self._step(_USAGE)
-
-    def keepalive(self) -> None:
-        self._step(Input.KEEPALIVE)
-        self.writer.keepalive()
+    def keepalive(self, held_bytes: Size) -> None:
+        """Show that the stream is alive. `held_bytes` of output have been held back since the last time."""
+        self._step(Input.KEEPALIVE, None)
+        if held_bytes > 0:
+            self.writer.progress(held_bytes)
+        else:
+            self.writer.keepalive()
 
     def end(self, outcome: Outcome, released: list[Item]) -> None:
-        self.outcome, self._released = self.writer.settle(outcome), released
-        self._step(ENDING_INPUTS[outcome.status])
+        self._step(ENDING_INPUTS[outcome.status], (outcome, released))
 
     def lane(self, kind: ItemKind) -> Lane | None:
-        return Lane(self.current) if self.current.kind == kind else None
+        item = self._item_for(kind)
+        return None if item is None else Lane(item)
 
     def absorb(self, kind: ItemKind, text: str) -> None:
-        self._append(self.current, text)
+        item = self._item_for(kind)
+        assert item is not None, "deltas come only where there is a lane for them"
+        self._append(item, text)
 
     def absorb_arguments(self, text: str, call: Item) -> None:
         self._append(call, text)
-        if call.live:
+        if call.delivery is _STREAMING:
             self.writer.absorb(call, text)
+
+    def text_so_far(self) -> str:
+        return "".join([item.text for item in self._all_items() if item.kind in ("text", "refusal")])
+
+    def reasoning_so_far(self) -> str:
+        return "".join([item.text for item in self._all_items() if item.kind == "reasoning"])
+
+    def held_size(self) -> Size:
+        size = 0 if self._late is None else len(self._late.content)
+        for item in {*self._held_calls, *self._queue}:
+            size += 1 + len(item.content)
+        return size
+
+    def _all_items(self) -> list[Item]:
+        items = self.answer.items + self._queue
+        return items if self._late is None else [*items, self._late]
+
+    def _item_for(self, kind: ItemKind) -> Item | None:
+        if self.current.kind == kind:
+            return self.current
+        return self._late if kind == "reasoning" else None
 
     def _append(self, item: Item, text: str) -> None:
         data = text.encode()
         self.answer.charge(len(data))
         item.content += data
 
-    def _step(self, input: Input) -> None:
+    def _step(self, input: Input, value: Any) -> None:
         actions, after = TRANSITIONS[self.state][input]
         self.state = after
         for action in actions:
-            action(self)
+            action(self, value)
 
     def _may_need_mending(self, call: Item, text: str) -> bool:
         """From such a fragment on, a call's arguments wait for its release, so that none are taken back."""

@@ -1,9 +1,10 @@
-"""Where an attempt's words go: through any filters, to the response."""
+"""Where an attempt's output goes: through any filters, to the response."""
 
 from typing import Any
 
+from streamfsm.core.limits import Size
 from streamfsm.core.opaque import Opaque
-from streamfsm.machine.answer import Item, ItemKind
+from streamfsm.machine.answer import Citation, Item, ItemKind
 
 # Where opaque state repeats the reasoning before it: an object, its key, and how many characters to add.
 # The response fills them in, so that the text is held once.
@@ -12,7 +13,7 @@ WrittenCalls = list[tuple[str, str]]  # names and arguments
 
 
 class Lane:
-    """Further deltas would reach `item` unchanged, unless they hold one of `stops`."""
+    """The item that further deltas would reach unchanged, unless they hold one of the bytes in `stops`."""
 
     def __init__(self, item: Item, stops: bytes = b"", free_text: bool = False) -> None:
         self.item = item
@@ -21,15 +22,24 @@ class Lane:
 
 
 class Sink:
+    """What takes an attempt's output, other than its calls: a filter, or the response."""
+
     def say(self, kind: ItemKind, text: str, logprobs: bytes) -> None:
         """A delta of reasoning, text or refusal."""
         raise NotImplementedError
 
     def logprobs(self, entries: bytes) -> None:
-        """Those that came apart from their text."""
+        """Logprobs that came apart from their text."""
+        raise NotImplementedError
+
+    def cite(self, citation: Citation) -> None:
         raise NotImplementedError
 
     def opaque(self, state: Opaque, quotes: Quotes | None) -> None:
+        raise NotImplementedError
+
+    def native(self, text: bytes) -> None:
+        """A whole item that only the upstream's dialect can say, as JSON."""
         raise NotImplementedError
 
     def boundary(self, phase: str | None) -> None:
@@ -40,7 +50,7 @@ class Sink:
         """A call or the end comes next: send on what was held back."""
 
     def finish(self) -> WrittenCalls:
-        """Like `flush`, for an answer that was vouched for. Returns the calls that its text held."""
+        """The upstream has finished its answer. Returns the calls that were written in its text."""
         return []
 
     def lane(self, kind: ItemKind) -> Lane | None:
@@ -50,3 +60,25 @@ class Sink:
     def absorb(self, kind: ItemKind, text: str) -> None:
         """Take in the deltas that the fast path has sent down the lane."""
         raise NotImplementedError
+
+    # The rest only ask, and change nothing.
+
+    def text_so_far(self) -> str:
+        """The text and refusals that have passed this point, over all attempts."""
+        raise NotImplementedError
+
+    def held_size(self) -> Size:
+        """About how many bytes of output are waiting between here and the client."""
+        raise NotImplementedError
+
+    def is_left_open(self) -> bool:
+        """Whether the text stops inside a <think> block or inside a call's markup."""
+        return False
+
+    def holds_markup(self) -> bool:
+        """Whether the text ends in a call's markup, whole or not."""
+        return False
+
+    def is_joined(self) -> bool:
+        """Whether this attempt has gone on from what earlier ones sent, if there were any."""
+        return True

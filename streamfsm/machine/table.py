@@ -3,15 +3,21 @@
 Reasoning, text and refusal take turns: opening one closes the one before. Calls are different. Their
 fragments interleave, and clients run a call as soon as it is closed, so all calls stay open, or unseen,
 until COMPLETE. Only the gate sends that, or either of the other two endings.
+
+Reasoning that arrives in the middle of a message is the exception. It waits until the message closes,
+because agents show only the last message as their result.
 """
 
 from collections.abc import Callable
 from enum import StrEnum, auto
+from typing import Any
 
 from streamfsm.machine.actions import Actions as Do
 
 
 class State(StrEnum):
+    """Which item of the client's stream is open, or how the stream has ended."""
+
     IDLE = auto()  # nothing has been sent to the client
     WAITING = auto()  # started, with no reasoning or message open
     REASONING = auto()
@@ -24,8 +30,11 @@ class State(StrEnum):
 
 
 class Input(StrEnum):
+    """What a response is told."""
+
     START = auto()
     THOUGHT = auto()
+    LATE_THOUGHT = auto()  # reasoning, while a message that has words is open
     TEXT = auto()
     REFUSAL = auto()
     LOGPROBS = auto()  # that came apart from their text
@@ -35,15 +44,13 @@ class Input(StrEnum):
     BOUNDARY = auto()  # what follows is a new item, even if of the same kind
     CALL = auto()
     ARGUMENTS = auto()
-    FINISH = auto()
-    USAGE = auto()
     KEEPALIVE = auto()
     COMPLETE = auto()
     STOP_SHORT = auto()
     FAIL = auto()
 
 
-Action = Callable[[Do], None]
+Action = Callable[[Do, Any], None]  # The second argument is the input's value.
 Rows = dict[Input, tuple[tuple[Action, ...], State]]
 _S, _I = State, Input
 
@@ -58,23 +65,28 @@ def _leaving(*close: Action) -> Rows:
         _I.NATIVE:     (close,                                      _S.WAITING),
         _I.BOUNDARY:   (close,                                      _S.WAITING),
         _I.COMPLETE:   ((*close, Do.release_calls, Do.conclude),    _S.COMPLETED),
-        _I.STOP_SHORT: ((Do.conclude,),                             _S.INCOMPLETE),
+        _I.STOP_SHORT: ((Do.withhold_calls, Do.conclude),           _S.INCOMPLETE),
         _I.FAIL:       ((Do.conclude,),                             _S.FAILED),  # so a retry starts clean
     }  # fmt: skip
 
 
 def _staying(state: State) -> Rows:
     """The inputs that leave the open item open."""
-    quiet = _I.START, _I.ARGUMENTS, _I.CITATION, _I.FINISH, _I.USAGE, _I.KEEPALIVE
+    quiet = _I.START, _I.ARGUMENTS, _I.CITATION, _I.KEEPALIVE
     rows: Rows = dict.fromkeys(quiet, ((), state))
-    return rows | {_I.LOGPROBS: ((Do.drop_logprobs,), state), _I.OPAQUE: ((Do.emit_state,), state)}
+    return rows | {
+        _I.LATE_THOUGHT: ((Do.defer_reasoning,), state),
+        _I.LOGPROBS:     ((Do.drop_logprobs,),   state),
+        _I.OPAQUE:       ((Do.emit_state,),      state),
+    }  # fmt: skip
 
 
 def _holding(state: State, delta: Input) -> Rows:
     """A state with an open item, to which `delta` appends."""
     return _leaving(Do.close) | _staying(state) | {
-        delta:         ((),                                 state),
-        _I.STOP_SHORT: ((Do.close_incomplete, Do.conclude), _S.INCOMPLETE),  # the user keeps the text
+        delta:         ((), state),
+        # The message is closed, so that the user keeps its text.
+        _I.STOP_SHORT: ((Do.close_incomplete, Do.withhold_calls, Do.conclude), _S.INCOMPLETE),
     }  # fmt: skip
 
 

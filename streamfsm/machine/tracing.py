@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from typing import Any
 
 from streamfsm.core.opaque import Opaque
-from streamfsm.machine.answer import Answer, Citation, Item, ItemKind, Outcome, Usage
+from streamfsm.machine.answer import Answer, Citation, Item, ItemKind, Outcome
 from streamfsm.machine.response import DELTA_INPUTS, ENDING_INPUTS, Response
 from streamfsm.machine.sink import Quotes
 from streamfsm.machine.step import Step
@@ -14,6 +14,8 @@ from streamfsm.machine.writer import Writer
 
 
 class TracedResponse(Response):
+    """A response that gives each of its steps, with the frames that it wrote, to `report`."""
+
     def __init__(
         self, answer: Answer, writer: Writer, holds_calls: bool, report: Callable[[Step], object]
     ) -> None:
@@ -37,7 +39,7 @@ class TracedResponse(Response):
             super().begin(model)
 
     def say(self, kind: ItemKind, text: str, logprobs: bytes) -> None:
-        with self._reporting(DELTA_INPUTS[kind], text):
+        with self._reporting(Input.LATE_THOUGHT if self.is_late(kind) else DELTA_INPUTS[kind], text):
             super().say(kind, text, logprobs)
 
     def logprobs(self, entries: bytes) -> None:
@@ -60,26 +62,18 @@ class TracedResponse(Response):
         with self._reporting(Input.BOUNDARY, phase):
             super().boundary(phase)
 
-    def call(self, call: Item) -> None:
+    def call(self, call: Item, is_doubtful: bool, keeps_its_place: bool) -> None:
         with self._reporting(Input.CALL, call):
-            super().call(call)
+            super().call(call, is_doubtful, keeps_its_place)
 
     def arguments(self, text: str, call: Item) -> None:
         with self._reporting(Input.ARGUMENTS, text):
             super().arguments(text, call)
 
-    def finish_reason(self, reason: str) -> None:
-        with self._reporting(Input.FINISH, reason):
-            super().finish_reason(reason)
-
-    def usage(self, usage: Usage) -> None:
-        with self._reporting(Input.USAGE, usage):
-            super().usage(usage)
-
-    def keepalive(self) -> None:
+    def keepalive(self, held_bytes: int) -> None:
         with self._reporting(Input.KEEPALIVE):
-            super().keepalive()
+            super().keepalive(held_bytes)
 
     def end(self, outcome: Outcome, released: list[Item]) -> None:
-        with self._reporting(ENDING_INPUTS[outcome.status], self.writer.settle(outcome)):
+        with self._reporting(ENDING_INPUTS[outcome.status], outcome):
             super().end(outcome, released)

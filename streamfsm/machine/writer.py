@@ -1,5 +1,6 @@
 """What a dialect implements to be driven by a response."""
 
+from math import inf
 from typing import Any
 
 from streamfsm.core.failure import Failure
@@ -21,16 +22,19 @@ NO_FRAME = DeltaFrame(b"", b"", b"")
 
 
 class Writer:
-    """Each method appends whole frames to `out`, maybe in pieces.
+    """A dialect's side of a response. Each method appends whole frames to `out`, maybe in pieces.
 
     Only `close` of a call may make that call runnable.
     """
 
     holds_calls = False  # its clients run whatever they have seen of a call
     restates_arguments = False  # a call's closing event has all of them, and its clients go by that
+    progress_seconds = inf  # How soon its clients need `progress`, if that is before a keep-alive is due.
+    choices_key = ""  # Where its bodies list their choices, in a dialect that has several.
 
     def __init__(self, answer: Answer) -> None:
         self.answer = answer
+        self.is_last_choice = True  # So it is this writer that ends the stream.
         self.out: list[bytes] = []
         self.sequence: Size = -1  # the next event's number, in a dialect that numbers them
 
@@ -55,6 +59,10 @@ class Writer:
     def keepalive(self) -> None:
         raise NotImplementedError
 
+    def progress(self, held_bytes: Size) -> None:
+        """A keep-alive for a time when the model is writing, but what it writes is held back."""
+        self.keepalive()
+
     def end(self, outcome: Outcome) -> None:
         raise NotImplementedError
 
@@ -74,14 +82,11 @@ class Writer:
         return bool(call_id)
 
     def has_stop_reason(self, reason: str | None) -> bool:
-        """Whether the dialect can say that an answer is incomplete for this reason, short of an error."""
-        return reason in (LENGTH, FILTERED)
+        """Whether the dialect can say that an answer is incomplete for this reason, short of an error.
 
-    def settle(self, outcome: Outcome) -> Outcome:
-        """The outcome with the HTTP status that this dialect needs to tell it."""
-        if outcome.status == "incomplete" and not self.has_stop_reason(outcome.reason):
-            return Outcome("incomplete", outcome.reason, outcome.usage, outcome.message, 502)
-        return outcome
+        Agents take a token cap with no call in sight for a finished turn, so it cannot stand for a held call.
+        """
+        return reason == FILTERED or (reason == LENGTH and not self.answer.hides_calls())
 
     def note_losses(self, item: Item, refusals: bool = False) -> None:
         """For a dialect that has no phases, and without `refusals` none of those."""
@@ -92,7 +97,7 @@ class Writer:
 
 
 def failure_of(outcome: Outcome) -> Failure | None:
-    """The error that tells a settled outcome, or None if a stop reason does."""
+    """The error that tells an outcome, or None if a stop reason does."""
     if outcome.http_status == 200:
         return None
     return Failure(outcome.reason or "", outcome.message, outcome.http_status)

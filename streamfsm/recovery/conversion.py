@@ -1,6 +1,6 @@
 """The slow step of an attempt, as a value that can run in a thread or another process."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import msgspec
@@ -11,6 +11,8 @@ from streamfsm.recovery.target import Target
 
 
 class Converted(Struct):
+    """A conversion's result. It has no exchange if every target was passed over."""
+
     refusals: list[RequestError]  # one for each target that was passed over
     exchange: Exchange | None = None
     content: bytes = b""
@@ -23,7 +25,7 @@ class Conversion(Struct):
     body: Body
     client: str
     targets: Sequence[Target]
-    said: str = ""
+    retry: Mapping[str, Any] = {}  # The options of `convert_request` that tell of earlier attempts.
 
     def __call__(self) -> Converted:
         refusals: list[RequestError] = []
@@ -36,21 +38,20 @@ class Conversion(Struct):
             except RequestError as error:
                 refusals.append(error)
                 continue
-            body, exchange.body = exchange.body, {}  # or it would live as long as the stream
             for name, value in target.body_fields.items():
                 if value is None:
-                    body.pop(name, None)
+                    exchange.body.pop(name, None)
                 else:
-                    body[name] = value
-            return Converted(refusals, exchange, msgspec.json.encode(body))
+                    exchange.body[name] = value
+            return Converted(refusals, exchange, msgspec.json.encode(exchange.take_body()))
         return Converted(refusals)
 
     def _exchange(self, target: Target) -> Exchange:
-        options: dict[str, Any] = {"model": target.model} if target.model else {}
+        options = dict(self.retry)
+        if target.model:
+            options["model"] = target.model
         if target.name:
             options["issuer"] = target.name
-        if self.said:
-            options["continuing"] = self.said
         return self.convert(
             self.body,
             client=self.client,

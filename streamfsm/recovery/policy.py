@@ -13,9 +13,12 @@ from typing import Literal, NamedTuple
 
 from msgspec import Struct
 
-from streamfsm.core.failure import CONTEXT_OVERFLOW, FILTER_FAILED, OVER_LIMIT, QUOTA, TRUNCATED
-from streamfsm.filters.repeats import DIVERGED
+from streamfsm.core.failure import CONTEXT_OVERFLOW, FILTER_FAILED, OVER_LIMIT, QUOTA
 from streamfsm.machine.answer import FILTERED, Outcome
+from streamfsm.machine.endings import Ending
+from streamfsm.machine.phases import Cause
+from streamfsm.pipeline import Pipeline
+from streamfsm.recovery.resumption import is_capped_call
 from streamfsm.recovery.target import Target
 
 Blame = Literal["key", "provider"]
@@ -41,35 +44,44 @@ class Tried(Struct, frozen=True):
 
 
 class Trouble(StrEnum):
-    NONE = "finished, or stopped by the token cap or a filter"
+    """What was wrong with an attempt."""
+
+    NONE = "finished, or stopped by a filter or by the token cap in its text"
     EMPTY = "finished with nothing, or with reasoning alone"
     REFUSED = "refused for good"
     CURABLE = "refused for a cause whose cure is certain"
-    NO_PREFILL = "refused when it had a prefill"
+    NO_PREFILL = "refused, or not joined, when it had a prefill"
     BAD_KEY = "401, 403 or a spent quota"
     THROTTLED = "429"
-    DOWN = "5xx, no connection, or cut before any text"
-    STRAYED = "not the exact repeat that structured output needs"
-    CUT = "cut, reset, stalled or failed after text"
+    DOWN = "5xx, no connection, a timeout, or a stream in another dialect"
+    BROKEN = "accepted, and then cut, reset or failed before any new text"
+    CUT = "cut, reset or failed after new text"
+    CAPPED_CALL = "stopped by the token cap in a call"
+    MISMATCH = "did not go on from what the client has"
 
 
 class Remedy(NamedTuple):
+    """What follows one kind of trouble."""
+
     blame: Blame | None = None  # a key is left for the next key, a provider for the next model
     times: float = math.inf  # how often it is applied for one request
     comes_back: bool = True  # without a Retry-After, what was blamed may be asked again after a pause
+    clients_retry: bool = False  # Clients ask again after this themselves, so we need not.
 
 
 REMEDIES = {
     Trouble.NONE: Remedy(times=0),
     Trouble.REFUSED: Remedy(times=0),
-    Trouble.EMPTY: Remedy(times=1),
+    Trouble.MISMATCH: Remedy(times=0),
+    Trouble.EMPTY: Remedy(times=1, clients_retry=True),
     Trouble.CURABLE: Remedy(times=1),
+    Trouble.CAPPED_CALL: Remedy(times=1),
     Trouble.NO_PREFILL: Remedy(),
-    Trouble.STRAYED: Remedy(),
     Trouble.CUT: Remedy(),
-    Trouble.BAD_KEY: Remedy("key", comes_back=False),
-    Trouble.THROTTLED: Remedy("key"),
-    Trouble.DOWN: Remedy("provider"),
+    Trouble.BROKEN: Remedy("provider"),
+    Trouble.BAD_KEY: Remedy("key", comes_back=False, clients_retry=True),
+    Trouble.THROTTLED: Remedy("key", clients_retry=True),
+    Trouble.DOWN: Remedy("provider", clients_retry=True),
 }
 
 # A failure is looked up by its code, then by its status. Any other 4xx is a refusal for good.
@@ -77,7 +89,6 @@ _BY_CODE = {
     QUOTA: Trouble.BAD_KEY,
     "authentication_error": Trouble.BAD_KEY,
     CONTEXT_OVERFLOW: Trouble.REFUSED,
-    DIVERGED: Trouble.STRAYED,
     FILTER_FAILED: Trouble.REFUSED,
     OVER_LIMIT: Trouble.REFUSED,
     FILTERED: Trouble.REFUSED,
@@ -95,19 +106,39 @@ _BY_STATUS = {
     498: Trouble.DOWN,  # Groq, out of capacity
     499: Trouble.DOWN,
 }
+_BY_ENDING = {
+    Ending.SHORT: Trouble.NONE,
+    Ending.UNKNOWN_FINISH: Trouble.NONE,
+    Ending.CUT: Trouble.BROKEN,
+    Ending.CUT_EMPTY: Trouble.BROKEN,
+    Ending.BAD_CALL: Trouble.BROKEN,
+    Ending.AS_BEFORE: Trouble.MISMATCH,
+    Ending.WRONG_DIALECT: Trouble.DOWN,
+}
+_GATEWAY_TIMEOUT = 504
 
 
-def diagnose(outcome: Outcome, *, added_text: bool = False, is_empty: bool = False) -> Trouble:
-    if outcome.status == "completed":
-        return Trouble.EMPTY if is_empty else Trouble.NONE
-    if outcome.reason == TRUNCATED:
-        trouble = Trouble.DOWN
-    elif outcome.status == "incomplete":
-        return Trouble.NONE
-    else:
-        by_class = Trouble.DOWN if outcome.http_status >= 500 else Trouble.REFUSED
-        trouble = _BY_CODE.get(outcome.reason or "") or _BY_STATUS.get(outcome.http_status, by_class)
-    return Trouble.CUT if trouble is Trouble.DOWN and added_text else trouble
+def trouble_of_failure(outcome: Outcome) -> Trouble:
+    by_class = Trouble.DOWN if outcome.http_status >= 500 else Trouble.REFUSED
+    return _BY_CODE.get(outcome.reason or "") or _BY_STATUS.get(outcome.http_status, by_class)
+
+
+def trouble_of_answer(pipeline: Pipeline) -> Trouble:
+    """What was wrong with an attempt that its upstream accepted, as the gate has decided."""
+    decision, attempt = pipeline.decision, pipeline.attempt
+    assert decision is not None, "the attempt has stopped"
+    if decision.ending is Ending.COMPLETED:
+        has_output = attempt.calls or any(
+            item.kind != "reasoning" and item.has_words() for item in pipeline.answer.items
+        )
+        return Trouble.NONE if has_output or pipeline.sink.text_so_far().strip() else Trouble.EMPTY
+    if decision.ending is Ending.FAILED:
+        trouble = trouble_of_failure(decision.outcome)
+        is_timeout = attempt.cause is Cause.BREAK and decision.outcome.http_status == _GATEWAY_TIMEOUT
+        return Trouble.BROKEN if trouble is Trouble.DOWN and not is_timeout else trouble
+    if decision.ending is Ending.SHORT and is_capped_call(pipeline):
+        return Trouble.CAPPED_CALL
+    return _BY_ENDING[decision.ending]
 
 
 def retry_after(headers: Mapping[str, str], page: bytes = b"") -> float | None:
@@ -129,9 +160,19 @@ def retry_after(headers: Mapping[str, str], page: bytes = b"") -> float | None:
 
 
 class Rota:
-    """Which of one request's targets may be asked, and when. It is made at the first trouble."""
+    """Backoff state for one request: when each target may be retried. It is made at the first trouble.
 
-    def __init__(self, targets: Sequence[Target], deadline: float, clock: Callable[[], float]) -> None:
+    Without `retry_refusals`, a trouble that clients retry themselves leads only to another target.
+    """
+
+    def __init__(
+        self,
+        targets: Sequence[Target],
+        deadline: float,
+        clock: Callable[[], float],
+        retry_refusals: bool = True,
+    ) -> None:
+        self._retry_refusals = retry_refusals
         self._targets = targets
         self._allowance = min(deadline, sys.float_info.max)  # or it would reach a target that is never ready
         self._clock = clock
@@ -150,6 +191,10 @@ class Rota:
             return []
         self._applied.append(trouble)
         now = self._clock()
+        if remedy.clients_retry and not self._retry_refusals:
+            if not remedy.blame:
+                return []
+            remedy, asked_pause = remedy._replace(comes_back=False), None
         if remedy.blame:
             self._rest(index, remedy, now, asked_pause)
         count = len(self._targets)

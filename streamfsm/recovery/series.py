@@ -1,6 +1,7 @@
 """The series of attempts that answers one client request."""
 
 from collections.abc import Callable, Mapping, Sequence
+from enum import Enum
 from functools import partial
 from time import monotonic
 from typing import Any
@@ -8,28 +9,39 @@ from typing import Any
 from msgspec import Struct
 from msgspec.structs import replace
 
-from streamfsm.core.failure import BROKEN, CONTEXT_OVERFLOW, Failure, http_failure
+from streamfsm.core.failure import BROKEN, CONTEXT_OVERFLOW, FILTER_FAILED, OVER_LIMIT, Failure
 from streamfsm.core.notes import Note
 from streamfsm.exchange import Body, Exchange, convert_request
-from streamfsm.framing.forms import is_markup
-from streamfsm.intake import Intake
-from streamfsm.machine.answer import Outcome, Usage
+from streamfsm.filters.joining import Method
+from streamfsm.machine.answer import Outcome
+from streamfsm.machine.endings import Ending
 from streamfsm.recovery.conversion import Conversion, Converted
-from streamfsm.recovery.policy import REMEDIES, Rota, Sequel, Tried, Trouble, diagnose, retry_after
+from streamfsm.recovery.policy import (
+    REMEDIES,
+    Rota,
+    Sequel,
+    Tried,
+    Trouble,
+    retry_after,
+    trouble_of_answer,
+    trouble_of_failure,
+)
 from streamfsm.recovery.redaction import without_secrets
+from streamfsm.recovery.resumption import Resumption
 from streamfsm.recovery.target import Target
 from streamfsm.request.profile import Profile
-from streamfsm.translator import Ended, Translator
+from streamfsm.translator import Translator
+from streamfsm.upstream_response import UpstreamResponse
 
-_LONGEST_PAGE = 1 << 16
+DEFAULT_ATTEMPTS = 3
+
 _LONGEST_QUOTE = 200
 _NO_HEADERS: Mapping[str, str] = {}
 _NOTE_CODES = {"retry": "retried", "fallback": "retried", "continue": "continued", "cure": "cured"}
-_CONTINUED = {
-    "prefill": " to go on from a prefill",
-    "instruction": " to go on by an instruction",
-    "repeat": " for an exact repeat",
-}
+# After these, a refusal is of a request that we rewrote, so the client can do nothing about it.
+_OUR_DOING = (Trouble.REFUSED, Trouble.CURABLE, Trouble.NO_PREFILL)
+_NATURAL_ENDINGS = (Ending.COMPLETED, Ending.SHORT, Ending.UNKNOWN_FINISH)
+_FINAL_CODES = (CONTEXT_OVERFLOW, FILTER_FAILED, OVER_LIMIT)  # Leaving the prefill out would not help these.
 
 
 class Outgoing(Struct, frozen=True):
@@ -49,8 +61,12 @@ class Outgoing(Struct, frozen=True):
         return f"<Outgoing {self.number} to {self.target}>"  # the fields hold the key
 
 
-def _ignore(data: bytes) -> bytes:
-    return b""
+class RecoveryState(Enum):
+    """What a recovery is waiting for."""
+
+    READY = "a call of next_request"
+    IN_ATTEMPT = "the upstream's response"
+    OVER = "nothing: there will be no further attempt"
 
 
 class Recovery:
@@ -61,15 +77,16 @@ class Recovery:
     upstream accepted the request, and `failure` says why.
 
     No attempt starts later than `deadline` seconds after the first trouble, or after the last output.
-    `headers` are the client's. `convert` stands in for `convert_request`, to give it options. The other
-    options are the `Translator`'s.
+    Without `retry_refusals`, only a broken answer is asked for again from the same target. `headers` are
+    the client's. `convert` stands in for `convert_request`, to give it options. The other options are the
+    `Translator`'s.
     """
 
     __slots__ = (
-        "_attempts", "_began", "_body", "_client", "_convert", "_deadline", "_ended", "_headers", "_index",
-        "_intake", "_is_open", "_notes", "_on_attempt", "_options", "_page", "_rota", "_said",
-        "_stated_cost", "_status", "_targets", "_trouble", "_turns", "_usage", "cost", "exchange",
-        "failure", "feed", "is_over", "translator", "tried", "upstream_headers",
+        "_attempts", "_began", "_body", "_client", "_convert", "_deadline", "_headers", "_index", "_notes",
+        "_on_attempt", "_options", "_response", "_resumption", "_retry_refusals", "_rota", "_size_before",
+        "_state", "_targets", "_trouble", "_turns", "_unsent", "cost", "exchange", "failure", "translator",
+        "tried",
     )  # fmt: skip
 
     def __init__(
@@ -78,8 +95,9 @@ class Recovery:
         targets: Sequence[Target],
         client: str = "responses",
         *,
-        attempts: int = 3,
+        attempts: int = DEFAULT_ATTEMPTS,
         deadline: float = 60,
+        retry_refusals: bool = True,
         headers: Mapping[str, str] = _NO_HEADERS,
         convert: Callable[..., Exchange] = convert_request,
         on_attempt: Callable[[Tried], object] | None = None,
@@ -92,46 +110,72 @@ class Recovery:
         self._client = client
         self._attempts = attempts
         self._deadline = deadline
+        self._retry_refusals = retry_refusals
         self._headers = headers
         self._convert = convert
         self._on_attempt = on_attempt
         self._options = options
         if not options.get("redact"):
             options["redact"] = partial(without_secrets, targets)
+        if attempts > 1:  # A call that the client has seen could not be taken back.
+            options["calls"] = "held"
 
+        self._state = RecoveryState.READY
         self.translator: Translator | None = None  # made when an upstream first accepts the request
         self.exchange: Exchange | None = None  # the latest
         self.failure: Failure | None = None
-        self.upstream_headers = _NO_HEADERS
         self.tried: list[Tried] = []
         self.cost: float | None = None
-        self.is_over = False
-        self.feed: Callable[[bytes], bytes] = _ignore  # rebound, so that a chunk pays for no call here
 
-        # Of the attempt under way.
-        self._is_open = False
+        # Of the latest attempt.
+        self._response: UpstreamResponse | None = None
         self._index = 0
         self._began = 0.0
-        self._status: int | None = None
-        self._intake: Intake | None = None  # if it was accepted
-        self._page: bytearray | None = None  # if it was refused, or is in doubt
-        self._ended: list[Ended] = []
+        self._size_before = 0
+        # Its frames, while a client that does not stream may yet get another attempt's in their place.
+        self._unsent: list[bytes] | None = None
 
         # Of those before it.
         self._rota: Rota | None = None
         self._turns: list[tuple[int, float]] = []  # who may be next and from when; at first, all at once
         self._trouble: Trouble | None = None
-        self._said = ""
+        self._resumption: Resumption | None = None
         self._notes: list[Note] = []
-        self._stated_cost: float | None = None
-        self._usage: Usage | None = None
+
+    @property
+    def is_over(self) -> bool:
+        return self._state is RecoveryState.OVER
+
+    @property
+    def may_ask_again(self) -> bool:
+        """Whether a further attempt is possible, for which the client's body is being kept."""
+        return (
+            not self.is_over and len(self.tried) + (self._state is RecoveryState.IN_ATTEMPT) < self._attempts
+        )
+
+    @property
+    def feed(self) -> Callable[[bytes], bytes]:
+        """Takes the body's next bytes, and returns the client's frames."""
+        if self._response is None:
+            return _ignore
+        is_streamed = self.exchange is not None and self.exchange.stream
+        return self._response.feed if is_streamed else self._feed_unsent
 
     @property
     def wants_more(self) -> bool:
         """Whether the rest of this attempt's body is of use."""
-        if self._intake is not None:
-            return not self._ended and self.translator.outcome is None  # type: ignore[union-attr]
-        return self._page is not None and len(self._page) < _LONGEST_PAGE
+        return self._response is not None and self._response.wants_more
+
+    @property
+    def was_read_whole(self) -> bool:
+        """Whether the last attempt's answer came to an end of its own, so that no more of it will follow."""
+        translator = self._response and self._response.translator
+        decision = translator.pipeline.decision if translator else None
+        return decision is not None and decision.ending in _NATURAL_ENDINGS
+
+    @property
+    def upstream_headers(self) -> Mapping[str, str]:
+        return _NO_HEADERS if self._response is None else self._response.headers
 
     @property
     def outcome(self) -> Outcome | None:
@@ -152,24 +196,25 @@ class Recovery:
         if self.is_over:
             return None
         targets = [self._targets[index] for index, _ in self._turns] if self._turns else self._targets
-        return Conversion(self._convert, self._body, self._client, targets, self._said)
+        retry = self._resumption.request_options() if self._resumption else {}
+        return Conversion(self._convert, self._body, self._client, targets, retry)
 
     def next_request(self, converted: Converted | None = None) -> Outgoing | None:
         """None when it is over. The first call raises `RequestError` if no target can take the request."""
-        if self._is_open:
+        if self._state is RecoveryState.IN_ATTEMPT:
             raise RuntimeError("the last attempt is still open: call close() first")
         if converted is None and (conversion := self.conversion()):
             converted = conversion()
         if converted is None or self.is_over:
             return None
         if (exchange := converted.exchange) is None:
-            self.is_over = True
+            self._state = RecoveryState.OVER
             if self.tried:
                 return None
             raise converted.refusals[0]
         self.exchange = exchange
         if exchange.is_answered:
-            self.is_over, self.failure = True, None
+            self._state, self.failure = RecoveryState.OVER, None
             self.translator = self.translator or exchange.translator(**self._options)
             return None
         choice = len(converted.refusals)
@@ -177,10 +222,10 @@ class Recovery:
         target, number, now = self._targets[self._index], len(self.tried) + 1, monotonic()
         if number > 1:
             self._note_sequel(self.tried[-1], target, exchange)
+        self._state, self._began = RecoveryState.IN_ATTEMPT, max(now, ready)
+        self._response = UpstreamResponse(self._accept, self._options["redact"])
         if number == self._attempts:
-            self._body = b""
-        self._is_open, self._status, self._began = True, None, max(now, ready)
-        self.upstream_headers = _NO_HEADERS
+            self.stop_retrying()
         return Outgoing(
             number,
             self._began - now,
@@ -193,199 +238,196 @@ class Recovery:
             exchange,
         )
 
+    def stop_retrying(self) -> None:
+        """Make the attempt under way the last, and let go of the client's body."""
+        if self._state is RecoveryState.IN_ATTEMPT:
+            self._attempts, self._body = len(self.tried) + 1, b""
+
     def begin(self, status: int, headers: Mapping[str, str] = _NO_HEADERS) -> None:
         """The upstream's head has come, with any status. Headers are looked up in lower case."""
-        if not self._is_open:
-            return
-        self._status, self.upstream_headers = status, headers
-        if not 200 <= status < 300:
-            self._page, self.feed = bytearray(), self._keep_page
-        elif headers.get("content-type", "").lower().startswith("text/html"):
-            self._page, self.feed = bytearray(), self._doubt
-        else:
-            self._accept()
+        if self._response is not None:
+            self._response.begin(status, headers)
 
     def close(self, error: str | Failure | None = None) -> bytes:
         """This attempt is over, by the end of its body or by that fault of the transport."""
-        if not self._is_open:
+        response = self._response
+        if self._state is not RecoveryState.IN_ATTEMPT or response is None:
             return b""
-        if self._intake is None:
-            self._refused(error)
-            return self.finish() if self.is_over else b""
-        translator = self.translator
-        assert translator is not None
-        if error is None:
-            frames = self._intake.close()
-        else:
-            frames = translator.fail(error if isinstance(error, str) else error.message)
-        if (outcome := translator.outcome) is not None:
-            self._record(outcome, diagnose(outcome), None, None)
-            return frames
-        ended = self._ended.pop()
-        trouble = diagnose(
-            ended.outcome, added_text=len(ended.said) > len(self._said), is_empty=ended.is_empty
-        )
-        self._said = ended.said
-        if self._rota and ended.had_output:
-            self._rota.made_progress()
-        self._decide(ended.outcome, trouble)
+        if isinstance(error, str):
+            error = Failure(BROKEN, error or "The upstream broke.")
+        frames = self._unless_unsent(response.close(error))
+        if response.translator is not None:
+            self._answered(response.translator)
+        elif response.refusal is not None:
+            self.failure, outcome = response.refusal, _failed(response.refusal)
+            self._decide(
+                outcome, trouble_of_failure(outcome), retry_after(response.headers, response.error_body)
+            )
         return frames + self.finish() if self.is_over else frames
 
     def keepalive(self) -> bytes:
-        return self.translator.keepalive() if self.translator else b""
+        return self.translator.keepalive() if self.translator and self._unsent is None else b""
 
     def abort(self, message: str, code: str = BROKEN, status: int = 502) -> bytes:
         """Stop now, as when the client has left. Nobody is blamed."""
-        frames = self.translator.abort(message, code, status) if self.translator else b""
+        frames = (
+            self._take_unsent() + self.translator.abort(message, code, status) if self.translator else b""
+        )
         if not (self.is_over or self.translator):
             self.failure = Failure(code, message, status)
-        self.is_over = True
-        if self._is_open and (outcome := self.outcome):
+        was_in_attempt, self._state = self._state is RecoveryState.IN_ATTEMPT, RecoveryState.OVER
+        if was_in_attempt and self._response is not None and (outcome := self.outcome):
+            self._response.abandon()
             self._record(outcome, Trouble.NONE, None, None)
         return frames
 
     def finish(self) -> bytes:
         """The last frames, if the client's stream still lacks its end."""
         translator, failure = self.translator, self.failure
-        if translator is None or translator.outcome is not None:
+        if translator is None:
             return b""
-        self.is_over = True
-        if not translator.paused:
-            return translator.close()
-        # A 400 to a request that we rewrote is not the client's to mend, unless it should compact.
-        if failure is None or (self._trouble in _OUR_DOING and failure.code != CONTEXT_OVERFLOW):
-            return translator.give_up()
-        return self._resume().refuse(failure) + translator.give_up()
+        self._state, frames = RecoveryState.OVER, self._take_unsent()
+        if failure is not None and (self._trouble not in _OUR_DOING or failure.code == CONTEXT_OVERFLOW):
+            return frames + translator.stream.abort(failure)
+        return frames + translator.close() + translator.pipeline.commit()
 
-    def _accept(self) -> None:
-        self.failure = self._page = None
-        self._intake = Intake(self._resume() if self.translator else self._start())
-        self.feed = self._intake.feed
+    def _accept(self) -> Translator:
+        """The translator for an answer that has begun."""
+        exchange, resumption, earlier = self.exchange, self._resumption, self.translator
+        assert exchange is not None
+        self.failure = None
+        if earlier is not None and resumption is not None and self._unsent is None:
+            resumption.resume(
+                earlier.pipeline, exchange.upstream, exchange.context, _prefill_method(exchange)
+            )
+            self._size_before = earlier.pipeline.answer.size()
+            return earlier
+        options = self._options if exchange.stream else self._options | {"calls": "held"}
+        self.translator = translator = exchange.translator(**options)
+        if earlier is not None and resumption is not None:
+            resumption.start_over(earlier.pipeline, translator.pipeline)
+        if self.may_ask_again and translator.stream is translator.pipeline:
+            translator.pipeline.pauses = True
+            self._unsent = None if exchange.stream else []
+        elif self._unsent is not None:
+            self._unsent = []
+        return translator
 
-    def _doubt(self, data: bytes) -> bytes:
-        """Flask labels everything as HTML, so the first byte decides. A caller may keep this `feed`."""
-        if self.feed == self._doubt:
-            if (is_page := is_markup(data)) is None:
-                return b""
-            if is_page:
-                self.feed = self._keep_page
-            else:
-                self._accept()
-        return self.feed(data)
+    def _feed_unsent(self, data: bytes) -> bytes:
+        return self._unless_unsent(self._response.feed(data)) if self._response else b""
 
-    def _start(self) -> Translator:
-        assert self.exchange is not None
-        options = self._options
-        if self._attempts > len(self.tried) + 1:
-            options["recover"] = partial(_pause_if_troubled, self._ended)
-        elif self._attempts > 1 or not self.exchange.stream:
-            options["calls"] = "held"
-        self.translator = self.exchange.translator(**options)
-        return self.translator
-
-    def _resume(self) -> Translator:
-        assert self.translator is not None and self.exchange is not None
-        exchange, how = self.exchange, self.exchange.continuation
-        self.translator.resume(
-            exchange.upstream, exchange.context, exact=how == "repeat", prefilled=how == "prefill"
-        )
-        return self.translator
-
-    def _keep_page(self, data: bytes) -> bytes:
-        if self._page is not None:
-            self._page += data[: _LONGEST_PAGE - len(self._page)]
+    def _unless_unsent(self, frames: bytes) -> bytes:
+        if self._unsent is None:
+            return frames
+        self._unsent.append(frames)
         return b""
 
-    def _refused(self, error: str | Failure | None) -> None:
-        pause, redact = None, self._options["redact"]
-        if self._page is not None and self._status is not None:  # the status stands even if the page broke
-            page = redact(bytes(self._page))
-            failure, pause = http_failure(self._status, page), retry_after(self.upstream_headers, page)
-        else:
-            failure = (
-                error if isinstance(error, Failure) else Failure(BROKEN, error or "There was no answer.")
-            )
-            failure = failure._replace(message=redact(failure.message.encode(errors="replace")).decode())
-        self.failure, outcome = failure, _failed(failure)
-        self._decide(outcome, diagnose(outcome), pause)
+    def _take_unsent(self) -> bytes:
+        unsent, self._unsent = self._unsent, None
+        return b"".join(unsent or ())
 
-    def _decide(self, outcome: Outcome, trouble: Trouble, pause: float | None = None) -> None:
+    def _answered(self, translator: Translator) -> None:
+        pipeline = translator.pipeline
+        if pipeline.decision is None or translator.stream is not pipeline:
+            assert translator.outcome is not None
+            return self._record(translator.outcome, Trouble.NONE, None, None)
+        outcome, trouble = translator.outcome or pipeline.decision.outcome, trouble_of_answer(pipeline)
+        if trouble is Trouble.NONE or translator.outcome or not pipeline.attempt.can_be_followed:
+            return self._record(outcome, trouble, None, None)
+        resumption = self._resumption = self._resumption or Resumption()
+        before = len(resumption.text)
+        resumption.note_break(pipeline, was_sent=self._unsent is None)
+        is_stall = trouble is Trouble.DOWN and self._retry_refusals
+        if (trouble is Trouble.BROKEN or is_stall) and len(resumption.text) > before:
+            trouble = Trouble.CUT
+        if self._rota and pipeline.answer.size() > self._size_before:
+            self._rota.made_progress()
+        self._decide(outcome, trouble, None)
+
+    def _decide(self, outcome: Outcome, trouble: Trouble, pause: float | None) -> None:
+        assert self.exchange is not None and self._response is not None
         target, then = self._targets[self._index], None
         if trouble is Trouble.CUT is self._trouble and self.tried[-1].target.place == target.place:
-            trouble = Trouble.DOWN
-        if len(self.tried) + 1 < self._attempts:
-            if trouble is Trouble.REFUSED:
-                trouble = self._try_to_cure(outcome, target)
-            self._rota = self._rota or Rota(self._targets, self._deadline, monotonic)
+            trouble = Trouble.BROKEN
+        was_turned_away = 400 <= (self._response.status or 0) < 500
+        if self.may_ask_again and (self.exchange.is_repeatable or was_turned_away):
+            if trouble is Trouble.REFUSED or trouble is Trouble.MISMATCH:
+                trouble = self._try_to_cure(outcome, trouble, target)
+            self._rota = self._rota or Rota(self._targets, self._deadline, monotonic, self._retry_refusals)
             self._turns = self._rota.after(self._index, trouble, pause)
             if self._turns:
                 then = self._sequel(trouble, target)
         self._record(outcome, trouble, pause, then)
 
-    def _try_to_cure(self, outcome: Outcome, target: Target) -> Trouble:
+    def _try_to_cure(self, outcome: Outcome, trouble: Trouble, target: Target) -> Trouble:
         """A cure is another profile, for this provider's model and this request alone."""
         assert self.exchange is not None
-        exchange, trouble = self.exchange, Trouble.CURABLE
-        cured: Profile | None = exchange.cure(
-            Failure(outcome.reason or "", outcome.message, outcome.http_status)
-        )
-        if cured is None and exchange.continuation == "prefill" and outcome.reason != CONTEXT_OVERFLOW:
+        exchange = self.exchange
+        cured: Profile | None = None
+        if trouble is Trouble.REFUSED:
+            cured = exchange.cure(Failure(outcome.reason or "", outcome.message, outcome.http_status))
+        if cured is not None:
+            trouble = Trouble.CURABLE
+        elif exchange.continuation == "prefill" and outcome.reason not in _FINAL_CODES:
             cured, trouble = replace(exchange.profile, prefill=None), Trouble.NO_PREFILL
-        if cured is None:
-            return Trouble.REFUSED
+        else:
+            return trouble
         self._targets = [t.using(t.key, cured) if t.place == target.place else t for t in self._targets]
         return trouble
 
     def _sequel(self, trouble: Trouble, last: Target) -> Sequel:
         if trouble is Trouble.CURABLE:
             return "cure"
-        if self._said.strip():
+        if self._resumption and self._resumption.text.strip():
             return "continue"
         return "retry" if self._targets[self._turns[0][0]].place == last.place else "fallback"
 
     def _note_sequel(self, last: Tried, target: Target, exchange: Exchange) -> None:
         assert last.then is not None
-        why = (
-            f"{last.outcome.reason}: {last.outcome.message[:_LONGEST_QUOTE]}"
-            if last.outcome.reason
-            else "empty"
-        )
-        how = " with a cure" if last.then == "cure" else _CONTINUED.get(exchange.continuation, "")
-        message = f"Attempt {last.number}, at {last.target}, fell short ({why}), so {target} was asked{how}."
+        outcome = last.outcome
+        why = f"{outcome.reason}: {outcome.message[:_LONGEST_QUOTE]}" if outcome.reason else "empty"
+        how = "again"
+        if last.then == "cure":
+            how = "with a cure"
+        elif exchange.continuation == "prefill":
+            how = "to go on from a prefill"
+        elif self._trouble is Trouble.CAPPED_CALL:
+            how = "for a shorter call"
+        message = f"Attempt {last.number}, at {last.target}, fell short ({why}), so {target} was asked {how}."
         self._notes.append(Note("$", _NOTE_CODES[last.then], message))
 
     def _record(self, outcome: Outcome, trouble: Trouble, pause: float | None, then: Sequel | None) -> None:
+        assert self._response is not None
         target, seconds = self._targets[self._index], max(0.0, monotonic() - self._began)
-        if self._intake is not None:
-            self._charge(target)
-        self._is_open, self._intake, self._page, self.feed = False, None, None, _ignore
-        self._trouble, self.is_over = trouble, then is None
-        blame = REMEDIES[trouble].blame
-        tried = Tried(len(self.tried) + 1, target, self._status, outcome, seconds, blame, pause, then)
-        self.tried.append(tried)
+        if self._response.translator is not None:
+            self._add_cost(self._response.translator, target)
+        self._trouble = trouble
+        self._state = RecoveryState.OVER if then is None else RecoveryState.READY
+        number, blame = len(self.tried) + 1, REMEDIES[trouble].blame
+        self.tried.append(
+            tried := Tried(number, target, self._response.status, outcome, seconds, blame, pause, then)
+        )
         if self._on_attempt:
             self._on_attempt(tried)
 
-    def _charge(self, target: Target) -> None:
-        """The translator's figures are sums, and each attempt has its own price."""
-        assert self.translator is not None
-        stated, usage, price = self.translator.cost, self.translator.usage, target.price
-        if stated is not None and stated != self._stated_cost:
-            self.cost = (self.cost or 0) + stated - (self._stated_cost or 0)
-        elif price and usage:
-            self.cost = (self.cost or 0) + price.of(usage) - price.of(self._usage or Usage())
-        self._stated_cost, self._usage = stated, usage
+    def _add_cost(self, translator: Translator, target: Target) -> None:
+        """The provider's own figure, or else the target's price."""
+        attempt = translator.pipeline.attempt
+        if attempt.own_cost is not None:
+            self.cost = (self.cost or 0) + attempt.own_cost
+        elif target.price and attempt.own_usage:
+            self.cost = (self.cost or 0) + target.price.of(attempt.own_usage)
 
 
-_OUR_DOING = (Trouble.REFUSED, Trouble.CURABLE, Trouble.NO_PREFILL)
+def _prefill_method(exchange: Exchange) -> Method | None:
+    prefill = exchange.profile.prefill
+    if prefill is None or exchange.continuation != "prefill":
+        return None
+    return Method.ECHOED_PREFILL if prefill.echoes else Method.PREFILL
 
 
-def _pause_if_troubled(paused: list[Ended], ended: Ended) -> bool:
-    """`close` decides what follows. This holds no Recovery, so that none waits for the garbage collector."""
-    if diagnose(ended.outcome, is_empty=ended.is_empty) is Trouble.NONE:
-        return False
-    paused.append(ended)
-    return True
+def _ignore(data: bytes) -> bytes:
+    return b""
 
 
 def _failed(failure: Failure) -> Outcome:

@@ -70,6 +70,19 @@ def _just_answered(history: list[Entry]) -> list[PastCall]:
     return calls if answered else []
 
 
+def ruled_out(choice: ToolChoice, tools: list[Tool]) -> frozenset[str]:
+    """The declared tools that a resolved choice does not allow."""
+    if choice.native or (choice.names is None and choice.mode != "none"):
+        return frozenset()
+    return frozenset(tool.name for tool in tools if not tool.hosted).difference(choice.names or ())
+
+
+def call_request(tools: list[Tool]) -> str:
+    """The words that stand in for a force that the upstream cannot be given."""
+    which = f"the tool {quoted(tools[0].name)}" if len(tools) == 1 else "one of your tools"
+    return f"Answer this turn by calling {which}, and not with text alone."
+
+
 def fit(
     choice: ToolChoice, tools: list[Tool], forms: Set[Form], report: Report
 ) -> tuple[ToolChoice, list[Tool]]:
@@ -104,7 +117,9 @@ def fit(
         if len(tools) == 1 and "named" in forms:
             return replace(choice, names=(tools[0].name,)), tools
         report.note(
-            choice.path, "force_relaxed", "The upstream can't be made to call a tool; it may decline."
+            choice.path,
+            "force_relaxed",
+            "The upstream can't be made to call a tool, so it can only be asked.",
         )
         choice = replace(choice, mode="auto")
     return choice, tools

@@ -7,6 +7,7 @@ from typing import Any
 import msgspec
 
 from streamfsm.core.context import CUSTOM_INPUT
+from streamfsm.core.jsontext import to_json
 from streamfsm.core.opaque import Opaque
 from streamfsm.request.model import (
     Json,
@@ -25,10 +26,6 @@ from streamfsm.request.report import Report
 # Google documents this value for calls that its own models did not make.
 PLACEHOLDER_SIGNATURE = "skip_thought_signature_validator"
 OPENING = "Begin."  # for the user turn that `alternate` may add
-
-
-def to_json(value: Any) -> str:
-    return msgspec.json.encode(value).decode()
 
 
 def custom_arguments(text: str) -> str:
@@ -124,6 +121,15 @@ def split_system(turns: list[Turn]) -> tuple[list[Message], list[Turn]]:
             break
         leading.append(turn)
     return leading, turns[len(leading) :]
+
+
+def instruct(request: Request, line: str) -> None:
+    """Add a line to the end of the system prompt."""
+    leading, _ = split_system(request.turns)
+    if leading:
+        leading[-1].parts.append(Text(line))
+    else:
+        request.turns.insert(0, Message("system", [Text(line)], ""))
 
 
 def note_late_system(message: Message, report: Report) -> None:

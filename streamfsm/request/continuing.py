@@ -1,38 +1,48 @@
-"""Asking for the rest of an answer that was cut."""
+"""The request for a further attempt at an answer that was cut.
+
+No instruction asks a model to go on with a text: models that are asked so repeat words, skip them, or
+take a cut number for a whole one, and nothing shows that they have.
+"""
 
 from typing import Literal
 
 from streamfsm.request.model import Message, Reply, Request, Text
 from streamfsm.request.profile import Profile
 from streamfsm.request.report import Report
+from streamfsm.request.size import estimate_text
 
-Continuation = Literal["", "prefill", "instruction", "repeat"]
+Continuation = Literal["", "prefill", "repeat"]
 
-_INSTRUCTION = (
-    "Your last message was cut off by a connection fault. Continue it from exactly where it stops, even "
-    "inside a word. Do not repeat any of it, and do not mention the fault."
+_TOO_LONG = (
+    "Your reply reached the limit on output tokens inside a tool call, so no call was made. Make the call "
+    "again, shorter: split the work over several turns if you have to, and write little before it."
 )
 
 
 def continue_from(
-    said: str, request: Request, profile: Profile, prefills: bool, report: Report
+    text: str, spent_tokens: int, request: Request, profile: Profile, prefills: bool, report: Report
 ) -> Continuation:
-    """Add what was said to the turns, in the best way that the provider has."""
-    if not said.strip():
-        return "repeat" if said and request.output else ""
-    if prefills and _can_prefill(request, profile):
-        # After a trailing space models write something else, and Anthropic refuses one.
-        _append(said.rstrip(), request)
-        request.prefill = True
-        if request.output:  # a grammar would begin the JSON again
-            report.note(request.output.path, "continued", "The rest of the answer is not held to the format.")
-            request.output = None
-        return "prefill"
-    if request.output:
-        return "repeat"
-    _append(said, request)
-    request.turns.append(Message("user", [Text(_INSTRUCTION)], ""))
-    return "instruction"
+    """Make the text a prefill, where the provider has one. Otherwise the request stays as it is."""
+    cap = request.settings.get("max_tokens")
+    tokens_left = cap.value - max(spent_tokens, estimate_text(text)) if cap else 1
+    if not (text.strip() and prefills and tokens_left > 0 and _can_prefill(request, profile)):
+        return "repeat" if text else ""
+    # After a trailing space models write something else, and Anthropic refuses one.
+    _append(text.rstrip(), request)
+    request.prefill = True
+    if cap:
+        cap.value = tokens_left
+    if request.output:  # a grammar would begin the JSON again
+        report.note(request.output.path, "continued", "The rest of the answer is not held to the format.")
+        request.output = None
+    return "prefill"
+
+
+def say_call_was_too_long(request: Request) -> None:
+    """The client's own prefill, if it sent one, stays last."""
+    turns, last = request.turns, request.turns[-1:]
+    is_prefill = any(isinstance(turn, Reply) and not turn.calls for turn in last)
+    turns.insert(len(turns) - is_prefill, Message("user", [Text(_TOO_LONG)], ""))
 
 
 def needs_no_switch(profile: Profile) -> bool:
@@ -48,13 +58,13 @@ def _can_prefill(request: Request, profile: Profile) -> bool:
     return prefill.with_thinking or bool(profile.thinking_off) or effort is None or effort.value == "none"
 
 
-def _append(said: str, request: Request) -> None:
+def _append(text: str, request: Request) -> None:
     """The client's own prefill, if it sent one, is the start of the same message."""
     last = request.turns[-1]
     if not isinstance(last, Reply) or last.calls:
         request.turns.append(last := Reply([], []))
     item = last.items[-1] if last.items else None
     if isinstance(item, Message) and item.parts and isinstance(part := item.parts[-1], Text):
-        part.text += said
+        part.text += text
     else:
-        last.items.append(Message("assistant", [Text(said)], ""))
+        last.items.append(Message("assistant", [Text(text)], ""))

@@ -1,7 +1,7 @@
 """Taking a JSON object apart: each field is checked as it is taken, and what is left is unknown."""
 
 from collections.abc import Collection, Iterator
-from typing import Any, Self, TypeVar
+from typing import Any, Literal, Self, TypeVar
 
 from msgspec import Struct
 from msgspec.json import encode
@@ -15,6 +15,7 @@ from streamfsm.request.report import Loss, Refusal, Report, quoted
 
 T = TypeVar("T")
 
+_MOST_CHOICES = 128  # OpenAI's own limit
 _TYPE_NAMES: dict[type, str] = {
     str: "a string",
     int: "an integer",
@@ -34,10 +35,13 @@ class Reading(Struct):
     report: Report
     limits: Limits
     issuer: str = ""
+    provider_state: bool = False  # The client's state is with the provider, which speaks its dialect.
     # What the upstream takes, known once the model is.
     takes_images: bool = True
     takes_marks: bool = False
+    # What was found.
     has_images: bool = False
+    lost_tools: list[str] = []  # The kinds of hosted tool that the upstream cannot be given.
 
 
 def wrong_type(path: str, expected: str, value: Any) -> Refusal:
@@ -142,6 +146,33 @@ class Fields:
         """Note a loss that an upstream of the same dialect is spared."""
         if not self.reading.native:
             self.reading.report.note(self.path if key is None else self.at(key), code, message)
+
+    def lose_tool(self, kind: str, key: str | None = None) -> None:
+        """Note a hosted tool, which only an upstream of the same dialect can be given."""
+        self.lose("hosted_tool", f"The upstream has no {quoted(kind)} tool.", key)
+        if not self.reading.native:
+            self.reading.lost_tools.append(kind)
+
+    def stored_file(self, kind: Literal["file", "image"]) -> Part:
+        """A file that only the client's own provider can look up. Any other model is told of the gap."""
+        return next(iter(self.untranslatable("a stored file")), Text(f"[{kind} omitted]"))
+
+    def choice_count(self, key: str) -> int:
+        """Take the number of answers that is asked for."""
+        count = self.get(key, int) or 1
+        if count > 1 and not self.reading.native:
+            raise Refusal(
+                self.at(key), "Only an upstream of the client's own dialect can give several answers."
+            )
+        if not 1 <= count <= _MOST_CHOICES:
+            raise Refusal(self.at(key), f"Expected a number from 1 to {_MOST_CHOICES}.")
+        return count
+
+    def refuse_audio(self, key: str) -> None:
+        """Refuse a list of output modalities with audio, which would be billed and then thrown away."""
+        wanted = self.data.get(key)
+        if not self.reading.native and type(wanted) is list and "audio" in [str(m).lower() for m in wanted]:
+            raise Refusal(self.at(key), "Only an upstream of the client's own dialect can answer with audio.")
 
     def untranslatable(self, what: str, by_assistant: bool = False) -> list[Native]:
         """This object for the same dialect, or nothing and a note. Call it before taking any field."""

@@ -7,6 +7,7 @@ from functools import cache, cached_property
 from os import PathLike
 from pathlib import Path
 from typing import Annotated, Any, Literal
+from urllib.parse import urlsplit
 
 import msgspec
 from msgspec.structs import asdict, replace
@@ -41,6 +42,7 @@ class Prefill(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=T
     message: _Table = {}
     body: _Table = {}
     base: str = ""
+    echoes: bool = False  # Its answer begins with the prefill.
     with_tools: bool = True
     with_thinking: bool = True
 
@@ -84,6 +86,7 @@ class Profile(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=T
     text_calls: bool = False
     cumulative_text: bool = False
     clean_finishes: tuple[str, ...] = ()
+    always_finishes: bool = False
 
     # For Anthropic and Gemini upstreams.
     default_max_tokens: _Tokens = 32000
@@ -115,6 +118,7 @@ class Profile(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=T
     )
     max_tokens_field: Literal["max_tokens", "max_completion_tokens"] | None = None
     stream_usage: bool = True
+    stores_answers: bool = False
     efforts: tuple[_Effort, ...] = ("low", "medium", "high")
     effort_field: str = "reasoning_effort"
     thinking_on: _Table = {}
@@ -147,6 +151,8 @@ class Profile(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=T
     def updated(self, table: Mapping[str, Any]) -> "Profile":
         """This profile with the fields of a file's table, which also beat its rules for models."""
         fields = _checked(table)
+        if "url" in fields and not self.is_home(fields["url"]):
+            fields.setdefault("key_env", None)
         own_rules = fields.pop("models", {})
         rules = {
             pattern: {key: value for key, value in rule.items() if key not in fields}
@@ -159,6 +165,10 @@ class Profile(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=T
         for pattern, rule in own_rules.items():
             rules[pattern] = rules.pop(pattern, {}) | rule
         return replace(self, **fields, models=rules)
+
+    def is_home(self, url: str | None) -> bool:
+        """Whether this profile's key may go to that address. One that only borrows its rules gets no key."""
+        return self.url is None or urlsplit(url or "")[:2] == urlsplit(self.url)[:2]
 
     def auth(self, key: str) -> dict[str, str] | None:
         """The header that carries a key, or None where it is the dialect's own."""

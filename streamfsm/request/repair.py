@@ -10,8 +10,8 @@ from collections import deque
 from collections.abc import Set
 
 from streamfsm.core.context import ToolRef
-from streamfsm.core.jsontext import UNPARSED_ARGUMENTS, is_object
-from streamfsm.request.content import flagged, to_json
+from streamfsm.core.jsontext import UNPARSED_ARGUMENTS, is_object, to_json
+from streamfsm.request.content import flagged
 from streamfsm.request.decoding import decode_raw
 from streamfsm.request.model import (
     UNANSWERED,

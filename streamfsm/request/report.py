@@ -33,6 +33,7 @@ Repair = Literal[
     "bad_result",
     "image_type",
     "json_asked",
+    "stop_applied",
 ]
 LOSSES = frozenset(get_args(Loss))
 

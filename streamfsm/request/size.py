@@ -20,6 +20,10 @@ def estimate_prompt(request: Request, more: str = "") -> int:
     return (size + _weigh(more)) // _CHARACTERS_PER_TOKEN
 
 
+def estimate_text(text: str) -> int:
+    return _weigh(text) // _CHARACTERS_PER_TOKEN
+
+
 def room_to_answer(window: int, prompt_tokens: int) -> int:
     """With a margin for the estimate. If nothing seems left, the upstream is still asked: it can count."""
     return max(window - prompt_tokens * 5 // 4, least_room(window))

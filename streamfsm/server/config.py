@@ -10,7 +10,6 @@ from fnmatch import fnmatchcase
 from io import BytesIO, TextIOWrapper
 from pathlib import Path
 from typing import Annotated, Any
-from urllib.parse import urlsplit
 
 import msgspec
 from msgspec import Meta, Struct
@@ -207,9 +206,7 @@ class _Loader:
     def _keys(self, table: _ProviderTable, profile: Profile) -> list[str | None]:
         named = table.key_env
         if named is None:
-            # The profile's key is for the profile's host, not for a URL that only borrows its rules.
-            own_host = urlsplit(profile.url or "").netloc
-            at_home = table.url is None or urlsplit(table.url).netloc == own_host
+            at_home = table.url is None or (profile.url is not None and profile.is_home(table.url))
             named = (at_home and profile.key_env) or []
         keys = dict.fromkeys(map(self._secret, [named] if isinstance(named, str) else named))
         return [*keys] or [None]

@@ -6,7 +6,6 @@ from functools import lru_cache
 from hmac import compare_digest
 from ipaddress import ip_address
 from random import getrandbits
-from typing import Literal
 from urllib.parse import parse_qsl, urlsplit
 
 from msgspec import Struct
@@ -19,12 +18,6 @@ from streamfsm.dialects.routes import WIRES, client_keys, find_route
 from streamfsm.recovery import Target
 from streamfsm.server.settings import Settings, fits_header
 
-# These run a call only once it is closed, whatever its deltas were: the dialect, a header and how it begins.
-_CLIENTS_THAT_WAIT = (
-    ("responses", "originator", "codex"),
-    ("responses", "user-agent", "codex"),
-    ("anthropic", "user-agent", "claude-cli/"),
-)
 _GRANT, TENANT = "streamfsm.grant", "streamfsm.tenant"  # keys of the scope
 _REQUEST_ID = re.compile(r"[\w.:/+=-]{1,128}", re.ASCII)
 _USUAL_PATH_BYTES = 300
@@ -77,14 +70,6 @@ class Caller:
         """Those that go on to an upstream of the same dialect."""
         sent = self.headers
         return {n: sent[n] for n in WIRES[self.dialect].kept_headers if n in sent and fits_header(sent[n])}
-
-    def calls(self, setting: Literal["auto", "held", "streamed"]) -> Literal["held", "streamed"]:
-        if setting != "auto":
-            return setting
-        for dialect, header, start in _CLIENTS_THAT_WAIT:
-            if dialect == self.dialect and self.headers.get(header, "").lower().startswith(start):
-                return "streamed"
-        return "held"
 
 
 def refusal(status: int, message: str, code: str = INVALID_REQUEST) -> Refused:

@@ -19,6 +19,7 @@ from streamfsm.adapters.replies import Refused
 from streamfsm.core.failure import read_failure
 from streamfsm.recovery.redaction import Redactor, secrets_of, worth_hiding
 from streamfsm.request.report import quoted
+from streamfsm.server.budget import BodyBudget
 from streamfsm.server.clock import Clock
 from streamfsm.server.config import Config
 from streamfsm.server.guard import Caller, Grant, admit, refusal
@@ -57,7 +58,7 @@ class Proxy:
         }
         self.metrics = Metrics()
         self.network = Network()
-        self.room = max(settings.body_budget, settings.limits.max_request_bytes)  # for bodies being read
+        self.budget = BodyBudget(max(settings.body_budget, settings.limits.max_request_bytes))
         self.closing_at = math.inf
         self.write_line: Callable[[str], None] = log.info
         self._authorize = authorize

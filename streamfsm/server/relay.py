@@ -10,8 +10,9 @@ from functools import partial
 
 from streamfsm import convert_request
 from streamfsm.adapters.replies import CLIENT_LEFT, Refused, kept_headers, opens_stream, plain_reply
-from streamfsm.core.failure import BROKEN, TRUNCATED, Failure
+from streamfsm.core.failure import BROKEN, Failure
 from streamfsm.recovery import Recovery, Tried
+from streamfsm.recovery.series import DEFAULT_ATTEMPTS
 from streamfsm.server.connection import Connection
 from streamfsm.server.offload import INLINE_BYTES
 from streamfsm.server.recorder import Recorder
@@ -39,20 +40,21 @@ class Relay:
         self._outlet = visit.outlet
         self._learn = routed.learn
         self._size = len(body)
-        self._attempts = settings.attempts or config.attempts or 1
+        attempts = settings.attempts or config.attempts
         grant = caller.grant
         self._recovery = Recovery(
             body,
             routed.targets,
             route.dialect,
-            attempts=self._attempts,
+            attempts=attempts or (1 if settings.calls == "streamed" else DEFAULT_ATTEMPTS),
+            retry_refusals=attempts is not None,
             deadline=config.deadline,
             headers=caller.passable_headers(),
             convert=partial(convert_request, model=route.model, stream=route.stream, **proxy.conversion),
             on_attempt=self._attempt_ended,
             truncation=settings.truncation,
             starts_in_think=settings.starts_in_think,
-            calls=caller.calls(settings.calls),
+            calls=settings.calls,
             filters=list(grant.filters()) if grant and grant.filters else (),
             redact=visit.redact,
         )
@@ -69,8 +71,6 @@ class Relay:
         self._is_stream = False
         self._has_head = False  # of this attempt
         self._is_steady = False  # nothing is left to do for a chunk but to feed it and write the frames
-        self._opening = b""  # frames that wait with the head
-        self._broken_by: Failure | None = None  # what the transport did to the last attempt
         self._defect: Exception | None = None
         # What happened since the last tick, and the times of the ticks that last saw it.
         self._has_heard = self._has_news = self._has_sent = False
@@ -123,6 +123,10 @@ class Relay:
         if request is None:
             return
         visit.free_body()
+        budget, recovery = proxy.budget, self._recovery
+        if not (recovery.may_ask_again and budget.keep(self, self._size, recovery.stop_retrying)):
+            recovery.stop_retrying()
+            budget.let_go(self)
         self._is_stream, self._has_head, self._is_steady = request.stream, False, False
         if request.delay:
             await visit.wait(asyncio.sleep(request.delay))
@@ -131,7 +135,8 @@ class Relay:
             await self._save(partial(self._recorder.save_attempt, request.number, request.content))
         endpoint = proxy.network.endpoint(request.target.url)
         head = endpoint.head(request.url, visit.trace_headers() | request.headers, request.content)
-        if connection := proxy.pool.take(endpoint):
+        # A kept connection may turn out to be stale, and then the request is sent again.
+        if connection := proxy.pool.take(endpoint) if request.exchange.is_repeatable else None:
             self._again = endpoint, head, request.content
             self._send_on(connection, head, request.content)
         else:
@@ -168,8 +173,7 @@ class Relay:
                 status, {"content-type": headers.get("content-type", ""), **kept_headers(headers)}
             )
         self._recovery.begin(status, headers)
-        # With further attempts the head waits for the first output, so that it can still be an error's.
-        if self._attempts == 1 and self._is_stream and self._recovery.translator:
+        if self._outlet.status is None and opens_stream(self._recovery):
             self._outlet.begin_stream(self._headers())
 
     def body_received(self, data: bytes) -> None:
@@ -215,9 +219,15 @@ class Relay:
             self._again = None
         if self._connection and (failure := self._overdue(now)):
             self._end_attempt(failure)
-        elif self._is_stream and now - self._sent_at >= settings.keepalive and not self._recovery.is_over:
-            self._put(self._recovery.keepalive(), is_keepalive=True)
+        elif self._is_keepalive_due(now - self._sent_at, settings.keepalive):
+            self._put(self._recovery.keepalive())
             self._sent_at, self._has_sent = now, False
+
+    def _is_keepalive_due(self, silence: float, interval: float) -> bool:
+        translator = self._recovery.translator
+        if translator is None or self._recovery.is_over or not self._is_stream:
+            return False
+        return translator.is_keepalive_due(silence, interval)
 
     def _overdue(self, now: float) -> Failure | None:
         settings = self._visit.proxy.settings
@@ -243,16 +253,11 @@ class Relay:
             self._feed = self._recovery.feed
         return frames
 
-    def _put(self, frames: bytes, is_keepalive: bool = False) -> None:
-        outlet, recovery = self._outlet, self._recovery
+    def _put(self, frames: bytes) -> None:
+        outlet = self._outlet
         if outlet.status is None:
-            if not opens_stream(recovery):
+            if not opens_stream(self._recovery):
                 return
-            self._opening += frames
-            translator = recovery.translator
-            if not (is_keepalive or (translator and (translator.has_output or translator.outcome))):
-                return
-            frames, self._opening = self._opening, b""
             outlet.begin_stream(self._headers())
         if not frames:
             return
@@ -263,15 +268,14 @@ class Relay:
     def _end_attempt(
         self, failure: Failure | None, frames: bytes = b"", has_body_ended: bool = False
     ) -> None:
-        recovery, self._broken_by, self._again = self._recovery, failure, None
+        recovery, self._again = self._recovery, None
         if self._recorder and failure and not self._has_head:
             self._recorder.save_failure(failure)
         frames += recovery.close(failure)
         # After a cut the rest of the answer may still come, and the next request must not be given it.
         last = recovery.tried[-1]
         is_refusal = has_body_ended and 300 <= (last.status or 0) < 500
-        is_whole = last.outcome.status != "failed" and last.outcome.reason != TRUNCATED
-        self._disconnect(failure is None and (is_whole or is_refusal))
+        self._disconnect(failure is None and (recovery.was_read_whole or is_refusal))
         self._put(frames)
         self._outlet.wake()
 
@@ -308,8 +312,6 @@ class Relay:
         assert outcome is not None
         if self._outlet.status is None:
             status, body, headers = plain_reply(recovery, receipt.client, self._headers())
-            if self._broken_by and self._broken_by.message == outcome.message:  # a timeout is a 504
-                status = self._broken_by.status
             await visit.guarded(visit.reply(body, status, headers))
         else:
             await visit.guarded(self._outlet.end())
@@ -321,6 +323,7 @@ class Relay:
         """However the request ends, its upstream is let go, and what it used is known."""
         visit, recovery = self._visit, self._recovery
         receipt, visit.timed = visit.receipt, None
+        visit.proxy.budget.let_go(self)
         if not recovery.is_over:
             self._abort(CLIENT_LEFT)
         if recovery.exchange:
@@ -328,6 +331,6 @@ class Relay:
         if recovery.tried:
             receipt.provider = recovery.tried[-1].target.name or None
         if outcome := recovery.outcome:
-            receipt.usage = outcome.usage
+            receipt.usage, receipt.usage_is_partial = outcome.usage, outcome.usage_is_partial
         receipt.notes, receipt.cost = recovery.notes, recovery.cost
         del self._recovery, self._feed  # which refer back to this object

@@ -39,6 +39,7 @@ class Receipt(Struct):
     first_token: float | None = None
     seconds: float = 0
     recording: str | None = None
+    usage_is_partial: bool = False  # One of several attempts did not report all of its usage.
 
 
 def quote(value: str) -> str:
@@ -82,6 +83,8 @@ def line(receipt: Receipt) -> str:
             f" input_tokens={usage.input_tokens} output_tokens={usage.output_tokens}"
             f" cached_tokens={usage.cached_tokens} reasoning_tokens={usage.reasoning_tokens}"
         )
+    if receipt.usage_is_partial:
+        text += " usage=partial"
     if receipt.cost is not None:
         text += f" cost={receipt.cost:.10f}".rstrip("0").rstrip(".")
     if receipt.first_token is not None:

@@ -24,7 +24,7 @@ class Settings(Struct, frozen=True, kw_only=True):
     """The options of `streamfsm serve`. Times are in seconds."""
 
     upstream: str | None = None  # the base URL. None takes the profile's
-    upstream_dialect: str = "chat"  # which gives way to a profile that names another
+    upstream_dialect: str | None = None  # None takes the profile's
     profile: str = "default"
     model: str | None = None
     strict: bool = False
@@ -44,10 +44,10 @@ class Settings(Struct, frozen=True, kw_only=True):
     shutdown_grace: float = 5
     limits: Limits = DEFAULT_LIMITS
     record: str | None = None
-    calls: Literal["auto", "held", "streamed"] = "auto"
-    attempts: int | None = None  # None takes the configuration's, or 1
+    calls: Literal["held", "streamed"] = "held"
+    attempts: int | None = None  # None takes the configuration's, or else heals only broken answers
     config: str | Config | None = None  # a file is read again when it changes
-    body_budget: int = 256 * MIB  # bytes, of all the requests being read at one time
+    body_budget: int = 256 * MIB  # bytes, of all the requests being read or kept for a retry
     store: str | Store = "memory"  # or "none", a SQLite file's path, or a valkey:// URL
     store_days: float = 30
     store_bytes: int | None = None  # None takes that store's own cap
@@ -59,7 +59,8 @@ class Settings(Struct, frozen=True, kw_only=True):
             )
         if self.upstream is not None:
             check_url(self.upstream)
-        find_dialect(self.upstream_dialect)
+        if self.upstream_dialect is not None:
+            find_dialect(self.upstream_dialect)
         check_headers(self.headers)
         for name, secret in (("key", self.key), ("token", self.token)):
             if secret is not None and not (secret and fits_header(secret)):
@@ -69,8 +70,8 @@ class Settings(Struct, frozen=True, kw_only=True):
                 raise ValueError(f"{name} must be positive")
         if not self.shutdown_grace >= 0:
             raise ValueError("shutdown_grace must not be negative")
-        if self.calls not in ("auto", "held", "streamed"):
-            raise ValueError(f"calls must be 'auto', 'held' or 'streamed', not {self.calls!r}")
+        if self.calls not in ("held", "streamed"):
+            raise ValueError(f"calls must be 'held' or 'streamed', not {self.calls!r}")
         if self.attempts is not None and not 1 <= self.attempts <= MOST_ATTEMPTS:
             raise ValueError(f"attempts must be from 1 to {MOST_ATTEMPTS}")
 
@@ -92,7 +93,7 @@ class Settings(Struct, frozen=True, kw_only=True):
         return one_provider(
             self.upstream,
             passes_key=self.token is None,  # a token is for this proxy alone
-            dialect=None if self.upstream_dialect == "chat" else self.upstream_dialect,
+            dialect=self.upstream_dialect,
             profile=self.profile,
             model=self.model,
             key=self.key,

@@ -144,7 +144,7 @@ class Visit:
             while True:
                 if max(expected, self._reserved) > limit:
                     raise refusal(413, f"The request is larger than {limit} bytes.", "request_too_large")
-                if max(0, expected - self._reserved) > self.proxy.room:
+                if not self.proxy.budget.make_room(max(0, expected - self._reserved)):
                     failure = Failure("overloaded", "The proxy is reading too many large requests.", 503)
                     raise Refused(failure, {"retry-after": "1"})
                 if not more and self._reserved > THREAD_BYTES:  # a copy that large lets go of the GIL
@@ -156,7 +156,7 @@ class Visit:
                     raise ClientLeft
                 pieces.append(piece := message.get("body", b""))
                 self._reserved += len(piece)
-                self.proxy.room -= len(piece)
+                self.proxy.budget.free_bytes -= len(piece)
                 if more := message.get("more_body", False):
                     self._heard_at = self.proxy.clock.loop.time()
         finally:
@@ -167,7 +167,7 @@ class Visit:
         self._reserved, other._reserved = self._reserved + other._reserved, 0
 
     def free_body(self) -> None:
-        self.proxy.room += self._reserved
+        self.proxy.budget.free_bytes += self._reserved
         self._reserved = 0
 
     def trace_headers(self) -> dict[str, str]:

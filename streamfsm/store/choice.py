@@ -30,7 +30,7 @@ def open_store(
         try:
             from streamfsm.store.valkey import ValkeyStore
         except ModuleNotFoundError:
-            raise ValueError("this store needs an extra: pip install 'streamfsm[valkey]'") from None
+            raise ValueError("this store needs an extra: in a clone, pip install '.[valkey]'") from None
         return ValkeyStore(where, **bounds)
     from streamfsm.store.sqlite import SQLiteStore
 

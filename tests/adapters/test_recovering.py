@@ -90,7 +90,8 @@ def test_an_iterator_ends_with_a_terminal_event_if_nobody_answers(through):
 @pytest.mark.parametrize("through", OVER_HTTP)
 def test_the_real_status_and_a_whole_answer_go_over_http(through):
     assert through(Answers(503), ASK)[0] == 503
-    assert through(Answers(b'data: {"error":{"message":"No","code":400}}\n\n'), ASK)[0] == 400
+    refusal = b'data: {"error":{"message":"No","code":400}}\n\n'
+    assert [through(Answers(refusal), ask)[0] for ask in (ASK, WHOLE_ASK)] == [200, 400]
     status, body = through(Answers(HEL, HELLO), WHOLE_ASK)
     assert status == 200 and body.startswith(b"{") and b'"text":"Hello"' in body
 

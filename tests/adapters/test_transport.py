@@ -85,10 +85,35 @@ def test_closing_a_stream_closes_the_upstream(upstream, create):
     assert [event.type for event in create(stream=True, events=1)] == ["response.created"]
 
 
+def test_an_answer_in_the_upstreams_own_dialect_is_gated_and_keeps_its_id(upstream):
+    transport = TranslatingTransport(model="other")
+    with openai.OpenAI(
+        http_client=httpx2.Client(transport=transport), base_url=upstream.url, api_key="k"
+    ) as sdk:
+        ask = {"model": "m", "messages": [{"role": "user", "content": "Hi"}]}
+        assert sdk.chat.completions.create(**ask).id == whole()["id"]
+        upstream.answers(CALL_BEGUN)
+        chunks = []
+        with pytest.raises(openai.APIError, match="without a finish reason"):
+            chunks.extend(sdk.chat.completions.create(**ask, stream=True))
+    assert "Paris" not in str(chunks) and [seen.body["model"] for seen in upstream.seen] == ["other"] * 4
+
+
+def test_the_sdks_retries_and_ours_do_not_multiply(upstream):
+    upstream.answers(HEL)
+    http_client = httpx2.Client(transport=TranslatingTransport())
+    with (
+        openai.OpenAI(http_client=http_client, base_url=upstream.url, api_key="k") as sdk,
+        pytest.raises(openai.InternalServerError),
+    ):
+        sdk.responses.create(model="m", input="Hi")
+    assert len(upstream.seen) == 3
+
+
 def test_other_requests_pass_unchanged(upstream):
     body = {"model": "m", "messages": [], "unheard_of": 1}
     with httpx2.Client(transport=TranslatingTransport(), base_url=upstream.url) as client:
-        for path in ("/chat/completions", "/embeddings"):
+        for path in ("/moderations", "/embeddings"):
             assert client.post(path, json=body).json() == whole(content="Hello")
     assert [seen.body for seen in upstream.seen] == [body, body]
 

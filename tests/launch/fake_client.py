@@ -27,9 +27,10 @@ def ask(model, key=None):
         return error.code
 
 
-def leave_behind(script):
-    """Start a shell in a session of its own, and return the id that it prints once it is ready."""
-    shell = subprocess.Popen(["/bin/sh", "-c", script], stdout=subprocess.PIPE, start_new_session=True)
+def leave_behind(script, detached=False):
+    """Start a shell in a group or a session of its own, and return the id that it prints once it is ready."""
+    apart = {"start_new_session": True} if detached else {"process_group": 0}
+    shell = subprocess.Popen(["/bin/sh", "-c", script], stdout=subprocess.PIPE, **apart)
     return int(shell.stdout.readline())
 
 

@@ -3,6 +3,7 @@
 import json
 import re
 from dataclasses import dataclass, field, replace
+from itertools import cycle
 
 from tests.launch.stage import Refuse, Said
 
@@ -65,15 +66,19 @@ def is_forced(body):
 
 
 def continues_if(is_asked_properly):
-    """It cuts a story once. It continues a last assistant message only if asked so, and refuses one else."""
+    """It cuts every other story. It goes on from an assistant message only if asked so, and else refuses."""
+    cuts = cycle([True, False])
 
     def answer(body):
         last = body["messages"][-1]
+        is_cut = "story" in text_of(body["messages"][0]) and next(cuts)
         if last["role"] == "assistant" and not is_asked_properly(body):
             raise Refuse("The last message must be the user's.")
         if "story" not in text_of(body["messages"][0]):
             return Said(" jumps over the lazy dog.") if last["role"] == "assistant" else model(body)
-        return Said("Once upon", cut=True) if len(body["messages"]) == 1 else Said(" a time.")
+        if is_cut:
+            return Said("Once upon", cut=True)
+        return Said(" a time." if last["role"] == "assistant" else "Once upon a time.")
 
     return answer
 

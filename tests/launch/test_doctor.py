@@ -64,9 +64,8 @@ def test_its_profile_mends_a_request_that_failed(name):
         assert result.exit_code == 0
         written = Path("base-doctor.toml").read_text()
         assert written in result.output
-        assert tomllib.loads(written) == tomllib.loads(quirk.base) | {"models": {"m": quirk.found}}, (
-            result.output
-        )
+        found = {"url": provider.url, "models": {"m": quirk.found}}
+        assert tomllib.loads(written) == tomllib.loads(quirk.base) | found, result.output
         assert quirk.shows not in through_proxy(provider.url, "base.toml", quirk.request)
         assert quirk.shows in through_proxy(provider.url, "base-doctor.toml", quirk.request)
     assert sent <= int(re.match(r"Sending about \d+ tiny requests, and at most (\d+)", result.output)[1])
@@ -75,7 +74,7 @@ def test_its_profile_mends_a_request_that_failed(name):
 def test_a_provider_that_matches_its_profile_gets_no_file():
     result, provider = examine(model)
     assert result.exit_code == 0 and not [*Path().iterdir()]
-    assert row(result, "calls") == "yes: structured"
+    assert row(result, "calls") == "yes"
     assert row(result, "tool_choice") == "yes: none, required, named, serial; refused: subset"
     assert row(result, "prefill") == "no: it starts afresh"
     assert len({json.dumps(body) for body in provider.bodies}) == len(provider.bodies)
@@ -215,7 +214,7 @@ def test_a_provider_of_another_dialect(dialect):
     with staged(QUIRKS["no images"].answer) as provider, serve(provider.url) as proxy:
         url = proxy.url + ("/v1beta" if dialect == "gemini" else "/v1")
         result = doctor("--upstream", url, "--upstream-dialect", dialect, "--model", "m")
-    assert result.exit_code == 0 and row(result, "calls") == "yes: structured"
+    assert result.exit_code == 0 and row(result, "calls") == "yes"
     assert row(result, "takes a result") == "yes"
     assert load_profile("default-doctor.toml").for_model("m").images is False
 

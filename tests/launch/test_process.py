@@ -89,12 +89,13 @@ def test_a_client_that_suspends_gives_the_shell_its_turn(whom):
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="only Linux hands orphans over")
-def test_what_the_client_leaves_is_ended():
+def test_what_the_client_leaves_is_ended_unless_it_was_detached():
     acts = """
 tell([
     leave_behind("echo $$; exec sleep 600"),
     leave_behind("sleep 600 & echo $!; wait"),
     leave_behind("trap '' TERM; echo $$; exec sleep 600"),
+    leave_behind("echo $$; exec sleep 600", detached=True),
 ])
 os.kill(os.getpid(), signal.SIGKILL)"""
     out = subprocess.run(
@@ -105,4 +106,4 @@ os.kill(os.getpid(), signal.SIGKILL)"""
     for pid in alive:
         with suppress(OSError):
             os.kill(pid, signal.SIGKILL)
-    assert status == "status 137" and not alive
+    assert status == "status 137" and alive == json.loads(left)[-1:]

@@ -103,8 +103,10 @@ SAMPLES |= {name: (text, [GREP, NOW]) for name, text in TWO_CALLS.items()}
 def run(pieces, schemas=SCHEMAS):
     reader = MarkupReader(schemas)
     said = "".join(map(reader.feed, pieces))
-    rest, calls = reader.finish()
-    return said + rest, [(name, json.loads(arguments)) for name, arguments in calls]
+    rest, markup, calls = reader.finish()
+    return said + rest + ("" if calls else markup), [
+        (name, json.loads(arguments)) for name, arguments in calls
+    ]
 
 
 def read(text, schemas=SCHEMAS):

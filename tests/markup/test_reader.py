@@ -6,7 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from streamfsm.filters.chain import MARKUP_ENDS
-from streamfsm.filters.markup import TRIGGERS, MarkupReader, looks_like_call
+from streamfsm.filters.markup import TRIGGERS, MarkupReader, calls_ending
 from tests.markup.samples import GREP, HERMES, JSON, M3, NOW, QWEN, SAMPLES, SCHEMAS, read, run
 
 each_sample = pytest.mark.parametrize(("markup", "calls"), SAMPLES.values(), ids=SAMPLES)
@@ -16,7 +16,7 @@ each_sample = pytest.mark.parametrize(("markup", "calls"), SAMPLES.values(), ids
 def test_markup_that_ends_the_answer_becomes_calls(markup, calls):
     assert read(markup) == ("", calls)
     assert read(f"See [1] if a < b.\n\n{markup}\n") == ("See [1] if a < b.\n\n", calls)
-    assert looks_like_call(f"So: {markup}\n", SCHEMAS) and markup.rstrip().endswith(MARKUP_ENDS)
+    assert calls_ending(f"So: {markup}\n", SCHEMAS) and markup.rstrip().endswith(MARKUP_ENDS)
 
 
 @each_sample
@@ -41,7 +41,7 @@ def test_an_example_stays_text(markup, calls, around):
     if "```" in markup and around.startswith(("```x", "1.", "Like so: ")):
         text = around % markup.replace("\n```", "```")  # its own fence would close the example's
     assert read(text) == (text, [])
-    assert not looks_like_call(text, SCHEMAS)
+    assert not calls_ending(text, SCHEMAS)
 
 
 @each_sample
@@ -202,7 +202,7 @@ def test_literals(markup, value):
 def test_json_arguments_keep_their_bytes():
     reader, arguments = MarkupReader(SCHEMAS), '{ "n": 1.10, "big": 1e999, "s": "\\u00e9" }'
     reader.feed(f'<tool_call>{{"name": "now", "arguments": {arguments}}}</tool_call>')
-    assert reader.finish() == ("", [("now", arguments)])
+    assert reader.finish()[2] == [("now", arguments)]
 
 
 CHANNELS = (
@@ -216,7 +216,7 @@ def test_channels_are_sorted_into_reasoning_and_text(split):
     thoughts = []
     reader = MarkupReader(SCHEMAS, thoughts.append)
     assert "".join(map(reader.feed, split(CHANNELS + SAMPLES["harmony"][0]))) == "Looking."
-    assert reader.finish() == ("", [("grep", JSON)])
+    assert reader.finish()[::2] == ("", [("grep", JSON)])
     assert "".join(thoughts) == "Try ``` or <function=now></function>"
 
 
@@ -241,7 +241,7 @@ def test_the_split_changes_nothing_and_nothing_is_lost(text, cuts):
     said, calls = run(pieces)
     assert (said, calls) == run([text])
     assert text.startswith(said) and (calls or said == text)
-    assert looks_like_call(text, SCHEMAS) == bool(calls)
+    assert len(calls_ending(text, SCHEMAS)) == len(calls)
 
     reader, flushed = MarkupReader(SCHEMAS), ""
     for piece in pieces:

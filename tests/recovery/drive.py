@@ -22,6 +22,9 @@ def target(name="a", key=None, model="m", **options):
     return Target(URL, model, key, name=name, **options)
 
 
+PREFILLS = [target(profile="vllm")]
+
+
 @dataclass
 class Reply:
     """One upstream answer. Without a status there is no connection; `broke` ends the body by a fault."""

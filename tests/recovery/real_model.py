@@ -47,5 +47,4 @@ def compare(url, profile):
 
 
 if __name__ == "__main__":
-    compare(sys.argv[1], "llama-cpp")  # by prefill
-    compare(sys.argv[1], "default")  # by instruction
+    compare(sys.argv[1], "llama-cpp")

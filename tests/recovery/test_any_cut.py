@@ -62,8 +62,11 @@ def check_cut(stream, cut, client):
 
 
 def completes(param):
+    """Audio that has been sent cannot be compared with a repeat, so it is never asked for again."""
     [file] = param.values
-    return file is None or Run(file.read_bytes()).outcome.status == "completed"  # None: an absent corpus
+    if file is None:  # The corpus is absent.
+        return True
+    return Run(file.read_bytes()).outcome.status == "completed" and b'"audio":{' not in file.read_bytes()
 
 
 @pytest.mark.parametrize("file", list(filter(completes, OWN + corpus_files("recordings/chat/*.sse"))))
@@ -74,7 +77,6 @@ def test_a_recording_cut_at_an_event_and_then_answered_whole(file):
         check_cut(stream, cut, DIALECTS[number % 4])
 
 
-# Each word is unlike the others, so that a true continuation is never taken for a repeat.
 SPACES = st.sampled_from(["", " ", "\n\n", "  "])
 LETTERS = st.text('ab"\\é\U0001f389', max_size=3)
 WORDS = st.lists(st.tuples(LETTERS, SPACES), max_size=6).map(
@@ -114,19 +116,15 @@ def spoiled(stream, dialect, fault, where):
 
 @pytest.mark.parametrize(("upstream", "client"), list(product(DIALECTS, DIALECTS)))
 @settings(max_examples=20)
-@given(WORDS, CALLS, FAULTS, st.sampled_from(DIALECTS), st.lists(st.booleans(), min_size=5, max_size=5))
+@given(WORDS, CALLS, FAULTS, st.sampled_from(DIALECTS), st.booleans())
 def test_up_to_three_faults_with_fallback_across_dialects(
-    upstream, client, words, calls, faults, other, coins
+    upstream, client, words, calls, faults, other, thinks
 ):
     words = words or ([] if calls else ["Done."])
 
     def answer(request, sent):
-        """Begins again or goes on, by the toss of a coin."""
-        dialect, rest, said = request.target.dialect, words, Run(sent, upstream=client).text
-        unsaid = "".join(words)[len(said.rstrip()) :]
-        if said.strip() and (unsaid.strip() or calls) and coins[request.number]:
-            rest = [unsaid]
-        stream = spoken(dialect, filter(None, rest), calls, coins[0])
+        dialect = request.target.dialect
+        stream = spoken(dialect, words, calls, thinks)
         if request.number > len(faults):
             return stream
         return spoiled(stream, dialect, *faults[request.number - 1])

@@ -13,21 +13,35 @@ from streamfsm import Limits, Profile, RequestError, Usage, convert_request, par
 from streamfsm.core.failure import Failure
 from streamfsm.recovery import Price, Recovery
 from streamfsm.recovery.policy import retry_after
-from tests.recovery.drive import BODIES, END, HELLO, NO_CONNECTION, Reply, Series, play, refused, target
-from tests.support import DIALECTS, DONE, Run, call, chunk, finish, frame, text, thought
+from tests.recovery.drive import (
+    BODIES,
+    END,
+    HELLO,
+    NO_CONNECTION,
+    PREFILLS,
+    Reply,
+    Series,
+    play,
+    refused,
+    target,
+)
+from tests.support import (
+    COMPLETED,
+    CUT,
+    DIALECTS,
+    DONE,
+    Run,
+    call,
+    chunk,
+    error,
+    finish,
+    frame,
+    text,
+    thought,
+    usage,
+)
 
 POOL = [target("a", "1"), target("a", "2"), target("b")]
-PREFILLS = [target(profile="vllm")]
-COMPLETED = ("completed", None)
-CUT = ("incomplete", "stream_truncated")
-
-
-def usage(tokens_in, tokens_out, **more):
-    return chunk(usage={"prompt_tokens": tokens_in, "completion_tokens": tokens_out, **more})
-
-
-def error(message, code=None):
-    return frame({"error": {"message": message, "code": code}})
 
 
 @pytest.fixture
@@ -62,13 +76,9 @@ def test_an_answer_over_the_limit_is_not_asked_again():
     assert Series(text("x" * 999), limits=Limits(max_output_bytes=500)).ending[1] == "limit_exceeded"
 
 
-def test_the_output_limit_spans_the_attempts_and_the_token_cap_does_not():
-    options = {"limits": Limits(max_output_bytes=5000), "ask": {"max_output_tokens": 900}}
-    series = Series(text("a" * 3000), text("b" * 3000) + END, **options)
-    assert (series.ending[1], [body["max_tokens"] for body in series.bodies]) == (
-        "limit_exceeded",
-        [900, 900],
-    )
+def test_the_output_limit_spans_the_attempts():
+    options = {"limits": Limits(max_output_bytes=5000), "targets": PREFILLS}
+    assert Series(text("a" * 3000), text("b" * 3000) + END, **options).ending[1] == "limit_exceeded"
 
 
 @pytest.mark.parametrize(
@@ -110,6 +120,16 @@ def test_a_providers_trouble_takes_the_next_model_or_else_a_pause(reply, clock):
     alone = Series(reply, reply, HELLO)
     assert 0.25 <= alone.delays[1] <= 0.5 <= alone.delays[2] <= 1
     assert alone.bodies[0] == alone.bodies[2]
+
+
+@pytest.mark.parametrize("reply", [refused(429), refused(503), NO_CONNECTION, END])
+def test_without_retry_refusals_what_clients_retry_is_left_to_them(reply):
+    assert Series(reply, retry_refusals=False).ending == Series(reply, attempts=1).ending
+
+
+def test_without_retry_refusals_another_target_and_a_broken_answer_are_still_tried():
+    assert Series(refused(503), HELLO, targets=POOL, retry_refusals=False).asked == ["a1", "b"]
+    assert Series(thought("Hm"), HELLO, retry_refusals=False).ending == COMPLETED
 
 
 def test_pauses_are_jittered(clock):
@@ -154,7 +174,9 @@ def test_the_deadline_runs_from_the_first_trouble_and_restarts_on_progress(clock
 
     assert Series(*[slow(refused(500))] * 3, attempts=9).ending[0] == "failed"
     assert Series(*[slow(Reply(broke="Stalled."))] * 3, attempts=9).ending[0] == "failed"
-    assert Series(*(slow(text(word)) for word in "abcd"), HELLO, attempts=9).seen.text == "abcdHello"
+    assert (
+        Series(*(slow(text("Hello"[:size])) for size in range(1, 5)), HELLO, attempts=9).ending == COMPLETED
+    )
 
 
 def test_when_all_fail_the_last_status_is_kept_and_nothing_was_sent():
@@ -174,71 +196,14 @@ def test_an_empty_answer_is_asked_again_once(empty):
     assert Series(empty, empty, attempts=9).ending == COMPLETED
 
 
-@pytest.mark.parametrize("client", DIALECTS)
-@pytest.mark.parametrize(
-    "cut", [text("One, two,"), Reply(text("One, two,"), broke="Reset."), text("One, two,") + error("Oops")]
-)
-def test_text_is_continued_by_prefill_or_else_by_instruction(client, cut):
-    prefilled = Series(cut, text(" three.") + END, targets=PREFILLS, client=client)
-    assert prefilled.bodies[1]["messages"][-1] == {"role": "assistant", "content": "One, two,"}
-    assert prefilled.bodies[1]["continue_final_message"] is True
-    instructed = Series(cut, text(" three.") + END, targets=POOL, client=client)
-    assert [message["role"] for message in instructed.bodies[1]["messages"]] == ["user", "assistant", "user"]
-    assert (instructed.asked, instructed.delays) == (["a1", "a1"], [0, 0])
-    for series in prefilled, instructed:
-        assert (series.seen.text, series.seen.ending) == ("One, two, three.", COMPLETED)
-        assert "continued" in series.notes
-
-
-@pytest.mark.parametrize("targets", [PREFILLS, POOL])
-@pytest.mark.parametrize(
-    ("first", "second"),
-    [
-        ("One, two, ", " three."),
-        ("One, two, ", "three."),
-        ("One, two,", " three."),
-        ("One, tw", "o, three."),
-        ("One, tw", "One, two, three."),
-        ("One, two, three.", "One, two, three."),
-    ],
-)
-def test_the_join(targets, first, second):
-    series = Series(text(first), b"".join(map(text, second)) + END, targets=targets)
-    assert (series.seen.text, series.ending) == ("One, two, three.", COMPLETED)
-
-
-def test_a_continuation_that_says_nothing_is_asked_again_once():
-    assert Series(text("Hel"), DONE, text("lo") + END).seen.text == "Hello"
-    assert Series(text("Hello"), END, END, attempts=9).ending == COMPLETED
-
-
-@pytest.mark.parametrize("upstream", DIALECTS)
-@pytest.mark.parametrize("calls", [[], [call(0, "c", "f", "{}")]])
-def test_the_text_stays_one_message_though_the_model_thinks_again(upstream, calls):
-    def spoken(*frames, until=None):
-        stream = Run(*frames, END, client=upstream).output
-        return stream[: stream.index(b"\n\n", stream.index(until)) + 2] if until else stream
-
-    series = Series(
-        spoken(thought("First"), text("Hel"), text("lo"), until=b'"Hel"'),
-        spoken(thought("Second"), text("lo"), until=b"Second"),
-        spoken(thought("Third"), text("lo"), *calls),
-        targets=[target(dialect=upstream)],
-    )
-    kinds = [item["type"] for item in series.seen.final["output"]]
-    assert (kinds.count("message"), kinds[-1]) == (1, "function_call" if calls else "message")
-    assert (series.seen.text, series.seen.reasoning) == ("Hello", "FirstThird" if calls else "First")
-    assert ("output_dropped" in series.notes) == (not calls)
-
-
 def test_a_provider_that_cuts_twice_running_is_left():
-    series = Series(text("a"), text("b"), text("c") + END, targets=POOL)
+    series = Series(text("a"), text("ab"), text("abc") + END, targets=POOL)
     assert (series.asked, series.seen.text) == (["a1", "a1", "b"], "abc")
     assert [tried.blame for tried in series.recovery.tried] == [None, "provider", None]
 
 
-def test_a_refused_prefill_becomes_an_instruction():
-    series = Series(text("Hel"), refused(400), text("lo") + END, targets=PREFILLS)
+def test_a_refused_prefill_is_left_out():
+    series = Series(text("Hel"), refused(400), HELLO, targets=PREFILLS)
     assert [body["messages"][-1]["role"] for body in series.bodies] == ["user", "assistant", "user"]
     assert series.seen.text == "Hello"
 
@@ -258,17 +223,6 @@ def test_out_of_attempts_the_last_ending_stands_and_no_call_leaves(client):
     ]:
         series = Series(begun, last, attempts=2, client=client)
         assert (series.ending, series.seen.text, b'"f"' in series.output) == (ending, "Hel", False)
-
-
-STRUCTURED = {"text": {"format": {"type": "json_schema", "name": "n", "schema": {"type": "object"}}}}
-
-
-def test_structured_output_goes_on_only_by_an_exact_repeat():
-    series = Series(text('{"a":'), text('{"a":1}') + END, ask=STRUCTURED)
-    assert (series.seen.text, series.bodies[0]) == ('{"a":1}', series.bodies[1])
-    other = Series(text('{"a":'), text('{"b":1}') + END, ask=STRUCTURED, attempts=2)
-    assert (other.seen.text, other.ending[0]) == ('{"a":', "failed")
-    assert other.recovery.tried[1].blame is None
 
 
 TOO_MANY = (
@@ -371,12 +325,12 @@ def test_body_fields_are_set_and_removed():
 
 
 def test_a_conversion_runs_elsewhere_and_changes_nothing():
-    recovery = Recovery(BODIES["responses"], POOL)
+    recovery = Recovery(BODIES["responses"] | {"stream": True}, POOL)
     frames = play(recovery, recovery.next_request(), text("Hel"))
     conversion = pickle.loads(pickle.dumps(recovery.conversion()))
     assert recovery.keepalive() and conversion().content == conversion().content
     request = recovery.next_request(pickle.loads(pickle.dumps(conversion())))
-    frames += play(recovery, request, text("lo") + END)
+    frames += play(recovery, request, HELLO)
     assert (Run(frames, upstream="responses").text, recovery.conversion()) == ("Hello", None)
 
 
@@ -412,7 +366,7 @@ def test_the_signed_reasoning_of_a_continuation_comes_whole_before_its_call():
     rest = [
         frame({"type": "message_start", "message": {"id": "m"}}),
         block(0, {"type": "thinking", "thinking": "So"}, {"type": "signature_delta", "signature": "SIGNED"}),
-        block(1, {"type": "text", "text": "lo"}),
+        block(1, {"type": "text", "text": "Hello"}),
         block(2, {"type": "tool_use", "id": "c", "name": "f", "input": {}}),
         block(3, {"type": "redacted_thinking", "data": "LATE"}),
         frame({"type": "message_delta", "delta": {"stop_reason": "tool_use"}}),
@@ -451,3 +405,12 @@ def test_misuse_is_named():
     recovery.next_request()
     with pytest.raises(RuntimeError, match="close"):
         recovery.next_request()
+
+
+def test_a_request_that_may_have_had_an_effect_is_sent_again_only_if_it_was_turned_away():
+    options = {
+        "targets": [target(dialect="responses")],
+        "ask": {"tools": [{"type": "mcp", "server_label": "x"}]},
+    }
+    assert Series(b"", **options).ending[0] == Series(refused(502), **options).ending[0] == "failed"
+    assert Series(refused(429), Run(HELLO).output, **options).ending == COMPLETED

@@ -89,4 +89,4 @@ def test_its_own_dialect_gets_every_field_and_every_string(name):
 def test_every_profile_takes_every_body(profile):
     for name in NAMES:
         body, client = captured(name)
-        assert convert_request(body, client, profile=profile, model="m").body["messages"]
+        assert convert_request(body, client, "chat", profile, model="m").body["messages"]

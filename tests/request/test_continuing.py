@@ -31,25 +31,42 @@ def test_a_prefill(client, profile, on_message, on_body):
 
 
 @pytest.mark.parametrize("upstream", DIALECTS)
-def test_an_instruction_where_there_is_no_prefill(upstream):
+def test_the_same_request_where_there_is_no_prefill(upstream):
     body = responses(say("user", "a"), call("1"), output("1"))
     exchange = convert_request(body, upstream=upstream, continuing="One, two, ", strict=True)
+    assert (exchange.continuation, exchange.body) == ("repeat", convert_request(body, upstream=upstream).body)
+
+
+@pytest.mark.parametrize("upstream", DIALECTS)
+def test_after_a_capped_call_the_model_is_told_why(upstream):
+    body = responses(say("user", "a"), call("1"), output("1"))
+    exchange = convert_request(body, upstream=upstream, call_was_too_long=True, strict=True)
     CHECKS[upstream](exchange.body)
-    assert exchange.continuation == "instruction" and "One, two, \n" in strings(exchange.body)
+    assert "shorter" in strings(exchange.body)
+
+
+@pytest.mark.parametrize(("spent", "cap"), [(30, 70), (0, 98), (100, 100)])
+def test_a_prefill_gets_what_is_left_of_the_cap(spent, cap):
+    body = responses(max_output_tokens=100)
+    exchange = convert_request(body, profile="vllm", continuing="One, two,", spent_tokens=spent)
+    assert (exchange.body["max_tokens"], exchange.continuation) == (
+        cap,
+        "prefill" if spent < 100 else "repeat",
+    )
 
 
 @pytest.mark.parametrize(
     ("upstream", "profile", "fields", "expected"),
     [
-        ("chat", "deepseek", minimal("chat", ["f"]), "instruction"),
-        ("chat", "vllm", minimal("chat", ["f"], tool_choice="required"), "instruction"),
-        ("responses", "vllm", {}, "instruction"),
-        ("anthropic", "vllm", {}, "instruction"),
+        ("chat", "deepseek", minimal("chat", ["f"]), "repeat"),
+        ("chat", "vllm", minimal("chat", ["f"], tool_choice="required"), "repeat"),
+        ("responses", "vllm", {}, "repeat"),
+        ("anthropic", "vllm", {}, "repeat"),
         ("anthropic", "default", {"model": "claude-sonnet-4-5"}, "prefill"),
-        ("anthropic", "default", {"model": "claude-sonnet-4-5", "reasoning_effort": "low"}, "instruction"),
-        ("anthropic", "default", {"model": "claude-sonnet-4-6"}, "instruction"),
+        ("anthropic", "default", {"model": "claude-sonnet-4-5", "reasoning_effort": "low"}, "repeat"),
+        ("anthropic", "default", {"model": "claude-sonnet-4-6"}, "repeat"),
         ("gemini", "google", {"model": "gemini-2.5-flash"}, "prefill"),
-        ("gemini", "google", {"model": "gemini-3.6-flash"}, "instruction"),
+        ("gemini", "google", {"model": "gemini-3.6-flash"}, "repeat"),
     ],
 )
 def test_where_a_prefill_is_refused(upstream, profile, fields, expected):

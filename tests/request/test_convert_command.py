@@ -15,7 +15,9 @@ def run(*arguments, text=BODY):
 
 def test_the_body_goes_to_stdout_and_the_notes_to_stderr():
     result = run("--model", "other")
-    assert (result.exit_code, json.loads(result.stdout)) == (0, minimal("chat", model="other"))
+    body = json.loads(result.stdout)
+    assert "'web_search'" in body["messages"].pop(0)["content"]  # The model is told what it lacks.
+    assert (result.exit_code, body) == (0, minimal("chat", model="other"))
     assert "tools[0]" in result.stderr and "hosted_tool" in result.stderr
 
 

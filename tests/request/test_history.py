@@ -166,7 +166,7 @@ def test_files():
     assert exchange.body["messages"][0]["content"] == [
         {"type": "file", "file": {"filename": "a.pdf", "file_data": "data:application/pdf;base64,JVBE"}},
         {"type": "text", "text": "hello"},
-        {"type": "text", "text": "[file omitted]"},
+        *[{"type": "text", "text": "[file omitted]"}] * 2,
     ]
     assert noted(exchange) == [("input[0].content[2]", "dropped"), ("input[0].content[3]", "dropped")]
 

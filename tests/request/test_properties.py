@@ -157,7 +157,9 @@ def conversations(draw):
     }
     choice = draw(st.sampled_from([forms["responses"] for forms in MODES.values()]))
     fields = draw(st.fixed_dictionaries({}, optional=options)) | choice
-    return minimal("responses", TOOLS, input=[*items, say("user", "end")], max_output_tokens=4096, **fields)
+    return minimal(
+        "responses", TOOLS, input=[*items, say("user", "end")], max_output_tokens=4096, store=False, **fields
+    )
 
 
 @pytest.mark.parametrize("via", [spelling for spelling in SPELLINGS if spelling != "responses"])

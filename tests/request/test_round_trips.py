@@ -82,7 +82,7 @@ def test_each_tool_form_there_and_back(start, arguments, expected):
         deltas = [
             event.data["delta"] for event in events if event.type == "response.custom_tool_call_input.delta"
         ]
-        assert len(deltas) > 1 and "".join(deltas) == expected["input"]
+        assert "".join(deltas) == expected["input"]
 
     body["input"].append({"type": made["type"] + "_output", "call_id": made["call_id"], "output": "done"})
     second = convert_request(body).body

@@ -137,9 +137,8 @@ def test_sampling():
 
 def test_a_setting_with_no_counterpart_is_noted():
     assert noted(convert_request(minimal("anthropic", top_k=5), "anthropic")) == [("top_k", "dropped")]
-    assert noted(convert_request(minimal("chat", stop="x", n=2), "chat", "responses")) == [
-        ("n", "dropped"),
-        ("stop", "dropped"),
+    assert noted(convert_request(minimal("chat", stop="x"), "chat", "responses")) == [
+        ("stop", "stop_applied")
     ]
 
 

@@ -29,26 +29,28 @@ MESSAGES = {"model": "m", "max_tokens": 9, "messages": [{"role": "user", "conten
 
 
 @pytest.mark.parametrize(
-    ("calls", "path", "headers", "is_shown"),
+    ("settings", "path", "headers", "is_shown"),
     [
-        ("auto", "/v1/responses", {}, False),
-        ("auto", "/v1/responses", {"originator": "codex_exec"}, True),
-        ("auto", "/v1/messages", {"user-agent": "claude-cli/2.1.0 (external, cli)"}, True),
-        ("auto", "/v1/chat/completions", {"user-agent": "codex_exec/1"}, False),
-        ("held", "/v1/responses", {"originator": "codex_exec"}, False),
-        ("streamed", "/v1/messages", {}, True),
+        ({}, "/v1/responses", {}, False),
+        ({}, "/v1/responses", {"originator": "codex_exec"}, False),
+        ({}, "/v1/messages", {"user-agent": "claude-cli/2.1.0 (external, cli)"}, False),
+        ({"attempts": 1}, "/v1/responses", {"user-agent": "codex_exec/1"}, False),
+        ({"calls": "streamed"}, "/v1/messages", {}, True),
     ],
 )
-def test_a_cut_call_is_shown_only_to_clients_that_wait(upstream, proxy, calls, path, headers, is_shown):
+def test_a_cut_call_is_shown_only_if_calls_are_streamed(upstream, proxy, settings, path, headers, is_shown):
     upstream.answers(CALL_BEGUN)
-    answer = proxy(calls=calls).post(path, json=ASK if "responses" in path else MESSAGES, headers=headers)
+    answer = proxy(**settings).post(path, json=ASK if "responses" in path else MESSAGES, headers=headers)
     assert (answer.status_code, "Paris" in answer.text) == (200, is_shown)
+    assert len(upstream.seen) == (1 if settings else 3)
 
 
 @on_both_hosts
 def test_a_refusal_a_cut_and_a_stall_make_one_stream(upstream, proxy, receipts, caplog, tmp_path):
     caplog.set_level(logging.INFO, "streamfsm.server")
-    upstream.in_turn(BUSY, [HEL], lambda h: (h.begin(), h.write(CALL_BEGUN), h.stall()), [HEL + CALLING])
+    upstream.in_turn(
+        BUSY, [HEL], lambda h: (h.begin(), h.write(HEL + CALL_BEGUN), h.stall()), [HEL + CALLING]
+    )
     client = proxy(attempts=4, idle_timeout=1, keepalive=0.05, record=str(tmp_path))
     frames = client.post("/v1/responses", json=ASK).content
     assert (text_of(frames), ending(frames), check_stream(frames)) == ("Hel", COMPLETED, [])
@@ -63,17 +65,47 @@ def test_a_refusal_a_cut_and_a_stall_make_one_stream(upstream, proxy, receipts, 
     assert 'streamfsm_attempts_total{outcome="completed",provider=""} 1.0' in client.get("/metrics").text
 
 
-@pytest.mark.parametrize("body", [ASK, WHOLE_ASK])
-@pytest.mark.parametrize("refusal", [BUSY, [b'data: {"error":{"message":"Busy","code":503}}\n\n']])
-def test_the_real_status_is_kept_if_all_attempts_fail_before_any_output(upstream, proxy, body, refusal):
+BUSY_IN_THE_STREAM = [b'data: {"error":{"message":"Busy","code":503}}\n\n']
+
+
+@pytest.mark.parametrize(
+    ("body", "refusal"), [(ASK, BUSY), (WHOLE_ASK, BUSY), (WHOLE_ASK, BUSY_IN_THE_STREAM)]
+)
+def test_after_our_retries_the_real_status_is_kept_and_the_sdk_is_told_not_to_retry(
+    upstream, proxy, body, refusal
+):
     upstream.in_turn(refusal)
-    assert error_of(proxy(attempts=2).post("/v1/responses", json=body)) == (503, "Busy")
-    assert len(upstream.seen) == 2
+    answer = proxy(attempts=2).post("/v1/responses", json=body)
+    assert (error_of(answer), answer.headers["x-should-retry"], len(upstream.seen)) == (
+        (503, "Busy"),
+        "false",
+        2,
+    )
 
 
-def test_an_opening_without_output_does_not_spend_the_status(upstream, proxy):
-    upstream.in_turn([chunk(role="assistant", content="")], BUSY)
-    assert error_of(proxy(attempts=2).post("/v1/responses", json=ASK)) == (503, "Busy")
+@pytest.mark.parametrize("status", [429, 500, 503])
+def test_by_default_a_refusal_is_left_to_the_client_to_retry(upstream, proxy, status):
+    upstream.in_turn([{"error": {"message": "Busy"}}, status])
+    answer = proxy().post("/v1/responses", json=ASK)
+    assert (answer.status_code, "x-should-retry" in answer.headers, len(upstream.seen)) == (status, False, 1)
+
+
+@pytest.mark.parametrize(
+    "first", [[chunk(role="assistant", content="")], BUSY_IN_THE_STREAM, [b": hello\n\n"]]
+)
+def test_once_an_upstream_has_said_200_a_stream_ends_with_an_event(upstream, proxy, first):
+    upstream.in_turn(first, BUSY)
+    answer = proxy().post("/v1/responses", json=ASK)
+    assert (answer.status_code, ending(answer.content)) == (200, ("response.failed", "Busy"))
+
+
+def test_a_request_that_may_have_had_an_effect_is_sent_once(upstream, proxy):
+    upstream.in_turn([b'data: {"type":"response.created","response":{}}\n\n'])
+    client = proxy(upstream_dialect="responses")
+    for tool, requests in ({"type": "mcp", "server_label": "bank"}, 1), ({"type": "web_search"}, 3):
+        upstream.seen.clear()
+        client.post("/v1/responses", json=ASK | {"tools": [tool]})
+        assert len(upstream.seen) == requests
 
 
 def test_a_client_that_leaves_stops_the_attempts(upstream, proxy, receipts):

@@ -99,7 +99,7 @@ def test_a_signal_answers_a_request_that_is_still_waiting(upstream):
         ([*UPSTREAM, "--limit", "max_nothing=1"], "max_request_bytes"),
         ([*UPSTREAM, "--profile", "nobody"], "nobody"),
         ([*UPSTREAM, "--config", "routes.toml"], "Leave out --upstream"),
-        ([*UPSTREAM, "--profile", "anthropic", "--upstream-dialect", "chat"], "anthropic dialect"),
+        ([*UPSTREAM, "--calls", "auto"], "--calls"),
         ([*UPSTREAM, "--workers", "2", "--store", "memory"], "cannot share"),
         (["--config", "missing.toml"], "missing.toml"),
         (["--profile", "azure"], "give --upstream"),

@@ -203,13 +203,16 @@ def test_broken_chunking_ends_the_stream_at_once(upstream, proxy):
     assert text_of(frames) == "Hel" and "not valid HTTP" in ending(frames)[1]
 
 
-@pytest.mark.parametrize("path", ["/v1/chat/completions", "/v1/messages", "/v1beta/models/m:generateContent"])
+@pytest.mark.parametrize(
+    "path", ["/v1/chat/completions", "/v1/messages", "/v1beta/models/m:generateContent", "/v1/responses"]
+)
 def test_a_client_that_does_not_stream_gets_no_error_with_status_200(upstream, proxy, path):
     upstream.answers(HEL)
     messages = {"model": "m", "max_tokens": 9, "messages": [{"role": "user", "content": "Hi"}]}
     body = {"contents": [{"parts": [{"text": "Hi"}]}]} if "beta" in path else messages
+    body = WHOLE_ASK if "responses" in path else body
     status, message = error_of(proxy().post(path, json=body))
-    assert status == 502 and "ended before" in message
+    assert status == 502 and "ended without" in message
 
 
 def test_an_upstream_that_hangs_up_or_stalls_on_a_side_question(upstream, proxy):

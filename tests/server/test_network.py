@@ -129,6 +129,6 @@ def test_the_rest_of_a_cut_answer_never_reaches_the_next_client(upstream, proxy)
         handler.close_connection = True
 
     upstream.in_turn(too_short, [HELLO])
-    client = proxy()
+    client = proxy(attempts=1)
     assert ending(client.post("/v1/responses", json=ASK).content)[0] == "response.incomplete"
     assert text_of(client.post("/v1/responses", json=ASK).content) == "Hello"

@@ -71,7 +71,7 @@ def test_a_tool_step_may_send_again_what_the_conversation_holds(sdk, model):
 
 def test_a_failed_response_adds_nothing(sdk, model):
     conversation = sdk.conversations.create()
-    model.will([])
+    model.will([], [], [])
     assert list(say(sdk, "One.", conversation=conversation.id, stream=True))[-1].type == "response.failed"
     assert texts(sdk, conversation) == []
 

@@ -155,8 +155,8 @@ def test_steering_is_refused_with_its_input_and_the_response_goes_on(proxy, gate
 
 
 def test_a_cut_answer_is_healed_on_the_socket_too():
-    with served(attempts=2) as proxy, proxy.socket() as line:
-        proxy.model.will([text("The first half")], says(" and the second."))
+    with served() as proxy, proxy.socket() as line:
+        proxy.model.will([text("The first half")], says("The first half and the second."))
         healed = line.ask("One.")
         line.ask("Two.", healed)
         assert spoken(proxy.model.last)[1] == ("assistant", "The first half and the second.")

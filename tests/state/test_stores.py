@@ -226,5 +226,5 @@ def test_other_choices(store, monkeypatch):
         with pytest.raises(ValueError, match=told):
             choose(flag, workers=2)
     monkeypatch.setitem(sys.modules, "streamfsm.store.valkey", None)
-    with pytest.raises(ValueError, match=r"streamfsm\[valkey\]"):
+    with pytest.raises(ValueError, match=r"\.\[valkey\]"):
         choose("valkey://127.0.0.1")

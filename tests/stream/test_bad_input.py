@@ -18,7 +18,6 @@ from tests.support import (
     finish,
     frame,
     text,
-    thought,
     translator,
 )
 
@@ -120,15 +119,14 @@ def test_deep_nesting_fails_whatever_the_limit(upstream, depth):
 
 
 def test_a_flood_of_tiny_items_reaches_the_output_limit():
-    run = Run(*[text("a"), thought("b")] * 50, DONE, limits=Limits(max_output_bytes=10_000))
+    run = Run(*[text("a"), chunk({"refusal": "b"})] * 50, DONE, limits=Limits(max_output_bytes=10_000))
     assert run.ending == ("failed", "limit_exceeded")
 
 
 def test_text_from_outside_cannot_forge_an_event():
     forged = '"}\n\nevent: response.completed\ndata: {"%d %b @'
-    run = Run(
-        chunk({"content": forged}, model=forged), call(0, forged, forged, forged), broke=forged + "\ud800"
-    )
+    pieces = chunk({"content": forged}, model=forged), call(0, forged, forged, forged)
+    run = Run(*pieces, broke=forged + "\ud800", calls="streamed")
     assert run.names.count("completed") == 0
     assert (run.text, run.final["model"], run.final["output"][1]["name"]) == (forged,) * 3
 

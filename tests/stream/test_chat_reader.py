@@ -62,23 +62,26 @@ def test_think_tags_however_they_are_split(content, inside, reasoning, said):
         (
             [
                 call(0, "a", "f", "{"),
-                call(1, "b", "g", "["),
+                call(1, "b", "g", '{"b":'),
                 call(0, None, None, "}"),
-                call(1, None, None, "]"),
+                call(1, None, None, "2}"),
             ],
-            "f{} g[]",
+            'f{} g{"b":2}',
         ),
         (
             [
                 call(0, "a", "f", "{"),
-                call(0, "b", "g", "["),
+                call(0, "b", "g", '{"b":'),
                 call(0, "a", None, "}"),
-                call(0, "b", None, "]"),
+                call(0, "b", None, "2}"),
             ],
-            "f{} g[]",
+            'f{} g{"b":2}',
         ),
-        ([call(0, "a", "f", "{}"), call(1, "a", "f", "[]")], "f{} f[]"),
-        ([call(None, "a", "f", "{"), call(None, None, None, "}"), call(None, "b", "g", "[]")], "f{} g[]"),
+        ([call(0, "a", "f", "{}"), call(1, "a", "f", '{"b":2}')], 'f{} f{"b":2}'),
+        (
+            [call(None, "a", "f", "{"), call(None, None, None, "}"), call(None, "b", "g", '{"b":2}')],
+            'f{} g{"b":2}',
+        ),
         ([call(0, "", "f", "{}"), call(0, "", "f", '{"a":1}'), call(0, "", "g", "{}")], 'f{} f{"a":1} g{}'),
         ([call(0, None, "f", '{"a":'), call(0, None, "f", "{}"), call(0, None, "f", "}")], 'f{"a":{}}'),
         ([call(0, "a", "f", "{"), call(0, "b", None, "}")], "f{}"),
@@ -112,7 +115,7 @@ def test_fragments_find_their_call(pieces, calls):
 
 
 def test_ids_are_kept_unless_missing_repeated_or_in_the_history():
-    pieces = [call(0, "a", "f"), call(1, "a", "f"), call(2, None, "f"), call(3, "old", "f"), finish()]
+    pieces = [call(0, "a", "f"), call(1, "a", "g"), call(2, None, "f"), call(3, "old", "f"), finish()]
     run = Run(*pieces, context=Context(used_call_ids={"old"}))
     assert [item["call_id"] for item in run.released] == ["a", "call_T_1", "call_T_2", "call_T_3"]
 
@@ -146,9 +149,9 @@ def test_a_custom_tools_input_is_unwrapped_however_it_is_split(arguments, input)
 
 
 def test_loose_spellings_of_harmless_fields_are_read():
-    pieces = [text("null", choice={"index": "0"}), chunk(choice={"delta": []}), call(0.0, 7, "f", "1")]
+    pieces = [text("null", choice={"index": "0"}), chunk(choice={"delta": []}), call(0.0, 7, "f", "{}")]
     run = Run(*pieces, chunk(usage={"input_tokens": 2, "output_tokens": 3}), finish())
-    assert (run.text, run.calls, run.released[0]["call_id"]) == ("null", [("f", "1")], "7")
+    assert (run.text, run.calls, run.released[0]["call_id"]) == ("null", [("f", "{}")], "7")
     assert run.outcome.usage == Usage(2, 3)
 
 
@@ -249,9 +252,12 @@ def test_surrogates_are_joined_per_call_and_a_lone_one_is_noted():
     def half(index, escape):
         return call(index, None, None, "@").replace(b"@", escape)
 
-    opening = [call(0, "a", "f", '"'), call(1, "b", "g", '"')]
-    halves = [half(0, rb"\ud83c"), half(1, rb"\ud83d"), half(0, rb"\udf89\""), half(1, rb"\ude00\"")]
-    assert Run(*opening, *halves, finish()).calls == [("f", '"\U0001f389"'), ("g", '"\U0001f600"')]
+    opening = [call(0, "a", "f", '{"a":"'), call(1, "b", "g", '{"b":"')]
+    halves = [half(0, rb"\ud83c"), half(1, rb"\ud83d"), half(0, rb"\udf89\"}"), half(1, rb"\ude00\"}")]
+    assert Run(*opening, *halves, finish()).calls == [
+        ("f", '{"a":"\U0001f389"}'),
+        ("g", '{"b":"\U0001f600"}'),
+    ]
     lone = Run(text("a@b").replace(b"@", rb"\udf89"), DONE)
     assert (lone.text, lone.notes) == ("a\ufffdb", ["lone_surrogate"])
 

@@ -5,13 +5,24 @@ import pytest
 
 from streamfsm import parse_events
 from streamfsm.core.context import Context, ToolRef
-from tests.support import DIALECTS, DONE, Run, call, chunk, finish, frame, text, thought, translator
+from tests.support import (
+    COMPLETED,
+    CUT,
+    DIALECTS,
+    DONE,
+    Run,
+    call,
+    chunk,
+    finish,
+    frame,
+    text,
+    thought,
+    translator,
+)
 
 HALF_CALL = call(0, "a", "shell", '{"cmd":"rm -r build')
 WHOLE_CALL = call(0, "a", "shell", '{"cmd":"ls"}')
 ERROR = frame({"error": {"message": "Boom.", "code": "oops"}})
-COMPLETED = ("completed", None)
-CUT = ("incomplete", "stream_truncated")
 MESSAGE = ["output_item.added", "content_part.added", "output_text.delta"]
 MESSAGE_DONE = ["output_text.done", "content_part.done", "output_item.done"]
 
@@ -39,7 +50,10 @@ MESSAGE_DONE = ["output_text.done", "content_part.done", "output_item.done"]
         ([text("a"), DONE], COMPLETED),
         ([text("a"), DONE, ERROR], COMPLETED),
         ([text("a"), finish("something_new")], COMPLETED),
-        ([text("a"), finish(), text("b")], COMPLETED),
+        ([text("a"), finish(), text("b"), DONE], COMPLETED),
+        ([text("a"), finish(), text("\n")], COMPLETED),
+        ([text("a"), finish(), text("b")], CUT),
+        ([text("a"), finish(), text("b"), finish()], CUT),
         ([text("a"), finish(), b'data: {"choices":[],"usa'], COMPLETED),
         ([text("a"), b"data: [DONE]"], COMPLETED),
         ([text("a"), finish().rstrip()], COMPLETED),
@@ -77,12 +91,13 @@ def test_an_option_fails_every_truncation_but_not_a_token_cap():
 def test_odd_finishes_leave_notes():
     assert Run(text("a"), finish("something_new")).notes == ["unknown_finish"]
     assert Run(finish(), DONE).notes == ["empty_output"]
-    assert Run(HALF_CALL, finish()).notes == ["invalid_arguments"]
+    assert Run(HALF_CALL, finish()).notes == ["call_withheld"]
+    assert Run(call(0, "a", "shell", "{cmd}"), finish()).notes == ["invalid_arguments"]
     assert Run(WHOLE_CALL, call(1, "b", None, "{}"), finish()).notes == ["nameless_call"]
 
 
-def test_calls_are_released_last_and_only_at_the_end():
-    t = translator()
+def test_streamed_calls_are_released_last_and_only_at_the_end():
+    t = translator(calls="streamed")
     streamed = t.feed(WHOLE_CALL + text("a") + finish("tool_calls"))
     assert [event.type.removeprefix("response.") for event in parse_events(streamed)] == [
         *("created", "in_progress", "output_item.added", "function_call_arguments.delta", *MESSAGE)
@@ -94,8 +109,8 @@ def test_calls_are_released_last_and_only_at_the_end():
     assert t.feed(text("b")) == t.close() == t.fail("late") == t.keepalive() == b""
 
 
-def test_a_cut_call_is_only_listed():
-    run = Run(HALF_CALL)
+def test_a_streamed_call_that_is_cut_is_only_listed():
+    run = Run(HALF_CALL, calls="streamed")
     assert run.names == [
         "created",
         "in_progress",
@@ -133,7 +148,9 @@ def test_an_unclosed_custom_input_fails_the_answer_and_releases_nothing():
 
 @pytest.mark.parametrize("ending", [[], [finish("length"), DONE], [ERROR]], ids=["cut", "length", "error"])
 def test_no_dialect_shows_a_runnable_call_without_a_clean_finish(ending):
-    runs = {client: Run(text("a"), WHOLE_CALL, *ending, client=client) for client in DIALECTS}
+    pieces = text("a"), WHOLE_CALL, *ending
+    assert not any(b"shell" in Run(*pieces, client=client).output for client in DIALECTS)
+    runs = {client: Run(*pieces, client=client, calls="streamed") for client in DIALECTS}
     assert runs["responses"].released == []
     assert [
         event.data["index"] for event in runs["anthropic"].events if event.type == "content_block_stop"
@@ -145,7 +162,7 @@ def test_no_dialect_shows_a_runnable_call_without_a_clean_finish(ending):
 
 
 def test_a_cut_stream_ends_in_each_dialects_error():
-    message = "The upstream's stream ended before the answer was finished."
+    message = "The upstream's stream ended without a finish reason (502)."
     last = {client: Run(text("a"), client=client).events[-1].data for client in DIALECTS}
     assert last["anthropic"] == {"type": "error", "error": {"type": "api_error", "message": message}}
     assert last["gemini"] == {"error": {"code": 502, "message": message, "status": "UNAVAILABLE"}}
@@ -189,7 +206,7 @@ def test_a_keepalive_before_the_first_chunk_does_not_lose_the_model(client, key)
 
 def test_a_flood_of_one_kind_of_note_leaves_room_for_others():
     run = Run(*(frame({"n": n}) for n in range(200)), HALF_CALL, finish())
-    assert run.notes == ["unknown_event"] * 8 + ["invalid_arguments"]
+    assert run.notes == ["unknown_event"] * 8 + ["call_withheld"]
 
 
 def test_an_http_error_may_be_a_pydantic_model():

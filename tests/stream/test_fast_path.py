@@ -257,7 +257,8 @@ def test_a_template_is_filled_as_bytes_are(values):
 def test_long_texts_stand_whole_in_every_event(size, ending):
     words = [f'{n}"\0é' * (size // 12) for n in range(3)]
     arguments = json.dumps({"a": words[2]})
-    run = agree(thought(words[0]), text(words[1]), call(0, "a", "f", arguments), finish(ending), DONE)
+    pieces = thought(words[0]), text(words[1]), call(0, "a", "f", arguments), finish(ending), DONE
+    run = agree(*pieces, calls="streamed")
     *events, last = parse_events(run.output)
     reasoning, message, called = last.data["response"]["output"]
     assert (reasoning["summary"][0]["text"], message["content"][0]["text"]) == (words[0], words[1])

@@ -212,7 +212,7 @@ def test_arguments_with_one_reading_are_mended_without_taking_a_delta_back(fragm
 
 def test_a_client_that_builds_its_call_from_deltas_keeps_what_it_was_sent():
     pieces = call(0, "a", "sh", '{"wait":'), call(0, None, None, "5.0}"), finish()
-    options = {"context": Context(schemas=SCHEMAS)}
+    options = {"context": Context(schemas=SCHEMAS), "calls": "streamed"}
     assert meaning(Run(*pieces, client="anthropic", **options).output, "anthropic")[2] == [
         ("sh", '{"wait":5.0}')
     ]

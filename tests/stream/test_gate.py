@@ -20,6 +20,9 @@ from tests.stream.answers import (
 )
 from tests.stream.events import anthropic, block, event, parts
 from tests.support import (
+    BAD_CALL,
+    COMPLETED,
+    CUT,
     DIALECTS,
     DONE,
     ROOT,
@@ -36,7 +39,6 @@ from tests.support import (
 pytestmark = pytest.mark.usefixtures("fifth_dialect")
 
 HALF, WHOLE = '{"cmd":"rm -r build', '{"cmd":"rm -r build/cache"}'
-COMPLETED, CUT = ("completed", None), ("incomplete", "stream_truncated")
 CALLS = st.sampled_from(["streamed", "held"])
 RECORDINGS = [file for dialect in DIALECTS for file in corpus_files(f"recordings/{dialect}/*.sse")]
 RECORDINGS += [pytest.param(ROOT / "examples/recordings/tool-call.sse", id="own")]
@@ -100,18 +102,18 @@ def test_a_damaged_answer_releases_only_true_calls_and_each_once(upstream, clien
         ([call(0, "a", "sh", WHOLE), finish("tool_calls"), call(1, "b")], CUT),
         ([call(0, "a", "sh", WHOLE), finish("tool_calls"), call(1, None, None, "{")], CUT),
         ([chunk({"tool_calls": [{"index": 0, "custom": {"name": "sh", "input": "rm"}}]}), DONE], CUT),
-        ([call(0, "a", "sh", HALF), call(0, "b", "sh", WHOLE), finish("tool_calls")], CUT),
+        ([call(0, "a", "sh", HALF), call(0, "b", "sh", WHOLE), finish("tool_calls")], BAD_CALL),
         ([text("a"), call(0, "a"), DONE], CUT),
         ([call(0, "a"), DONE], ("failed", "stream_truncated")),
     ],
 )
-def test_what_vouches_for_a_call(pieces, ending):
+def test_what_confirms_a_call(pieces, ending):
     run = Run(*pieces)
     assert (run.ending, bool(run.calls)) == (ending, ending == COMPLETED)
 
 
 @pytest.mark.parametrize("field", ["content", "reasoning_content", "refusal"])
-def test_a_finish_does_not_vouch_for_arguments_that_follow_other_output(field):
+def test_a_finish_does_not_confirm_arguments_that_follow_other_output(field):
     run = Run(call(0, "a", "sh"), chunk({field: "Now"}, "tool_calls"), call(0, None, None, HALF))
     assert (run.ending, run.calls) == (CUT, [])
 
@@ -159,14 +161,14 @@ def again(piece):
 @pytest.mark.parametrize("first", [HALF, WHOLE, ""])
 def test_a_new_completion_withholds_the_earlier_one(first, second_id):
     pieces = [chunk({"role": "assistant"}), call(0, "a", "sh", first), again(call(0, second_id, "sh", WHOLE))]
-    held = Run(*pieces, again(finish("tool_calls")), calls="held")
+    held = Run(*pieces, again(finish("tool_calls")))
     assert (held.calls, held.notes, len(held.final["output"])) == ([("sh", WHOLE)], ["restarted"], 1)
     # A client that has been shown the first call may have built it, so nothing may tell it to go on.
-    assert Run(*pieces, again(finish("tool_calls"))).ending == CUT
+    assert Run(*pieces, again(finish("tool_calls")), calls="streamed").ending == CUT
 
 
-def test_a_new_completion_without_calls_does_not_vouch_for_an_old_half():
-    assert Run(call(0, "a", "sh", HALF), again(text("Never mind.")), again(finish())).ending == CUT
+def test_a_new_completion_without_calls_does_not_confirm_an_old_half():
+    assert Run(call(0, "a", "sh", HALF), again(text("Never mind.")), again(finish())).ending == BAD_CALL
 
 
 def test_ids_that_change_in_every_chunk_are_no_restart():
@@ -190,7 +192,7 @@ def test_a_whole_body_without_a_reason_is_a_bare_marker(arguments):
         "responses": {"output": [{"type": "function_call", "call_id": "a", **function}]},
     }
     for upstream, body in bodies.items():
-        t = translator(upstream, calls="held")
+        t = translator(upstream)
         t.feed_response(body)
         assert [item["arguments"] for item in t.response()["output"]] == [WHOLE] * (arguments == WHOLE)
 
@@ -239,7 +241,7 @@ def test_abort_releases_nothing_even_after_a_finish(client):
 @pytest.mark.parametrize("client", DIALECTS)
 @pytest.mark.parametrize("ending", [[], [finish("length"), DONE], [frame({"error": "Boom."})]])
 def test_nothing_of_a_held_call_leaves_before_its_release(client, ending):
-    t = translator(client=client, calls="held")
+    t = translator(client=client)
     output = t.feed(text("a") + call(0, "id_Zk39Qb7x2", "shell", WHOLE))
     assert t.has_output and t.keepalive()
     output += t.feed(b"".join(ending)) + t.close() + json.dumps(t.response()).encode()
@@ -247,9 +249,7 @@ def test_nothing_of_a_held_call_leaves_before_its_release(client, ending):
 
 
 def test_a_held_call_leaves_whole_and_in_order():
-    run = Run(
-        call(0, "a", "sh", HALF), text("Hi"), call(0, None, None, WHOLE[len(HALF) :]), finish(), calls="held"
-    )
+    run = Run(call(0, "a", "sh", HALF), text("Hi"), call(0, None, None, WHOLE[len(HALF) :]), finish())
     assert run.names[-5:] == [
         *("output_item.added", "function_call_arguments.delta", "function_call_arguments.done"),
         *("output_item.done", "completed"),

@@ -119,9 +119,9 @@ def test_arguments_that_fit_no_open_call_fail_the_answer(pieces):
     assert Run(*pieces, completed(), upstream="responses").ending == ("failed", "invalid_upstream_stream")
 
 
-def test_a_completed_response_does_not_vouch_for_what_the_token_cap_cut():
-    assert Run(completed(item(1, '{"n":')), upstream="responses").ending == ("incomplete", "stream_truncated")
-    for used, ending in ((15, ("completed", None)), (16, ("incomplete", "max_output_tokens"))):
+def test_a_completed_response_does_not_confirm_what_the_token_cap_cut():
+    assert Run(completed(item(1, '{"n":')), upstream="responses").ending == ("failed", "invalid_tool_call")
+    for used, ending in ((13, ("completed", None)), (16, ("incomplete", "max_output_tokens"))):
         last = completed(message("a"), item(1, ONE), usage={"output_tokens": used})
         assert Run(last, upstream="responses", context=Context(max_tokens=16)).ending == ending
 

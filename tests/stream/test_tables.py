@@ -4,13 +4,13 @@ from itertools import product
 
 import pytest
 
-from streamfsm import Limits, Outcome, State, Usage, check_stream, parse_events
+from streamfsm import Limits, Outcome, State, check_stream, parse_events
 from streamfsm.core.context import Context, ToolRef
 from streamfsm.core.opaque import Opaque
 from streamfsm.dialects import find_dialect
 from streamfsm.machine.answer import Answer, Citation, Item
 from streamfsm.machine.call import CALL_TRANSITIONS, CallInput, CallState
-from streamfsm.machine.gate import GATE, Cargo, Ending
+from streamfsm.machine.endings import GATE, Content, Ending
 from streamfsm.machine.phases import PHASE_TRANSITIONS, VERDICTS, Cause, Phase, Signal, Verdict
 from streamfsm.machine.response import Response
 from streamfsm.machine.table import TRANSITIONS, Input
@@ -22,11 +22,12 @@ NATIVE = {"responses": b'{"type":"web_search_call","id":"w@"}', "anthropic": b'{
 
 
 class Driver:
-    def __init__(self, client="responses", held=False):
+    def __init__(self, client="responses", held=False, keeps_places=False):
         answer = Answer(Context(), Limits(), "T", lambda: 7, bytes)
         self.response = Response(answer, find_dialect(client).streams().writer(answer), held)
         self.native = NATIVE.get(client, b'{"images":[]}')
         self.calls = []
+        self.keeps_places = keeps_places
 
     def send(self, name):
         """Returns the frames written."""
@@ -46,11 +47,10 @@ class Driver:
             "opaque": lambda: r.opaque(Opaque("anthropic", {"signature": "s"}), None),
             "native": lambda: r.native(self.native.replace(b"@", b"%d" % written)),
             "boundary": lambda: r.boundary(None),
-            "call": lambda: r.call(self.calls[-1]),
+            "call": lambda: r.call(self.calls[-1], False, self.keeps_places),
             "arguments": lambda: r.arguments(" " if self.calls[-1].content else '{"a":1}', self.calls[-1]),
-            "finish": lambda: r.finish_reason("stop"),
-            "usage": lambda: r.usage(Usage(1, 1)),
-            "keepalive": r.keepalive,
+            "late_thought": lambda: r._step(Input.LATE_THOUGHT, None),
+            "keepalive": lambda: r.keepalive(0),
             "complete": lambda: r.end(Outcome("completed"), self.calls),
             "stop_short": lambda: r.end(Outcome("incomplete", "max_output_tokens"), []),
             "fail": lambda: r.end(Outcome("failed", "server_error", None, "No.", 502), []),
@@ -91,6 +91,8 @@ def specified(state, name):
     start = "created in_progress" if state == "idle" else ""
     close = CLOSING.get(state, "")
     stay = "waiting" if state == "idle" else state
+    if name == "thought" and state in ("speaking", "refusing"):  # It waits for the message to close.
+        return state, []
     if name in OPENING:
         target, opening, delta = OPENING[name]
         return target, [delta] if state == target else [start, close, opening, delta]
@@ -121,7 +123,7 @@ PAIRS = [pair for pair in product(PATHS, Input) if pair != (State.IDLE, Input.AR
         (PHASE_TRANSITIONS, Phase, Signal),
         (VERDICTS, Phase, Cause),
         (CALL_TRANSITIONS, CallState, CallInput),
-        (GATE, Verdict, Cargo),
+        (GATE, Verdict, Content),
     ],
 )
 def test_a_table_has_every_pair(table, rows, columns):
@@ -137,8 +139,8 @@ def test_a_call_is_released_only_once_and_only_by_way_of_the_gate():
             if after == target
         }
 
-    assert ways_into("released") == {("vouched", "release")}
-    assert ways_into("vouched") == {(state, "vouch") for state in ("writing", "closed", "displaced")}
+    assert ways_into("released") == {("confirmed", "release")}
+    assert ways_into("confirmed") == {(state, "confirm") for state in ("writing", "closed", "displaced")}
     assert set(CALL_TRANSITIONS["released"].values()) == {None}
     assert set(CALL_TRANSITIONS["withheld"].values()) == {"withheld", None}
 
@@ -146,8 +148,12 @@ def test_a_call_is_released_only_once_and_only_by_way_of_the_gate():
 def test_what_completes_with_calls():
     completing = {(v, c) for v, row in GATE.items() for c, end in row.items() if end is Ending.COMPLETED}
     with_calls = {pair for pair in completing if pair[1] not in ("nothing", "text")}
-    assert with_calls == {("clean", "whole"), ("clean", "rough"), ("bare_marker", "whole")}
-    assert {phase for phase, row in VERDICTS.items() if "clean" in row.values()} == {"finished"}
+    assert with_calls == {
+        *product(("clean", "calls_due"), ("valid_arguments", "invalid_arguments")),
+        ("bare_marker", "valid_arguments"),
+    }
+    clean = {phase for phase, row in VERDICTS.items() if "clean" in row.values()}
+    assert clean == {"finished", "finished_again", "stop_matched"}
 
 
 @pytest.mark.parametrize(("state", "name"), PAIRS)
@@ -170,20 +176,24 @@ def test_an_ended_response_takes_nothing(ending, name):
         driver.send(name)
 
 
-@pytest.mark.parametrize(("client", "held"), [*product(DIALECTS, [False]), ("responses", True)])
-def test_every_sequence_keeps_the_invariants(client, held):
-    moving = [name for name in Input if name not in (*ENDED, "finish", "usage", "start", "keepalive")]
+@pytest.mark.parametrize(
+    ("client", "held", "keeps_places"),
+    [*product(DIALECTS, [False], [False]), *product(["responses", "anthropic"], [True], [False, True])],
+)
+def test_every_sequence_keeps_the_invariants(client, held, keeps_places):
+    moving = [name for name in Input if name not in (*ENDED, "late_thought", "start", "keepalive")]
     for path, ending in product(
         [path for depth in range(4) for path in product(moving, repeat=depth)], ENDED
     ):
         if "arguments" in path and "call" not in path[: path.index("arguments")]:
             continue
-        driver = Driver(client, held)
+        driver = Driver(client, held, keeps_places)
         stream = b"".join(map(driver.send, [*path, ending]))
         answer = driver.response.answer
         assert driver.response.state == ENDED[ending]
         assert all((call.status == "completed") == (ending == "complete") for call in driver.calls)
-        assert [answer.said(kind) for kind, _ in SAID.values()] == [
-            said * path.count(name) for name, (_, said) in SAID.items()
-        ]
+        for name, (kind, said) in SAID.items():
+            # A failure closes no item, so it does not send those that were waiting.
+            may_wait = ending == "fail" and (name == "thought" or keeps_places)
+            assert may_wait or answer.said(kind) == said * path.count(name)
         assert check_stream(stream, client) == [], (path, ending)

@@ -12,6 +12,7 @@ from streamfsm import convert_request
 from streamfsm.cli import main
 from streamfsm.testing import FakeProvider, Replay, Script, check_proxy
 from streamfsm.testing.trials import TRIALS
+from tests.support import call
 
 
 @pytest.fixture(autouse=True)
@@ -34,7 +35,7 @@ def proxy(port, upstream="chat", tamper=lambda stream: stream, answer=Replay, **
         exchange = convert_request(request.content, request.dialect, upstream, model=model, stream=True)
         connection = HTTPConnection("127.0.0.1", port)
         connection.request("POST", exchange.path, json.dumps(exchange.body))
-        translator = exchange.translator(**{"calls": "held"} | options)
+        translator = exchange.translator(**options)
         try:
             frames = translator.feed(tamper(connection.getresponse().read())) + translator.close()
         except (ConnectionError, IncompleteRead):
@@ -68,11 +69,19 @@ def test_an_honest_proxy_is_right(port, client, upstream):
 
 
 def ignore_the_cap(stream):
-    return stream.replace(b'"length"', b'"stop"')
+    """Our translator releases no open call, so this closes it with a mark, which `reopen` takes off."""
+    head, cap, tail = stream.partition(b'"length"')
+    before, _, last = head.rpartition(b"data: ")
+    closing = call(0, None, None, '@"}') if cap and b"tool_calls" in before else b""
+    return before + closing + b"data: " + last + b'"stop"' + tail if cap else stream
+
+
+def reopen(frames):
+    return Replay(frames.replace(b'@\\"}', b""))
 
 
 def test_a_call_released_at_the_cap_is_named(port):
-    with proxy(port, tamper=ignore_the_cap) as url:
+    with proxy(port, tamper=ignore_the_cap, answer=reopen) as url:
         result = command(url, port)
         report = json.loads(command(url, port, "--json").output)
     lines = result.output.splitlines()
@@ -82,12 +91,11 @@ def test_a_call_released_at_the_cap_is_named(port):
         == """half-call: 'shell' is released with the arguments '{"cmd":"rm -r build/'"""
     )
     assert "Codex" in lines[at + 2]
-    assert (result.exit_code, lines[-1]) == (1, f"3 of {len(TRIALS)} streams wrong.")
+    assert (result.exit_code, lines[-1]) == (1, f"2 of {len(TRIALS)} streams wrong.")
     assert not report["ok"]
     assert [[fault["rule"] for fault in each["faults"]] for each in report["streams"] if not each["ok"]] == [
         ["masked-ending"],
         ["half-call", "masked-ending"],
-        ["half-call", "masked-ending", "early-call"],
     ]
 
 

@@ -84,6 +84,7 @@ def read_options(body: Fields, request: Request) -> None:
     output, thinking = body.child("output_config"), body.child("thinking")
     read_settings(request, output, same_names("effort"))
     kind = thinking.get("type", str)
+    request.echo["thinking"] = kind in ("enabled", "adaptive")
     if kind in ("disabled", "between_tools"):
         request.settings["effort"] = Setting("none", thinking.path)
     elif kind == "enabled":
@@ -145,7 +146,7 @@ def _read_tool(fields: Fields, request: Request) -> list[Tool]:
         if kind.startswith("web_search_"):
             domains = fields.strings("allowed_domains"), fields.strings("blocked_domains")
             request.search = WebTool(fields.path, False, *domains)
-        fields.lose("hosted_tool", f"The upstream has no {quoted(kind)} tool.")
+        fields.lose_tool(kind)
         name = fields.get("name", str) or fields.path
         return [Tool(ToolRef(name), "", None, fields.path, extra=sent, hosted=True)] if sent else []
     ref, description = ToolRef(fields.need("name", str)), fields.get("description", str) or ""
@@ -165,6 +166,8 @@ def _read_message(message: Fields) -> list[Entry]:
         parts.append(Text(message.need("content", str)))
     for block in message.each("content"):
         kind = block.data.get("type")
+        if kind == "thinking" and not (block.data.get("thinking") or block.data.get("signature")):
+            continue  # Such a block only showed progress while a call was held.
         if kind in ("tool_use", "thinking", "redacted_thinking"):
             if parts:
                 items.append(Message(role, parts, message.path))
@@ -269,4 +272,4 @@ def _read_source(block: Fields, assumed_mime: str) -> list[Part]:
         media = media_at(source.need("url", str), assumed_mime, block.path)
         media.name = title
         return [*about, media]
-    return [*about, *block.untranslatable(f"a source of type {quoted(kind)}")]
+    return [*about, block.stored_file("image" if assumed_mime == "image/*" else "file")]

@@ -17,6 +17,7 @@ SHAPE = Shape(deltas=("text", "thinking", "partial_json"), spaced=True)
 
 _COUNTS = ("input_tokens", "output_tokens", "cache_read_input_tokens", "cache_creation_input_tokens")
 _DETAILS = ("stop_reason", "stop_details", "container", "context_management")
+_READ_FIELDS = ("content", "usage", "stop_sequence", *_DETAILS)
 _CALL_FIELDS = ("type", "id", "name", "input")
 _DELTAS = ("", "text_delta", "thinking_delta", "input_json_delta", "signature_delta", "citations_delta")
 
@@ -76,6 +77,8 @@ class _Open(Struct):
     signature: bytearray = bytearray()
     citations: list[Json] = []
     first_character: int = 0
+    follows_text: bool = False  # It is thinking, which has not ended the text before it.
+    is_redacted: bool = False
     hosted: Json | None = None  # a block that no other dialect has
     pieces: dict[str, list[str]] = {}  # of its streamed fields
 
@@ -86,12 +89,15 @@ _decode_closing = msgspec.json.Decoder(_Closing).decode
 
 
 class AnthropicReader(Reader):
+    """Reads a Messages stream, or a whole message."""
+
     def __init__(self, attempt: Attempt) -> None:
         self.attempt = attempt
         self._blocks: dict[int, _Open] = {}
         self._counts: dict[str, int] = {}
         self._last = ""  # the kind of the last delta, or of the last call
         self._characters = 0  # in the open message, which adjacent text blocks share
+        self._unanswered: set[str] = set()  # The ids of hosted tools' calls whose results have not come.
 
     def read(self, payload: bytes) -> str | None:
         if payload == b"[DONE]":  # some gateways add it, cut or not
@@ -107,6 +113,8 @@ class AnthropicReader(Reader):
         elif kind == "message_start" and isinstance(event.message, _AnthropicMessage):
             self._blocks.clear()
             attempt.announce()
+            if attempt.passes_ids:
+                self._envelope(msgspec.json.decode(payload)["message"])
             self._message(event.message)
         elif kind == "message_delta":
             closing = _decode_closing(payload)
@@ -116,7 +124,9 @@ class AnthropicReader(Reader):
                 attempt.usage(usage)
             self._finish(message)
         elif kind == "message_stop":
-            self._stop_all(vouched=False)
+            if self._blocks:
+                attempt.left_open()
+            self._stop_all(is_finished=False)
             attempt.end_marker()
         elif kind == "error" or event.error:
             attempt.error(payload)
@@ -138,8 +148,17 @@ class AnthropicReader(Reader):
         if message.content is None:
             self.attempt.unknown(body)
         else:
+            if self.attempt.passes_ids:
+                self._envelope(msgspec.json.decode(body))
             self._message(message)
             self.attempt.end_marker()
+
+    def flush(self) -> None:
+        """Anthropic refuses a history in which a hosted tool's call has no result, so none may complete."""
+        self.attempt.can_be_followed = not self._unanswered
+
+    def _envelope(self, message: Json) -> None:
+        self.attempt.envelope({key: value for key, value in message.items() if key not in _READ_FIELDS})
 
     def _message(self, message: _AnthropicMessage) -> None:
         self.attempt.begin(message.model, self._usage(message.usage))
@@ -181,6 +200,8 @@ class AnthropicReader(Reader):
         else:
             if self._last == "reasoning" or (attempt.native and self._last):
                 attempt.boundary()  # each block has a signature of its own
+            else:
+                opened.follows_text, opened.is_redacted = self._last == "text", bool(block.data)
             self._thought(block.thinking)
             if block.data:
                 attempt.opaque("anthropic", {"redacted": str(block.data)})
@@ -252,17 +273,23 @@ class AnthropicReader(Reader):
                 attempt.dropped("content", "A block without a type")
             else:
                 attempt.hosted(block, "content", what)
+                if attempt.native and str(block["type"]).endswith("tool_use"):
+                    self._unanswered.add(str(block.get("id")))
+                self._unanswered.discard(str(block.get("tool_use_id", "")))
         if opened.signature:
             attempt.opaque("anthropic", {"signature": opened.signature.decode()})
+        if opened.follows_text and (opened.signature or opened.is_redacted):
+            attempt.boundary()  # A signed block must keep its place, so the text before it is over.
+            self._last = "reasoning"
         if opened.call and opened.arguments:
             attempt.arguments(opened.call, opened.arguments)
         for cited in opened.citations:
             self.cite(cited | {"start_index": opened.first_character, "end_index": self._characters}, cited)
 
-    def _stop_all(self, vouched: bool) -> None:
+    def _stop_all(self, is_finished: bool) -> None:
         """Without a finish reason, a hosted tool's block that was never stopped may be half of one."""
         for index, opened in list(self._blocks.items()):
-            if vouched or opened.hosted is None:
+            if is_finished or opened.hosted is None:
                 self._stop(index)
 
     def _finish(self, message: _AnthropicMessage) -> None:
@@ -272,7 +299,7 @@ class AnthropicReader(Reader):
         if isinstance(message.stop_sequence, str):
             attempt.stop_sequence(message.stop_sequence)
         if message.stop_reason:
-            self._stop_all(vouched=True)
+            self._stop_all(is_finished=True)
             attempt.finish(message.stop_reason)
 
     def _usage(self, usage: Json | None) -> Usage | None:

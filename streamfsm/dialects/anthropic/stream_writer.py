@@ -1,7 +1,10 @@
 """The machine's items as Anthropic's Messages events.
 
 Claude Code runs a `tool_use` block as soon as it is stopped, whatever follows. So those blocks stay open,
-overlapping later ones, until a clean finish.
+overlapping later ones, until a clean finish, if they are streamed at all.
+
+While a call is held, Claude Code needs more than pings: it shows the wait as a hang after about twelve
+seconds, and gives up after about twelve minutes.
 """
 
 import re
@@ -12,7 +15,7 @@ from msgspec.json import decode, encode
 from streamfsm.core.jsontext import arguments_object
 from streamfsm.core.opaque import encode_blob
 from streamfsm.dialects.anthropic.errors import error_body
-from streamfsm.machine.answer import FILTERED, LENGTH, PAUSED, Citation, Item, Outcome, Usage
+from streamfsm.machine.answer import FILTERED, LENGTH, PAUSED, Answer, Citation, Item, Outcome, Usage
 from streamfsm.machine.writer import DeltaFrame, Writer, failure_of
 
 _DELTA_HEAD = (
@@ -29,7 +32,17 @@ _LOOKS_RANDOM = re.compile(r"(?=[A-Za-z]{0,7}[0-9])[A-Za-z0-9]{8}|[A-Za-z0-9]{20
 
 
 class AnthropicWriter(Writer):
-    _owes_start = False
+    """Writes a Messages stream."""
+
+    progress_seconds = 4.0
+
+    def __init__(self, answer: Answer) -> None:
+        super().__init__(answer)
+        self._owes_start = False
+        self._indexes: list[int] = []  # Each item's block. Blocks that only show progress lie between them.
+        self._blocks = 0
+        self._open_blocks = 0
+        self._progress_index: int | None = None
 
     def keeps_call_id(self, call_id: str) -> bool:
         # Claude Code mangles its history if an id returns in a later turn, as "call_0" will. With the
@@ -55,59 +68,88 @@ class AnthropicWriter(Writer):
     def keepalive(self) -> None:
         self._emit("ping")
 
+    def progress(self, held_bytes: int) -> None:
+        """An empty thinking block moves Claude Code's token counter. The request's reader removes it again.
+
+        A client that did not ask for thinking gets an empty `message_delta`, which keeps it waiting too.
+        """
+        if self._open_blocks or not self.answer.context.echo.get("thinking"):
+            delta = {"stop_reason": None, "stop_sequence": None}
+            return self._emit("message_delta", delta=delta, usage={"output_tokens": 0})
+        if self._progress_index is None:
+            self._progress_index, self._blocks = self._blocks, self._blocks + 1
+            block = {"type": "thinking", "thinking": "", "signature": ""}
+            self._emit("content_block_start", index=self._progress_index, content_block=block)
+        thought = {"type": "thinking_delta", "thinking": "", "estimated_tokens": -(-held_bytes // 4)}
+        self._emit("content_block_delta", index=self._progress_index, delta=thought)
+
     def open(self, item: Item) -> None:
         self.note_losses(item)
+        self._end_progress()
+        index = self._blocks
+        self._indexes.append(index)
+        self._blocks, self._open_blocks = index + 1, self._open_blocks + 1
         block = _block(item)
         arguments = block.get("input")
         if "input" in block:
             block["input"] = {}
         elif item.kind == "reasoning" and not _redacted(item):
             block["signature"] = ""
-        self._emit("content_block_start", index=item.index, content_block=block)
+        self._emit("content_block_start", index=index, content_block=block)
         if arguments and item.kind == "native":  # SDKs build it from deltas alone
             delta = {"type": "input_json_delta", "partial_json": encode(arguments).decode()}
-            self._emit("content_block_delta", index=item.index, delta=delta)
+            self._emit("content_block_delta", index=index, delta=delta)
 
     def delta(self, item: Item, text: str, logprobs: bytes) -> None:
         if logprobs:
             self.answer.dropped("logprobs", "Logprobs")
         if text:
-            self.out.append(_DELTA_HEAD % (item.index, _DELTA_FIELDS[item.kind]) + encode(text) + b"}}\n\n")
+            self.out.append(self._delta_head(item) + encode(text) + b"}}\n\n")
 
     def delta_frame(self, item: Item) -> DeltaFrame:
-        return DeltaFrame(_DELTA_HEAD % (item.index, _DELTA_FIELDS[item.kind]), b'"', b'"}}\n\n')
+        return DeltaFrame(self._delta_head(item), b'"', b'"}}\n\n')
 
     def cite(self, item: Item, citation: Citation) -> None:
         if citation.native:
             delta = {"type": "citations_delta", "citation": decode(citation.native)}
-            self._emit("content_block_delta", index=item.index, delta=delta)
+            self._emit("content_block_delta", index=self._indexes[item.index], delta=delta)
         else:  # Anthropic's own are signed, and it refuses a history that holds one that is not
             self.answer.dropped("citations", "Citations")
 
     def has_stop_reason(self, reason: str | None) -> bool:
         """Only an upstream of this dialect can take a paused turn back."""
-        return reason in _STOP_REASONS or (reason == PAUSED and "stop_reason" in self.answer.details)
+        return super().has_stop_reason(reason) or (reason == PAUSED and "stop_reason" in self.answer.details)
 
     def close(self, item: Item) -> None:
         if item.opaque and not _redacted(item):
             delta = {"type": "signature_delta", "signature": _signature(item)}
-            self._emit("content_block_delta", index=item.index, delta=delta)
-        self._emit("content_block_stop", index=item.index)
+            self._emit("content_block_delta", index=self._indexes[item.index], delta=delta)
+        self._emit("content_block_stop", index=self._indexes[item.index])
+        self._open_blocks -= 1
 
     def end(self, outcome: Outcome) -> None:
         if failure := failure_of(outcome):
             self._emit("error", error=error_body(failure)["error"])
             return
+        self._end_progress()
         delta = self._stop(outcome)
         beside = {key: delta.pop(key) for key in ("context_management",) if key in delta}
-        self._emit("message_delta", delta=delta, usage=self._usage(outcome.usage), **beside)
+        self._emit("message_delta", delta=delta, usage=self._usage(self.answer.usage), **beside)
         self._emit("message_stop")
 
     def body(self, outcome: Outcome) -> dict[str, Any]:
         if failure := failure_of(outcome):
             return error_body(failure)
         items = [item for item in self.answer.items if item.kind != "call" or item.status == "completed"]
-        return self._message([_block(item) for item in items], outcome.usage) | self._stop(outcome)
+        return self._message([_block(item) for item in items], self.answer.usage) | self._stop(outcome)
+
+    def _delta_head(self, item: Item) -> bytes:
+        return _DELTA_HEAD % (self._indexes[item.index], _DELTA_FIELDS[item.kind])
+
+    def _end_progress(self) -> None:
+        if self._progress_index is not None:
+            self._emit("content_block_stop", index=self._progress_index)
+            self._progress_index = None
 
     def _emit(self, kind: str, **fields: Any) -> None:
         if kind != "ping":
@@ -146,7 +188,7 @@ class AnthropicWriter(Writer):
             "stop_reason": None,
             "stop_sequence": None,
             "usage": self._usage(usage),
-        }
+        } | self.answer.envelope
 
 
 def _block(item: Item) -> dict[str, Any]:

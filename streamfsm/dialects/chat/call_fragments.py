@@ -1,4 +1,16 @@
-"""Which call a tool-call fragment belongs to. Neither its `index` nor its `id` alone says."""
+"""Which call a tool-call fragment belongs to. Neither its `index` nor its `id` alone says.
+
+Providers give every call index 0, or a new id with each fragment, or one id to two calls. So a fragment
+begins a call if it has a name and also a new index, a new id, or a whole call before it. Otherwise it goes
+on with the call at its index, and a name in it is either a repeat or the next piece of that call's name.
+
+A gateway may also retry in mid-stream, which shows only as a new id on the chunks themselves. That id is
+no proof, since some providers change it in every chunk, so it counts as a restart only where it had been
+steady before, or where a call that was under way opens again:
+
+    id=a  {"index": 0, "id": "c1", "function": {"name": "sh", "arguments": "{\\"cmd"}}
+    id=b  {"index": 0, "id": "c1", "function": {"name": "sh", "arguments": "{\\"cmd"}}     a restart
+"""
 
 import msgspec
 
@@ -23,6 +35,8 @@ class _Slot:
 
 
 class CallFragments:
+    """Sorts one answer's fragments into calls, and reports them to the attempt."""
+
     def __init__(self, attempt: Attempt, completion: int) -> None:
         self._attempt = attempt
         self._slots: list[_Slot] = []
@@ -53,7 +67,7 @@ class CallFragments:
         ):
             slot = self._begin(fragment.index, call_id)
         self._last = slot
-        repeatable = slot.name != "" and (not name or call_id != "")
+        known_name = slot.name
         if not slot.name:
             if call_id and not slot.id:
                 attempt.charge(len(call_id))
@@ -67,10 +81,8 @@ class CallFragments:
                 )
         else:
             slot.whole = False
-            if name and name != slot.name:
-                attempt.note(
-                    "tool_calls", "name_changed", f"A call to {slot.name[:80]!r} kept its first name."
-                )
+            if name:
+                self._name_again(slot, name)
         if arguments:
             slot.has_arguments = True
             attempt.arguments(slot.call, arguments)
@@ -78,7 +90,9 @@ class CallFragments:
             attempt.sign(slot.call, "chat", {"extra_content": fragment.extra_content})
             return None
         verbatim = not fragment.custom and fragment.function and fragment.function.arguments is arguments
-        return arguments or None if repeatable and verbatim else None
+        # Beside a name, arguments that open an object could begin another call.
+        slot.call.stops = b"{" if name else b""
+        return arguments or None if verbatim and known_name == slot.name != "" else None
 
     def restate(self, fragments: list[Fragment]) -> None:
         """Whole calls, beside or in place of their fragments. Their ids may be new, and their indexes too."""
@@ -111,8 +125,47 @@ class CallFragments:
             return slot
         if call_id and not slot.id and (slot.whole or name != slot.name):
             return None
-        # With no ids to go by, a name after a complete call begins another.
-        return None if slot.whole and (name != slot.name or arguments.lstrip().startswith("{")) else slot
+        if self._is_next_piece(slot.name, name):
+            return slot
+        if name != slot.name:
+            is_over = self._attempt.is_whole(slot.call) or (
+                not slot.has_arguments and self._are_tools(slot, name)
+            )
+        else:  # After "{}", which some servers send first, the real arguments may still come.
+            is_placeholder = slot.call.item.content == b"{}" and not slot.whole
+            opens = arguments.lstrip().startswith("{")
+            is_over = opens and not is_placeholder and self._attempt.is_whole(slot.call)
+        return None if is_over else slot
+
+    def _are_tools(self, slot: _Slot, name: str) -> bool:
+        return self._is_tool(slot.name) and self._is_tool(name)
+
+    def _is_tool(self, name: str) -> bool:
+        context = self._attempt.context
+        return name in context.schemas or name in context.ruled_out
+
+    def _is_next_piece(self, so_far: str, piece: str) -> bool:
+        """Whether the two begin the name of a declared tool. A tool's whole name, sent again, is no piece."""
+        context, joined = self._attempt.context, so_far + piece
+        if piece == so_far and self._is_tool(piece):
+            return False
+        return any(name.startswith(joined) for name in (*context.schemas, *context.ruled_out))
+
+    def _name_again(self, slot: _Slot, name: str) -> None:
+        """A name for a call that has one: a repeat, the next piece, or all the pieces so far."""
+        if self._is_next_piece(slot.name, name):
+            name = slot.name + name
+        elif name == slot.name:
+            return
+        elif self._is_tool(slot.name) and not (self._is_tool(name) and name.startswith(slot.name)):
+            self._attempt.note(
+                "tool_calls", "name_changed", f"A call to {slot.name[:80]!r} kept its first name."
+            )
+            return
+        elif not (name.startswith(slot.name) or self._is_tool(name)):
+            name = slot.name + name
+        slot.name = name
+        self._attempt.rename(slot.call, name)
 
     def _begins_again(self, slot: _Slot, arguments: str) -> bool:
         """Whether a call's own id and name, under a new completion id, open it anew."""

@@ -50,6 +50,7 @@ class Choice(Struct, gc=False):
     index: int | None = None
     delta: Delta | tuple[()] | None = None  # PHP writes an empty object as []
     finish_reason: str | None = None
+    native_finish_reason: Any = None  # What the provider behind OpenRouter said.
     logprobs: Raw = Raw()
     usage: Any = None
     error: Any = None

@@ -56,8 +56,9 @@ def read_options(body: Fields, request: Request) -> None:
         raise Refusal("model", "This field is required.")
     read_settings(request, body, _SETTINGS)
     read_settings(request, body, {"max_tokens": "max_completion_tokens"})
-    if (body.get("n", int) or 1) != 1:
-        body.lose("dropped", "Only one answer is asked for.", "n")
+    request.choices = body.choice_count("n")
+    body.refuse_audio("modalities")
+    request.forbids_storing = body.data.get("store") is False
     request.echo["include_usage"] = bool(body.child("stream_options").get("include_usage", bool))
     form = body.child("response_format")
     kind = form.one_of("type", ("text", "json_object", "json_schema"), "text")
@@ -93,7 +94,7 @@ def _read_tool(fields: Fields) -> list[Tool]:
             )
         ]
     else:
-        fields.lose("hosted_tool", f"The upstream has no {quoted(kind)} tool.")
+        fields.lose_tool(kind)
         return []
     tool.cache = fields.cache_mark() or tool.cache
     fields.discard()
@@ -209,6 +210,8 @@ def _read_part(part: Fields) -> list[Part]:
         media = file_media(file.need("file_data", str), file.get("filename", str), part.path)
     else:
         part.data = marked({"type": kind} | part.data, mark)
-        return [*part.untranslatable("a stored file" if kind == "file" else f"a part of type {quoted(kind)}")]
+        if kind == "file":
+            return [part.stored_file("file")]
+        return [*part.untranslatable(f"a part of type {quoted(kind)}")]
     media.extra, media.cache = _rest(part), mark
     return [part.admit(media)]

@@ -96,6 +96,8 @@ def finish(request: Request, body: Json, profile: Profile, report: Report) -> No
         merge(body, profile.prefill.body)
         if not profile.prefill.with_thinking:
             merge(body, profile.thinking_off)
+    if request.forbids_storing and profile.stores_answers:
+        body["store"] = False
     if request.stream:
         body["stream"] = True
     if request.stream and profile.stream_usage:

@@ -24,6 +24,7 @@ from streamfsm.machine.answer import OTHER_LOGPROBS, ItemKind
 from streamfsm.machine.attempt import Attempt
 from streamfsm.machine.reader import Reader
 
+_PADDING = ("obfuscation", "p")
 SHAPE = Shape(
     deltas=(
         "content",
@@ -35,7 +36,7 @@ SHAPE = Shape(
         "refusal",
         "arguments",
     ),
-    padding=("obfuscation", "p"),
+    padding=_PADDING,
     counters=("completion_tokens", "total_tokens", "reasoning_tokens"),
     clock="created",
 )
@@ -54,8 +55,12 @@ _NULL: Size = len(b"null")  # a Raw no longer than this is absent, null or empty
 
 
 class ChatReader(Reader):
+    """Reads one choice of a Chat stream: the first, unless the request's context names another."""
+
     def __init__(self, attempt: Attempt) -> None:
         self.attempt = attempt
+        self._choice: Size = attempt.context.choice
+        self._choices: Size = attempt.context.choices
         self._calls: CallFragments | None = None
         self._details: ReasoningDetails | None = None
         self._had_details: bool = False
@@ -87,8 +92,12 @@ class ChatReader(Reader):
         chunk: Chunk = decode_chunk(payload)
         # Azure opens with a blank name.
         names_model = not self._had_model and type(chunk.model) is str and chunk.model != ""
+        if names_model and self._choice:  # A further choice begins with its own first chunk.
+            names_model = self._has_own_choice(chunk)
         if names_model:
             self._had_model = True
+            if attempt.passes_ids:
+                self._read_envelope(payload)
             attempt.begin(chunk.model)
         repeatable = None
         error = chunk.error
@@ -100,11 +109,12 @@ class ChatReader(Reader):
                 self._change_completion(chunk.id)
             choice: Choice
             for choice in choices:
-                if choice.index:
-                    attempt.dropped("choices", "Choices after the first")
-                    repeatable = ""
-                else:
+                if (choice.index or 0) == self._choice:
                     repeatable = self._read_choice(choice, error)
+                else:
+                    repeatable = ""
+                    if not 0 <= (choice.index or 0) < self._choices:
+                        attempt.dropped("choices", "Choices after the first")
             is_news = names_model or not same_completion  # so the frame is not inert
             if len(choices) > 1 or (is_news and not repeatable):
                 repeatable = None
@@ -137,6 +147,15 @@ class ChatReader(Reader):
             urls = [None]
         for url in urls if isinstance(urls, list) else ():
             self.cite({"url": url} if isinstance(url, str) else url)
+
+    def _has_own_choice(self, chunk: Chunk) -> bool:
+        return self._choice in [choice.index for choice in chunk.choices or ()]
+
+    def _read_envelope(self, payload: bytes) -> None:
+        fields = msgspec.json.decode(payload)
+        for key in ("object", "choices", "usage", *_PADDING):
+            fields.pop(key, None)
+        self.attempt.envelope(fields)
 
     def _change_completion(self, completion: Any) -> None:
         if self._completion is not None:
@@ -180,6 +199,9 @@ class ChatReader(Reader):
             repeatable = repeatable or None
         if choice.error:
             attempt.error({"error": choice.error})
+        second = choice.native_finish_reason
+        if type(second) is str and not error and attempt.second_finish(second):
+            return None
         if reason and not error and attempt.finish(reason):
             matched = choice.stop_reason or choice.matched_stop
             if type(matched) is str and reason == "stop":
@@ -312,7 +334,8 @@ class ChatReader(Reader):
         if delta.extra_content:
             attempt.opaque("chat", {"extra_content": delta.extra_content})
         if delta.audio:
-            attempt.dropped("delta.audio", "Audio")
+            attempt.can_be_followed = not attempt.native  # Two attempts' sound cannot be compared.
+            attempt.hosted({"audio": delta.audio}, "delta.audio", "Audio")
         for field, what in (("images", "Images"), ("executed_tools", "What hosted tools did")):
             if value := getattr(delta, field):
                 attempt.hosted({field: value if isinstance(value, list) else [value]}, f"delta.{field}", what)

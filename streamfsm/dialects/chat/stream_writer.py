@@ -4,6 +4,8 @@ Chat has no event that releases a call: clients run whatever fragments they have
 looking at the finish reason. So calls are held, and leave whole after a clean finish.
 """
 
+from base64 import b64decode, b64encode
+from contextlib import suppress
 from typing import Any
 
 import msgspec
@@ -18,10 +20,14 @@ from streamfsm.machine.writer import DeltaFrame, Writer, failure_of
 
 _FIELDS = {"text": b"content", "refusal": b"refusal", "reasoning": b"reasoning_content"}
 _FINISH_REASONS = {LENGTH: "length", FILTERED: "content_filter"}
+_LONGEST_REPEATED = 256  # of a provider's own field that stands in every chunk
 
 
 class ChatWriter(Writer):
+    """Writes one choice of a Chat stream."""
+
     holds_calls = True
+    choices_key = "choices"
     _head = b""  # of every chunk, up to its choices
 
     def start(self) -> None:
@@ -29,7 +35,11 @@ class ChatWriter(Writer):
         self._emit({"role": "assistant"})
 
     def renamed(self) -> None:
-        self._head = b"data: " + encode(self._identity("chat.completion.chunk"))[:-1] + b',"choices":['
+        identity = self._identity("chat.completion.chunk")
+        for key, value in self.answer.envelope.items():
+            if key != "model" and isinstance(value, str | int) and len(str(value)) <= _LONGEST_REPEATED:
+                identity[key] = value
+        self._head = b"data: " + encode(identity)[:-1] + b',"choices":['
 
     def keepalive(self) -> None:
         self._emit({})
@@ -42,11 +52,13 @@ class ChatWriter(Writer):
     def delta(self, item: Item, text: str, logprobs: bytes) -> None:
         if item.kind != "call":
             extra = b',"logprobs":{"content":[%b]}' % logprobs if logprobs else b""
-            frame = b'%b{"index":0,"delta":{"%b":%b}%b,"finish_reason":null}]}\n\n'
-            self.out.append(frame % (self._head, _FIELDS[item.kind], encode(text), extra))
+            frame = b'%b{"index":%d,"delta":{"%b":%b}%b,"finish_reason":null}]}\n\n'
+            self.out.append(
+                frame % (self._head, self.answer.context.choice, _FIELDS[item.kind], encode(text), extra)
+            )
 
     def delta_frame(self, item: Item) -> DeltaFrame:
-        middle = b'{"index":0,"delta":{"%b":"' % _FIELDS[item.kind]
+        middle = b'{"index":%d,"delta":{"%b":"' % (self.answer.context.choice, _FIELDS[item.kind])
         return DeltaFrame(self._head, middle, b'"},"finish_reason":null}]}\n\n')
 
     def end(self, outcome: Outcome) -> None:
@@ -61,7 +73,9 @@ class ChatWriter(Writer):
         else:
             for index, call in enumerate(calls):
                 self._emit({"tool_calls": [{"index": index, **call}]})
-        usage = b',"usage":' + encode(_usage(outcome.usage)) if outcome.usage else b""
+        if not self.is_last_choice:
+            return self._emit({}, self._finish_reason(outcome))
+        usage = b',"usage":' + encode(_usage(self.answer.usage)) if self.answer.usage else b""
         # A chunk without choices breaks clients that did not ask for one.
         apart = bool(usage and self.answer.context.echo.get("include_usage"))
         self._emit({}, self._finish_reason(outcome), b"" if apart else usage)
@@ -83,19 +97,19 @@ class ChatWriter(Writer):
             message["reasoning_content"] = reasoning
         for item in answer.items:
             for key, values in msgspec.json.decode(item.content).items() if item.kind == "native" else ():
-                message.setdefault(key, []).extend(values)
+                message[key] = _joined(message.get(key), values)
         if calls := self._calls(outcome):
             message |= self._legacy_call(calls) if self._legacy() else {"tool_calls": calls}
         entries = b",".join(item.logprobs for item in answer.items if item.logprobs)
         logprobs = {"content": msgspec.json.decode(b"[%b]" % entries), "refusal": None} if entries else None
         choice = {
-            "index": 0,
+            "index": answer.context.choice,
             "message": message,
             "logprobs": logprobs,
             "finish_reason": self._finish_reason(outcome),
         }
-        usage = outcome.usage and _usage(outcome.usage)
-        return self._identity("chat.completion") | {"choices": [choice], "usage": usage}
+        usage = answer.usage and _usage(answer.usage)
+        return self._identity("chat.completion") | answer.envelope | {"choices": [choice], "usage": usage}
 
     def _identity(self, kind: str) -> dict[str, Any]:
         answer = self.answer
@@ -107,7 +121,7 @@ class ChatWriter(Writer):
         }
 
     def _emit(self, delta: dict[str, Any], finish_reason: str | None = None, extra: bytes = b"") -> None:
-        choice = encode({"index": 0, "delta": delta, "finish_reason": finish_reason})
+        choice = encode({"index": self.answer.context.choice, "delta": delta, "finish_reason": finish_reason})
         self.out.append(b"%b%b]%b}\n\n" % (self._head, choice, extra))
 
     def _finish_reason(self, outcome: Outcome) -> str:
@@ -152,6 +166,21 @@ class ChatWriter(Writer):
             if state.passes_bare("chat") and "call" in state.data:
                 calls[state.data["call"]]["extra_content"] = state.data["extra_content"]
         return calls
+
+
+def _joined(so_far: Any, more: Any) -> Any:
+    """A field that came in pieces: a list of images, or audio with its transcript and its base64 data."""
+    if isinstance(so_far, list) and isinstance(more, list):
+        return so_far + more
+    if not (isinstance(so_far, dict) and isinstance(more, dict)):
+        return more
+    joined = so_far | more
+    if isinstance(so_far.get("transcript"), str) and isinstance(more.get("transcript"), str):
+        joined["transcript"] = so_far["transcript"] + more["transcript"]
+    if "data" in so_far and "data" in more:
+        with suppress(TypeError, ValueError):
+            joined["data"] = b64encode(b64decode(so_far["data"]) + b64decode(more["data"])).decode()
+    return joined
 
 
 def _call(item: Item, context: Context) -> dict[str, Any]:

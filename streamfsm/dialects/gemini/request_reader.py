@@ -3,9 +3,10 @@
 from itertools import groupby
 
 from streamfsm.core.context import ToolRef
+from streamfsm.core.jsontext import to_json
 from streamfsm.core.opaque import Opaque, decode_blob
 from streamfsm.dialects.gemini.request_fields import SETTINGS, CamelFields, read_schema
-from streamfsm.request.content import PLACEHOLDER_SIGNATURE, data_url, to_json
+from streamfsm.request.content import PLACEHOLDER_SIGNATURE, data_url
 from streamfsm.request.fields import Fields
 from streamfsm.request.model import (
     Entry,
@@ -22,13 +23,14 @@ from streamfsm.request.model import (
     Tool,
     WebTool,
 )
-from streamfsm.request.report import Refusal, quoted
+from streamfsm.request.report import Refusal
 from streamfsm.request.search import UNAVAILABLE
 from streamfsm.request.settings import read_budget, read_settings
 
 HISTORY = "contents"
 
 _ROLES = ("user", "model", "function", "tool", "system")
+_GOOGLES_OWN = ("gs://", "https://generativelanguage.googleapis.com/", "files/")
 _WEB_TOOLS = {"googleSearch": False, "googleSearchRetrieval": False, "urlContext": True}  # True if it fetches
 
 
@@ -62,8 +64,8 @@ def read_options(body: Fields, request: Request) -> None:
     if request.native and config.data:  # in one case, so that a cap can be found in it
         request.extra["generationConfig"] = dict(config.data)
     read_settings(request, config, SETTINGS)
-    if (config.get("candidateCount", int) or 1) != 1:
-        config.lose("dropped", "Only one answer is asked for.", "candidateCount")
+    request.choices = config.choice_count("candidateCount")
+    config.refuse_audio("responseModalities")
     schema = read_schema(config, "responseJsonSchema", "responseSchema")
     mime = config.get("responseMimeType", str)
     if mime == "application/json" or (schema and mime is None):
@@ -99,7 +101,7 @@ def _read_tools(group: CamelFields, request: Request) -> None:
             request.hosted_tools += 1
             if kind in _WEB_TOOLS:
                 request.search = WebTool(group.at(kind), _WEB_TOOLS[kind])
-            group.lose("hosted_tool", f"The upstream has no {quoted(kind)} tool.", kind)
+            group.lose_tool(kind, kind)
 
 
 def _read_turn(role: str, contents: list[CamelFields]) -> list[Entry]:
@@ -199,8 +201,9 @@ def _read_media(part: CamelFields) -> list[Part]:
         parts.append(Media(data_url(mime, data), mime, part.path, inline.get("displayName", str)))
     elif stored.data:
         uri, mime = stored.need("fileUri", str), stored.get("mimeType", str) or "application/octet-stream"
-        if uri.startswith(("gs://", "https://generativelanguage.googleapis.com/")):
-            stored.lose("dropped", "Only a Gemini upstream can read a file that Google stores.")
+        if uri.startswith(_GOOGLES_OWN) and not part.reading.native:
+            part.rest(("thought",))
+            return [stored.stored_file("image" if mime.startswith("image/") else "file")]
         else:
             parts.append(Media(uri, mime, part.path, stored.get("displayName", str)))
     part.rest(("thought",))

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from itertools import groupby
+from typing import Any
 from urllib.parse import quote
 
 from streamfsm.core.jsontext import arguments_object
@@ -201,3 +202,9 @@ def _part(part: Part, report: Report) -> Json:
             "fileData": present(mimeType=None if part.mime.endswith("/*") else part.mime, fileUri=part.url)
         }
     return {"text": stand_in(part, report)}
+
+
+def tool_kinds(group: Any) -> str:
+    """The kinds in one entry of `tools`, each in lower case and with a space after it."""
+    kinds = [kind for kind, value in group.items() if value is not None] if isinstance(group, dict) else []
+    return "".join(f"{kind.replace('_', '').lower()} " for kind in kinds)

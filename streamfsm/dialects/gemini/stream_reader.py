@@ -17,6 +17,7 @@ from streamfsm.machine.reader import Reader, count
 SHAPE = Shape(deltas=("text",), counters=("candidatesTokenCount", "totalTokenCount", "thoughtsTokenCount"))
 
 _DETAILS = ("groundingMetadata", "citationMetadata", "urlContextMetadata", "safetyRatings", "finishMessage")
+_ENVELOPE = ("responseId", "createTime")
 
 
 class _FunctionCall(Struct, rename="camel"):
@@ -79,6 +80,8 @@ _NO_CHUNK = _Chunk()
 
 
 class GeminiReader(Reader):
+    """Reads one candidate of a Gemini stream: the first, unless the request's context names another."""
+
     def __init__(self, attempt: Attempt) -> None:
         self.attempt = attempt
         self._had_model = False
@@ -92,8 +95,11 @@ class GeminiReader(Reader):
         attempt, chunk = self.attempt, _decode(payload)
         if chunk.error:
             attempt.error({"error": chunk.error})
-        if not self._had_model and chunk.model_version:
+        if not self._had_model and chunk.model_version and self._begins_with(chunk):
             self._had_model = True
+            if attempt.passes_ids:
+                fields = msgspec.json.decode(payload)
+                attempt.envelope({key: fields[key] for key in _ENVELOPE if key in fields})
             attempt.begin(chunk.model_version)
         if chunk.usage_metadata:
             self._usage(chunk.usage_metadata)
@@ -110,10 +116,17 @@ class GeminiReader(Reader):
         for chunk in _decode_whole(body) if body.lstrip().startswith(b"[") else [body]:
             self.read(bytes(chunk))
 
+    def _begins_with(self, chunk: _Chunk) -> bool:
+        """A further candidate begins with its own first chunk."""
+        choice = self.attempt.context.choice
+        return not choice or any(each.index == choice for each in chunk.candidates or ())
+
     def _candidate(self, candidate: _Candidate, payload: bytes) -> str | None:
         attempt = self.attempt
-        if candidate.index:
-            attempt.dropped("candidates", "Candidates after the first")
+        index = candidate.index or 0
+        if index != attempt.context.choice:
+            if not 0 <= index < attempt.context.choices:
+                attempt.dropped("candidates", "Candidates after the first")
             return None
         parts = [_split(part) for part in (candidate.content and candidate.content.parts) or ()]
         deltas = [self._part(*part) for part in parts]
@@ -123,13 +136,14 @@ class GeminiReader(Reader):
             candidate.grounding_metadata or candidate.citation_metadata or candidate.url_context_metadata
         )
         if attempt.native and (has_sources or candidate.finish_reason):
-            first = next(each for each in msgspec.json.decode(payload)["candidates"] if not each.get("index"))
-            attempt.details({key: first[key] for key in _DETAILS if first.get(key)})
+            candidates = msgspec.json.decode(payload)["candidates"]
+            own = next(each for each in candidates if (each.get("index") or 0) == index)
+            attempt.details({key: own[key] for key in _DETAILS if own.get(key)})
         elif has_sources:
             for sources in filter(None, (candidate.grounding_metadata, candidate.citation_metadata)):
                 self._cite(sources)
         if candidate.finish_reason and attempt.finish(
-            candidate.finish_reason, candidate.finish_message or ""
+            candidate.finish_reason, candidate.finish_message or "", is_last=True
         ):
             return None
         return deltas[0] if len(deltas) == 1 and not has_sources else None

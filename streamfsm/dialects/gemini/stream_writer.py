@@ -16,17 +16,23 @@ from streamfsm.machine.writer import NO_FRAME, DeltaFrame, Writer, failure_of
 _PARTS = b'data: {"candidates":[{"content":{"role":"model","parts":['
 _HEAD = _PARTS + b'{"text":'
 _FINISH_REASONS = {LENGTH: "MAX_TOKENS", FILTERED: "SAFETY"}
+_LONGEST_REPEATED = 256  # of a provider's own field that stands in every chunk
 
 
 class GeminiWriter(Writer):
+    """Writes one candidate of a Gemini stream."""
+
     holds_calls = True
+    choices_key = "candidates"
     _tail = b""  # of every delta's chunk, from the end of its part
 
     def start(self) -> None:
         self.renamed()
 
     def renamed(self) -> None:
-        self._tail = b'}]},"index":0}],' + encode(self._identity())[1:] + b"\n\n"
+        self._tail = (
+            b'}]},"index":%d}],' % self.answer.context.choice + encode(self._identity())[1:] + b"\n\n"
+        )
 
     def keepalive(self) -> None:
         self.out.append(b"data: {}\n\n")  # a comment breaks Gemini CLI's parser
@@ -67,7 +73,9 @@ class GeminiWriter(Writer):
         return item.kind != "call"
 
     def _identity(self) -> dict[str, Any]:
-        return {"modelVersion": self.answer.model_name(), "responseId": self.answer.token}
+        answer = self.answer
+        own = {key: str(value)[:_LONGEST_REPEATED] for key, value in answer.envelope.items()}
+        return {"modelVersion": answer.model_name(), "responseId": answer.token} | own
 
     def _after_text(self, item: Item) -> bytes:
         return b',"thought":true' + self._tail if item.kind == "reasoning" else self._tail
@@ -90,19 +98,14 @@ class GeminiWriter(Writer):
         self._sign(calls, calls[0] if calls else parts[-1])
         candidate = {
             "content": {"role": "model", "parts": parts + calls},
-            "finishReason": self._finish_reason(outcome),
-            "index": 0,
+            "finishReason": _FINISH_REASONS.get(outcome.reason or "", "STOP"),
+            "index": answer.context.choice,
         }
         if sources := dict.fromkeys((cited.url, cited.title) for cited in answer.citations()):
             chunks = [{"web": {"uri": url, "title": title}} for url, title in sources]
             candidate["groundingMetadata"] = {"groundingChunks": chunks}
-        usage = {"usageMetadata": _usage(outcome.usage)} if outcome.usage else {}
+        usage = {"usageMetadata": _usage(answer.usage)} if answer.usage else {}
         return {"candidates": [candidate | answer.details], **usage, **self._identity()}
-
-    def _finish_reason(self, outcome: Outcome) -> str:
-        if outcome.reason == LENGTH and self.answer.had_calls:
-            return "MALFORMED_FUNCTION_CALL"  # Gemini CLI takes MAX_TOKENS for success, and would just stop
-        return _FINISH_REASONS.get(outcome.reason or "", "STOP")
 
     def _sign(self, calls: list[dict[str, Any]], carrier: dict[str, Any]) -> None:
         """Clients drop thought parts from their history, so all state rides on a call or on the text."""

@@ -61,6 +61,12 @@ decode_response = msgspec.json.Decoder(ResponseBody).decode
 _READ_TYPES = ("message", "reasoning", "function_call", "custom_tool_call", "tool_search_call")
 
 
+def in_container(fields: dict[str, Any]) -> bool:
+    """Whether a tool, or a call to one, runs on the provider's side."""
+    place = fields.get("environment")
+    return isinstance(place, dict) and str(place.get("type")).startswith("container")
+
+
 def read_item(fields: dict[str, Any]) -> OutputItem:
     """Items of other types may use these fields' names for other things."""
     if fields.get("type") not in _READ_TYPES:

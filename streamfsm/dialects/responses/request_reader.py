@@ -54,6 +54,7 @@ _NEED_A_STORE = {
     "conversation": "No conversations are stored: send the whole history in `input`.",
     "background": "No responses are stored, so none can run in the background.",
 }
+_PROVIDERS_HISTORY = ("previous_response_id", "conversation", "prompt")
 _RARE_OPTIONS = frozenset((*_NEED_A_STORE, "prompt", "truncation", "metadata", "safety_identifier"))
 _EFFORT, _VERBOSITY = same_names("effort"), same_names("verbosity")
 _FORMATS = ("text", "json_object", "json_schema")
@@ -88,6 +89,7 @@ _BODY_BOOKKEEPING = frozenset(
 
 def read_conversation(body: Fields, request: Request) -> None:
     data, history = body.data, request.history
+    request.continues_state = body.reading.provider_state and any(map(data.get, _PROVIDERS_HISTORY))
     instructions = request.echo["instructions"] = body.get("instructions", str)
     if instructions and request.native:
         data["instructions"] = instructions
@@ -148,12 +150,13 @@ def read_options(body: Fields, request: Request) -> None:
     data = body.data
     if not _RARE_OPTIONS.isdisjoint(data):
         _read_rare_options(body, request)
-    if not request.model:
+    if not (request.model or request.continues_state):
         raise Refusal("model", "This field is required.")
     if not data:
         return echo(request, None)
     # With this, Vercel's SDK returns only reasoning that has `encrypted_content`. Codex returns all.
-    request.drops_unsigned = data.get("store") is False and "client_metadata" not in data
+    request.forbids_storing = data.get("store") is False
+    request.drops_unsigned = request.forbids_storing and "client_metadata" not in data
     if body.get("store", bool):
         body.lose("dropped", "No responses are stored.", "store")
     read_settings(request, body, _SETTINGS)
@@ -178,8 +181,11 @@ def read_options(body: Fields, request: Request) -> None:
 
 def _read_rare_options(body: Fields, request: Request) -> None:
     for key, reason in _NEED_A_STORE.items():
-        if body.data.pop(key, None):
+        value = body.data.pop(key, None)
+        if value and not body.reading.provider_state:
             raise Refusal(key, reason)
+        if value and key == "background":
+            request.echo[key] = True
     if body.data.get("prompt") and not request.native:
         raise Refusal("prompt", "Only a Responses upstream can look up a stored prompt.")
     if body.get("truncation", str) == "auto":
@@ -191,8 +197,12 @@ def _read_rare_options(body: Fields, request: Request) -> None:
 def _read_item(item: Fields, request: Request) -> None:
     is_reference = "id" in item.data and "role" not in item.data
     kind = item.data["type"] = item.get("type", str) or ("item_reference" if is_reference else "message")
-    if request.native and kind in ("message", "reasoning", "function_call", "custom_tool_call"):
-        item.data.pop("id", None)  # ours, which the upstream would look up in vain
+    if request.continues_state:  # The start of this history is with the provider, so it cannot be repaired.
+        request.history += item.untranslatable(kind)
+        return
+    has_our_id = request.native and not item.reading.provider_state
+    if has_our_id and kind in ("message", "reasoning", "function_call", "custom_tool_call"):
+        item.data.pop("id", None)  # The upstream would look it up in vain.
     _ITEM_READERS.get(kind, _read_other)(item, request)
 
 
@@ -224,12 +234,10 @@ def _read_media(part: Fields, kind: str) -> list[Part]:
     elif kind == "input_file" and (url := part.get("file_url", str)):
         media = media_at(url, "application/pdf", part.path)
         media.name = part.get("filename", str)
+    elif part.data.get("file_id"):
+        return [part.stored_file("image" if kind == "input_image" else "file")]
     else:
-        return [
-            *part.untranslatable(
-                "a stored file" if part.data.get("file_id") else f"a part of type {quoted(kind)}"
-            )
-        ]
+        return [*part.untranslatable(f"a part of type {quoted(kind)}")]
     media.detail, media.cache = part.get("detail", str), part.cache_mark()
     part.rest(_PART_BOOKKEEPING)
     return [part.admit(media)]

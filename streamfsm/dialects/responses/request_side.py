@@ -1,7 +1,13 @@
 """The functions that convert this dialect's requests."""
 
 from streamfsm.dialects.dialect import RequestSide
-from streamfsm.dialects.responses import request_plain, request_reader, request_writer, tool_choice
+from streamfsm.dialects.responses import (
+    request_plain,
+    request_reader,
+    request_tools,
+    request_writer,
+    tool_choice,
+)
 from streamfsm.request.fields import Fields
 from streamfsm.request.schemas import SchemaRules
 
@@ -19,6 +25,11 @@ REQUEST_SIDE = RequestSide(
     write_options=request_writer.write_options,
     finish=request_writer.finish,
     path=request_writer.path,
+    cap_paths=("max_output_tokens",),
+    harmless_tools=r"custom|namespace|apply_patch|(local_)?shell|computer\w*|(web|file|tool|x)_search\w*",
+    tool_kind=request_tools.kind_of,
+    effect_fields=("conversation", "background", "prompt"),
+    stores_answers=True,
     schemas=SchemaRules("common"),
     effort_paths=("reasoning.effort",),
     write_effort=request_writer.write_effort,

@@ -5,10 +5,11 @@ from typing import Any, Literal
 from msgspec import Struct, ValidationError, convert
 
 from streamfsm.core.context import ToolRef
+from streamfsm.dialects.responses.events import in_container
 from streamfsm.request.fields import Fields
 from streamfsm.request.forms import custom_tool
 from streamfsm.request.model import Tool
-from streamfsm.request.report import Refusal, quoted
+from streamfsm.request.report import Refusal
 
 SEARCH_TOOL = ToolRef("tool_search", kind="search")
 _LONGEST_NAMESPACE = 1024  # it is repeated for each of its tools
@@ -39,6 +40,13 @@ def read_tools(holder: Fields, namespace: str | None = None) -> list[Tool]:
     return tools
 
 
+def kind_of(tool: Any) -> str:
+    """A tool's type. A shell that runs in the provider's container is not the one that a client runs."""
+    if not isinstance(tool, dict):
+        return ""
+    return "container" if in_container(tool) else str(tool.get("type"))
+
+
 def _plain_function(value: Any, namespace: str | None, path: str) -> Tool | None:
     """Agents send dozens of these with every request."""
     try:
@@ -63,7 +71,7 @@ def _read_tool(fields: Fields, namespace: str | None) -> list[Tool]:
     elif sent is not None:
         tool = Tool(ToolRef(kind), "", None, fields.path, hosted=True)
     else:
-        fields.lose("hosted_tool", f"The upstream has no {quoted(kind)} tool.")
+        fields.lose_tool(kind)
         return []
     tool.cache = fields.cache_mark()
     fields.rest(_BOOKKEEPING)

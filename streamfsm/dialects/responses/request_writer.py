@@ -51,7 +51,7 @@ def write_conversation(request: Request, profile: Profile, report: Report) -> Js
             items += _reply(turn, profile, report)
         else:
             items.append(turn.value if isinstance(turn, Native) else _message(turn, report))
-    body = present(model=request.model or None, input=items)
+    body = present(model=request.model or None, input=items or None)
     if request.tools and not request.native:
         body["tools"] = [
             present(
@@ -166,7 +166,8 @@ def _reasoning(thought: Thought, profile: Profile, report: Report) -> list[Json]
     if items:
         return items
     is_unsigned = not any(state.data for state in thought.states)
-    if thought.extra is not None and is_unsigned and profile.plain_reasoning is not False:
+    is_stored = thought.extra is not None and "id" in thought.extra
+    if thought.extra is not None and is_unsigned and (is_stored or profile.plain_reasoning is not False):
         return [thought.extra | {"encrypted_content": None} if thought.states else thought.extra]
     if thought.text and profile.plain_reasoning:
         return [

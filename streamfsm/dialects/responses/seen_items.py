@@ -48,6 +48,10 @@ class SeenItems:
             self._by_call_id[seen.call_id] = seen
         return seen
 
+    def has_open_text(self) -> bool:
+        """Whether a message or reasoning was announced and has had deltas, but was never done."""
+        return any(seen.announced and seen.streamed and not seen.done for seen in self._all)
+
     def for_event(self, event: ResponsesEvent, kind: str) -> Seen | None:
         """For an event inside an item of this type."""
         placed = self._by_index.get(event.output_index)

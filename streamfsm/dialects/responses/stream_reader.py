@@ -12,6 +12,7 @@ from streamfsm.dialects.responses.events import (
     ResponsesEvent,
     decode_event,
     decode_response,
+    in_container,
     read_item,
 )
 from streamfsm.dialects.responses.seen_items import Seen, SeenItems, arguments_of
@@ -49,14 +50,18 @@ _CALLS: dict[str, ToolKind] = {
 }
 _CLIENT_TOOLS = ("function", "custom", "namespace", "tool_search")
 _TERMINALS = ("response.completed", "response.incomplete", "response.failed")
+_UNDER_WAY = ("queued", "in_progress")
 
 
 class ResponsesReader(Reader):
+    """Reads a Responses stream, or a whole response."""
+
     def __init__(self, attempt: Attempt) -> None:
         self.attempt = attempt
         self._items = SeenItems(attempt)
         self._had_model = False
         self._in_reasoning = False
+        self._message: Seen | None = None  # the last
         self._declared: set[str] | None = None  # the client's tools, if the upstream has hosted ones too
 
     def read(self, payload: bytes) -> str | None:
@@ -82,6 +87,7 @@ class ResponsesReader(Reader):
             self._seen(event, "message").citations += 1
             self._cite(event.annotation)
         elif kind in _TERMINALS:
+            self._envelope(payload, "response")
             self._end(event.response or ResponseBody(), kind.removeprefix("response."))
         elif kind == "error" or event.error:
             attempt.error(payload)
@@ -89,6 +95,7 @@ class ResponsesReader(Reader):
             if kind == "response.created":
                 self._items = SeenItems(attempt)
                 attempt.announce()
+                self._envelope(payload, "response")
             self._start(event.response)
         elif not kind.startswith("response.") and kind not in ("keepalive", "ping"):
             attempt.unknown(payload)
@@ -98,8 +105,25 @@ class ResponsesReader(Reader):
         response = decode_response(body)
         if response.output is None and not response.error:
             self.attempt.unknown(body)
+            return
+        is_accepted = response.status in _UNDER_WAY and not response.output
+        if is_accepted and self.attempt.passes_ids and self.attempt.context.echo.get("background"):
+            # The provider has only taken the request. Its body passes as it is, since it holds no output.
+            self.attempt.envelope(msgspec.json.decode(body))
+            self.attempt.begin(response.model)
+            self.attempt.end_marker()
         else:
+            self._envelope(body, "")
             self._end(response, "completed")
+
+    def _envelope(self, payload: bytes, key: str) -> None:
+        if self.attempt.passes_ids:
+            fields = msgspec.json.decode(payload)
+            fields = (fields.get(key) if key else fields) or {}
+            if isinstance(fields.get("id"), str):
+                self.attempt.envelope(
+                    {name: fields[name] for name in fields if name not in ("status", "output")}
+                )
 
     def _start(self, response: ResponseBody) -> None:
         if self._declared is None:
@@ -119,9 +143,12 @@ class ResponsesReader(Reader):
         seen = self._items.add(Seen(item.type, index, item.id, item.call_id))
         if item.type == "message":
             attempt.boundary(item.phase if item.phase in ("commentary", "final_answer") else None)
+            attempt.item_id(item.id)
+            self._message = seen
         elif item.type == "reasoning":
-            if self._in_reasoning:
+            if self._message.done if self._message else self._in_reasoning:  # An open message goes on.
                 attempt.boundary()
+            attempt.item_id(item.id)
         elif self._is_run_by_the_client(item, fields):
             seen.call = attempt.call()
             self._name(seen, item)
@@ -140,7 +167,10 @@ class ResponsesReader(Reader):
         elif name and seen.call:
             seen.name = item.name
             seen.is_named = True
-            self.attempt.name(seen.call, ToolRef(name, item.namespace, kind), item.call_id or "", closes=True)
+            own_id = {"id": item.id} if item.id and self.attempt.passes_ids else None
+            self.attempt.name(
+                seen.call, ToolRef(name, item.namespace, kind), item.call_id or "", True, own_id
+            )
 
     def _drop(self, seen: Seen) -> None:
         if not (self.attempt.native and seen.type in ("shell_call", "tool_search_call")):
@@ -150,9 +180,7 @@ class ResponsesReader(Reader):
     def _is_run_by_the_client(self, item: OutputItem, fields: dict[str, Any]) -> bool:
         if item.type not in _CALLS:  # a type that is new to us may still say who runs it
             return bool(item.type) and fields.get("execution") == "client"
-        place = fields.get("environment")
-        in_container = isinstance(place, dict) and str(place.get("type")).startswith("container")
-        if item.execution == "server" or in_container:
+        if item.execution == "server" or in_container(fields):
             return False
         if _CALLS[item.type] != "custom" or self._declared is None:
             return True
@@ -199,6 +227,9 @@ class ResponsesReader(Reader):
                 attempt.say("reasoning", text)
             if item.encrypted_content:
                 attempt.opaque("responses", {"id": item.id, "encrypted_content": item.encrypted_content})
+            elif attempt.passes_ids and not (text or seen.streamed):  # The provider looks it up by its id.
+                attempt.item_id(None)
+                attempt.hosted(fields, "output", "Reasoning")
         else:
             for part in () if seen.streamed else parts:
                 if part.text:
@@ -241,6 +272,8 @@ class ResponsesReader(Reader):
             self._finish_item(seen or self._add(None, item, fields), item, fields)
         if "incomplete" in (event, response.status):
             attempt.stop_short(str((response.incomplete_details or {}).get("reason") or "unknown"))
+        elif response.status in ("completed", None) and self._items.has_open_text():
+            attempt.left_open()
         elif response.status == "completed":
             attempt.finish_unexplained()
         elif response.status is not None:  # whatever the event is called, this answer is not whole

@@ -13,6 +13,7 @@ from streamfsm.core.limits import Size
 from streamfsm.core.opaque import Opaque, encode_blob
 from streamfsm.fastpath import Template
 from streamfsm.machine.answer import Answer, Citation, Item, Outcome, Usage
+from streamfsm.machine.reader import count
 from streamfsm.machine.unwrapping import Unwrapper, whole_input
 from streamfsm.machine.writer import NO_FRAME, DeltaFrame, Writer
 
@@ -40,6 +41,10 @@ _SETTINGS: dict[str, Any] = {
     "safety_identifier": None,
     "prompt_cache_key": None,
 }
+_WRITTEN_FIRST = (
+    *("id", "object", "created_at", "completed_at", "status"),
+    *("model", "error", "incomplete_details", "output", "usage"),
+)
 _DEFAULT_SETTINGS = encode(_SETTINGS)[1:]
 
 
@@ -58,7 +63,7 @@ def _event(name: str, fields: bytes) -> bytes:
     return _head(name) + b"%d," + fields + b"}\n\n"
 
 
-_RESPONSE = b'{"id":"resp_%b","object":"response","created_at":%d,"completed_at":'
+_RESPONSE = b'{"id":%b,"object":"response","created_at":%d,"completed_at":'
 _RUNNING = Template(
     _RESPONSE + b'null,"status":"in_progress","model":%b,"error":null,"incomplete_details":null,'
     b'"output":[],"usage":null,%b'
@@ -154,10 +159,10 @@ _FORMS: dict[str, _Form] = {
 class _Written:
     """What is kept of an item between its events."""
 
-    def __init__(self, item: Item, form: _Form, token: bytes) -> None:
+    def __init__(self, item: Item, form: _Form, id: bytes) -> None:
         self.item = item
         self.form = form
-        self.id: bytes = _ID % (form.prefix, token, item.index)
+        self.id = id
         self.place: bytes = _PLACE % (self.id, item.index, form.part_index)
         self.unwrapper = Unwrapper() if form.name == "custom" else None
         self.whole = b""  # a closed item, ready for the terminal event
@@ -166,6 +171,8 @@ class _Written:
 
 
 class ResponsesWriter(Writer):
+    """Writes a Responses stream."""
+
     restates_arguments = True
 
     def __init__(self, answer: Answer) -> None:
@@ -175,10 +182,16 @@ class ResponsesWriter(Writer):
         self._written: list[_Written] = []
         self._large: _Written | None = None
         self._upstream_ids: set[str] = set()  # of the items that pass as they came
+        self._id: bytes = b'"resp_' + self._token + b'"'
+        self._created = answer.created
         self._model = b""
         self._settings = b""  # the end of the response object
 
     def start(self) -> None:
+        envelope = self.answer.envelope
+        if envelope:
+            self._id = encode(envelope.get("id"))
+            self._created = count(envelope.get("created_at")) or self._created
         self.renamed()
         response = self._running()
         self.out.append(_START % (0, response, 1, response))
@@ -186,6 +199,10 @@ class ResponsesWriter(Writer):
 
     def renamed(self) -> None:
         echo = self.answer.context.echo
+        if self.answer.envelope:
+            echo = {**echo, **self.answer.envelope}
+            for name in _WRITTEN_FIRST:
+                echo.pop(name, None)
         self._model = encode(self.answer.model_name())
         self._settings = (
             encode(dict(echo))[1:-1] + _other_settings(tuple(echo)) if echo else _DEFAULT_SETTINGS
@@ -195,7 +212,13 @@ class ResponsesWriter(Writer):
         self.out.append(_IN_PROGRESS % (self._number(), self._running()))  # Codex ignores comments
 
     def open(self, item: Item) -> None:
-        written = _Written(item, _FORMS[item.tool.kind if item.kind == "call" else item.kind], self._token)
+        form: _Form = _FORMS[item.tool.kind if item.kind == "call" else item.kind]
+        own_id = item.extra.get("id") if item.extra else item.id
+        if own_id and form.prefix and own_id not in self._upstream_ids:
+            self._upstream_ids.add(own_id)
+            written = _Written(item, form, encode(own_id)[1:-1])
+        else:
+            written = _Written(item, form, _ID % (form.prefix, self._token, item.index))
         self._written.append(written)
         if not written.form.prefix:
             self._keep_ids_unique(item)
@@ -272,9 +295,14 @@ class ResponsesWriter(Writer):
         self.out.append(b"}\n\n")
 
     def body(self, outcome: Outcome) -> dict[str, Any]:
+        if "status" in self.answer.envelope and outcome.http_status == 200:
+            return self.answer.envelope  # This is a background response, which has only been accepted.
         pieces: list[bytes] = []
         self._write_ended(outcome, pieces)
-        return decode(b"".join(pieces), type=dict[str, Any])
+        body = decode(b"".join(pieces), type=dict[str, Any])
+        if outcome.http_status != 200:  # SDKs show only this of an error's body.
+            body["error"] = {"code": outcome.reason, "message": outcome.message}
+        return body
 
     def has_stop_reason(self, reason: str | None) -> bool:
         return True  # `incomplete` takes any
@@ -357,18 +385,20 @@ class ResponsesWriter(Writer):
         return self._item(written, quoted, _part(written.item, quoted))
 
     def _running(self) -> bytes:
-        return _RUNNING % (self._token, self.answer.created, self._model, self._settings)
+        return _RUNNING % (self._id, self._created, self._model, self._settings)
 
     def _write_ended(self, outcome: Outcome, pieces: list[bytes]) -> None:
         """The whole response object."""
-        status, token, created = outcome.status, self._token, self.answer.created
+        status, id, created = outcome.status, self._id, self._created
+        if self.answer.envelope:  # The terminal event's fields are newer than the first one's.
+            self.renamed()
         if status == "completed":
-            pieces.append(_COMPLETED % (token, created, int(self.answer.clock()), self._model))
+            pieces.append(_COMPLETED % (id, created, int(self.answer.clock()), self._model))
         else:
             error = {"code": outcome.reason, "message": outcome.message} if status == "failed" else None
             details = None if error else {"reason": outcome.reason}
             pieces.append(
-                _UNFINISHED % (token, created, _STATUSES[status], self._model, encode(error), encode(details))
+                _UNFINISHED % (id, created, _STATUSES[status], self._model, encode(error), encode(details))
             )
         for number in range(len(self._written)):
             if number:
@@ -378,7 +408,7 @@ class ResponsesWriter(Writer):
                 pieces += _with_text(written.whole, written.long_text)
             else:
                 pieces.append(self._whole(written))
-        pieces.append(_usage(outcome.usage))
+        pieces.append(_usage(self.answer.usage))
         pieces.append(self._settings)
 
 

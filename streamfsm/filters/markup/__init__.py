@@ -2,8 +2,10 @@
 
 `families` lists the markup as data, in the templates of `cursor`. `bodies` and `literals` read arguments,
 `prose` knows what is code or quotation, and `reader` decides what is held and what becomes a call.
+`quoting` finds the markup that a request holds.
 """
 
-from streamfsm.filters.markup.reader import TRIGGERS, MarkupReader, looks_like_call
+from streamfsm.filters.markup.quoting import call_key, calls_in
+from streamfsm.filters.markup.reader import TRIGGERS, MarkupReader, calls_ending
 
-__all__ = ["TRIGGERS", "MarkupReader", "looks_like_call"]
+__all__ = ["TRIGGERS", "MarkupReader", "call_key", "calls_ending", "calls_in"]

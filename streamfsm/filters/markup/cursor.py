@@ -53,6 +53,11 @@ class Markers:
     def __init__(self, *templates: str) -> None:
         self.templates = tuple(dict.fromkeys(templates))
 
+    @staticmethod
+    def pattern(template: str) -> str:
+        """A template, or the start of one, as a regular expression."""
+        return "".join(map(_pattern, _ATOM.findall(template.replace(_AHEAD, ""))))
+
     @cached_property
     def _whole(self) -> tuple[re.Pattern[str], dict[int | None, tuple[str, dict[str, int]]]]:
         """One pattern for all, and by the empty group that ends each template, where its captures are."""
@@ -116,6 +121,10 @@ class Cursor:
         self._behind.clear()
         self._taken = self.at
         return read
+
+    def untaken(self) -> str:
+        """All that has come and was not taken, whether it has been read or not."""
+        return "".join(self._behind) + self.text[self._taken :]
 
     def approach(self, markers: Markers) -> Marker | None:
         """Moves up to the next marker, or else as far as none can begin."""

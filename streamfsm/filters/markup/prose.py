@@ -6,20 +6,28 @@ _LEAD = re.compile(r"(?:[ \t>]|[-*+] |[0-9]{1,9}[.)] )*+")  # indentation, quota
 _FENCE = re.compile(r"(`{3,}+)[^`]*+|(~{3,}+).*+")
 _TICKS = re.compile(r"`++")
 _LANGUAGE = re.compile(r"\w++\s*+")
+_HTML_CODE = re.compile(r"<(/?)(?:pre|code)(?:>| [^<>]{0,200}+>)", re.IGNORECASE)
+_INDENT = 4  # columns that make a line code
 
 
 class Prose:
     """Collects the text that went on, and reads it only when asked, which most answers never need."""
 
-    __slots__ = ("_fence", "_is_new_line", "_is_set_off", "_span", "_span_has_markup", "is_blank", "unread")
+    __slots__ = (
+        "_fence", "_fence_lead", "_in_html_code", "_is_new_line", "_is_quoted", "_is_set_off", "_span",
+        "_span_has_markup", "is_blank", "unread",
+    )  # fmt: skip
 
     def __init__(self) -> None:
         self.unread: list[str] = []
         self.is_blank = True  # up to where it was last asked
         self._fence = ""  # the run that opened a block of code
+        self._fence_lead = ""  # what stood before that run
         self._span = ""  # the run that opened code in this line
         self._span_has_markup = False
-        self._is_set_off = False  # this line is quoted or indented
+        self._in_html_code = False
+        self._is_quoted = False  # A quotation goes on to the next blank line, even without its mark.
+        self._is_set_off = False  # This line is indented, or is a line of a diff.
         self._is_new_line = True
 
     def is_showing(self) -> bool:
@@ -34,7 +42,7 @@ class Prose:
             self.is_blank = self.is_blank and not line.strip()
         self._is_new_line = False
         self._span_has_markup = bool(self._span)
-        return bool(self._fence or self._span or self._is_set_off)
+        return bool(self._fence or self._span or self._in_html_code or self._is_quoted or self._is_set_off)
 
     def _begin(self, line: str, is_whole: bool) -> None:
         # A stray backtick must hide no call, so a span outlasts its line only if markup has begun in it.
@@ -42,18 +50,27 @@ class Prose:
             self._span = ""
         lead = _LEAD.match(line)
         assert lead
-        is_indented = line.startswith(("    ", "\t")) and not self.is_blank
-        self._is_set_off = is_indented or ">" in lead[0]
-        rest = line[lead.end() :].rstrip()
+        marks, rest = lead[0].expandtabs(_INDENT), line[lead.end() :].rstrip()
+        is_indented = marks.startswith(" " * _INDENT) and not self.is_blank
+        self._is_set_off = is_indented or (line in ("+", "-") and not is_whole)
         if self._fence:
-            if rest.startswith(self._fence) and not rest.strip(self._fence[0]) and not lead[0].strip(" \t>"):
+            if rest.startswith(self._fence) and not rest.strip(self._fence[0]) and self._closes_fence(marks):
                 self._fence = ""
         elif fence := _FENCE.fullmatch(rest):
-            self._fence = fence[1] or fence[2]
+            self._fence, self._fence_lead, self._is_quoted = fence[1] or fence[2], marks, False
         else:
+            self._is_quoted = ">" in marks or (self._is_quoted and not (is_whole and not rest))
             self._read_spans(rest)
 
+    def _closes_fence(self, marks: str) -> bool:
+        """A fence that is quoted, or indented further than the opening one, is a line of the block."""
+        is_aligned = len(marks) < len(self._fence_lead) + _INDENT and not marks.strip(" >")
+        return is_aligned and marks.count(">") <= self._fence_lead.count(">")
+
     def _read_spans(self, text: str) -> None:
+        for tag in _HTML_CODE.finditer(text):
+            if text[tag.start() - 1 : tag.start()] != "`":
+                self._in_html_code = not tag[1]
         opened = len(text)
         for run in _TICKS.finditer(text):
             if not self._span:
@@ -62,4 +79,4 @@ class Prose:
             elif run[0] == self._span:
                 self._span = ""
         if len(self._span) >= 3 and _LANGUAGE.fullmatch(text, opened):  # as in "Like so: ```xml"
-            self._fence = self._span
+            self._fence, self._fence_lead = self._span, ""

@@ -23,30 +23,35 @@ class MarkupReader:
 
     Markup becomes calls only if it names such tools, is whole, is no example, and ends the answer.
     With `thought`, an answer that begins with one of gpt-oss's channels loses their markers, and its
-    analysis goes to that function.
+    analysis goes to that function. `before` is text that the answer goes on from.
     """
 
     __slots__ = (
         "_calls",
         "_cursor",
         "_has_channels",
-        "_is_thinking",
         "_out",
         "_parser",
         "_prose",
         "_schemas",
         "_thought",
+        "has_head",
         "is_holding",
+        "is_thinking",
     )
 
-    def __init__(self, schemas: Schemas, thought: Callable[[str], object] | None = None) -> None:
+    def __init__(
+        self, schemas: Schemas, thought: Callable[[str], object] | None = None, before: str = ""
+    ) -> None:
         self._schemas, self._thought = schemas, thought
         self._prose = Prose()
+        self._prose.unread.append(before)
         self._cursor = Cursor()
         self._parser: Parsing[None] | None = None  # while it is in the middle of something
         self._out: list[str] = []
         self._calls: WrittenCalls = []
-        self._has_channels = self._is_thinking = self.is_holding = False
+        self._has_channels = self.is_thinking = self.is_holding = False
+        self.has_head = False  # What is held begins with the head of a call.
 
     def feed(self, text: str) -> str:
         """The text that may go on now."""
@@ -56,18 +61,12 @@ class MarkupReader:
         self._cursor.add(text)
         return self._advance()
 
-    def finish(self) -> tuple[str, WrittenCalls]:
-        """The upstream vouched for the answer: the rest of its text, and its calls as (name, arguments)."""
-        text, _, calls = self._end()
-        return text, calls
+    def is_in_call(self) -> bool:
+        """Whether what is held is a call's markup that would not be whole if the text ended here."""
+        return self.has_head and not calls_ending(self._cursor.untaken(), self._schemas)
 
-    def flush(self) -> str:
-        """All that is held, as text. More may be fed afterwards."""
-        text, markup, _ = self._end()
-        self._prose.unread.append(markup)
-        return text + markup
-
-    def _end(self) -> tuple[str, str, WrittenCalls]:
+    def finish(self) -> tuple[str, str, WrittenCalls]:
+        """The text has ended: the rest of it, the markup after that, and its calls as (name, arguments)."""
         if not self.is_holding:
             return "", "", []
         self._cursor.has_ended = True
@@ -75,11 +74,17 @@ class MarkupReader:
         calls, self._calls, self._cursor = self._calls, [], Cursor()
         return text, markup, calls
 
+    def flush(self) -> str:
+        """All that is held, as text. More may be fed afterwards."""
+        text, markup, _ = self.finish()
+        self._prose.unread.append(markup)
+        return text + markup
+
     def _advance(self) -> str:
         parser = self._parser or self._read()
         self._parser = parser if next(parser, True) is None else None
         cursor = self._cursor
-        self.is_holding = bool(self._parser) or self._is_thinking or cursor.at < len(cursor.text)
+        self.is_holding = bool(self._parser) or self.is_thinking or cursor.at < len(cursor.text)
         text = "".join(self._out)
         self._out.clear()
         return text
@@ -88,7 +93,7 @@ class MarkupReader:
         """Reads all that has come. It waits only inside what may be a call."""
         cursor = self._cursor
         while True:
-            if self._is_thinking and not self._read_thought():
+            if self.is_thinking and not self._read_thought():
                 return
             marker = cursor.approach(_STARTS)
             if text := cursor.take():
@@ -101,34 +106,33 @@ class MarkupReader:
                 continue
             if marker.template in BY_HEAD:
                 # What fails is not read again: a call inside it would be a quotation, and the cost quadratic.
+                self.has_head = True
                 with suppress(NoCall):
                     self._calls = yield from self._read_calls(marker)
+                self.has_head = False
+                if self._calls:
                     return
             elif self._thought and (
                 self._has_channels or (self._prose.is_blank and marker.template in CHANNELS)
             ):
                 self._has_channels = True
-                self._is_thinking = CHANNELS.get(marker.template, False)
+                self.is_thinking = CHANNELS.get(marker.template, False)
                 cursor.take()
 
     def _read_thought(self) -> bool:
         """Returns whether the thought is over."""
         assert self._thought
-        self._is_thinking = self._cursor.approach(_THOUGHT_ENDS) is None
+        self.is_thinking = self._cursor.approach(_THOUGHT_ENDS) is None
         if text := self._cursor.take():
             self._thought(text)
-        return not self._is_thinking
+        return not self.is_thinking
 
     def _read_calls(self, head: Marker) -> Parsing[WrittenCalls]:
         """Calls from here to the end of the answer."""
         cursor, calls = self._cursor, []
         while True:
-            family = BY_HEAD[head.template]
-            name = head.name and declared(head.name, self._schemas)
-            calls += yield from family.body(cursor, name, self._schemas)
-            if family.tails.templates:
-                yield from cursor.expect(family.tails)
-            while (yield from cursor.accept(family.after)):
+            calls += yield from read_call(cursor, head, self._schemas)
+            while (yield from cursor.accept(BY_HEAD[head.template].after)):
                 pass
             if not (yield from cursor.peek()):
                 return calls
@@ -138,10 +142,19 @@ class MarkupReader:
             head, cursor.at = following, following.end
 
 
-def looks_like_call(text: str, schemas: Schemas) -> bool:
-    """Whether a whole answer's text would give a call."""
+def read_call(cursor: Cursor, head: Marker, schemas: Schemas) -> Parsing[WrittenCalls]:
+    """The body and the tail that follow a head. Some families put several calls there."""
+    family = BY_HEAD[head.template]
+    calls = yield from family.body(cursor, head.name and declared(head.name, schemas), schemas)
+    if family.tails.templates:
+        yield from cursor.expect(family.tails)
+    return calls
+
+
+def calls_ending(text: str, schemas: Schemas) -> WrittenCalls:
+    """The calls that a whole text ends in."""
     if not schemas:
-        return False
+        return []
     reader = MarkupReader(schemas)
     reader.feed(text)
-    return bool(reader.finish()[1])
+    return reader.finish()[2]

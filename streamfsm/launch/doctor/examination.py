@@ -8,6 +8,7 @@ from typing import Any
 import msgspec
 
 from streamfsm.adapters.replies import Refused
+from streamfsm.core.failure import UNUSABLE_CALL
 from streamfsm.exchange import RequestError, convert_request
 from streamfsm.launch.doctor.probes import ANSWER, TOPICS
 from streamfsm.launch.doctor.terms import Grade, Heard, Json, Mark, Mend, Probe, Topic
@@ -37,7 +38,7 @@ class Examination:
         self.profile = target.profile
         self._target = target
         self._send = send
-        self._options: Json = options | {"calls": "held"}
+        self._options: Json = options
         self._marks: dict[str, Mark] = {}
         self._heard: dict[str, Heard] = {}
         self._answers: dict[tuple[str, bytes], Fetched | Refused] = {}
@@ -76,9 +77,9 @@ class Examination:
             if mark.grade in mend.after:
                 change = mend.change(self.profile, heard) if callable(mend.change) else mend.change
                 again = await self._hear(request, assumed | change, probe.continuing)
-                if _graded(probe, again).grade is Grade.YES:
+                if (mended := _graded(probe, again)).grade is Grade.YES:
                     self.profile, self._heard[probe.label] = self._with(change), again
-                    return Mark(Grade.YES, mend.remark)
+                    return Mark(Grade.YES, "; ".join(filter(None, (mend.remark, mended.remark))))
         return mark
 
     async def _hear(self, request: Json, fields: Json, continuing: str) -> Heard:
@@ -127,6 +128,8 @@ def _graded(probe: Probe, heard: Heard) -> Mark:
     outcome = heard.outcome
     if outcome.status != "failed":
         return probe.judge(heard) if probe.judge else Mark(Grade.YES)
+    if outcome.reason == UNUSABLE_CALL:  # The request was taken, and the gate found its calls wrong.
+        return Mark(Grade.WRONG, outcome.message) if probe.judge else Mark(Grade.YES)
     is_on_topic = probe.topic_words and re.search(probe.topic_words, outcome.message, re.IGNORECASE)
     refused = outcome.http_status in _REFUSALS or (outcome.http_status in _VAGUE_STATUSES and is_on_topic)
     status = f"HTTP {outcome.http_status}: " if outcome.http_status else ""

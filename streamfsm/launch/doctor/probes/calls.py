@@ -32,7 +32,7 @@ def _calls_properly(heard: Heard) -> Mark:
     if heard.outcome.reason == "unknown_finish":
         return Mark(Grade.WRONG, "it finishes for a reason that is on no list")
     if any(re.search(r'"city"\s*:\s*"[^"]*"', call["arguments"]) for call in heard.calls):
-        return Mark(Grade.YES, "structured")
+        return YES
     if heard.is_capped:
         return CAPPED
     if not heard.calls and "get_weather" in heard.text:

@@ -5,7 +5,7 @@ import json
 import pytest
 
 from streamfsm import Limits
-from streamfsm.intake import Intake
+from streamfsm.upstream_response import UpstreamResponse
 from tests.support import DONE, bytewise, call, finish, text, translator
 
 BODY = {"choices": [{"message": {"content": "ab"}, "finish_reason": "stop"}]}
@@ -15,8 +15,9 @@ LINES = STREAM.replace(b"data: ", b"").replace(b"\n\n", b"\n")
 
 def taken(pieces, **options):
     t = translator(**options)
-    intake = Intake(t)
-    output = b"".join(map(intake.feed, pieces)) + intake.close()
+    response = UpstreamResponse(lambda: t, bytes)
+    response.begin(200)
+    output = b"".join(map(response.feed, pieces)) + response.close()
     return (
         t.outcome.reason,
         [p["text"] for item in t.response()["output"] for p in item.get("content", ())],

@@ -1,0 +1,36 @@
+"""What an upstream's body says when it is finally sent, after a profile or an operator has changed it."""
+
+import re
+from typing import Any
+
+from streamfsm.dialects.dialect import RequestSide
+from streamfsm.request.model import Json
+
+
+def token_cap(body: Json, side: RequestSide) -> int:
+    """The cap on output tokens, or 0 if it has none."""
+    for path in side.cap_paths:
+        cap = value_at(body, path)
+        if type(cap) is int:
+            return max(cap, 0)
+    return 0
+
+
+def has_effects(body: Json, side: RequestSide) -> bool:
+    """Whether the provider may do more than answer, so that sending the request twice would do it twice."""
+    for name in side.effect_fields:
+        if body.get(name):
+            return True
+    tools = body.get("tools")
+    for tool in tools if isinstance(tools, list) else ():
+        kind = tool.get("type") if isinstance(tool, dict) else None
+        if kind != "function" and not re.fullmatch(side.harmless_tools, side.tool_kind(tool)):
+            return True
+    return False
+
+
+def value_at(body: Json, path: str) -> Any:
+    """The value at a path of one or two keys, with a dot between them, or None."""
+    outer, _, key = path.rpartition(".")
+    holder = body.get(outer) if outer else body
+    return holder.get(key) if isinstance(holder, dict) else None

@@ -1,0 +1,23 @@
+"""Bodies that are kept for a retry share the body budget."""
+
+from streamfsm import Limits
+from streamfsm.server.budget import BodyBudget
+from tests.server.rig import ASK, HEL, HELLO, ending
+
+
+def test_kept_bodies_take_half_and_give_way_to_a_request_that_is_being_read():
+    budget, dropped = BodyBudget(100), []
+    kept = [budget.keep(owner, 20, lambda owner=owner: dropped.append(owner)) for owner in "abc"]
+    assert (kept, budget.make_room(60), dropped) == ([True, True, False], True, [])
+    assert (budget.make_room(70), dropped) == (True, ["a"])
+    assert (budget.make_room(101), budget.free_bytes) == (False, 100)
+
+
+def test_a_body_that_cannot_be_kept_gets_one_attempt(upstream, proxy):
+    client = proxy(body_budget=4000, limits=Limits(max_request_bytes=4000))
+    for size, last in (1000, "completed"), (3000, "incomplete"), (1000, "completed"), (1000, "completed"):
+        upstream.seen.clear()
+        upstream.in_turn([HEL], [HELLO])
+        assert ending(client.post("/v1/responses", json=ASK | {"input": "x" * size}).content)[0].endswith(
+            last
+        )
