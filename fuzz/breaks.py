@@ -107,7 +107,7 @@ BREAKS = {
     ],
     "recovery/resumption.py": [
         ("text before a call is prefilled", " and self._need is not Need.CALLS and not is_refusal", " and not is_refusal"),
-        ("unsent text must be repeated", 'text_so_far() if was_sent else ""', "text_so_far()"),
+        ("unsent text is prefilled", 'text_so_far() if was_sent else ""', "text_so_far()"),
     ],
     "recovery/series.py": [
         ("there is one attempt too many", "IN_ATTEMPT) < self._attempts", "IN_ATTEMPT) <= self._attempts"),

@@ -5,11 +5,14 @@ from functools import cache
 
 import pytest
 
+from benchmarks.proxy_process import serve
+from streamfsm.testing import FakeProvider, Replay
 from tests.e2e.clients import shell
 from tests.e2e.script import FINAL, Answer
 from tests.e2e.tap import Tap
 from tests.e2e.upstream import EOF, LENGTH, running
 from tests.request.strict_chat import check_chat_request
+from tests.support import DONE, finish, text, thought
 
 COMMAND = "echo ran >> log.txt; expr 6000 + 42"
 SHELLS = {client: shell(client, COMMAND) for client in ("codex", "claude")}
@@ -96,15 +99,21 @@ def test_runs_no_text_call_from_an_unfinished_answer(play, clients, client, faul
     assert not (clients.project / "log.txt").exists() and not model.results
 
 
-@pytest.mark.parametrize(
-    ("client", "delta"),
-    [("codex", b"response.function_call_arguments.delta"), ("claude", b"input_json_delta")],
-)
-def test_gets_argument_deltas_before_the_answer_ends(play, clients, client, delta):
-    # The answer never does end, so a held call would show nothing.
+@each_shell
+def test_is_sent_nothing_of_a_call_before_the_answer_ends(play, clients, client):
     _, _, heard = play(client, "default", Answer(0, [SHELLS[client]]), EOF)
-    assert delta in heard
+    assert (
+        b"Working" in heard and b"expr" not in heard and SHELLS[client][0].encode() + b'","arg' not in heard
+    )
     assert not (clients.project / "log.txt").exists()
+
+
+@each_shell
+def test_shows_all_of_a_text_that_reasoning_interrupts(clients, client):
+    stream = text("Do not delete ") + thought("Hm.") + text("the backup.") + finish() + DONE
+    with FakeProvider(lambda request: Replay(stream)) as provider, serve(provider.url) as server:
+        run = getattr(clients, client)(server.url, *["deepseek-chat"] * (client == "codex"))
+    assert run.stdout.strip() == "Do not delete the backup."
 
 
 @pytest.mark.parametrize("client", SEARCHES)

@@ -1,6 +1,6 @@
 """Claude Code and Gemini CLI on a strict Chat provider."""
 
-from itertools import repeat
+from itertools import chain, repeat
 
 import pytest
 
@@ -32,11 +32,18 @@ def test_runs_a_command_once_and_edits_a_file(clients, proxy, client, faults):
     run = getattr(clients, client)(url)
     assert not upstream.objections, upstream.objections[0]
     assert upstream.finished and upstream.spoiled == len(faults)
-    # Claude Code answers an early error by asking again without streaming.
-    assert upstream.unstreamed == (client == "claude" and faults == [EMPTY])
+    assert not upstream.unstreamed
     assert run.code == 0 and run.stdout.strip().endswith(FINAL)
     assert (clients.project / "log.txt").read_text() == "ran\n"
     assert (clients.project / "notes.txt").read_text("utf-8") == NEW + "\n"
+
+
+@each_client
+@pytest.mark.parametrize("fault", [EOF, LENGTH])
+def test_an_unfinished_answer_after_a_tools_result_is_no_finished_turn(clients, proxy, client, fault):
+    _, url = proxy(Chat(), script(client, clients.project), chain([None], repeat(fault)))
+    run = getattr(clients, client)(url)
+    assert "API Error" in run.stdout if client == "claude" else "[ERROR]" in run.stderr
 
 
 @each_client

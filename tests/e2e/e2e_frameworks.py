@@ -8,7 +8,7 @@ import pytest
 
 from tests.e2e.cleaner import COMMANDS, DONE, FOLLOW_UP, NOTHING_LEFT, TALLY, Cleaner
 from tests.e2e.clients import FRAMEWORKS_PYTHON, INSTALLED, NODE, Clients
-from tests.e2e.upstream import DROP, EOF, LENGTH, MID_DONE, MID_EOF, MID_LENGTH
+from tests.e2e.upstream import DROP, EOF, LENGTH, MID_DONE, MID_EOF, MID_FORGED, MID_LENGTH
 
 DRIVERS = Path(__file__).with_name("frameworks")
 IN_PYTHON = ["openai", "openai-agents", "pydantic-ai", "langchain", "anthropic", "google-genai"]
@@ -24,7 +24,7 @@ ENVIRONMENT = {
 
 PROFILES = {"default": [], "deepseek": ["--profile", "deepseek"]}
 MODES = ["streamed", "unstreamed"]
-FAULTS = [MID_EOF, MID_DONE, MID_LENGTH, EOF, DROP, LENGTH]
+FAULTS = [MID_EOF, MID_DONE, MID_LENGTH, MID_FORGED, EOF, DROP, LENGTH]
 JOBS = [
     *product(PROFILES, MODES, ["converse", "report"]),
     *product(["default"], ["streamed"], ["whole", *FAULTS]),

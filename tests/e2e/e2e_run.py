@@ -2,6 +2,7 @@
 
 import json
 import re
+from collections import Counter
 
 import pytest
 
@@ -74,6 +75,26 @@ def launch(clients, client, decide, *arguments):
     assert VENDOR_KEY not in json.dumps([provider.heads, provider.bodies])
     assert {body["model"] for body in provider.bodies} == {MODEL}
     return run, provider, answer.refused
+
+
+@pytest.mark.parametrize("client", CLIENTS)
+def test_finishes_a_task_though_answers_are_cut_and_no_two_are_worded_alike(clients, client):
+    asked = Counter()
+
+    def decide(body):
+        step = results(body).count("stepped")
+        asked[step] += 1
+        opening = f"{'ABCDEFGH'[asked[step]]}: step {step}"
+        if step == 3:
+            return Said(f"{opening} is not", cut=True) if asked[step] == 1 else Said(f"{opening}. {FINAL}")
+        if step == 1 and asked[step] == 1:
+            return Said(opening, cut=True)
+        line = f"echo {step} >> log.txt; printf 'step%s' ped"
+        return Said(f"{opening}.", [shell(client, line)], cut=asked[step] == 1)
+
+    run, _, _ = launch(clients, client, decide)
+    assert run.code == 0 and run.stdout.strip().endswith(FINAL)
+    assert (clients.project / "log.txt").read_text().split() == ["0", "1", "2"]
 
 
 @pytest.mark.parametrize("client", CLIENTS)

@@ -100,7 +100,6 @@ def environment(clients, other):
         "ANTHROPIC_API_KEY": VENDOR_KEY,
         "GEMINI_API_KEY": VENDOR_KEY,
         "CLAUDE_CODE_TMPDIR": str(clients.temp),
-        "CLAUDE_CODE_MAX_RETRIES": "1",
         "CLAUDE_CODE_DISABLE_OFFICIAL_MARKETPLACE_AUTOINSTALL": "1",
         **CLAUDE_QUIET,
     }

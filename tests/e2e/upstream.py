@@ -17,6 +17,7 @@ LENGTH = "length"  # the finish reason says that the tokens ran out
 MID_EOF = "mid-eof"
 MID_DONE = "mid-done"  # a gateway adds its end marker
 MID_LENGTH = "mid-length"
+MID_FORGED = "mid-forged"  # the finish reason is `tool_calls`, as vLLM gives it at the token cap
 
 EMPTY = "empty"  # a 200 with no body
 
@@ -87,6 +88,7 @@ class _Handler(BaseHTTPRequestHandler):
             MID_EOF: content[:-1],
             MID_DONE: content[:-1] + closing[-1:],
             MID_LENGTH: content[:-1] + closing,
+            MID_FORGED: content[:-1] + closing,
         }
         self.send(200, kind, spoiled.get(fault, content + closing), drop=fault == DROP)
 

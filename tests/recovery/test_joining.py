@@ -66,9 +66,10 @@ def test_the_same_request_is_joined_only_if_it_repeats_all_of_the_text(first, se
     assert (series.seen.text, series.ending) == (joined or first, COMPLETED if joined else CUT)
 
 
-def test_reading_stops_at_the_first_difference():
+@pytest.mark.parametrize("differing", [text("Take 3"), text("Take") + HALF_CALL])
+def test_reading_stops_at_the_first_difference(differing):
     def pieces():
-        yield text("Take 3")
+        yield differing
         pytest.fail("The rest was read, and so paid for.")
 
     assert Series(text("Take 2"), Reply(pieces())).ending == CUT
@@ -135,6 +136,10 @@ def test_after_a_cut_in_a_call_an_answer_without_calls_does_not_complete(second)
     assert (series.seen.text, series.ending) == ("I will pay.", CUT)
 
 
+def test_calls_are_held_whenever_a_retry_may_follow():
+    assert b'9"' not in Series(HALF_CALL, CALLS, calls="streamed").output
+
+
 def test_a_call_does_not_follow_half_a_sentence():
     series = Series(text("I will not"), text("I will") + CALLS)
     assert (series.seen.calls, series.ending) == ([], CUT)
@@ -147,7 +152,14 @@ def test_before_any_text_any_answer_will_do_but_an_empty_one():
 
 @pytest.mark.parametrize("client", DIALECTS)
 def test_a_client_that_does_not_stream_gets_the_second_answer_alone(client):
-    series = Series(thought("Hm") + text("Take 2"), text("Take 50 mg.") + END, stream=False, client=client)
+    series = Series(
+        thought("Hm") + text("Take 2"),
+        text("Take 50 mg.") + END,
+        stream=False,
+        client=client,
+        targets=PREFILLS,
+    )
+    assert series.bodies[0] == series.bodies[1]
     whole = str(series.recovery.translator.response())
     assert (series.ending, "Take 50 mg." in whole, "Take 2" in whole, "Hm" in whole) == (
         COMPLETED,
@@ -279,6 +291,7 @@ def test_a_cut_in_markup_is_a_cut_in_a_call():
         (thought(MARKUP) + text("No."), []),
         (thought(MARKUP + " Or not."), []),
         (text(MARKUP) + call(0, "a", "pay", '{"sum":90}'), PAID),
+        (call(0, "a", "pay", '{"sum":90}') + text(MARKUP), PAID),
     ],
 )
 def test_markup_in_reasoning_or_beside_its_parsed_call(answer, calls):

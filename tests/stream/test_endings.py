@@ -165,7 +165,10 @@ def test_a_cut_stream_ends_in_each_dialects_error():
     message = "The upstream's stream ended without a finish reason (502)."
     last = {client: Run(text("a"), client=client).events[-1].data for client in DIALECTS}
     assert last["anthropic"] == {"type": "error", "error": {"type": "api_error", "message": message}}
-    assert last["gemini"] == {"error": {"code": 502, "message": message, "status": "UNAVAILABLE"}}
+    assert last["gemini"] == {
+        "error": {"code": 502, "message": message, "status": "UNAVAILABLE"},
+        "candidates": [{"finishReason": "MALFORMED_FUNCTION_CALL", "finishMessage": message}],
+    }
     assert last["chat"]["error"] == {
         "message": message,
         "type": "server_error",

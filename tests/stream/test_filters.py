@@ -217,3 +217,14 @@ def test_a_client_that_builds_its_call_from_deltas_keeps_what_it_was_sent():
         ("sh", '{"wait":5.0}')
     ]
     assert Run(*pieces, **options).calls == [("sh", '{"wait":5}')]  # Codex goes by the closing item
+
+
+def test_a_filter_that_reviews_calls_has_them_held():
+    class Veto(Filter):
+        def review(self, call):
+            return None
+
+    assert (
+        b"secret"
+        not in Run(call(0, "a", "secret", "{}"), finish(), filters=[Veto()], calls="streamed").output
+    )

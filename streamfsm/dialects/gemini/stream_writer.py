@@ -53,7 +53,14 @@ class GeminiWriter(Writer):
 
     def end(self, outcome: Outcome) -> None:
         failure = failure_of(outcome)
-        self.out.append(b"data: %b\n\n" % encode(error_body(failure) if failure else self._last(outcome, [])))
+        if failure is None:
+            last = self._last(outcome, [])
+        else:
+            # Google's JavaScript SDK ignores an error in a stream, and after a tool's result Gemini CLI takes
+            # a stream that just stops for a finished turn. This is the one finish reason that it retries.
+            stopped = {"finishReason": "MALFORMED_FUNCTION_CALL", "finishMessage": failure.message}
+            last = error_body(failure) | {"candidates": [stopped]}
+        self.out.append(b"data: %b\n\n" % encode(last))
 
     def body(self, outcome: Outcome) -> dict[str, Any]:
         if failure := failure_of(outcome):
