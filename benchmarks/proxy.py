@@ -103,7 +103,7 @@ async def compare_all(options: argparse.Namespace) -> list[bool]:
 async def run(options: argparse.Namespace) -> bool:
     verdicts = await compare_all(options)
     loads = {
-        **{f"crowd {size}": lambda p, _, size=size: proxy_load.crowd(p, size) for size in proxy_load.CROWDS},
+        **{f"crowd {size}": lambda p, _, size=size: proxy_load.crowd(p, *size) for size in proxy_load.CROWDS},
         "huge, short messages": lambda proxy, _: proxy_load.huge_request(proxy, 10, False),
         "huge, long messages": lambda proxy, _: proxy_load.huge_request(proxy, 5000, False),
         "huge stored, short messages": lambda proxy, _: proxy_load.huge_request(proxy, 10, True),

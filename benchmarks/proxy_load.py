@@ -11,26 +11,27 @@ from benchmarks.proxy_process import Server, report
 from benchmarks.proxy_upstream import Plan, ask, check_answers, new_session, request_for
 
 STREAMS = 50
-CROWDS = {2000: 140, 8000: 400}  # streams, and the most megabytes
+# Streams and the bytes of history in each request, and the most megabytes. The body budget is 256.
+CROWDS = {(2000, 0): 140, (8000, 0): 400, (2000, 300_000): 140 + 256}
 LONGEST_GAP = 0.1
 
 
-async def crowd(proxy: Server, size: int) -> bool:
+async def crowd(proxy: Server, size: int, history: int) -> bool:
     plan = Plan(10, pace=size / 10_000, together=size)
     opening = asyncio.Semaphore(100)
 
     async def read() -> bytes:
         async with AsyncExitStack() as stack:
             async with opening:
-                response = await stack.enter_async_context(ask(session, proxy, plan))
+                response = await stack.enter_async_context(ask(session, proxy, plan, history=history))
                 first = await response.content.readany()
             return first + await response.content.read()
 
     async with new_session() as session:
         check_answers(plan, await asyncio.gather(*(read() for _ in range(size))))
     peak = proxy.megabytes(peak=True)
-    line = f"{size} streams open at once, and all completed: peak {peak:.0f} MB, target {CROWDS[size]}"
-    return report(line, peak < CROWDS[size])
+    what, most = f"{size} streams with {history // 1000} KB of history, open at once", CROWDS[size, history]
+    return report(f"{what}, and all completed: peak {peak:.0f} MB, target {most}", peak < most)
 
 
 async def huge_request(proxy: Server, message_bytes: int, is_stored: bool) -> bool:

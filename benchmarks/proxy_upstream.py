@@ -170,7 +170,7 @@ def new_session(reuse: bool = True) -> aiohttp.ClientSession:
     return aiohttp.ClientSession(connector=connector, timeout=aiohttp.ClientTimeout(total=300))
 
 
-def request_for(plan: Plan, client: str) -> tuple[str, bytes]:
+def request_for(plan: Plan, client: str, history: int = 0) -> tuple[str, bytes]:
     prompt = json.dumps(asdict(plan))
     common = {"model": "model", "stream": True}
     messages = [{"role": "user", "content": prompt}]
@@ -183,14 +183,16 @@ def request_for(plan: Plan, client: str) -> tuple[str, bytes]:
             {"contents": [{"role": "user", "parts": [{"text": prompt}]}]},
         ),
     }[client]
+    if history:
+        body["input"] = [*messages, *[{"role": "user", "content": "word " * 1000}] * (history // 5000)]
     return path, json.dumps(body).encode()
 
 
 @asynccontextmanager
 async def ask(
-    session: aiohttp.ClientSession, proxy: Server, plan: Plan, client: str = "responses"
+    session: aiohttp.ClientSession, proxy: Server, plan: Plan, client: str = "responses", history: int = 0
 ) -> AsyncIterator[aiohttp.ClientResponse]:
-    path, body = request_for(plan, client)
+    path, body = request_for(plan, client, history)
     async with session.post(
         proxy.url + path, data=body, headers={"content-type": "application/json"}
     ) as response:

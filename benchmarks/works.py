@@ -104,7 +104,9 @@ def variant_works():
     chinese = inputs.chinese_tokens(2000, seed=1)
     events = inputs.ascii_only(inputs.chat_stream([{"content": text} for text in chinese]))
     yield stream_work("chinese", "Chinese text, escaped as ASCII", events, Answer("".join(chinese)), **alone)
-    yield agent_work("held", "Reasoning, then three held calls", options={"calls": "held"}, **alone)
+    yield agent_work(
+        "streamed", "Reasoning, then three streamed calls", options={"calls": "streamed"}, **alone
+    )
     fragments = ['{"input":"', *inputs.argument_fragments(2002, seed=1)[1:]]
     deltas = [inputs.call_start(0, "call_0"), *(inputs.call_fragment(0, each) for each in fragments)]
     events, expected = inputs.chat_stream(deltas, "tool_calls"), Answer(arguments="".join(texts))
@@ -148,7 +150,7 @@ def synthetic_works():
     works = [
         text_work("text", "2,000 text deltas", 2000, contenders=EVERYONE),
         text_work("obfuscation", "The same with `obfuscation` padding", 2000, True, contenders=EVERYONE),
-        agent_work("agent", "Reasoning, then three streamed calls", contenders=EVERYONE),
+        agent_work("agent", "Reasoning, then three calls", contenders=EVERYONE),
         text_work("short", "A 20-event stream, set-up included", contenders=EVERYONE, **short),
         text_work("exchange", "The same, its request converted too", options={"with_request": True}, **short),
         *variant_works(),

@@ -72,7 +72,7 @@ def call_answered(route, name, client):
     request = {"model": "smollm2-135m", "input": "Weather in Oslo?", "max_output_tokens": CAPS[name]}
     request = convert_request(request, "responses", client).body
     exchange = convert_request(request, client, route, profile="llama-cpp", model="smollm2-135m", stream=True)
-    translator = exchange.translator(calls="held")
+    translator = exchange.translator()
     source = recorded(name if route == "chat" else f"{route}-{name}")
     frames = translator.feed(source) + translator.close()
     assert check_stream(frames, client) == []

@@ -10,7 +10,7 @@ from streamfsm.request.model import Json
 def token_cap(body: Json, side: RequestSide) -> int:
     """The cap on output tokens, or 0 if it has none."""
     for path in side.cap_paths:
-        cap = value_at(body, path)
+        cap = value_at(body, path) if "." in path else body.get(path)
         if type(cap) is int:
             return max(cap, 0)
     return 0
