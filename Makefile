@@ -1,9 +1,12 @@
 PYTHON ?= python3
 BIN = .venv/bin
-# The editable install compiles the package. Edited modules run as plain Python until it is redone.
-BUILD_INPUTS = pyproject.toml setup.py streamfsm/fastpath/_compiled.pyx streamfsm/fastpath/_template.pxi
+# An editable install compiles only the splicer.
+BUILD_INPUTS = pyproject.toml setup.py $(wildcard streamfsm/wire/fastpath/*.p[xy][ix])
+# A wheel compiles the stream modules too. This unpacks one, and PYTHONSAFEPATH keeps the checkout from shadowing it.
+WHEEL = build/wheel
+ON_WHEEL = PYTHONPATH=$(CURDIR)/$(WHEEL):$(CURDIR) PYTHONSAFEPATH=1
 
-.PHONY: demo test lint e2e fuzz mutate packaging bench bench-short compare docs
+.PHONY: demo test test-wheel lint e2e fuzz mutate packaging bench bench-short compare docs
 
 demo: .venv/demo
 	$(BIN)/streamfsm --version
@@ -18,6 +21,9 @@ demo: .venv/demo
 
 test: .venv/dev
 	$(BIN)/pytest -q -n auto --dist loadfile
+
+test-wheel: $(WHEEL)
+	$(ON_WHEEL) $(BIN)/pytest -q -n auto --dist loadfile -o pythonpath=
 
 lint: .venv/dev
 	$(BIN)/ruff check .
@@ -37,12 +43,12 @@ mutate: .venv/dev
 packaging: .venv/dev
 	tests/packaging/run $(BIN)/python
 
-bench: .venv-bench/ready
-	.venv-bench/bin/python -m benchmarks.run
+bench: .venv-bench/ready $(WHEEL)
+	$(ON_WHEEL) .venv-bench/bin/python -m benchmarks.run
 
-bench-short: .venv/dev
-	$(BIN)/python -m benchmarks.run --short
-	$(BIN)/python -m benchmarks.proxy --quick
+bench-short: $(WHEEL)
+	$(ON_WHEEL) $(BIN)/python -m benchmarks.run --short
+	$(ON_WHEEL) $(BIN)/python -m benchmarks.proxy --quick
 
 compare: .venv-bench/ready
 	.venv-bench/bin/python -m benchmarks.compare
@@ -60,6 +66,10 @@ $(BIN)/python:
 .venv/dev: $(BUILD_INPUTS) | $(BIN)/python
 	$(BIN)/pip install -q -e '.[dev]'
 	touch $@
+
+$(WHEEL): $(BUILD_INPUTS) $(shell find streamfsm -name '*.py' -o -name '*.toml') | .venv/dev
+	rm -rf $@ build/lib.*
+	$(BIN)/pip install -q --no-deps --target $@ .
 
 .venv-bench/ready: $(BUILD_INPUTS) benchmarks/requirements.txt
 	$(PYTHON) -m venv .venv-bench

@@ -1,25 +1,52 @@
-"""Compiles the fast path and the general path. Without a C compiler the install goes on in pure Python."""
+"""Builds the extension modules: the splicer, and in a wheel the stream modules too.
+
+With no C compiler, on a free-threaded Python or with STREAMFSM_PURE=1, the package is pure Python.
+"""
 
 import contextlib
 import os
 import runpy
 import shutil
-from importlib.machinery import EXTENSION_SUFFIXES
+import sysconfig
+import tempfile
 from pathlib import Path
 
 from setuptools import Extension, setup
 from setuptools.command.build_ext import build_ext
+from setuptools.errors import CCompilerError, ExecError, PlatformError
 
 SPLICER = Extension(
-    "streamfsm.fastpath._compiled",
-    ["streamfsm/fastpath/_compiled.pyx"],
-    depends=["streamfsm/fastpath/_template.pxi"],
-    optional=True,
+    "streamfsm.wire.fastpath._compiled",
+    ["streamfsm/wire/fastpath/_compiled.pyx"],
+    depends=["streamfsm/wire/fastpath/_template.pxi"],
 )
-STEMS = runpy.run_path("streamfsm/compiled/__init__.py")["file_stems"]()
-MODULES = {f"streamfsm.compiled.{stem}": module for module, stem in STEMS.items()}
-# The structs of these modules are read through their slots.
-MOST_READ = ("streamfsm.dialects.chat.chunks", "streamfsm.request.model")
+# These share C layouts, so a wheel has all of them or none. A base class comes before its subclasses.
+STREAM_MODULES = [
+    "streamfsm.core.jsontext",
+    "streamfsm.wire.sse",
+    "streamfsm.wire.fastpath.envelope",
+    "streamfsm.wire.fastpath.learning",
+    "streamfsm.machine.output",
+    "streamfsm.machine.writer",
+    "streamfsm.machine.sink",
+    "streamfsm.machine.actions",
+    "streamfsm.machine.response",
+    "streamfsm.machine.call",
+    "streamfsm.machine.attempt",
+    "streamfsm.machine.gate",
+    "streamfsm.machine.reader",
+    "streamfsm.machine.logprobs",
+    "streamfsm.filters.stage",
+    "streamfsm.filters.think_tags",
+    "streamfsm.filters.chain",
+    "streamfsm.dialects.chat.chunks",
+    "streamfsm.dialects.chat.call_fragments",
+    "streamfsm.dialects.chat.reasoning_details",
+    "streamfsm.dialects.chat.stream_reader",
+    "streamfsm.dialects.responses.stream_writer",
+    "streamfsm.translator.event_decoder",
+    "streamfsm.translator.pipeline",
+]
 DIRECTIVES = {
     "language_level": 3,
     "annotation_typing": False,
@@ -30,77 +57,66 @@ DIRECTIVES = {
     "embedsignature": True,
     "embedsignature.format": "clinic",
 }
-# The last is an error in newer compilers, so it is one in all.
+# Newer compilers treat incompatible pointers as an error, so the last flag makes older ones agree.
 FLAGS = ["-O2", "-g0", "-fno-plt", "-Wno-array-bounds", "-Werror=incompatible-pointer-types"]
+
+# The compiled code relies on the global interpreter lock.
+IS_PURE = os.environ.get("STREAMFSM_PURE", "0") not in ("", "0") or sysconfig.get_config_var(
+    "Py_GIL_DISABLED"
+)
 
 
 def source_of(module):
-    return module.replace(".", "/") + ".py"
-
-
-def declaration_files():
-    """The text of each .pxd file, by its module's name."""
-    slots = runpy.run_path("build_support/slots.py")
-    files, places = {}, {}
-    for module in MOST_READ:
-        structs = slots["structs_in"](Path(source_of(module)).read_text("utf-8"))
-        place = f"{module}_slots"
-        files[place] = slots["declare_slots"](module, structs)
-        places |= dict.fromkeys(structs, (module, place))
-    texts = {module: Path(source_of(module)).read_text("utf-8") for module in STEMS}
-    declarations = runpy.run_path("build_support/declarations.py")["Declarations"](texts, places)
-    return files | {module: declarations.of(module) for module in STEMS}
-
-
-def in_place(name):
-    return name.replace(".", "/") + EXTENSION_SUFFIXES[0]
+    return Path(*module.split(".")).with_suffix(".py")
 
 
 class BuildExtensions(build_ext):
+    def run(self):
+        # An extension module is imported in preference to its source, so a stale one must not survive.
+        for old in Path(self.build_lib).rglob("*" + sysconfig.get_config_var("EXT_SUFFIX")):
+            old.unlink()
+        if self.editable_mode or self.inplace:
+            del self.extensions[1:]
+        super().run()
+
     def build_extensions(self):
-        if self.editable_mode and all(map(os.path.exists, map(in_place, MODULES))):
-            del self.extensions[1:]  # their names say that they are up to date
         self.parallel = self.parallel or os.cpu_count()
-        self.build_extension(self.extensions[0])
-        if len(self.extensions) == 1 or not os.path.exists(self.get_ext_fullpath(SPLICER.name)):
-            return  # nothing is left, or there is no compiler
-        for folder in ("streamfsm/compiled", Path(self.build_lib, "streamfsm/compiled")):
-            for old in Path(folder).glob(f"*{EXTENSION_SUFFIXES[0]}"):
-                if old.name.partition(".")[0] not in STEMS.values():
-                    old.unlink()
-        self.translate()
-        super().build_extensions()
+        with tempfile.TemporaryDirectory() as work:
+            if not self.has_compiler(work):
+                self.warn("no working C compiler was found, so streamfsm is installed as pure Python")
+                self.extensions.clear()
+            if len(self.extensions) > 1:
+                self.translate(work, self.extensions[1:])
+            super().build_extensions()
 
-    def build_extension(self, extension):
-        with self._filter_build_errors(extension):
-            super().build_extension(extension)
+    def has_compiler(self, work):
+        """Whether there is a compiler, and Python's headers for it."""
+        probe = Path(work, "probe.c")
+        probe.write_text("#include <Python.h>\n")
+        try:
+            self.compiler.compile([str(probe)], output_dir=work)
+        except (CCompilerError, ExecError, PlatformError):
+            return False
+        return True
 
-    def translate(self):
-        """In a copy of the package, so that the generated files stay out of the sources."""
+    def translate(self, work, extensions):
+        """Turn the stream modules into C, in a copy, so that generated files stay out of the sources."""
         from Cython.Build import cythonize
 
-        files = declaration_files()
-        work = Path(self.build_temp, "translated").absolute()
-        shutil.copytree(
-            "streamfsm", work / "streamfsm", ignore=shutil.ignore_patterns("*.so"), dirs_exist_ok=True
-        )
+        texts = {module: source_of(module).read_text("utf-8") for module in STREAM_MODULES}
+        declarations = runpy.run_path("build_support/declarations.py")["Declarations"](texts)
+        shutil.copytree("streamfsm", Path(work, "streamfsm"))
         with contextlib.chdir(work):
-            for module, text in files.items():
-                path = Path(source_of(module)).with_suffix(".pxd")
-                if not path.exists() or path.read_text() != text:
-                    path.write_text(text)
-            cythonize([*map(source_of, STEMS)], compiler_directives=DIRECTIVES, quiet=True)
-        for extension in self.extensions[1:]:
-            extension.sources = [os.path.relpath(work / source_of(MODULES[extension.name]))[:-2] + "c"]
+            for module in STREAM_MODULES:
+                source_of(module).with_suffix(".pxd").write_text(declarations.of(module))
+            cythonize([str(source_of(name)) for name in texts], compiler_directives=DIRECTIVES, quiet=True)
+        for extension in extensions:
+            extension.sources = [str(work / source_of(extension.name).with_suffix(".c"))]
             if self.compiler.compiler_type == "unix":
                 extension.extra_compile_args = FLAGS
-
-    def get_export_symbols(self, extension):
-        name = MODULES.get(extension.name, extension.name)
-        return [f"PyInit_{name.rpartition('.')[2]}"]
 
 
 setup(
     cmdclass={"build_ext": BuildExtensions},
-    ext_modules=[SPLICER, *(Extension(name, [source_of(MODULES[name])], optional=True) for name in MODULES)],
+    ext_modules=[] if IS_PURE else [SPLICER, *(Extension(name, []) for name in STREAM_MODULES)],
 )

@@ -24,8 +24,8 @@ from typing import Any, NamedTuple
 import valkey
 from websockets.sync.client import connect
 
-from benchmarks.proxy_process import Server, serve
-from benchmarks.valkey_process import ABSENT, PROGRAM, ValkeyProcess
+from tests.support.processes import Server, serve
+from tests.support.valkey_process import ABSENT, PROGRAM, ValkeyProcess
 
 QUESTION = "Tell me what the next part of the plan is. " * 5
 ANSWER = "The next part of the plan is much like the last one. " * 10

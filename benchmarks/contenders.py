@@ -55,9 +55,9 @@ class Streamfsm:
         return translator.fast_path_hits
 
     def is_compiled(self):
-        from streamfsm.compiled import IS_IN_USE
+        from streamfsm.version import STREAM_MODULES_COMPILED
 
-        return IS_IN_USE
+        return STREAM_MODULES_COMPILED
 
 
 class Rosetta:

@@ -16,9 +16,9 @@ from typing import NamedTuple
 import uvloop
 
 from benchmarks import proxy_load
-from benchmarks.proxy_process import Server, report, serve, started
 from benchmarks.proxy_upstream import Plan, agent_request, check_answers, new_session, provider, request_for
-from streamfsm.fastpath import COMPILED
+from streamfsm.wire.fastpath import COMPILED
+from tests.support.processes import Server, report, serve, started
 
 NOISE = 1.3  # how far past a target --quick lets a ratio go
 JSON = {"content-type": "application/json"}

@@ -7,8 +7,8 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import AsyncExitStack, closing
 from http.client import HTTPConnection
 
-from benchmarks.proxy_process import Server, report
 from benchmarks.proxy_upstream import Plan, ask, check_answers, new_session, request_for
+from tests.support.processes import Server, report
 
 STREAMS = 50
 # Streams and the bytes of history in each request, and the most megabytes. The body budget is 256.

@@ -21,7 +21,7 @@ import aiohttp
 import msgspec
 import uvloop
 
-from benchmarks.proxy_process import Server, started
+from tests.support.processes import Server, started
 
 WORDS = [
     " the",

@@ -13,8 +13,8 @@ from tempfile import NamedTemporaryFile, TemporaryFile
 import aiohttp
 import uvloop
 
-from benchmarks.proxy_process import Server, report, started
 from benchmarks.proxy_upstream import Plan, ask, new_session, payloads, provider, words
+from tests.support.processes import Server, report, started
 
 CLIENTS = 50
 DIALECTS = ["responses", "responses", "chat", "anthropic", "gemini"]

@@ -13,6 +13,7 @@ from typing import NamedTuple
 
 from benchmarks import contenders
 from benchmarks.inputs import chat_stream
+from tests.support.processes import PYTHON_PATH
 
 ROOT = Path(__file__).parents[1]
 # The least length of a sample. Single runs would find quiet moments for a fast contender but not a slow one.
@@ -53,6 +54,7 @@ def quiet_environment(home):
 def enter(environment):
     os.environ.clear()
     os.environ.update(environment)
+    sys.path[:0] = filter(None, environment.get("PYTHONPATH", "").split(os.pathsep))
 
 
 def enter_one_core(environment):
@@ -103,7 +105,9 @@ def first_time(driver, method, inputs, options):
 class Worker:
     def __init__(self, contender, home):
         self.contender = contender
-        self.environment = quiet_environment(home) | ({"STREAMFSM_PURE": "1"} if contender.pure else {})
+        # The checkout's own modules are never compiled, so they are the pure contender.
+        pure = {"STREAMFSM_PURE": "1", "PYTHONPATH": str(ROOT)}
+        self.environment = quiet_environment(home) | (pure if contender.pure else PYTHON_PATH)
         self.process = isolated_process(self.environment, enter_one_core)
 
     def run(self, method, inputs, options=None):

@@ -14,13 +14,9 @@ _CLOSURES = (ast.Lambda, ast.GeneratorExp, ast.FunctionDef, ast.Yield)
 
 
 class Declarations:
-    def __init__(self, sources, structs):
-        """`sources` is each module's text, by its name. A base class comes before its subclasses.
-
-        `structs` has, by name, the module of each struct that is declared elsewhere, and where that is.
-        """
+    def __init__(self, sources):
+        """`sources` is each module's text, by its name. A base class comes before its subclasses."""
         self.trees = {name: ast.parse(text) for name, text in sources.items()}
-        self.structs = structs
         self.homes = {}  # of the classes that become extension types
         self.attributes = {}
         for module, tree in self.trees.items():
@@ -29,7 +25,6 @@ class Declarations:
                     self.homes[node.name] = module
 
     def of(self, module):
-        self.module = module
         self.used = set()
         lines = []
         for node in self.trees[module].body:
@@ -50,7 +45,7 @@ class Declarations:
             if self.homes.get(alias.name) == node.module
         }
         foreign = sorted(name for name in self.used if self.homes.get(name) != module)
-        imports = [f"from {self.homes.get(name) or self.structs[name][1]} cimport {name}" for name in foreign]
+        imports = [f"from {self.homes[name]} cimport {name}" for name in foreign]
         return "\n".join(["cimport cython", *imports, *lines, ""])
 
     def _type(self, annotation):
@@ -60,7 +55,7 @@ class Declarations:
         if isinstance(annotation, ast.Subscript):
             annotation = annotation.value
         name = annotation.id if isinstance(annotation, ast.Name) else None
-        if name in self.homes or (name in self.structs and self.structs[name][0] != self.module):
+        if name in self.homes:
             self.used.add(name)
             return name
         return _BUILTIN.get(name, "object")

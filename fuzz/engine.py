@@ -16,7 +16,7 @@ import streamfsm
 from fuzz.mutator import Mutator, vocabulary
 from fuzz.options import OPTION_BYTES
 from fuzz.targets import TARGETS
-from streamfsm.fastpath import COMPILED
+from streamfsm.wire.fastpath import COMPILED
 
 PACKAGE = Path(streamfsm.__file__).parent
 

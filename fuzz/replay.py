@@ -7,12 +7,12 @@ import sys
 from pathlib import Path
 
 from fuzz.targets import TARGETS
-from streamfsm import compiled
+from streamfsm.version import STREAM_MODULES_COMPILED
 
 
 def main(corpus: str = "build/fuzz/corpus") -> None:
-    if not compiled.IS_IN_USE:
-        sys.exit("The compiled modules are not in use: install the package again, with a C compiler.")
+    if not STREAM_MODULES_COMPILED:
+        sys.exit("The stream modules are not compiled: run this on a wheel, as docs/testing.md shows.")
     inputs = [(name, path) for name in TARGETS for path in sorted(Path(corpus, name).glob("*"))]
     if not inputs:
         sys.exit(f"{corpus} has no inputs: run `make fuzz SECONDS_EACH=300` first.")

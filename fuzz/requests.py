@@ -8,7 +8,7 @@ from fuzz.options import FIXED, Options
 from fuzz.streams import judge, result
 from streamfsm import RequestError, convert_request, convert_tool_choice
 from streamfsm.dialects import DIALECTS
-from streamfsm.request.profile import built_in
+from streamfsm.profiles import built_in
 
 
 def request(client: str, data: bytes) -> None:

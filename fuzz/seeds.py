@@ -7,20 +7,20 @@ from pathlib import Path
 
 from fuzz.options import FIXED, NEXT_ANSWER
 from streamfsm import RequestError, Translator, convert_request
-from streamfsm.core.opaque import Opaque, encode_blob
+from streamfsm.core.provider_state import ProviderState, encode_blob
 from streamfsm.dialects import DIALECTS
 from streamfsm.testing.recordings import RecordingError, read_recording
-from tests.markup.samples import SAMPLES
+from tests.filters.samples import SAMPLES
 
 _SAMPLES = Path(__file__).with_name("samples")
 _LONGEST = 4000
 _BLOB = encode_blob(
     [
-        Opaque("chat", {"reasoning_details": [{"type": "reasoning.text", "text": "hm"}]}, "hm"),
-        Opaque("chat", {"extra_content": {"google": {"thought_signature": "c2ln"}}, "call": 0}),
-        Opaque("responses", {"id": "rs_1", "encrypted_content": "e"}),
-        Opaque("anthropic", {"signature": "s"}, "hm"),
-        Opaque("gemini", {"signature": "c2ln", "call": 0}),
+        ProviderState("chat", {"reasoning_details": [{"type": "reasoning.text", "text": "hm"}]}, "hm"),
+        ProviderState("chat", {"extra_content": {"google": {"thought_signature": "c2ln"}}, "call": 0}),
+        ProviderState("responses", {"id": "rs_1", "encrypted_content": "e"}),
+        ProviderState("anthropic", {"signature": "s"}, "hm"),
+        ProviderState("gemini", {"signature": "c2ln", "call": 0}),
     ]
 )
 

@@ -6,18 +6,19 @@ from collections.abc import Iterator
 from contextlib import suppress
 from itertools import product
 
-import streamfsm.feeder
+import streamfsm.translator.event_decoder
 from fuzz.options import FIXED, KEEPALIVE, NEXT_ANSWER, Options, split
-from streamfsm import Filter, Recovery, Target, Translator, convert_request, fastpath
+from streamfsm import Filter, Recovery, Target, Translator, convert_request
 from streamfsm.check import check_stream
 from streamfsm.core.context import Context, ToolRef
 from streamfsm.dialects import DIALECTS
-from streamfsm.fastpath import _pure
-from streamfsm.fastpath.envelope import PLAIN, SEAMLESS, STAND_IN, UNWRAPPED, fold
-from streamfsm.framing.sse import Framer, NotAFrame, parse_frame
 from streamfsm.testing.recordings import RecordingError, read_recording
-from streamfsm.upstream_response import UpstreamResponse
-from tests.markup.samples import SCHEMAS
+from streamfsm.translator.upstream_response import UpstreamResponse
+from streamfsm.wire import fastpath
+from streamfsm.wire.fastpath import _pure
+from streamfsm.wire.fastpath.envelope import PLAIN, SEAMLESS, STAND_IN, UNWRAPPED, fold
+from streamfsm.wire.sse import Framer, NotAFrame, parse_frame
+from tests.filters.samples import SCHEMAS
 
 _SPLICERS = (None, _pure.Splicer, fastpath.Splicer)
 _TOOLS = {
@@ -140,11 +141,11 @@ def stream(upstream: str, data: bytes) -> None:
 
 
 def _translator(splicer, upstream, client, settings) -> Translator:
-    streamfsm.feeder.Splicer = splicer or fastpath.Splicer
+    streamfsm.translator.event_decoder.Splicer = splicer or fastpath.Splicer
     try:
         return Translator(upstream, client, fast_path=splicer is not None, **settings)
     finally:
-        streamfsm.feeder.Splicer = fastpath.Splicer
+        streamfsm.translator.event_decoder.Splicer = fastpath.Splicer
 
 
 def _read_back(client: str, frames: bytes) -> tuple[str, list[dict]]:

@@ -8,9 +8,9 @@ from fuzz.options import Options
 from streamfsm import Recovery, RequestError
 from streamfsm.core.arguments import normalise
 from streamfsm.filters.markup import MarkupReader
-from streamfsm.server.config import load_config
-from streamfsm.server.routing import Router
-from tests.markup.samples import SCHEMAS
+from streamfsm.gateway.routing import Router
+from streamfsm.server.config_file import load_config
+from tests.filters.samples import SCHEMAS
 
 _ENVIRONMENT = {"KEY": "secret-one", "OTHER_KEY": "secret-two"}
 

@@ -3,31 +3,27 @@
 from importlib import import_module
 from typing import TYPE_CHECKING
 
-from streamfsm import compiled  # noqa: F401  (first, since it decides how the others are loaded)
 from streamfsm.core.limits import Limits
 from streamfsm.core.notes import Note
 from streamfsm.filters.custom import Filter, ToolCall
-from streamfsm.machine.answer import Outcome, Usage
+from streamfsm.machine.outcome import Outcome, Usage
 from streamfsm.machine.step import Step
 from streamfsm.machine.table import State
 from streamfsm.translator import Translator
+from streamfsm.version import __version__ as __version__
 
 if TYPE_CHECKING:
     from streamfsm.check import Fault, check_stream
-    from streamfsm.events import Event, parse_events
-    from streamfsm.exchange import (
-        Exchange,
-        Profile,
-        RequestError,
-        convert_request,
-        convert_tool_choice,
-        load_profile,
-    )
+    from streamfsm.exchange import Exchange, RequestError, convert_request, convert_tool_choice
+    from streamfsm.profiles import Profile, load_profile
     from streamfsm.recovery import Recovery, Target
+    from streamfsm.wire.events import Event, parse_events
 else:
     _HOMES = {
-        "Event": ".events",
-        "parse_events": ".events",
+        "Event": ".wire.events",
+        "parse_events": ".wire.events",
+        "Profile": ".profiles",
+        "load_profile": ".profiles",
         "Fault": ".check",
         "check_stream": ".check",
         "Recovery": ".recovery",
@@ -41,8 +37,6 @@ else:
         module = import_module(_HOMES.get(name, ".exchange"), __name__)
         return globals().setdefault(name, getattr(module, name))
 
-
-__version__ = "0.2.0"
 
 __all__ = [
     "Event",

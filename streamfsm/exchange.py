@@ -11,17 +11,17 @@ from streamfsm.core.failure import Failure, read_failure
 from streamfsm.core.limits import DEFAULT_LIMITS, Limits
 from streamfsm.core.notes import Note
 from streamfsm.dialects import DIALECTS, find_dialect
-from streamfsm.dialects.conversion import Retry, convert, settle_choice, wanted_choice
+from streamfsm.dialects.conversion import Retry, convert, fit_choice, wanted_choice
 from streamfsm.dialects.dialect import RequestSide
 from streamfsm.dialects.sent import has_effects, token_cap, value_at
+from streamfsm.profiles import Profile, load_profile
 from streamfsm.request.continuing import Continuation
 from streamfsm.request.cure import cure
 from streamfsm.request.decoding import body_text, check_depth, decode_text
-from streamfsm.request.fields import Fields, Reading
-from streamfsm.request.model import Json, PastCall, Request
+from streamfsm.request.fields import Fields, ReadContext
+from streamfsm.request.model import HistoryCall, Json, Request
 from streamfsm.request.names import ToolNames
-from streamfsm.request.profile import Profile, load_profile
-from streamfsm.request.report import Refusal, Report
+from streamfsm.request.notes import Notes, Refusal
 from streamfsm.translator import Translator
 
 __all__ = ["Exchange", "Profile", "RequestError", "convert_request", "convert_tool_choice", "load_profile"]
@@ -119,7 +119,7 @@ class Exchange:
         body, self.body, context = self.body, {}, self.context
         side = find_dialect(self.upstream).requests()
         # A client that goes on from the provider's stored answer must have been given that very answer.
-        is_stored = context.provider_state and side.stores_answers and body.get("store") is not False
+        is_stored = context.stateful_upstream and side.stores_answers and body.get("store") is not False
         self.is_repeatable = not (has_effects(body, side) or is_stored)
         return body
 
@@ -194,7 +194,7 @@ def convert_request(
     reset_tool_choice: bool = False,
     cache_prompt: bool = False,
     issuer: str = "",
-    provider_state: bool = False,
+    stateful_upstream: bool = False,
     continuing: str = "",
     spent_tokens: int = 0,
     call_was_too_long: bool = False,
@@ -206,7 +206,7 @@ def convert_request(
     `upstream` is the profile's dialect unless it is given. `model` and `stream` override the body's.
     `strict` makes any loss an error. `reset_tool_choice` lifts a force that the last turn has answered.
     `cache_prompt` places cache breakpoints for an Anthropic upstream. `issuer` names the provider, so that
-    its opaque state goes to no other. With `provider_state`, an upstream of the client's own dialect keeps
+    its opaque state goes to no other. With `stateful_upstream`, an upstream of the client's own dialect keeps
     the client's state, and its ids pass both ways. With `raw_results` the body may hold tools' results as
     `msgspec.Raw`, which is quicker for a caller that only encodes it with msgspec.
 
@@ -216,12 +216,12 @@ def convert_request(
     profile = profile if isinstance(profile, Profile) else load_profile(profile)
     upstream = upstream or profile.dialect
     reader, writer = find_dialect(client).requests(), find_dialect(upstream).requests()
-    report = Report()
+    notes = Notes()
     try:
-        native = client == upstream
-        reading = Reading(client, native, report, limits, issuer, provider_state and native)
+        same_dialect = client == upstream
+        reading = ReadContext(client, same_dialect, notes, limits, issuer, stateful_upstream and same_dialect)
         fields = _open(body, reader, reading, raw_results and writer.writes_raw)
-        request = Request(native=reading.native, cache_prompt=cache_prompt)
+        request = Request(same_dialect=reading.same_dialect, cache_prompt=cache_prompt)
         stated_model, stated_stream = fields.get("model", str), fields.get("stream", bool)
         request.model = model or stated_model or ""
         request.stream = bool(stated_stream if stream is None else stream)
@@ -229,15 +229,15 @@ def convert_request(
         reading.takes_images = profile.images
         reading.takes_marks = writer.takes_marks is not None and writer.takes_marks(profile)
         _read_conversation(fields, reader, request)
-        if request.native:
+        if request.same_dialect:
             request.extra = fields.whole()
         reader.read_options(fields, request)
         retry = Retry(continuing, spent_tokens, call_was_too_long)
         converted = convert(
-            request, reader, writer, profile, report, reset_tool_choice, retry, reading.lost_tools
+            request, reader, writer, profile, notes, reset_tool_choice, retry, reading.lost_tools
         )
         if strict:
-            report.refuse_losses()
+            notes.refuse_losses()
     except (Refusal, RecursionError) as error:
         raise _request_error(error) from None
     exchange = Exchange(
@@ -246,7 +246,7 @@ def convert_request(
         body=converted.body,
         path=converted.path,
         stream=request.stream,
-        notes=report.notes,
+        notes=notes.items,
         context=Context(
             model=request.model,
             tools=converted.refs,
@@ -259,7 +259,7 @@ def convert_request(
             max_tokens=token_cap(converted.body, writer),
             wants_json=converted.wants_json,
             choices=request.choices,
-            provider_state=reading.provider_state,
+            stateful_upstream=reading.stateful_upstream,
             issuer=issuer,
             wants_reasoning=request.drops_unsigned
             and bool(profile.plain_reasoning or profile.reasoning_field not in (None, "none")),
@@ -292,26 +292,26 @@ def convert_tool_choice(
     profile = profile if isinstance(profile, Profile) else load_profile(profile)
     upstream = upstream or profile.dialect
     reader, writer = find_dialect(client).requests(), find_dialect(upstream).requests()
-    report, reading = Report(), Reading(client, client == upstream, Report(), limits)
+    notes, reading = Notes(), ReadContext(client, client == upstream, Notes(), limits)
     try:
-        fields, request = _open(body, reader, reading), Request(native=reading.native)
+        fields, request = _open(body, reader, reading), Request(same_dialect=reading.same_dialect)
         model = fields.data.get("model")
         _read_conversation(fields, reader, request)
-        report.notes += [note for note in reading.report.notes if note.path.startswith(request.choice.path)]
-        tools = request.tools = ToolNames(None, Report()).declare(request.tools)
+        notes.items += [note for note in reading.notes.items if note.path.startswith(request.choice.path)]
+        tools = request.tools = ToolNames(None, Notes()).declare(request.tools)
         for item in request.history:
-            if isinstance(item, PastCall):
+            if isinstance(item, HistoryCall):
                 item.name = item.tool.name
         profile = profile.for_model(model if isinstance(model, str) else "")
-        written = settle_choice(
-            wanted_choice(request, reset_tool_choice, report), request, writer, profile, report
+        written = fit_choice(
+            wanted_choice(request, reset_tool_choice, notes), request, writer, profile, notes
         )
         if strict:
-            report.refuse_losses()
+            notes.refuse_losses()
     except (Refusal, RecursionError) as error:
         raise _request_error(error) from None
     narrowed = [tool.name for tool in request.tools] if len(request.tools) < len(tools) else None
-    return ConvertedChoice(written, narrowed, report.notes)
+    return ConvertedChoice(written, narrowed, notes.items)
 
 
 def _request_error(error: Refusal | RecursionError) -> RequestError:
@@ -320,11 +320,11 @@ def _request_error(error: Refusal | RecursionError) -> RequestError:
     return RequestError(*error.args, code=error.code)
 
 
-def _open(body: Body, reader: RequestSide, reading: Reading, raw_results: bool = False) -> Fields:
+def _open(body: Body, reader: RequestSide, reading: ReadContext, raw_results: bool = False) -> Fields:
     limits = reading.limits
     text = body_text(body, limits)
     decoded = decode_text(
-        text, limits, reading.report, None if reading.native else reader.decode, raw_results
+        text, limits, reading.notes, None if reading.same_dialect else reader.decode, raw_results
     )
     fields = reader.fields(decoded, "", reading)
     if fields.data.get(reader.history) is None:

@@ -11,14 +11,16 @@ from typing import Any, Literal
 import httpx2
 import msgspec
 
-from streamfsm import Exchange, Filter, Profile, RequestError, Translator, convert_request, load_profile
 from streamfsm.adapters.loop import BlockingInlet, Inlet, at_once, blocking, read_loop
 from streamfsm.adapters.replies import opens_stream, plain_reply
 from streamfsm.dialects import find_dialect
 from streamfsm.dialects.routes import KEY_HEADERS, Route, client_keys, find_route
-from streamfsm.exchange import Body
+from streamfsm.exchange import Body, Exchange, RequestError, convert_request
+from streamfsm.filters.custom import Filter
+from streamfsm.profiles import Profile, load_profile
 from streamfsm.recovery import Outgoing, Recovery, Target
-from streamfsm.recovery.series import DEFAULT_ATTEMPTS
+from streamfsm.recovery.attempts import DEFAULT_ATTEMPTS
+from streamfsm.translator import Translator
 
 __all__ = ["AsyncTranslatingTransport", "TranslatingTransport"]
 
@@ -84,7 +86,7 @@ class _Translating:
         def convert(body: Body, issuer: str = "", **options: Any) -> Exchange:
             """The SDK's own provider keeps its state, of which a fallback knows nothing."""
             options = {"model": route.model, "stream": route.stream} | self._conversion | options
-            return convert_request(body, issuer=issuer, provider_state=issuer == own.name, **options)
+            return convert_request(body, issuer=issuer, stateful_upstream=issuer == own.name, **options)
 
         recovery = Recovery(
             request.content,

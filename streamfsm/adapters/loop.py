@@ -15,7 +15,7 @@ from streamfsm.adapters import sources
 from streamfsm.adapters.replies import CLIENT_LEFT
 from streamfsm.core.failure import BROKEN, Failure
 from streamfsm.translator import Translator
-from streamfsm.upstream_response import UpstreamResponse
+from streamfsm.translator.upstream_response import UpstreamResponse
 
 if TYPE_CHECKING:
     from streamfsm.recovery import Outgoing, Recovery
@@ -32,7 +32,7 @@ class OneAnswer:
 
     def __init__(self, translator: Translator) -> None:
         self.translator = translator
-        self._response = UpstreamResponse(lambda: translator, translator.pipeline.answer.redact)
+        self._response = UpstreamResponse(lambda: translator, translator.pipeline.output.redact)
         self.begin, self.keepalive, self.abort = self._response.begin, translator.keepalive, translator.abort
         self._is_asked = False
 

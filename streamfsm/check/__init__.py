@@ -59,4 +59,4 @@ def _doubt(source: bytes) -> str | None:
     events = [frame for frame in frames if frame.data is not None]
     # A damaged event took part of the answer with it, unless the answer was over.
     is_damaged = any(frame.is_damaged for frame in events[: checker.ended_at or -1])
-    return "did not finish" if is_damaged or not checker.is_vouched() else None
+    return "did not finish" if is_damaged or not checker.is_confirmed() else None

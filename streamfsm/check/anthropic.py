@@ -131,7 +131,7 @@ class AnthropicChecker(Checker):
         elif block.type == "text":
             self.said.append(text)
 
-    def is_vouched(self) -> bool:
+    def is_confirmed(self) -> bool:
         unclosed = ["".join(block.arguments) for block in self.open.values() if block.type == "tool_use"]
         arguments = unclosed + [each for _, each in self.calls]
         return self.succeeded and (bool(self.stop_reason) or all(map(values, arguments)))

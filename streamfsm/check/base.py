@@ -90,7 +90,7 @@ class Checker(ABC):
         effect = self.EFFECTS["early-call"]
         return [Fault(at, "early-call", f"{show(name)} {complaint}", effect) for at, name in self._released]
 
-    def is_vouched(self) -> bool:
+    def is_confirmed(self) -> bool:
         """Whether it finished, as a source. Gateways add the bare end marker to streams that were cut."""
         return self.succeeded
 

@@ -92,7 +92,7 @@ class ChatChecker(Checker):
     def cut_short(self) -> bool:
         return self.choices.get(0, SeenChoice()).finish_reason.lower() in (*_CUT_SHORT, *_OTHER_FAILURES)
 
-    def is_vouched(self) -> bool:
+    def is_confirmed(self) -> bool:
         arguments = ("".join(each) for choice in self.choices.values() for _, each in choice.calls.values())
         return self.succeeded and (self.finished or all(map(values, arguments)))
 

@@ -4,8 +4,7 @@ from importlib import import_module
 
 import click
 
-from streamfsm import __version__
-from streamfsm.fastpath import COMPILED
+from streamfsm.version import describe_build
 
 _COMMANDS = ["run", "doctor", "translate", "trace", "convert", "check", "serve", "replay"]
 
@@ -24,8 +23,6 @@ class _Commands(click.Group):
 
 
 @click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
-@click.version_option(
-    __version__, message=f"streamfsm %(version)s ({'compiled' if COMPILED else 'pure Python'} fast path)"
-)
+@click.version_option(describe_build(), message="streamfsm %(version)s")
 def main() -> None:
     """Translate between the Chat Completions, Responses, Anthropic and Gemini APIs."""

@@ -8,8 +8,8 @@ from typing import BinaryIO, NoReturn, cast
 
 import click
 
-from streamfsm import Note
 from streamfsm.core.limits import DEFAULT_LIMITS
+from streamfsm.core.notes import Note
 from streamfsm.dialects import DIALECTS
 from streamfsm.testing.recordings import Recording, RecordingError, read_recording
 

@@ -9,7 +9,8 @@ import msgspec
 from streamfsm.cli.common import Unreadable, client_option, file_argument, printable, report_notes
 from streamfsm.core.limits import DEFAULT_LIMITS
 from streamfsm.dialects import DIALECTS
-from streamfsm.exchange import RequestError, convert_request, load_profile
+from streamfsm.exchange import RequestError, convert_request
+from streamfsm.profiles import load_profile
 
 # JSON leaves these as they are, and a terminal acts on them. Escaped, they are the same JSON.
 _CONTROLS = re.compile("[\x7f-\x9f\u2028-\u202e\u2066-\u2069]")

@@ -17,11 +17,11 @@ from msgspec.structs import replace
 from streamfsm.cli.common import printable
 from streamfsm.cli.launcher import Launcher, in_one_line
 from streamfsm.cli.options import proxy_options, settings_from
-from streamfsm.request.profile import built_in
+from streamfsm.profiles import built_in
 
 if TYPE_CHECKING:
-    from streamfsm.launch.doctor.rounds import Diagnosis
-    from streamfsm.server.config import Config
+    from streamfsm.doctor.run import Diagnosis
+    from streamfsm.gateway.config import Config
 
 
 @click.command(
@@ -47,7 +47,7 @@ def doctor(model: str | None, output: Path, **options: Any) -> None:
     It sends a few tiny requests with your key. The status is 1 if a model or a key gives no answer.
     """
     with in_one_line(), ExitStack() as stack:
-        from streamfsm.launch.doctor.rounds import diagnose_all
+        from streamfsm.doctor.run import diagnose_all
 
         settings = settings_from(options, stack)
         config = settings.configuration()
@@ -73,7 +73,7 @@ def _write(text: str, ends_line: bool) -> None:
 
 
 def _save(found: list["Diagnosis"], config: "Config", options: Mapping[str, Any], output: Path) -> None:
-    from streamfsm.launch.doctor.writing import profile_text
+    from streamfsm.doctor.writing import profile_text
 
     first = found[0].target
     source = options["profile"] or (first.profile.name if first.profile.name in built_in() else "default")

@@ -18,7 +18,7 @@ def in_one_line() -> Iterator[None]:
     """Report what stops a start as the line that says what to do, without the usage around it."""
     try:
         with serving():
-            from streamfsm.launch.recipe import CannotLaunch
+            from streamfsm.launch.agent import CannotLaunch
 
             try:
                 yield

@@ -204,7 +204,7 @@ def settings_from(options: Mapping[str, Any], stack: ExitStack, **overrides: Any
 
 def _from_profile(given: Mapping[str, Any]) -> dict[str, Any]:
     """The profile's key goes only to the profile's URL: beside --upstream, each client's own is passed on."""
-    from streamfsm import load_profile
+    from streamfsm.profiles import load_profile
 
     profile = load_profile(given.get("profile", "default"))
     if "upstream" in given:

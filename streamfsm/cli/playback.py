@@ -8,7 +8,6 @@ from typing import Any, BinaryIO, NoReturn, cast
 
 import click
 
-from streamfsm import Limits, RequestError, Translator, convert_request
 from streamfsm.cli.common import (
     EXIT_CODES,
     INPUT_FILE,
@@ -20,12 +19,14 @@ from streamfsm.cli.common import (
     report_notes,
 )
 from streamfsm.core.context import Context
-from streamfsm.core.limits import DEFAULT_LIMITS
+from streamfsm.core.limits import DEFAULT_LIMITS, Limits
 from streamfsm.dialects import DIALECTS
+from streamfsm.exchange import RequestError, convert_request
 from streamfsm.filters.joining import Method
-from streamfsm.recovery.policy import Trouble, trouble_of_answer
+from streamfsm.recovery.policy import FailureKind, trouble_of_answer
 from streamfsm.recovery.resumption import Resumption
 from streamfsm.testing.recordings import Recording, series
+from streamfsm.translator import Translator
 
 _LIMITS = ("max_event_bytes", "max_output_bytes", "max_calls", "max_depth")
 _OPTIONS = [
@@ -109,7 +110,7 @@ class Playback:
                 prefill = Method.PREFILL if self._had_prefill(path, resumption.text) else None
                 resumption.resume(pipeline, dialect, self._context(dialect), prefill)
             yield from self._play(recording)
-            if self._translator.outcome or trouble_of_answer(pipeline) is Trouble.NONE:
+            if self._translator.outcome or trouble_of_answer(pipeline) is FailureKind.NONE:
                 break
             resumption.note_break(pipeline, was_sent=True)
         yield pipeline.commit()

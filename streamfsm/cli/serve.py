@@ -23,9 +23,9 @@ def serve(host: str, port: int, workers: int, log_level: str, **options: Any) ->
     With --upstream and no --key-env, each client's own key is passed on.
     """
     with serving(), ExitStack() as stack:
-        from streamfsm.server.agents import ready_settings
+        from streamfsm.gateway.agents import ready_settings
         from streamfsm.server.queries import configured_models
-        from streamfsm.server.run import run
+        from streamfsm.server.run.server import run
         from streamfsm.store import choose
 
         store, about_store = choose(options["store"], workers)

@@ -6,12 +6,14 @@ from typing import Any, cast
 
 import click
 
-from streamfsm import Outcome, Step, parse_events
 from streamfsm.cli.common import printable
 from streamfsm.cli.playback import Playback, playback_options
 from streamfsm.core.failure import Failure
-from streamfsm.core.opaque import Opaque
-from streamfsm.machine.answer import Citation, Item
+from streamfsm.core.provider_state import ProviderState
+from streamfsm.machine.outcome import Outcome
+from streamfsm.machine.output import Citation, Item
+from streamfsm.machine.step import Step
+from streamfsm.wire.events import parse_events
 
 _COLOURS = {"completed": "green", "incomplete": "yellow", "failed": "red"}
 _WIDTH = 36
@@ -82,6 +84,6 @@ def _describe(value: object) -> str:
             return value.reason or ""
         case Citation():
             return value.url
-        case Opaque():
+        case ProviderState():
             return ", ".join(value.data)
     return ""

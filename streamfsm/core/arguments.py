@@ -27,7 +27,7 @@ def normalise(arguments: str, schema: Mapping[str, Any] | None) -> tuple[str, st
             return None
     except JSON_ERRORS:
         pass
-    from streamfsm.core.rewriting import rewritten  # few processes ever need it
+    from streamfsm.core.argument_repair import rewritten  # few processes ever need it
 
     return rewritten(arguments, schema)
 

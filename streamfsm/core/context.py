@@ -38,7 +38,7 @@ class Context(Struct, frozen=True, kw_only=True):
     choices: int = 1  # How many answers were asked for.
     choice: int = 0  # Which of them is being translated.
     issuer: str = ""  # names the provider in its opaque state, where a client may meet several
-    provider_state: bool = False  # The provider keeps the client's state, so its own ids pass.
+    stateful_upstream: bool = False  # The provider keeps the client's state, so its own ids pass.
     wants_reasoning: bool = False  # the upstream needs it back, and the client returns only what is signed
     # From the profile.
     text_calls: bool = False

@@ -3,11 +3,13 @@
 import sys
 
 from msgspec import Struct
+from msgspec.structs import force_setattr
 
 MIB = 1 << 20
 
-Size = int  # one that fits a machine word, so that compiled code can keep it in one
-Byte = int  # the same for a char. In bytes, a number is found faster than bytes of one
+# A wheel's build reads these two names in annotations, and compiles them to C's size and char types.
+Size = int
+Byte = int
 LARGEST_SIZE = sys.maxsize // 4
 
 
@@ -22,8 +24,10 @@ class Limits(Struct, frozen=True, kw_only=True):
 
     def __post_init__(self) -> None:
         for name in self.__struct_fields__:
-            if getattr(self, name) < 1:
-                raise ValueError(f"{name} must be at least 1")
+            value = getattr(self, name)
+            if not (isinstance(value, int | float) and value >= 1 and value % 1 == 0):
+                raise ValueError(f"{name} must be a whole number, at least 1")
+            force_setattr(self, name, int(value))  # Compiled code takes no float, not even 1e6.
 
 
 DEFAULT_LIMITS = Limits()

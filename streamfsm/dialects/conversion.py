@@ -6,15 +6,15 @@ from msgspec import Struct
 
 from streamfsm.core.context import ToolRef
 from streamfsm.dialects.dialect import RequestSide
+from streamfsm.profiles import Profile
 from streamfsm.request.choice import call_request, fit, guard_loop, resolve, ruled_out
 from streamfsm.request.content import instruct, merge
 from streamfsm.request.continuing import Continuation, continue_from, say_call_was_too_long
 from streamfsm.request.decoding import decode_raw
-from streamfsm.request.model import AUTO, Json, Message, PastCall, Request, Result, Text, ToolChoice
+from streamfsm.request.model import AUTO, HistoryCall, Json, Message, Request, Result, Text, ToolChoice
 from streamfsm.request.names import ToolNames
-from streamfsm.request.profile import Profile
+from streamfsm.request.notes import Notes, Refusal, quoted
 from streamfsm.request.repair import drop_stale_thinking, end_with_the_user, repair
-from streamfsm.request.report import Refusal, Report, quoted
 from streamfsm.request.schemas import adapt_schemas
 from streamfsm.request.search import side_query
 from streamfsm.request.settings import EFFORT, clamp, fit_to_model, note_unwritten
@@ -53,29 +53,29 @@ def convert(
     reader: RequestSide,
     writer: RequestSide,
     profile: Profile,
-    report: Report,
+    notes: Notes,
     reset_choice: bool,
     retry: Retry,
     lost_tools: list[str],
 ) -> Outbound:
-    spelling = writer.spelling(profile)
-    names = ToolNames(None if request.native and spelling.keeps_own_tools else spelling.tool_name, report)
+    naming = writer.naming(profile)
+    names = ToolNames(None if request.same_dialect and naming.keeps_own_tools else naming.tool_name, notes)
     written = Outbound(names.refs)
-    search = _settle_search(request, reader, writer, profile, report, written) if request.search else None
-    if profile.binds_thinking and not request.native:
-        drop_stale_thinking(request, report)
+    search = _fit_search(request, reader, writer, profile, notes, written) if request.search else None
+    if profile.binds_thinking and not request.same_dialect:
+        drop_stale_thinking(request, notes)
     if request.tools:
         request.tools = names.declare(request.tools)
-    written.used_call_ids = repair(request, names, spelling.call_id, report)
+    written.used_call_ids = repair(request, names, naming.call_id, notes)
     if not (request.turns or request.continues_state):
         raise Refusal(reader.history, "The request has no message that says anything.")
-    if not (request.native or reader.prefills):
-        end_with_the_user(request.turns, report)
+    if not (request.same_dialect or reader.prefills):
+        end_with_the_user(request.turns, notes)
     choice = None
     if request.choice is not AUTO:
-        wanted = wanted_choice(request, reset_choice, report)
+        wanted = wanted_choice(request, reset_choice, notes)
         written.ruled_out = ruled_out(wanted, request.tools)
-        choice = settle_choice(wanted, request, writer, profile, report)
+        choice = fit_choice(wanted, request, writer, profile, notes)
         if wanted.mode == "required" != request.choice.mode and request.tools:
             instruct(request, call_request(request.tools))
         lost_tools = [] if wanted.mode == "none" else lost_tools
@@ -85,12 +85,12 @@ def convert(
     if retry.text:
         prefills = writer.continues is not None and writer.continues(profile)
         written.continuation = continue_from(
-            retry.text, retry.spent_tokens, request, profile, prefills, report
+            retry.text, retry.spent_tokens, request, profile, prefills, notes
         )
     if retry.call_was_too_long:
         say_call_was_too_long(request)
     if writer.schemas and (request.tools or request.output):
-        adapt_schemas(request, writer.schemas, profile, report)
+        adapt_schemas(request, writer.schemas, profile, notes)
     for tool in request.tools if request.choice.mode != "none" else ():
         if not tool.hosted and tool.name not in written.ruled_out:
             written.schemas[tool.name] = tool.parameters or {}
@@ -100,37 +100,37 @@ def convert(
     if has_cap or reader.counts_prompt or profile.context_window:
         written.prompt_tokens = estimate_prompt(request, retry.text if request.prefill else "")
     if profile.max_output_tokens or profile.context_window:
-        _fit_cap(request, written.prompt_tokens, profile, report)
+        _fit_cap(request, written.prompt_tokens, profile, notes)
     stop = request.settings.pop("stop", None) if not _takes_stop(request, writer, profile) else None
     if stop is not None:
-        report.note(
+        notes.add(
             stop.path, "stop_applied", "The upstream takes no stop sequences, so they are applied here."
         )
     if stop := stop or request.settings.get("stop"):
         written.stop_sequences = tuple(filter(None, stop.value))
 
-    body = written.body = _write(request, writer, profile, report)
+    body = written.body = _write(request, writer, profile, notes)
     for fields in (choice, search, profile.body):
         if fields:
             merge(body, fields)
     for key in profile.omit:
         if body.pop(key, None) is not None and not (key == writer.stop_path and written.stop_sequences):
-            report.note(key, "dropped", f"The profile {profile.name!r} omits this field.")
+            notes.add(key, "dropped", f"The profile {profile.name!r} omits this field.")
     written.path = writer.path(request)
     return written
 
 
-def wanted_choice(request: Request, reset: bool, report: Report) -> ToolChoice:
+def wanted_choice(request: Request, reset: bool, notes: Notes) -> ToolChoice:
     """The client's tool choice in the upstream's names, as it stands after the loop guard."""
-    return guard_loop(resolve(request.choice, request.tools, report), request.history, reset, report)
+    return guard_loop(resolve(request.choice, request.tools, notes), request.history, reset, notes)
 
 
-def settle_choice(
-    wanted: ToolChoice, request: Request, writer: RequestSide, profile: Profile, report: Report
+def fit_choice(
+    wanted: ToolChoice, request: Request, writer: RequestSide, profile: Profile, notes: Notes
 ) -> Json:
     """Give the request the nearest choice that the upstream has, and return its fields."""
-    request.choice, request.tools = fit(wanted, request.tools, writer.choice_forms(profile), report)
-    return request.choice.native or writer.write_choice(request.choice, request.tools, profile)
+    request.choice, request.tools = fit(wanted, request.tools, writer.choice_forms(profile), notes)
+    return request.choice.passthrough or writer.write_choice(request.choice, request.tools, profile)
 
 
 def _without_tools(kinds: list[str]) -> str:
@@ -145,7 +145,7 @@ def _without_tools(kinds: list[str]) -> str:
 def _takes_stop(request: Request, writer: RequestSide, profile: Profile) -> bool:
     if not writer.stop_path or writer.stop_path in profile.omit:
         return False
-    return request.native or not writer.lists_settings or "stop" in profile.settings
+    return request.same_dialect or not writer.lists_settings or "stop" in profile.settings
 
 
 def _quoted_calls(request: Request, schemas: dict[str, Json]) -> Set[tuple[str, bytes]]:
@@ -160,64 +160,64 @@ def _quoted_calls(request: Request, schemas: dict[str, Json]) -> Set[tuple[str, 
             for part in entry.parts:
                 if type(part) is Text:
                     found.update(calls_in(part.text, schemas))
-    made = (call for call in request.history if found and type(call) is PastCall)
+    made = (call for call in request.history if found and type(call) is HistoryCall)
     return found.difference([call_key(call.name, call.arguments, schemas) for call in made])
 
 
-def _settle_search(
+def _fit_search(
     request: Request,
     reader: RequestSide,
     writer: RequestSide,
     profile: Profile,
-    report: Report,
+    notes: Notes,
     written: Outbound,
 ) -> Json | None:
     """For a side request, the fields that make the upstream search; failing that, the client's answer."""
     search, query = request.search, side_query(request)
-    if search is None or query is None or (request.native and profile.web_search is not False):
+    if search is None or query is None or (request.same_dialect and profile.web_search is not False):
         return None
     request.choice = AUTO
-    report.notes[:] = [note for note in report.notes if note.path != search.path]
-    can_write = profile.web_search is not False and not request.native
-    if can_write and writer.write_search and (fields := writer.write_search(search, profile, report)):
+    notes.items[:] = [note for note in notes.items if note.path != search.path]
+    can_write = profile.web_search is not False and not request.same_dialect
+    if can_write and writer.write_search and (fields := writer.write_search(search, profile, notes)):
         if search.allowed_domains or search.blocked_domains:  # a writer takes those that it can say
-            report.note(search.path, "dropped", "The upstream's search can't be held to these domains.")
+            notes.add(search.path, "dropped", "The upstream's search can't be held to these domains.")
         return fields
     if search.fetches or reader.no_search is None:  # on an error, Gemini CLI fetches the page itself
         raise Refusal(search.path, "The upstream has no tool that fetches web pages.")
-    report.note(search.path, "hosted_tool", "The upstream has no search tool; the client is told so.")
+    notes.add(search.path, "hosted_tool", "The upstream has no search tool; the client is told so.")
     written.answer = reader.no_search(query)
     return None
 
 
-def _fit_cap(request: Request, prompt_tokens: int, profile: Profile, report: Report) -> None:
+def _fit_cap(request: Request, prompt_tokens: int, profile: Profile, notes: Notes) -> None:
     most = profile.max_output_tokens
     if window := profile.context_window:
         room = room_to_answer(window, prompt_tokens)
         most = min(most or room, room)
     if most:
         request.most_tokens = most
-        clamp(request, "max_tokens", 0, most, report)
+        clamp(request, "max_tokens", 0, most, notes)
 
 
-def _write(request: Request, writer: RequestSide, profile: Profile, report: Report) -> Json:
-    stale = fit_to_model(request, profile, report) if request.settings else []
-    body = writer.write_conversation(request, profile, report)
-    if request.native:
-        body = _with_own_options(request, body, stale, writer, profile, report)
+def _write(request: Request, writer: RequestSide, profile: Profile, notes: Notes) -> Json:
+    stale = fit_to_model(request, profile, notes) if request.settings else []
+    body = writer.write_conversation(request, profile, notes)
+    if request.same_dialect:
+        body = _with_own_options(request, body, stale, writer, profile, notes)
     else:
         if "effort" in request.settings and writer.write_effort:
-            body |= writer.write_effort(request, body, profile, report)
-        if options := writer.write_options(request, body, profile, report):
+            body |= writer.write_effort(request, body, profile, notes)
+        if options := writer.write_options(request, body, profile, notes):
             merge(body, options)
         if request.settings:
-            note_unwritten(request, report)
-    writer.finish(request, body, profile, report)
+            note_unwritten(request, notes)
+    writer.finish(request, body, profile, notes)
     return body
 
 
 def _with_own_options(
-    request: Request, body: Json, stale: list[str], writer: RequestSide, profile: Profile, report: Report
+    request: Request, body: Json, stale: list[str], writer: RequestSide, profile: Profile, notes: Notes
 ) -> Json:
     """The client's options are already in the upstream's words, and only what had to change is written."""
     body = request.extra | body
@@ -226,7 +226,7 @@ def _with_own_options(
         merge(body, {outer[0]: {key: cap.value}} if outer else {key: cap.value})
     effort = request.settings.get("effort")
     if effort and EFFORT not in stale and writer.refuses_effort and writer.refuses_effort(body, profile):
-        report.note(effort.path, "changed", "Thinking is asked for in the form that this model knows.")
+        notes.add(effort.path, "changed", "Thinking is asked for in the form that this model knows.")
         stale.append(EFFORT)
     _remove(body, stale)
     if request.prefill:
@@ -234,7 +234,7 @@ def _with_own_options(
     if EFFORT in stale:
         _remove(body, writer.effort_paths)
         if effort and writer.write_effort:
-            merge(body, writer.write_effort(request, body, profile, report))
+            merge(body, writer.write_effort(request, body, profile, notes))
     return body
 
 

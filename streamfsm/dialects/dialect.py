@@ -8,16 +8,16 @@ from msgspec import Struct
 from streamfsm.core.failure import Failure
 
 if TYPE_CHECKING:
-    from streamfsm.fastpath import Shape
     from streamfsm.machine.reader import Reader
     from streamfsm.machine.writer import Writer
-    from streamfsm.request.decoding import Quicker
+    from streamfsm.profiles import Form, Profile
+    from streamfsm.request.decoding import FastDecoder
     from streamfsm.request.fields import Fields
     from streamfsm.request.model import Json, Request, Tool, ToolChoice, WebTool
-    from streamfsm.request.names import Spelling
-    from streamfsm.request.profile import Form, Profile
-    from streamfsm.request.report import Report
+    from streamfsm.request.names import NamingRules
+    from streamfsm.request.notes import Notes
     from streamfsm.request.schemas import SchemaRules
+    from streamfsm.wire.fastpath import Shape
 
 
 class Wire(NamedTuple):
@@ -51,12 +51,12 @@ class RequestSide(Struct, frozen=True, kw_only=True):
     read_options: "Callable[[Fields, Request], None]"
     read_choice: "Callable[[Fields], ToolChoice]"
 
-    spelling: "Callable[[Profile], Spelling]"
+    naming: "Callable[[Profile], NamingRules]"
     choice_forms: "Callable[[Profile], Set[Form]]"
     write_choice: "Callable[[ToolChoice, list[Tool], Profile], Json]"
-    write_conversation: "Callable[[Request, Profile, Report], Json]"
-    write_options: "Callable[[Request, Json, Profile, Report], Json]"
-    finish: "Callable[[Request, Json, Profile, Report], None]"
+    write_conversation: "Callable[[Request, Profile, Notes], Json]"
+    write_options: "Callable[[Request, Json, Profile, Notes], Json]"
+    finish: "Callable[[Request, Json, Profile, Notes], None]"
     path: "Callable[[Request], str]"
     cap_paths: tuple[str, ...] = ()  # Where its body may have the token cap, with dots. The first one counts.
     stop_path: str = ""  # The same for stop sequences, if it has them.
@@ -66,7 +66,7 @@ class RequestSide(Struct, frozen=True, kw_only=True):
     effect_fields: tuple[str, ...] = ()  # Fields with which the provider runs tools or changes its state.
 
     # The rest is what only some dialects have.
-    decode: "Quicker | None" = None  # used when the upstream is of another dialect
+    decode: "FastDecoder | None" = None  # used when the upstream is of another dialect
     lists_settings: bool = False  # Its providers differ in their settings, so a profile lists them.
     writes_raw: bool = False  # it takes a `Result` that is still JSON
     schemas: "SchemaRules | None" = None
@@ -78,9 +78,9 @@ class RequestSide(Struct, frozen=True, kw_only=True):
     effort_paths: tuple[str, ...] = ()
     format_paths: tuple[str, ...] = ()
     refuses_effort: "Callable[[Json, Profile], bool] | None" = None  # in the form that the body has it
-    write_effort: "Callable[[Request, Json, Profile, Report], Json] | None" = None
+    write_effort: "Callable[[Request, Json, Profile, Notes], Json] | None" = None
     # Side requests: the fields that make this upstream search, if any, and the answer where none does.
-    write_search: "Callable[[WebTool, Profile, Report], Json] | None" = None
+    write_search: "Callable[[WebTool, Profile, Notes], Json] | None" = None
     no_search: "Callable[[str], Json] | None" = None
 
 

@@ -12,10 +12,10 @@ from itertools import takewhile
 
 from streamfsm.core.failure import MISMATCH, StreamFault
 from streamfsm.core.jsontext import is_unclosed
-from streamfsm.core.opaque import Opaque
+from streamfsm.core.provider_state import ProviderState
 from streamfsm.filters.stage import Stage
-from streamfsm.machine.answer import ITEM_COST, Answer, Citation, ItemKind
-from streamfsm.machine.sink import Lane, Quotes, Sink, WrittenCalls
+from streamfsm.machine.output import ITEM_COST, Citation, ItemKind, Output
+from streamfsm.machine.sink import FastPathTarget, ReasoningSpans, Sink, WrittenCalls
 
 _BEYOND_CHANCE = 32  # A model that goes on from a text does not happen to repeat this many characters of it.
 
@@ -77,8 +77,8 @@ class Joiner(Stage):
     providers want them back with. Without calls they only led to text that the client has, and are dropped.
     """
 
-    def __init__(self, next: Sink, answer: Answer, method: Method, need: Need) -> None:
-        super().__init__(next, answer)
+    def __init__(self, next: Sink, output: Output, method: Method, need: Need) -> None:
+        super().__init__(next, output)
         self._method = method
         self._need = need
         self._sent = sent = next.text_so_far()
@@ -93,12 +93,12 @@ class Joiner(Stage):
         self._is_reasoning = False  # The last delta was reasoning, and is held.
         self._held_bytes = 0
 
-    def say(self, kind: ItemKind, text: str, logprobs: bytes) -> None:
+    def append_text(self, kind: ItemKind, text: str, logprobs: bytes) -> None:
         self._is_reasoning = kind == "reasoning" and self._holds_reasoning
         if self._is_reasoning:
-            self._hold(self._until_a_call, partial(self.next.say, kind, text, b""), len(text))
+            self._hold(self._until_a_call, partial(self.next.append_text, kind, text, b""), len(text))
         elif kind == "reasoning":
-            self.next.say(kind, text, logprobs)
+            self.next.append_text(kind, text, logprobs)
         else:
             self._kind, self._has_words = kind, self._has_words or not text.isspace()
             self._take(text, text, logprobs)
@@ -113,17 +113,17 @@ class Joiner(Stage):
         else:
             self._hold(self._until_joined, partial(self.next.cite, citation), len(citation.url))
 
-    def opaque(self, state: Opaque, quotes: Quotes | None) -> None:
+    def opaque(self, state: ProviderState, quotes: ReasoningSpans | None) -> None:
         if self._holds_reasoning:
             self._hold(self._until_a_call, partial(self.next.opaque, state, quotes), len(str(state.data)))
         else:
             self.next.opaque(state, quotes)
 
-    def native(self, text: bytes) -> None:
+    def passthrough(self, text: bytes) -> None:
         if self._state is _State.JOINED or not self._holds_reasoning:
-            self.next.native(text)
+            self.next.passthrough(text)
         else:
-            self._hold(self._until_a_call, partial(self.next.native, text), len(text))
+            self._hold(self._until_a_call, partial(self.next.passthrough, text), len(text))
 
     def boundary(self, phase: str | None) -> None:
         if self._until_a_call:
@@ -133,7 +133,7 @@ class Joiner(Stage):
             self.next.boundary(phase)
 
     def flush(self) -> None:
-        if self.answer.had_calls and self._state is not _State.FAILED:
+        if self.output.had_calls and self._state is not _State.FAILED:
             self._end_text()
             if self._state is _State.REPEAT and self._need is not Need.CALLS and not self._lacks_only_space():
                 self._enter(_State.FAILED)  # The client's text has no call inside it.
@@ -141,7 +141,7 @@ class Joiner(Stage):
             self._holds_reasoning = self._is_reasoning = False
             self._send(self._until_a_call)
         elif self._until_a_call:
-            self.answer.dropped("reasoning", "The reasoning of an attempt that only went on with the text")
+            self.output.dropped("reasoning", "The reasoning of an attempt that only went on with the text")
         self.next.flush()
 
     def finish(self) -> WrittenCalls:
@@ -149,14 +149,14 @@ class Joiner(Stage):
         return []
 
     def is_joined(self) -> bool:
-        had_calls, state = self.answer.had_calls, self._state
+        had_calls, state = self.output.had_calls, self._state
         if not had_calls and (
             self._need is Need.CALLS or (self._need is Need.OUTPUT and not self._has_words)
         ):
             return False
         if state is _State.REPEAT:
             return self._lacks_only_space()
-        if self._method in (Method.PREFILL, Method.ECHOED_PREFILL) and self.answer.context.wants_json:
+        if self._method in (Method.PREFILL, Method.ECHOED_PREFILL) and self.output.context.wants_json:
             # A prefill cannot be held to a format, so nothing else has seen to it that the JSON is closed.
             return state is _State.JOINED and not is_unclosed(self.text_so_far().encode())
         return state not in (_State.ECHO, _State.SPACE, _State.ADDING, _State.FAILED)
@@ -170,10 +170,10 @@ class Joiner(Stage):
         compared = 0 if self._state is _State.JOINED else self._matched
         return self._held_bytes + compared + self.next.held_size()
 
-    def lane(self, kind: ItemKind) -> Lane | None:
+    def fast_path_target(self, kind: ItemKind) -> FastPathTarget | None:
         is_passing = self._state is _State.JOINED and self._has_words and not self._is_reasoning
         return (
-            self.next.lane(kind)
+            self.next.fast_path_target(kind)
             if is_passing or (kind == "reasoning" and not self._holds_reasoning)
             else None
         )
@@ -188,12 +188,12 @@ class Joiner(Stage):
             return
         if self._state is _State.ADDING and not text.isspace():
             self._enter(_State.JOINED)
-        if self._state is _State.EXTENDING and self.answer.had_calls:
+        if self._state is _State.EXTENDING and self.output.had_calls:
             self._enter(_State.JOINED)
         if self._state is _State.JOINED:
-            self.say_instead(self._kind, text, given, logprobs)
+            self.append_instead(self._kind, text, given, logprobs)
         elif self._state in (_State.ADDING, _State.EXTENDING):
-            self._hold(self._until_joined, partial(self.next.say, self._kind, text, b""), len(text))
+            self._hold(self._until_joined, partial(self.next.append_text, self._kind, text, b""), len(text))
 
     def _compare(self, text: str) -> str:
         """Match the start of `text` with what is expected. Returns what is left for the next state."""
@@ -240,11 +240,11 @@ class Joiner(Stage):
             self._send(self._until_joined)
         elif state is _State.DIFFERING and state is not before:
             message = "A further attempt worded the text before its calls differently; the first text stands."
-            self.answer.note("content", "text_differed", message)
+            self.output.note("content", "text_differed", message)
 
     def _hold(self, queue: list[Callable[[], None]], send: Callable[[], None], size: int) -> None:
         self._held_bytes += size
-        self.answer.charge(size + ITEM_COST // 4)
+        self.output.count_bytes(size + ITEM_COST // 4)
         queue.append(send)
 
     def _send(self, queue: list[Callable[[], None]]) -> None:
@@ -253,5 +253,5 @@ class Joiner(Stage):
         for send in sends:
             send()
         if not (self._until_joined or self._until_a_call):
-            self.answer.charge(-self._held_bytes)
+            self.output.count_bytes(-self._held_bytes)
             self._held_bytes = 0

@@ -1,51 +1,51 @@
 """A link in the chain of filters."""
 
 from streamfsm.core.limits import Size
-from streamfsm.core.opaque import Opaque
-from streamfsm.machine.answer import OTHER_LOGPROBS, Answer, Citation, ItemKind
-from streamfsm.machine.sink import Lane, Quotes, Sink, WrittenCalls
+from streamfsm.core.provider_state import ProviderState
+from streamfsm.machine.output import OTHER_LOGPROBS, Citation, ItemKind, Output
+from streamfsm.machine.sink import FastPathTarget, ReasoningSpans, Sink, WrittenCalls
 
 
 class Stage(Sink):
     """A filter that passes everything on as it is, for others to build on."""
 
-    def __init__(self, next: Sink, answer: Answer) -> None:
+    def __init__(self, next: Sink, output: Output) -> None:
         self.next = next
-        self.answer = answer
+        self.output = output
 
-    def let_go(self) -> None:
+    def flush_held(self) -> None:
         """Send on what this stage alone holds back."""
 
-    def say(self, kind: ItemKind, text: str, logprobs: bytes) -> None:
-        self.next.say(kind, text, logprobs)
+    def append_text(self, kind: ItemKind, text: str, logprobs: bytes) -> None:
+        self.next.append_text(kind, text, logprobs)
 
     def logprobs(self, entries: bytes) -> None:
         self.next.logprobs(entries)
 
-    def opaque(self, state: Opaque, quotes: Quotes | None) -> None:
+    def opaque(self, state: ProviderState, quotes: ReasoningSpans | None) -> None:
         self.next.opaque(state, quotes)
 
     def cite(self, citation: Citation) -> None:
         self.next.cite(citation)
 
-    def native(self, text: bytes) -> None:
-        self.let_go()
-        self.next.native(text)
+    def passthrough(self, text: bytes) -> None:
+        self.flush_held()
+        self.next.passthrough(text)
 
     def boundary(self, phase: str | None) -> None:
-        self.let_go()
+        self.flush_held()
         self.next.boundary(phase)
 
     def flush(self) -> None:
-        self.let_go()
+        self.flush_held()
         self.next.flush()
 
     def finish(self) -> WrittenCalls:
-        self.let_go()
+        self.flush_held()
         return self.next.finish()
 
-    def lane(self, kind: ItemKind) -> Lane | None:
-        return self.next.lane(kind)
+    def fast_path_target(self, kind: ItemKind) -> FastPathTarget | None:
+        return self.next.fast_path_target(kind)
 
     def absorb(self, kind: ItemKind, text: str) -> None:
         self.next.absorb(kind, text)
@@ -65,10 +65,10 @@ class Stage(Sink):
     def is_joined(self) -> bool:
         return self.next.is_joined()
 
-    def say_instead(self, kind: ItemKind, text: str, given: str, logprobs: bytes) -> None:
+    def append_instead(self, kind: ItemKind, text: str, given: str, logprobs: bytes) -> None:
         """Send `text` in place of the delta `given`. Its logprobs fit only the same text."""
         if logprobs and text != given:
-            self.answer.dropped("logprobs", OTHER_LOGPROBS)
+            self.output.dropped("logprobs", OTHER_LOGPROBS)
             logprobs = b""
         if text:
-            self.next.say(kind, text, logprobs)
+            self.next.append_text(kind, text, logprobs)

@@ -1,9 +1,9 @@
 """Stop sequences, for an upstream that cannot be given them."""
 
 from streamfsm.filters.stage import Stage
-from streamfsm.machine.answer import Answer, ItemKind
 from streamfsm.machine.attempt import Attempt
-from streamfsm.machine.sink import Lane, Sink
+from streamfsm.machine.output import ItemKind, Output
+from streamfsm.machine.sink import FastPathTarget, Sink
 
 
 class StopSequences(Stage):
@@ -12,35 +12,35 @@ class StopSequences(Stage):
     The rest of the answer is dropped but still read, since its usage comes last.
     """
 
-    def __init__(self, next: Sink, answer: Answer, attempt: Attempt) -> None:
-        super().__init__(next, answer)
-        self._sequences = answer.context.stop_sequences
+    def __init__(self, next: Sink, output: Output, attempt: Attempt) -> None:
+        super().__init__(next, output)
+        self._sequences = output.context.stop_sequences
         self._attempt = attempt
         self._held = ""  # The end of the text, while it may be the start of a sequence.
         self._has_matched = False
 
-    def say(self, kind: ItemKind, text: str, logprobs: bytes) -> None:
+    def append_text(self, kind: ItemKind, text: str, logprobs: bytes) -> None:
         if self._has_matched:
             return
         if kind != "text":
-            self.next.say(kind, text, logprobs)
+            self.next.append_text(kind, text, logprobs)
             return
         pending, self._held = self._held + text, ""
         # A model stops at the sequence that it finishes first.
         found = [(at + len(each), at, each) for each in self._sequences if (at := pending.find(each)) >= 0]
         end = min(found)[1] if found else min(_start_of_partial(pending, each) for each in self._sequences)
         self._held, self._has_matched = "" if found else pending[end:], bool(found)
-        self.say_instead(kind, pending[:end], text, logprobs)
+        self.append_instead(kind, pending[:end], text, logprobs)
         if found:
             self._attempt.stop_matched(min(found)[2])
 
-    def let_go(self) -> None:
+    def flush_held(self) -> None:
         held, self._held = self._held, ""
         if held:
-            self.next.say("text", held, b"")
+            self.next.append_text("text", held, b"")
 
-    def lane(self, kind: ItemKind) -> Lane | None:
-        return None if kind == "text" or self._has_matched else self.next.lane(kind)
+    def fast_path_target(self, kind: ItemKind) -> FastPathTarget | None:
+        return None if kind == "text" or self._has_matched else self.next.fast_path_target(kind)
 
 
 def _start_of_partial(text: str, sequence: str) -> int:

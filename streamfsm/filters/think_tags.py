@@ -3,8 +3,8 @@
 from enum import Enum
 
 from streamfsm.filters.stage import Stage
-from streamfsm.machine.answer import OTHER_LOGPROBS, Answer, ItemKind
-from streamfsm.machine.sink import Lane, Sink
+from streamfsm.machine.output import OTHER_LOGPROBS, ItemKind, Output
+from streamfsm.machine.sink import FastPathTarget, Sink
 
 _OPEN, _CLOSE = "<think>", "</think>"
 _LONGEST_LEAD = 64  # of white space before the opening tag
@@ -25,34 +25,36 @@ _BEFORE, _BEFORE_INSIDE, _INSIDE, _AFTER = Place.BEFORE, Place.BEFORE_INSIDE, Pl
 class ThinkTags(Stage):
     """Sends text on as reasoning or text, holding back only what may be the start of a tag."""
 
-    def __init__(self, next: Sink, answer: Answer, starts_inside: bool) -> None:
+    def __init__(self, next: Sink, output: Output, starts_inside: bool) -> None:
         self.next = next
-        self.answer = answer
+        self.output = output
         self._held = ""
         self._place = _BEFORE_INSIDE if starts_inside else _BEFORE
 
-    def say(self, kind: ItemKind, text: str, logprobs: bytes) -> None:
+    def append_text(self, kind: ItemKind, text: str, logprobs: bytes) -> None:
         if self._place is not _AFTER and kind == "text":
             text = self._take_reasoning(text)
             if not text:
                 if logprobs:
-                    self.answer.dropped("logprobs", OTHER_LOGPROBS)
+                    self.output.dropped("logprobs", OTHER_LOGPROBS)
                 return
-        self.next.say(kind, text, logprobs)
+        self.next.append_text(kind, text, logprobs)
 
-    def let_go(self) -> None:
+    def flush_held(self) -> None:
         """What was held is no tag after all."""
         if self._held:
             held, self._held = self._held, ""
             inside = self._place is not _BEFORE
             self._place = _INSIDE if inside else _AFTER
-            self.next.say("reasoning" if inside else "text", held, b"")
+            self.next.append_text("reasoning" if inside else "text", held, b"")
 
-    def lane(self, kind: ItemKind) -> Lane | None:
+    def fast_path_target(self, kind: ItemKind) -> FastPathTarget | None:
         if self._place is _AFTER or kind != "text":
-            return self.next.lane(kind)
-        lane = self.next.lane("reasoning") if self._place is _INSIDE and not self._held else None
-        return lane and Lane(lane.item, lane.stops + b"<")
+            return self.next.fast_path_target(kind)
+        fast_path_target = (
+            self.next.fast_path_target("reasoning") if self._place is _INSIDE and not self._held else None
+        )
+        return fast_path_target and FastPathTarget(fast_path_target.item, fast_path_target.stops + b"<")
 
     def absorb(self, kind: ItemKind, text: str) -> None:
         self.next.absorb("reasoning" if self._place is _INSIDE and kind == "text" else kind, text)
@@ -81,5 +83,5 @@ class ThinkTags(Stage):
         elif (cut := thought.rfind("<", -len(_CLOSE))) >= 0 and _CLOSE.startswith(thought[cut:]):
             thought, self._held = thought[:cut], thought[cut:]
         if thought:
-            self.next.say("reasoning", thought, b"")
+            self.next.append_text("reasoning", thought, b"")
         return text

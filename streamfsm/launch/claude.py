@@ -5,10 +5,11 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from streamfsm.launch.recipe import (
+from streamfsm.gateway.agents import claude_aliases, claude_picker, claude_variables
+from streamfsm.launch.agent import (
     Agent,
     Invocation,
-    Offer,
+    ProxyInfo,
     no_proxy,
     overlay,
     parse_settings,
@@ -16,7 +17,6 @@ from streamfsm.launch.recipe import (
     take_option,
     write_json,
 )
-from streamfsm.server.agents import claude_aliases, claude_picker, claude_variables
 
 # Each would choose another server, or add a credential to the requests.
 _BLANKED = (
@@ -34,22 +34,22 @@ _BLANKED = (
 
 
 @contextmanager
-def _prepare(offer: Offer, given: Invocation) -> Iterator[Invocation]:
-    model = offer.models[0]
+def _prepare(proxy: ProxyInfo, given: Invocation) -> Iterator[Invocation]:
+    model = proxy.models[0]
     variables = {
         **dict.fromkeys(_BLANKED, ""),
         **no_proxy(given.environment),
         **claude_variables(model),
-        **claude_aliases(offer.find),
-        "ANTHROPIC_BASE_URL": offer.url,
-        "ANTHROPIC_AUTH_TOKEN": offer.token,  # an API key would open a dialog
+        **claude_aliases(proxy.find),
+        "ANTHROPIC_BASE_URL": proxy.url,
+        "ANTHROPIC_AUTH_TOKEN": proxy.token,  # an API key would open a dialog
         "ANTHROPIC_MODEL": model.name,
         "CLAUDE_CODE_AUTO_MODE_SERVER": "0",
         "CLAUDE_CODE_DISABLE_LEGACY_MODEL_REMAP": "1",  # or it rewrites an old model's name in their file
     }
     if model.tokens < 1_000_000:  # or the picker's default row would claim a million
         variables["CLAUDE_CODE_DISABLE_1M_CONTEXT"] = "1"
-    ours = {"env": variables, "apiKeyHelper": "", "modelPicker": claude_picker(offer.models)}
+    ours = {"env": variables, "apiKeyHelper": "", "modelPicker": claude_picker(proxy.models)}
     # Auto mode has Anthropic's server judge each action. Without it, the user is asked; letting whatever
     # model is behind the proxy approve its own commands has to be their own choice.
     if "auto" not in take_option(given.arguments, "--permission-mode")[0]:
@@ -57,7 +57,7 @@ def _prepare(offer: Offer, given: Invocation) -> Iterator[Invocation]:
     # Claude Code reads only the last --settings, so the user's goes under ours.
     theirs, arguments = take_option(given.arguments, "--settings")
     settings = overlay(_read(theirs[-1]) if theirs else {}, ours)
-    path = write_json(offer.folder / "settings.json", settings)
+    path = write_json(proxy.folder / "settings.json", settings)
     managed = {"CLAUDE_CODE_PROVIDER_MANAGED_BY_HOST": "1"}
     yield Invocation(["--settings", path, *arguments], given.environment | variables | managed)
 

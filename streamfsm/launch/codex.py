@@ -4,8 +4,8 @@ import json
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from streamfsm.launch.recipe import Agent, Invocation, Offer, write_json
-from streamfsm.server.agents import codex_catalog
+from streamfsm.gateway.agents import codex_catalog
+from streamfsm.launch.agent import Agent, Invocation, ProxyInfo, write_json
 
 # Not the name that `serve` suggests, since Codex would merge the user's table of that name into ours.
 _PROVIDER = "streamfsm-run"
@@ -14,13 +14,13 @@ _VENDOR_KEYS = ("OPENAI_API_KEY", "CODEX_API_KEY")
 
 
 @contextmanager
-def _prepare(offer: Offer, given: Invocation) -> Iterator[Invocation]:
+def _prepare(proxy: ProxyInfo, given: Invocation) -> Iterator[Invocation]:
     overrides = {
-        "model": offer.models[0].name,
-        "model_catalog_json": write_json(offer.folder / "models.json", codex_catalog(offer.models)),
+        "model": proxy.models[0].name,
+        "model_catalog_json": write_json(proxy.folder / "models.json", codex_catalog(proxy.models)),
         "model_provider": _PROVIDER,
         f"model_providers.{_PROVIDER}.name": "streamfsm",
-        f"model_providers.{_PROVIDER}.base_url": f"{offer.url}/v1",
+        f"model_providers.{_PROVIDER}.base_url": f"{proxy.url}/v1",
         f"model_providers.{_PROVIDER}.env_key": _TOKEN_VARIABLE,
         f"model_providers.{_PROVIDER}.wire_api": "responses",
         # The shared server takes no overrides, and Codex would warn of that.
@@ -32,7 +32,7 @@ def _prepare(offer: Offer, given: Invocation) -> Iterator[Invocation]:
         for word in ("-c", f"{key}={json.dumps(value, ensure_ascii=False)}")
     ]
     environment = {name: value for name, value in given.environment.items() if name not in _VENDOR_KEYS}
-    yield Invocation(arguments + given.arguments, environment | {_TOKEN_VARIABLE: offer.token})
+    yield Invocation(arguments + given.arguments, environment | {_TOKEN_VARIABLE: proxy.token})
 
 
 CODEX = Agent("Codex", "npm install -g @openai/codex", ("--model", "-m"), _prepare, truncation="failed")

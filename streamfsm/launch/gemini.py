@@ -9,8 +9,16 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-from streamfsm.launch.recipe import Agent, CannotLaunch, Invocation, Offer, overlay, read_settings, write_json
-from streamfsm.server.agents import GEMINI_AUTH, gemini_settings
+from streamfsm.gateway.agents import GEMINI_AUTH, gemini_settings
+from streamfsm.launch.agent import (
+    Agent,
+    CannotLaunch,
+    Invocation,
+    ProxyInfo,
+    overlay,
+    read_settings,
+    write_json,
+)
 
 _FOLDER = ".gemini"
 _SETTINGS = "settings.json"
@@ -35,22 +43,22 @@ _BLANKED = (
 
 
 @contextmanager
-def _prepare(offer: Offer, given: Invocation) -> Iterator[Invocation]:
+def _prepare(proxy: ProxyInfo, given: Invocation) -> Iterator[Invocation]:
     _refuse_other_sign_in(Path.cwd() / _FOLDER / _SETTINGS)
     real = Path(given.environment.get("GEMINI_CLI_HOME") or Path.home()).absolute()
     theirs = _without_addresses(_read(real / _FOLDER / _SETTINGS))
     for name in _HISTORY:  # made now, so that a first session is kept even if we are killed
         (real / _FOLDER / name).mkdir(parents=True, exist_ok=True)
-    home = offer.folder / "home"
+    home = proxy.folder / "home"
     _link(real, home, but=_FOLDER)
     _link(real / _FOLDER, home / _FOLDER, but=_SETTINGS)
-    write_json(home / _FOLDER / _SETTINGS, overlay(theirs, _ours(offer)))
+    write_json(home / _FOLDER / _SETTINGS, overlay(theirs, _ours(proxy)))
     variables = {
         **dict.fromkeys(_BLANKED, ""),
         "GEMINI_CLI_HOME": str(home),
-        "GOOGLE_GEMINI_BASE_URL": offer.url,
-        "GEMINI_API_KEY": offer.token,
-        "GEMINI_MODEL": offer.models[0].name,
+        "GOOGLE_GEMINI_BASE_URL": proxy.url,
+        "GEMINI_API_KEY": proxy.token,
+        "GEMINI_MODEL": proxy.models[0].name,
     }
     try:
         yield Invocation(given.arguments, given.environment | variables)
@@ -58,10 +66,10 @@ def _prepare(offer: Offer, given: Invocation) -> Iterator[Invocation]:
         _carry_back(home / _FOLDER, real / _FOLDER)
 
 
-def _ours(offer: Offer) -> dict[str, Any]:
-    model = offer.models[0]
+def _ours(proxy: ProxyInfo) -> dict[str, Any]:
+    model = proxy.models[0]
     hidden = {name: {"isVisible": False} for name in _VENDOR_MODELS.split()}
-    shown = {each.name: {"tier": "custom", "isVisible": True} for each in offer.models}
+    shown = {each.name: {"tier": "custom", "isVisible": True} for each in proxy.models}
     settings = {
         # With this, a setting that we did not see makes Gemini CLI stop, and not go round the proxy.
         "security": {"auth": {"enforcedType": GEMINI_AUTH}},

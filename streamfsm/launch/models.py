@@ -11,19 +11,19 @@ from msgspec.structs import replace
 
 from streamfsm.adapters.replies import Refused
 from streamfsm.core.jsontext import JSON_ERRORS
-from streamfsm.launch.recipe import CannotLaunch
+from streamfsm.gateway.config import Config
+from streamfsm.launch.agent import CannotLaunch
+from streamfsm.profiles import suggestion
 from streamfsm.recovery import Target
-from streamfsm.request.profile import suggestion
-from streamfsm.server.clock import Clock
-from streamfsm.server.config import Config
+from streamfsm.server.http_client.pool import Network, Pool
 from streamfsm.server.queries import fetch, upstream_models
-from streamfsm.server.upstream import Network, Pool
+from streamfsm.server.ticker import Clock
 
 _LIST_SECONDS = 5
 _NAMES_SHOWN = 12
 
 
-class Survey(NamedTuple):
+class ModelListing(NamedTuple):
     """What asking a provider for its list showed."""
 
     windows: dict[str, int | None]  # by model; empty if it has no list
@@ -43,22 +43,22 @@ async def opened_pool(connect_timeout: float) -> AsyncIterator[Pool]:
         pool.close()
 
 
-async def survey(pool: Pool, targets: Iterable[Target]) -> dict[str, Survey]:
+async def survey(pool: Pool, targets: Iterable[Target]) -> dict[str, ModelListing]:
     """By URL, of all the providers at once."""
     providers = {target.url: target for target in targets}
     found = await asyncio.gather(*(_survey(pool, target) for target in providers.values()))
     return dict(zip(providers, found, strict=True))
 
 
-async def _survey(pool: Pool, target: Target) -> Survey:
+async def _survey(pool: Pool, target: Target) -> ModelListing:
     try:
         async with asyncio.timeout(_LIST_SECONDS):
             models = await upstream_models(target, partial(_page, pool, target))
     except _Obstacle as obstacle:
-        return Survey({}, str(obstacle))
+        return ModelListing({}, str(obstacle))
     except (Refused, TimeoutError):  # many providers answer well and have no list
-        return Survey({})
-    return Survey({model.name: model.window for model in models if model.name.isprintable()})
+        return ModelListing({})
+    return ModelListing({model.name: model.window for model in models if model.name.isprintable()})
 
 
 async def _page(pool: Pool, target: Target, path: str) -> Any:
@@ -78,7 +78,9 @@ async def _page(pool: Pool, target: Target, path: str) -> Any:
         return None
 
 
-def completed(config: Config, surveys: dict[str, Survey], wanted: str | None, window: int | None) -> Config:
+def with_listed_models(
+    config: Config, surveys: dict[str, ModelListing], wanted: str | None, window: int | None
+) -> Config:
     """The configuration with the model to start with first, and serving every name that has no other.
 
     `window` is for that model, and beats what is known of it.
@@ -90,22 +92,22 @@ def completed(config: Config, surveys: dict[str, Survey], wanted: str | None, wi
         (provider,) = config.targets
         start = first[0].model or ""
         others = {name: (_asking_for(provider, name),) for name in surveys[provider.url].windows}
-    models = {start: tuple(sized(target, surveys, window) for target in first)}
+    models = {start: tuple(with_context_window(target, surveys, window) for target in first)}
     for name, targets in others.items():
-        models.setdefault(name, tuple(sized(target, surveys) for target in targets))
+        models.setdefault(name, tuple(with_context_window(target, surveys) for target in targets))
     routes = {pattern: models[name_of(config, targets)] for pattern, targets in config.routes.items()}
     routes.setdefault("*", models[start])
     return replace(config, models=models, routes=routes, for_any_name=())
 
 
-def first_model(config: Config, surveys: dict[str, Survey], wanted: str | None) -> tuple[Target, ...]:
+def first_model(config: Config, surveys: dict[str, ModelListing], wanted: str | None) -> tuple[Target, ...]:
     """The targets of the model that was asked for, or of the one that goes without saying."""
     if config.models:
         targets = config.models[_configured(config, wanted)]
     else:
         (provider,) = config.targets
         targets = (_asking_for(provider, wanted or _only_model(surveys[provider.url])),)
-    obstacles = [surveys.get(target.url, Survey({})).obstacle for target in targets]
+    obstacles = [surveys.get(target.url, ModelListing({})).obstacle for target in targets]
     if all(obstacles):
         raise CannotLaunch(obstacles[0])
     return targets
@@ -124,7 +126,7 @@ def _configured(config: Config, wanted: str | None) -> str:
     return wanted
 
 
-def _only_model(found: Survey) -> str:
+def _only_model(found: ModelListing) -> str:
     if found.obstacle:
         raise CannotLaunch(found.obstacle)
     if len(found.windows) != 1:
@@ -151,8 +153,10 @@ def _asking_for(provider: Target, model: str) -> Target:
     )
 
 
-def sized(target: Target, surveys: dict[str, Survey], window: int | None = None) -> Target:
+def with_context_window(
+    target: Target, surveys: dict[str, ModelListing], window: int | None = None
+) -> Target:
     """The proxy learns the window too, so that it lowers a token cap that would not fit."""
-    listed = surveys.get(target.url, Survey({})).windows.get(target.model or "")
+    listed = surveys.get(target.url, ModelListing({})).windows.get(target.model or "")
     window = window or target.profile.context_window or listed
     return target.using(target.key, replace(target.profile, context_window=window))

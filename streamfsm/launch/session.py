@@ -12,16 +12,16 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
+from streamfsm.gateway.config import Config
+from streamfsm.launch.agent import CannotLaunch, Invocation, ProxyInfo, client_environment, take_option
 from streamfsm.launch.claude import CLAUDE
 from streamfsm.launch.codex import CODEX
 from streamfsm.launch.gemini import GEMINI
-from streamfsm.launch.models import completed, name_of, opened_pool, survey
+from streamfsm.launch.models import name_of, opened_pool, survey, with_listed_models
 from streamfsm.launch.process import drop_held_signals, run_client, signals_held
-from streamfsm.launch.recipe import CannotLaunch, Invocation, Offer, client_environment, take_option
 from streamfsm.launch.sidecar import Sidecar
-from streamfsm.recovery.series import DEFAULT_ATTEMPTS
+from streamfsm.recovery.attempts import DEFAULT_ATTEMPTS
 from streamfsm.server import Settings
-from streamfsm.server.config import Config
 from streamfsm.server.queries import configured_models
 from streamfsm.store.choice import state_folder
 
@@ -60,10 +60,10 @@ def run_session(
         given = Invocation(list(arguments), client_environment(os.environ, config.secrets))
         # Not in the shared temporary folder, which the clients' sandboxes let commands write to.
         with signals_held(), tempfile.TemporaryDirectory(prefix=f"{log.stem}.", dir=log.parent) as folder:
-            offer = Offer(
+            proxy = ProxyInfo(
                 url, token, configured_models(config), lambda n: name_of(config, config.find(n)), Path(folder)
             )
-            with agent.prepare(offer, given) as invocation:
+            with agent.prepare(proxy, given) as invocation:
                 status = run_client([program, *invocation.arguments], invocation.environment)
             drop_held_signals()
     except BaseException:
@@ -71,9 +71,9 @@ def run_session(
         if not log.stat().st_size:
             log.unlink()
         raise
-    tally = sidecar.stop()
+    summary = sidecar.stop()
     with suppress(OSError):  # the terminal may be gone
-        say(f"streamfsm: {tally.line() if tally else 'the proxy stopped early'}; log: {log}")
+        say(f"streamfsm: {summary.line() if summary else 'the proxy stopped early'}; log: {log}")
     return status
 
 
@@ -88,7 +88,7 @@ async def _with_models(
     else:
         listed = surveys[config.targets[0].url].windows
         model = next((name for name in asked if name in listed or model is None), model)
-    return completed(config, surveys, model, window)
+    return with_listed_models(config, surveys, model, window)
 
 
 def _for_sidecar(settings: Settings, config: Config, token: str) -> Settings:

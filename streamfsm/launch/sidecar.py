@@ -16,8 +16,8 @@ from typing import TYPE_CHECKING
 
 import msgspec
 
-from streamfsm.launch.recipe import CannotLaunch
-from streamfsm.launch.tally import Tally
+from streamfsm.launch.agent import CannotLaunch
+from streamfsm.launch.usage_summary import UsageSummary
 
 if TYPE_CHECKING:
     from streamfsm.server import Settings
@@ -51,7 +51,7 @@ class Sidecar:
             raise CannotLaunch(f"The proxy did not start: {cause} (see {self._log})")
         return url
 
-    def stop(self) -> Tally | None:
+    def stop(self) -> UsageSummary | None:
         """None if it never served, or did not last."""
         with suppress(BrokenPipeError):
             self._orders.close()
@@ -63,11 +63,11 @@ class Sidecar:
         with self._replies:
             os.set_blocking(self._replies.fileno(), False)  # a helper that it left may hold the pipe open
             line = self._replies.readline()
-        return msgspec.json.decode(line, type=Tally) if line.startswith(b"{") else None
+        return msgspec.json.decode(line, type=UsageSummary) if line.startswith(b"{") else None
 
 
 def _serve() -> None:
-    from streamfsm.server.run import run
+    from streamfsm.server.run.server import run
 
     signal.pthread_sigmask(signal.SIG_SETMASK, ())
     try:
@@ -83,10 +83,10 @@ def _serve() -> None:
         threading.Thread(target=stop_with_the_launcher, daemon=True).start()
         os.write(1, f"{url}\n".encode())
 
-    tally = Tally()
-    run(settings, "127.0.0.1", 0, 1, level, announce, tally.add)
+    summary = UsageSummary()
+    run(settings, "127.0.0.1", 0, 1, level, announce, summary.add)
     with suppress(BrokenPipeError):
-        os.write(1, msgspec.json.encode(tally) + b"\n")
+        os.write(1, msgspec.json.encode(summary) + b"\n")
 
 
 if __name__ == "__main__":

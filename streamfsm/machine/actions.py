@@ -4,23 +4,24 @@ from typing import Any
 
 import msgspec
 
-from streamfsm.core.opaque import Opaque
-from streamfsm.machine.answer import ITEM_COST, OTHER_LOGPROBS, Answer, Citation, Delivery, Item, Outcome
-from streamfsm.machine.sink import Quotes, Sink
+from streamfsm.core.provider_state import ProviderState
+from streamfsm.machine.outcome import Outcome
+from streamfsm.machine.output import ITEM_COST, OTHER_LOGPROBS, Citation, Delivery, Item, Output
+from streamfsm.machine.sink import ReasoningSpans, Sink
 from streamfsm.machine.writer import Writer
 
-QuotingState = tuple[Opaque, Quotes | None]
+QuotingState = tuple[ProviderState, ReasoningSpans | None]
 End = tuple[Outcome, list[Item]]  # with the calls to release
 
-_NO_ITEM = Item("native")
+_NO_ITEM = Item("passthrough")
 _HIDDEN, _STREAMING = Delivery.HIDDEN, Delivery.STREAMING
 
 
 class Actions(Sink):
     """The part of a response that opens, closes and writes items."""
 
-    def __init__(self, answer: Answer, writer: Writer) -> None:
-        self.answer = answer
+    def __init__(self, output: Output, writer: Writer) -> None:
+        self.output = output
         self.writer = writer
         self.current: Item = _NO_ITEM  # the open reasoning or message
         self.outcome: Outcome | None = None
@@ -48,7 +49,7 @@ class Actions(Sink):
 
     def defer_reasoning(self, _: Any) -> None:
         if self._late is None:
-            self.answer.charge(ITEM_COST)
+            self.output.count_bytes(ITEM_COST)
             self._late = Item("reasoning")
 
     def close(self, _: Any) -> None:
@@ -69,7 +70,7 @@ class Actions(Sink):
             self.writer.delta(self.current, "", entries)
 
     def drop_logprobs(self, _: Any) -> None:
-        self.answer.dropped("logprobs", OTHER_LOGPROBS)
+        self.output.dropped("logprobs", OTHER_LOGPROBS)
 
     def attach_state(self, state: QuotingState) -> None:
         self._attach(state, self.current)
@@ -94,18 +95,18 @@ class Actions(Sink):
         else:
             for call in released:
                 self._release(call)
-        if not self.answer.items:
-            self.answer.note("output", "empty_output", "The upstream finished without any output.")
+        if not self.output.items:
+            self.output.note("output", "empty_output", "The upstream finished without any output.")
 
     def withhold_calls(self, _: Any) -> None:
         self._empty_queue([])
 
     def conclude(self, end: End) -> None:
-        for item in self.answer.items:
+        for item in self.output.items:
             if item.status == "in_progress":
                 item.status = "incomplete"
         if self._citations:
-            self.answer.dropped("annotations", "Citations without text")
+            self.output.dropped("annotations", "Citations without text")
         self.outcome = end[0]
         self.writer.end(end[0])
 
@@ -114,7 +115,7 @@ class Actions(Sink):
 
     def _add(self, item: Item) -> Item:
         """Begin an item other than a call: for the client, or behind a held call."""
-        self.answer.charge(ITEM_COST)
+        self.output.count_bytes(ITEM_COST)
         if self.next_id:
             item.id, self.next_id = self.next_id, ""
         if self._queue:
@@ -125,8 +126,8 @@ class Actions(Sink):
 
     def _open(self, item: Item) -> None:
         """Announce an item. It has been charged for, since the limit must not be met during a release."""
-        item.index, item.delivery = len(self.answer.items), _STREAMING
-        self.answer.items.append(item)
+        item.index, item.delivery = len(self.output.items), _STREAMING
+        self.output.items.append(item)
         self.writer.open(item)
 
     def _close(self, item: Item) -> None:
@@ -163,7 +164,7 @@ class Actions(Sink):
     def _write(self, item: Item) -> None:
         """Send an item that has waited, as the events that it would have had."""
         status, item.status = item.status, "in_progress"
-        if item.kind == "native" or not item.content:
+        if item.kind == "passthrough" or not item.content:
             self._open(item)
         else:
             content, states, citations = item.content, item.opaque, item.citations
@@ -191,27 +192,27 @@ class Actions(Sink):
         self._close(call)
 
     def _show(self, call: Item) -> None:
-        answer = self.answer
+        output = self.output
         if not self.writer.keeps_call_id(call.call_id):
-            call.call_id = f"call_{answer.token}_{len(answer.items)}"
-        while call.call_id in answer.calls or call.call_id in (answer.context.used_call_ids or ()):
-            minted = f"call_{answer.token}_{len(answer.items)}"
+            call.call_id = f"call_{output.token}_{len(output.items)}"
+        while call.call_id in output.calls or call.call_id in (output.context.used_call_ids or ()):
+            minted = f"call_{output.token}_{len(output.items)}"
             call.call_id = call.call_id + "x" if call.call_id.startswith(minted) else minted
         self._open(call)
-        answer.calls[call.call_id] = call
+        output.calls[call.call_id] = call
 
-    def _signatures(self, call: Item) -> list[Opaque]:
+    def _signatures(self, call: Item) -> list[ProviderState]:
         """A call's own state, which names it by its place among the calls that the client gets."""
         if not call.opaque:
             return []
-        shown = list(self.answer.calls.values())
+        shown = list(self.output.calls.values())
         place = {"call": len(shown) if call.delivery is _HIDDEN else shown.index(call)}
         states, call.opaque = call.opaque, []
         return [msgspec.structs.replace(state, data=state.data | place) for state in states]
 
     def _keep_logprobs(self, entries: bytes) -> None:
         item = self.current
-        self.answer.charge(len(entries))
+        self.output.count_bytes(len(entries))
         item.logprobs += b"," + entries if item.logprobs else entries
 
     def _attach(self, quoting: QuotingState, reasoning: Item) -> None:
@@ -225,5 +226,5 @@ class Actions(Sink):
             for holder, key, length in quotes:
                 holder[key] = holder.get(key, "") + text[start : start + length]
                 start += length
-        self.answer.charge(ITEM_COST + len(msgspec.json.encode(state)))
+        self.output.count_bytes(ITEM_COST + len(msgspec.json.encode(state)))
         reasoning.opaque.append(state)

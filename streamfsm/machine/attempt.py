@@ -17,24 +17,15 @@ from streamfsm.core.failure import (
 )
 from streamfsm.core.jsontext import arguments_object, is_object
 from streamfsm.core.limits import Size
-from streamfsm.core.opaque import Opaque
-from streamfsm.machine.answer import (
-    CLEAN,
-    FILTERED,
-    ITEM_COST,
-    LENGTH,
-    Answer,
-    Citation,
-    Delivery,
-    ItemKind,
-    Usage,
-)
+from streamfsm.core.provider_state import ProviderState
 from streamfsm.machine.call import Call, CallInput, CallState
 from streamfsm.machine.custom_input import WRAPPER_OPEN, wrap
+from streamfsm.machine.outcome import Usage
+from streamfsm.machine.output import CLEAN, FILTERED, ITEM_COST, LENGTH, Citation, Delivery, ItemKind, Output
 from streamfsm.machine.phases import PHASE_TRANSITIONS, VERDICTS, Cause, Phase, Signal, Verdict
 from streamfsm.machine.reasons import CALLED, GAVE_UP, NO_REASON, meaning_of
 from streamfsm.machine.response import Response
-from streamfsm.machine.sink import Lane, Quotes, Sink
+from streamfsm.machine.sink import FastPathTarget, ReasoningSpans, Sink
 from streamfsm.machine.step import Step
 
 # Looking a member up on its enum costs as much as a transition.
@@ -59,18 +50,18 @@ _LONGEST_PADDING: Size = 16
 class Attempt:
     """The Attempt machine: one upstream answer, with its phase and its calls.
 
-    `native` says that the client speaks the upstream's dialect.
+    `same_dialect` says that the client speaks the upstream's dialect.
     """
 
-    def __init__(self, response: Response, sink: Sink, context: Context, native: bool) -> None:
+    def __init__(self, response: Response, sink: Sink, context: Context, same_dialect: bool) -> None:
         self._response = response
-        self._answer: Answer = response.answer
-        self._trace = self._answer.trace
+        self._output: Output = response.output
+        self._trace = self._output.trace
         self.sink = sink
         self.context = context
-        self.limits = self._answer.limits
-        self.native = native
-        self.passes_ids: bool = native and context.provider_state
+        self.limits = self._output.limits
+        self.same_dialect = same_dialect
+        self.passes_ids: bool = same_dialect and context.stateful_upstream
         self.phase = _NEW
         self.cause: Cause | None = None  # None while it is being read.
         self.calls: list[Call] = []
@@ -100,13 +91,13 @@ class Attempt:
 
     def envelope(self, fields: dict[str, Any]) -> None:
         """The answer's id and other top-level fields, for an attempt that `passes_ids`."""
-        self.charge(len(msgspec.json.encode(fields)) - len(msgspec.json.encode(self._answer.envelope)))
-        self._answer.envelope = fields
+        self.count_bytes(len(msgspec.json.encode(fields)) - len(msgspec.json.encode(self._output.envelope)))
+        self._output.envelope = fields
 
     def item_id(self, id: str | None) -> None:
         """The provider's id for the message or reasoning that begins now."""
         if self.passes_ids:
-            self.charge(len(id or ""))
+            self.count_bytes(len(id or ""))
             self._response.next_id = id or ""
 
     def announce(self) -> None:
@@ -122,7 +113,7 @@ class Attempt:
         if meaning == NO_REASON:
             return False
         if meaning == GAVE_UP:
-            said = self._answer.redact(f"{reason!r}. {explanation}".encode()).decode()
+            said = self._output.redact(f"{reason!r}. {explanation}".encode()).decode()
             raise StreamFault(GAVE_UP, f"The upstream gave up with the finish reason {said[:1000]}".strip())
         if meaning is None:
             self.note("finish", "unknown_finish", f"The finish reason {reason[:80]!r} is on no list.")
@@ -171,13 +162,13 @@ class Attempt:
         return least <= tokens <= most or least <= tokens - usage.reasoning_tokens <= most
 
     def stop_sequence(self, matched: str) -> None:
-        self._answer.stop_sequence = matched
+        self._output.stop_sequence = matched
 
     def details(self, fields: dict[str, Any]) -> None:
         """What else the upstream says of its finish, for a client of its own dialect."""
-        if self.native and fields:
-            self.charge(len(msgspec.json.encode(fields)))
-            self._answer.details |= fields
+        if self.same_dialect and fields:
+            self.count_bytes(len(msgspec.json.encode(fields)))
+            self._output.details |= fields
 
     def end_marker(self) -> None:
         self.stop(_MARKER)
@@ -211,13 +202,13 @@ class Attempt:
     def error(self, error: Any) -> NoReturn:
         """The upstream's own error, as bytes or as parsed JSON."""
         text = error if isinstance(error, bytes) else msgspec.json.encode(error)
-        raise StreamFault(*read_failure(self._answer.redact(text)))
+        raise StreamFault(*read_failure(self._output.redact(text)))
 
     def out_of_order(self, what: str) -> NoReturn:
         raise StreamFault(UNREADABLE, f"The upstream sent {what}.")
 
     def unknown(self, payload: bytes) -> None:
-        said = f"An unknown event was skipped: {excerpt(self._answer.redact(payload))}"
+        said = f"An unknown event was skipped: {excerpt(self._output.redact(payload))}"
         self.signal(Signal.UNKNOWN_EVENT, said)
         self.note("$", "unknown_event", said)
 
@@ -239,24 +230,24 @@ class Attempt:
                 output_tokens=carried.output_tokens + usage.output_tokens,
                 reasoning_tokens=carried.reasoning_tokens + usage.reasoning_tokens,
             )
-        self._answer.usage = usage
+        self._output.usage = usage
 
     def cost(self, amount: float) -> None:
         self.own_cost = amount
 
     # Text and reasoning
 
-    def say(self, kind: ItemKind, text: str, logprobs: bytes = b"") -> None:
+    def append_text(self, kind: ItemKind, text: str, logprobs: bytes = b"") -> None:
         """A delta of reasoning, text or refusal."""
         self._last_kind = kind
         self._last_call = None
         self._saw(kind, text)
-        self.sink.say(kind, text, logprobs)
+        self.sink.append_text(kind, text, logprobs)
 
     def restate_reasoning(self, text: str) -> None:
         """Either a delta, or all the reasoning so far once more."""
         if text != self._response.reasoning_so_far():
-            self.say("reasoning", text)
+            self.append_text("reasoning", text)
 
     def stop_matched(self, sequence: str) -> None:
         """The text has reached a stop sequence that the upstream could not be given."""
@@ -272,15 +263,15 @@ class Attempt:
     def cite(self, citation: Citation) -> None:
         self.sink.cite(citation)
 
-    def opaque(self, dialect: str, data: dict[str, Any], quotes: Quotes | None = None) -> None:
+    def opaque(self, dialect: str, data: dict[str, Any], quotes: ReasoningSpans | None = None) -> None:
         self.signal(_OUTPUT)
-        self.sink.opaque(Opaque(dialect, data, "", self.context.issuer), quotes)
+        self.sink.opaque(ProviderState(dialect, data, "", self.context.issuer), quotes)
 
     def hosted(self, value: Any, path: str, what: str) -> None:
         """A whole item that only the upstream's dialect can say, and that no client runs."""
-        if self.native:
+        if self.same_dialect:
             self.signal(_OUTPUT)
-            self.sink.native(msgspec.json.encode(value))
+            self.sink.passthrough(msgspec.json.encode(value))
         else:
             self.dropped(path, what)
 
@@ -305,7 +296,7 @@ class Attempt:
 
     def rename(self, call: Call, name: str) -> None:
         """More of a name that comes in pieces."""
-        self.charge(len(name))
+        self.count_bytes(len(name))
         call.name, call.item.tool = name, self._client_tool(ToolRef(name, None, call.item.tool.kind))
         if call.item.delivery is not Delivery.HIDDEN:
             call.retract()
@@ -321,7 +312,7 @@ class Attempt:
         content = call.item.content
         if not content[-_LONGEST_PADDING:].rstrip().endswith(b"}"):
             return False
-        self.charge(len(content))  # so that small events cannot have a large call parsed for ever
+        self.count_bytes(len(content))  # so that small events cannot have a large call parsed for ever
         return is_object(content)
 
     def arguments(self, call: Call, text: str) -> None:
@@ -330,7 +321,7 @@ class Attempt:
         self._last_call = call
         if call.state is _UNNAMED:
             data = text.encode()
-            self.charge(len(data))
+            self.count_bytes(len(data))
             call.item.content += data
         else:
             self._response.arguments(wrap(text) if call.free_text else text, call.item)
@@ -342,7 +333,7 @@ class Attempt:
             return True
         if call.free_text:
             return False
-        self.charge(len(item.content))  # so that small events cannot have a large call parsed for ever
+        self.count_bytes(len(item.content))  # so that small events cannot have a large call parsed for ever
         return self.meaning(call.name, text) == self.meaning(call.name, item.text)
 
     def meaning(self, name: str, arguments: str) -> dict[str, Any]:
@@ -364,8 +355,8 @@ class Attempt:
 
     def sign(self, call: Call, dialect: str, data: dict[str, Any]) -> None:
         """Opaque state that belongs to a call, and so shares its fate."""
-        self.charge(len(msgspec.json.encode(data)))
-        self._response.sign(Opaque(dialect, data, "", self.context.issuer), call.item)
+        self.count_bytes(len(msgspec.json.encode(data)))
+        self._response.sign(ProviderState(dialect, data, "", self.context.issuer), call.item)
 
     def close(self, call: Call) -> None:
         call.step(CallInput.CLOSE)
@@ -388,24 +379,24 @@ class Attempt:
 
     # Bookkeeping
 
-    def charge(self, size: Size = ITEM_COST) -> None:
+    def count_bytes(self, size: Size = ITEM_COST) -> None:
         """Count what a reader keeps against the output limit."""
-        self._answer.charge(size)
+        self._output.count_bytes(size)
 
     def note(self, path: str, code: str, message: str) -> None:
-        self._answer.note(path, code, message)
+        self._output.note(path, code, message)
 
     def dropped(self, path: str, what: str) -> None:
-        self._answer.dropped(path, what)
+        self._output.dropped(path, what)
 
     # For the fast path
 
-    def lane(self) -> Lane | None:
+    def fast_path_target(self) -> FastPathTarget | None:
         """Where more deltas like the last would go."""
         call = self._last_call
         if call is None:
-            return self.sink.lane(self._last_kind)
-        return None if call.state is _UNNAMED else Lane(call.item, call.stops, call.free_text)
+            return self.sink.fast_path_target(self._last_kind)
+        return None if call.state is _UNNAMED else FastPathTarget(call.item, call.stops, call.free_text)
 
     def absorb(self, text: str) -> None:
         call = self._last_call
@@ -428,7 +419,7 @@ class Attempt:
         if len(self.calls) >= self.limits.max_calls:
             limit = self.limits.max_calls
             raise StreamFault(OVER_LIMIT, f"The answer has more tool calls than max_calls ({limit}).")
-        self.charge(len(call_id))
+        self.count_bytes(len(call_id))
         self.calls.append(call := Call(call_id, self._trace))
         self.last_output = self.last_visible = "call"
         if self.phase is _STOP_MATCHED:
@@ -439,20 +430,20 @@ class Attempt:
         self, call: Call, tool: ToolRef, call_id: str, closes: bool, extra: dict[str, Any] | None
     ) -> None:
         item = call.item
-        self.charge(len(tool.name) + len(tool.namespace or "") + len(call_id))
+        self.count_bytes(len(tool.name) + len(tool.namespace or "") + len(call_id))
         if extra:
-            self.charge(len(msgspec.json.encode(extra)))
+            self.count_bytes(len(msgspec.json.encode(extra)))
         call.name, call.free_text = tool.name, tool.kind == "custom"
         call.step(CallInput.OPEN if closes else _NAME)
         call.id = item.call_id = call_id or call.id
         item.tool, item.extra = self._client_tool(tool), extra
         early = item.content.decode()
         if early:
-            self.charge(-len(item.content))
+            self.count_bytes(-len(item.content))
             item.content.clear()
-        self._answer.had_calls = True
+        self._output.had_calls = True
         self.sink.flush()
-        self._response.call(item, self._is_doubtful(call), self.native)
+        self._response.call(item, self._is_doubtful(call), self.same_dialect)
         self._call_ids.add(call.id)
         if call.free_text:
             early = WRAPPER_OPEN + wrap(early)

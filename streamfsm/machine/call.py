@@ -4,7 +4,7 @@ from collections.abc import Callable
 from enum import StrEnum, auto
 
 from streamfsm.core.failure import UNREADABLE, StreamFault
-from streamfsm.machine.answer import Delivery, Item
+from streamfsm.machine.output import Delivery, Item
 from streamfsm.machine.step import Step
 
 

@@ -11,11 +11,12 @@ from msgspec.structs import replace
 from streamfsm.core.arguments import canonical, normalise
 from streamfsm.core.failure import MISMATCH, TRUNCATED, UNREADABLE, UNUSABLE_CALL, Failure, StreamFault
 from streamfsm.core.jsontext import UNPARSED_ARGUMENTS, is_object, is_unclosed, to_json
-from streamfsm.machine.answer import LENGTH, Answer, Delivery, Item, Outcome, Status, Usage, summed
 from streamfsm.machine.attempt import Attempt
 from streamfsm.machine.call import Call, CallInput, CallState
 from streamfsm.machine.custom_input import WRAPPER_CLOSE, unwrap
 from streamfsm.machine.endings import GATE, Content, Ending
+from streamfsm.machine.outcome import Outcome, Status, Usage, summed
+from streamfsm.machine.output import LENGTH, Delivery, Item, Output
 from streamfsm.machine.phases import Cause, Signal, Verdict
 from streamfsm.machine.response import Response
 from streamfsm.machine.step import Step
@@ -87,7 +88,7 @@ class Gate:
 
     def __init__(self, response: Response, reviews: Sequence[Review], truncation_fails: bool) -> None:
         self._response = response
-        self._answer: Answer = response.answer
+        self._output: Output = response.output
         self._reviews = reviews
         self._truncation_fails = truncation_fails
         # What the attempts before this one have left.
@@ -201,7 +202,7 @@ class Gate:
                 if content in found:
                     return content
         has_words = attempt.last_output not in ("", "call")
-        for item in self._answer.items:
+        for item in self._output.items:
             if has_words:
                 break
             has_words = item.has_words()
@@ -245,7 +246,7 @@ class Gate:
         return "failed", failure.code, failure.message, failure.status
 
     def _report(self, decision: Decision) -> None:
-        trace = self._answer.trace
+        trace = self._output.trace
         if trace is not None:
             trace(Step(decision.verdict, decision.content, decision.outcome, decision.ending, b""))
 
@@ -301,13 +302,13 @@ class Gate:
 
     def _withhold(self, call: Call) -> None:
         if call.state is _UNNAMED:
-            self._answer.note("tool_calls", "nameless_call", "A tool call that never got a name was dropped.")
+            self._output.note("tool_calls", "nameless_call", "A tool call that never got a name was dropped.")
         elif call.state is not _WITHHELD:
-            self._answer.note("tool_calls", "call_withheld", f"A call to {call.name[:80]!r} was withheld.")
+            self._output.note("tool_calls", "call_withheld", f"A call to {call.name[:80]!r} was withheld.")
         call.step(CallInput.WITHHOLD)
 
     def _note_copy(self, name: str) -> None:
-        self._answer.note(
+        self._output.note(
             "tool_calls", "call_repeated", f"A second copy of a call to {name[:80]!r} was dropped."
         )
 

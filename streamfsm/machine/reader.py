@@ -4,8 +4,8 @@ from typing import Any
 
 import msgspec
 
-from streamfsm.machine.answer import Citation
 from streamfsm.machine.attempt import Attempt
+from streamfsm.machine.output import Citation
 
 _LARGEST_COUNT = 2**53
 
@@ -43,16 +43,16 @@ class Reader:
 
     def cite(self, cited: Any, verbatim: Any = None) -> None:
         """Report an object of url, title, start_index and end_index. Its own dialect gets `verbatim`."""
-        native = msgspec.json.encode(verbatim) if verbatim and self.attempt.native else b""
+        raw_json = msgspec.json.encode(verbatim) if verbatim and self.attempt.same_dialect else b""
         if isinstance(cited, dict) and isinstance(cited.get("url"), str):
             title, start, end = (
                 str(cited.get("title") or ""),
                 cited.get("start_index"),
                 cited.get("end_index"),
             )
-            self.attempt.cite(Citation(cited["url"], title, count(start), count(end), native))
-        elif native:
-            self.attempt.cite(Citation("", native=native))
+            self.attempt.cite(Citation(cited["url"], title, count(start), count(end), raw_json))
+        elif raw_json:
+            self.attempt.cite(Citation("", raw_json=raw_json))
         else:
             self.attempt.dropped("citations", "A citation without a URL")
 

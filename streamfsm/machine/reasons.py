@@ -3,7 +3,7 @@
 import re
 
 from streamfsm.core.failure import SERVER_ERROR, TRUNCATED
-from streamfsm.machine.answer import CLEAN, FILTERED, LENGTH, PAUSED
+from streamfsm.machine.output import CLEAN, FILTERED, LENGTH, PAUSED
 
 CALLED = "tool_calls"
 GAVE_UP = SERVER_ERROR

@@ -5,10 +5,11 @@ from typing import Any
 
 from streamfsm.core.arguments import normalise
 from streamfsm.core.limits import Size
-from streamfsm.core.opaque import Opaque
+from streamfsm.core.provider_state import ProviderState
 from streamfsm.machine.actions import Actions
-from streamfsm.machine.answer import ITEM_COST, Answer, Citation, Delivery, Item, ItemKind, Outcome
-from streamfsm.machine.sink import Lane, Quotes
+from streamfsm.machine.outcome import Outcome
+from streamfsm.machine.output import ITEM_COST, Citation, Delivery, Item, ItemKind, Output
+from streamfsm.machine.sink import FastPathTarget, ReasoningSpans
 from streamfsm.machine.table import TRANSITIONS, Input, State
 from streamfsm.machine.writer import Writer
 
@@ -27,8 +28,8 @@ _HIDDEN, _STREAMING, _PARTLY_SENT = Delivery.HIDDEN, Delivery.STREAMING, Deliver
 class Response(Actions):
     """The Response machine: what the client has been sent, over all of an answer's attempts."""
 
-    def __init__(self, answer: Answer, writer: Writer, holds_calls: bool) -> None:
-        super().__init__(answer, writer)
+    def __init__(self, output: Output, writer: Writer, holds_calls: bool) -> None:
+        super().__init__(output, writer)
         self.state = _IDLE
         self._holds_calls: bool = holds_calls or writer.holds_calls
         self._held_calls: list[Item] = []
@@ -36,23 +37,23 @@ class Response(Actions):
 
     def begin(self, model: str | None) -> None:
         if model:
-            self.answer.model = model
+            self.output.model = model
             if self.state is not _IDLE:  # a keep-alive or another attempt came first
                 self.writer.renamed()
         self._step(_START, None)
 
     def begin_again(self) -> None:
         """Another attempt follows. What waited behind this one's calls is sent, and the calls never are."""
-        answer = self.answer
+        output = self.output
         self._empty_queue([])
         if self.state is _REASONING:  # The next attempt signs only reasoning of its own.
             self.boundary(None)
-        self._cited_before = {citation for item in answer.items for citation in item.citations}
+        self._cited_before = {citation for item in output.items for citation in item.citations}
         self._citations.clear()
         self._held_calls.clear()
-        answer.had_calls, answer.stop_sequence, answer.details = False, None, {}
+        output.had_calls, output.stop_sequence, output.details = False, None, {}
 
-    def say(self, kind: ItemKind, text: str, logprobs: bytes) -> None:
+    def append_text(self, kind: ItemKind, text: str, logprobs: bytes) -> None:
         if self.is_late(kind):
             self._step(Input.LATE_THOUGHT, None)
             self.absorb(kind, text)
@@ -74,17 +75,19 @@ class Response(Actions):
 
     def cite(self, citation: Citation) -> None:
         if citation not in self._cited_before:
-            self.answer.charge(ITEM_COST + len(citation.url) + len(citation.title) + len(citation.native))
+            self.output.count_bytes(
+                ITEM_COST + len(citation.url) + len(citation.title) + len(citation.raw_json)
+            )
             self._citations.append(citation)
         self._step(Input.CITATION, None)
 
-    def opaque(self, state: Opaque, quotes: Quotes | None) -> None:
+    def opaque(self, state: ProviderState, quotes: ReasoningSpans | None) -> None:
         self._step(Input.OPAQUE, (state, quotes))
 
-    def native(self, text: bytes) -> None:
-        self.answer.charge(len(text))
-        self._step(Input.NATIVE, None)
-        item = Item("native")
+    def passthrough(self, text: bytes) -> None:
+        self.output.count_bytes(len(text))
+        self._step(Input.PASSTHROUGH, None)
+        item = Item("passthrough")
         item.content += text
         self._close(self._add(item))
 
@@ -98,7 +101,7 @@ class Response(Actions):
         One that `is_doubtful` is held even if others are streamed. If it `keeps_its_place`, what follows
         a held call waits behind it.
         """
-        self.answer.charge(ITEM_COST)
+        self.output.count_bytes(ITEM_COST)
         if self._holds_calls or is_doubtful or self._queue or call.tool.kind == "builtin":
             self._step(_CALL, None)
             self._held_calls.append(call)
@@ -118,8 +121,8 @@ class Response(Actions):
         if call.delivery is _STREAMING:
             self.writer.delta(call, text, b"")
 
-    def sign(self, state: Opaque, call: Item) -> None:
-        self.answer.charge(ITEM_COST)
+    def sign(self, state: ProviderState, call: Item) -> None:
+        self.output.count_bytes(ITEM_COST)
         call.opaque.append(state)
         for signature in () if call.delivery is _HIDDEN else self._signatures(call):
             self.opaque(signature, None)
@@ -148,9 +151,9 @@ class Response(Actions):
     def end(self, outcome: Outcome, released: list[Item]) -> None:
         self._step(ENDING_INPUTS[outcome.status], (outcome, released))
 
-    def lane(self, kind: ItemKind) -> Lane | None:
+    def fast_path_target(self, kind: ItemKind) -> FastPathTarget | None:
         item = self._item_for(kind)
-        return None if item is None else Lane(item)
+        return None if item is None else FastPathTarget(item)
 
     def absorb(self, kind: ItemKind, text: str) -> None:
         item = self._item_for(kind)
@@ -175,7 +178,7 @@ class Response(Actions):
         return size
 
     def _all_items(self) -> list[Item]:
-        items = self.answer.items + self._queue
+        items = self.output.items + self._queue
         return items if self._late is None else [*items, self._late]
 
     def _item_for(self, kind: ItemKind) -> Item | None:
@@ -185,7 +188,7 @@ class Response(Actions):
 
     def _append(self, item: Item, text: str) -> None:
         data = text.encode()
-        self.answer.charge(len(data))
+        self.output.count_bytes(len(data))
         item.content += data
 
     def _step(self, input: Input, value: Any) -> None:
@@ -199,7 +202,7 @@ class Response(Actions):
         if not call.content:
             if text.lstrip().startswith(('"', "{}")):
                 return True
-            schema = self.answer.context.schemas.get(call.tool.name)
+            schema = self.output.context.schemas.get(call.tool.name)
             if schema is not None and text.endswith("}") and normalise(text, schema):
                 return True
         return "}{" in text or (text[0] == "{" and call.content.endswith(b"}"))

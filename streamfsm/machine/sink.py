@@ -3,16 +3,16 @@
 from typing import Any
 
 from streamfsm.core.limits import Size
-from streamfsm.core.opaque import Opaque
-from streamfsm.machine.answer import Citation, Item, ItemKind
+from streamfsm.core.provider_state import ProviderState
+from streamfsm.machine.output import Citation, Item, ItemKind
 
 # Where opaque state repeats the reasoning before it: an object, its key, and how many characters to add.
 # The response fills them in, so that the text is held once.
-Quotes = list[tuple[dict[str, Any], str, int]]
+ReasoningSpans = list[tuple[dict[str, Any], str, int]]
 WrittenCalls = list[tuple[str, str]]  # names and arguments
 
 
-class Lane:
+class FastPathTarget:
     """The item that further deltas would reach unchanged, unless they hold one of the bytes in `stops`."""
 
     def __init__(self, item: Item, stops: bytes = b"", free_text: bool = False) -> None:
@@ -24,7 +24,7 @@ class Lane:
 class Sink:
     """What takes an attempt's output, other than its calls: a filter, or the response."""
 
-    def say(self, kind: ItemKind, text: str, logprobs: bytes) -> None:
+    def append_text(self, kind: ItemKind, text: str, logprobs: bytes) -> None:
         """A delta of reasoning, text or refusal."""
         raise NotImplementedError
 
@@ -35,10 +35,10 @@ class Sink:
     def cite(self, citation: Citation) -> None:
         raise NotImplementedError
 
-    def opaque(self, state: Opaque, quotes: Quotes | None) -> None:
+    def opaque(self, state: ProviderState, quotes: ReasoningSpans | None) -> None:
         raise NotImplementedError
 
-    def native(self, text: bytes) -> None:
+    def passthrough(self, text: bytes) -> None:
         """A whole item that only the upstream's dialect can say, as JSON."""
         raise NotImplementedError
 
@@ -53,7 +53,7 @@ class Sink:
         """The upstream has finished its answer. Returns the calls that were written in its text."""
         return []
 
-    def lane(self, kind: ItemKind) -> Lane | None:
+    def fast_path_target(self, kind: ItemKind) -> FastPathTarget | None:
         """The way that further deltas of this kind would take, if the fast path may take it for them."""
         raise NotImplementedError
 

@@ -40,7 +40,7 @@ class Input(StrEnum):
     LOGPROBS = auto()  # that came apart from their text
     CITATION = auto()
     OPAQUE = auto()
-    NATIVE = auto()  # a whole item in the upstream's own words
+    PASSTHROUGH = auto()  # a whole item in the upstream's own words
     BOUNDARY = auto()  # what follows is a new item, even if of the same kind
     CALL = auto()
     ARGUMENTS = auto()
@@ -62,7 +62,7 @@ def _leaving(*close: Action) -> Rows:
         _I.TEXT:       ((*close, Do.open_text, Do.place_citations), _S.SPEAKING),
         _I.REFUSAL:    ((*close, Do.open_refusal),                  _S.REFUSING),
         _I.CALL:       (close,                                      _S.CALLING),
-        _I.NATIVE:     (close,                                      _S.WAITING),
+        _I.PASSTHROUGH:     (close,                                      _S.WAITING),
         _I.BOUNDARY:   (close,                                      _S.WAITING),
         _I.COMPLETE:   ((*close, Do.release_calls, Do.conclude),    _S.COMPLETED),
         _I.STOP_SHORT: ((Do.withhold_calls, Do.conclude),           _S.INCOMPLETE),

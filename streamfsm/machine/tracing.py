@@ -4,10 +4,11 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from streamfsm.core.opaque import Opaque
-from streamfsm.machine.answer import Answer, Citation, Item, ItemKind, Outcome
+from streamfsm.core.provider_state import ProviderState
+from streamfsm.machine.outcome import Outcome
+from streamfsm.machine.output import Citation, Item, ItemKind, Output
 from streamfsm.machine.response import DELTA_INPUTS, ENDING_INPUTS, Response
-from streamfsm.machine.sink import Quotes
+from streamfsm.machine.sink import ReasoningSpans
 from streamfsm.machine.step import Step
 from streamfsm.machine.table import Input
 from streamfsm.machine.writer import Writer
@@ -17,9 +18,9 @@ class TracedResponse(Response):
     """A response that gives each of its steps, with the frames that it wrote, to `report`."""
 
     def __init__(
-        self, answer: Answer, writer: Writer, holds_calls: bool, report: Callable[[Step], object]
+        self, output: Output, writer: Writer, holds_calls: bool, report: Callable[[Step], object]
     ) -> None:
-        super().__init__(answer, writer, holds_calls)
+        super().__init__(output, writer, holds_calls)
         self._report = report
         self._reported = 0  # frames of `writer.out`, so that a step within a step reports its own
 
@@ -38,9 +39,9 @@ class TracedResponse(Response):
         with self._reporting(Input.START):
             super().begin(model)
 
-    def say(self, kind: ItemKind, text: str, logprobs: bytes) -> None:
+    def append_text(self, kind: ItemKind, text: str, logprobs: bytes) -> None:
         with self._reporting(Input.LATE_THOUGHT if self.is_late(kind) else DELTA_INPUTS[kind], text):
-            super().say(kind, text, logprobs)
+            super().append_text(kind, text, logprobs)
 
     def logprobs(self, entries: bytes) -> None:
         with self._reporting(Input.LOGPROBS, entries):
@@ -50,13 +51,13 @@ class TracedResponse(Response):
         with self._reporting(Input.CITATION, citation):
             super().cite(citation)
 
-    def opaque(self, state: Opaque, quotes: Quotes | None) -> None:
+    def opaque(self, state: ProviderState, quotes: ReasoningSpans | None) -> None:
         with self._reporting(Input.OPAQUE, state):
             super().opaque(state, quotes)
 
-    def native(self, text: bytes) -> None:
-        with self._reporting(Input.NATIVE, text):
-            super().native(text)
+    def passthrough(self, text: bytes) -> None:
+        with self._reporting(Input.PASSTHROUGH, text):
+            super().passthrough(text)
 
     def boundary(self, phase: str | None) -> None:
         with self._reporting(Input.BOUNDARY, phase):

@@ -5,7 +5,8 @@ from typing import Any
 
 from streamfsm.core.failure import Failure
 from streamfsm.core.limits import Size
-from streamfsm.machine.answer import FILTERED, LENGTH, Answer, Citation, Item, Outcome
+from streamfsm.machine.outcome import Outcome
+from streamfsm.machine.output import FILTERED, LENGTH, Citation, Item, Output
 
 
 class DeltaFrame:
@@ -32,8 +33,8 @@ class Writer:
     progress_seconds = inf  # How soon its clients need `progress`, if that is before a keep-alive is due.
     choices_key = ""  # Where its bodies list their choices, in a dialect that has several.
 
-    def __init__(self, answer: Answer) -> None:
-        self.answer = answer
+    def __init__(self, output: Output) -> None:
+        self.output = output
         self.is_last_choice = True  # So it is this writer that ends the stream.
         self.out: list[bytes] = []
         self.sequence: Size = -1  # the next event's number, in a dialect that numbers them
@@ -86,14 +87,14 @@ class Writer:
 
         Agents take a token cap with no call in sight for a finished turn, so it cannot stand for a held call.
         """
-        return reason == FILTERED or (reason == LENGTH and not self.answer.hides_calls())
+        return reason == FILTERED or (reason == LENGTH and not self.output.hides_calls())
 
     def note_losses(self, item: Item, refusals: bool = False) -> None:
         """For a dialect that has no phases, and without `refusals` none of those."""
         if item.phase:
-            self.answer.dropped("phase", "A message's phase")
+            self.output.dropped("phase", "A message's phase")
         if item.kind == "refusal" and not refusals:
-            self.answer.note("refusal", "refusal_as_text", "A refusal was sent as text.")
+            self.output.note("refusal", "refusal_as_text", "A refusal was sent as text.")
 
 
 def failure_of(outcome: Outcome) -> Failure | None:

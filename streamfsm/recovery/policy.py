@@ -14,15 +14,16 @@ from typing import Literal, NamedTuple
 from msgspec import Struct
 
 from streamfsm.core.failure import CONTEXT_OVERFLOW, FILTER_FAILED, OVER_LIMIT, QUOTA
-from streamfsm.machine.answer import FILTERED, Outcome
 from streamfsm.machine.endings import Ending
+from streamfsm.machine.outcome import Outcome
+from streamfsm.machine.output import FILTERED
 from streamfsm.machine.phases import Cause
-from streamfsm.pipeline import Pipeline
 from streamfsm.recovery.resumption import is_capped_call
 from streamfsm.recovery.target import Target
+from streamfsm.translator.pipeline import Pipeline
 
 Blame = Literal["key", "provider"]
-Sequel = Literal["retry", "fallback", "continue", "cure"]
+NextStep = Literal["retry", "fallback", "continue", "cure"]
 
 _FIRST_PAUSE = 0.5  # seconds; it doubles with each failure of the same target
 _LONGEST_PAUSE = 8.0
@@ -40,10 +41,10 @@ class Tried(Struct, frozen=True):
     seconds: float
     blame: Blame | None = None
     retry_after: float | None = None
-    then: Sequel | None = None  # None after the last
+    then: NextStep | None = None  # None after the last
 
 
-class Trouble(StrEnum):
+class FailureKind(StrEnum):
     """What was wrong with an attempt."""
 
     NONE = "finished, or stopped by a filter or by the token cap in its text"
@@ -60,7 +61,7 @@ class Trouble(StrEnum):
     MISMATCH = "did not go on from what the client has"
 
 
-class Remedy(NamedTuple):
+class RetryRule(NamedTuple):
     """What follows one kind of trouble."""
 
     blame: Blame | None = None  # a key is left for the next key, a provider for the next model
@@ -69,75 +70,75 @@ class Remedy(NamedTuple):
     clients_retry: bool = False  # Clients ask again after this themselves, so we need not.
 
 
-REMEDIES = {
-    Trouble.NONE: Remedy(times=0),
-    Trouble.REFUSED: Remedy(times=0),
-    Trouble.MISMATCH: Remedy(times=0),
-    Trouble.EMPTY: Remedy(times=1, clients_retry=True),
-    Trouble.CURABLE: Remedy(times=1),
-    Trouble.CAPPED_CALL: Remedy(times=1),
-    Trouble.NO_PREFILL: Remedy(),
-    Trouble.CUT: Remedy(),
-    Trouble.BROKEN: Remedy("provider"),
-    Trouble.BAD_KEY: Remedy("key", comes_back=False, clients_retry=True),
-    Trouble.THROTTLED: Remedy("key", clients_retry=True),
-    Trouble.DOWN: Remedy("provider", clients_retry=True),
+RETRY_RULES = {
+    FailureKind.NONE: RetryRule(times=0),
+    FailureKind.REFUSED: RetryRule(times=0),
+    FailureKind.MISMATCH: RetryRule(times=0),
+    FailureKind.EMPTY: RetryRule(times=1, clients_retry=True),
+    FailureKind.CURABLE: RetryRule(times=1),
+    FailureKind.CAPPED_CALL: RetryRule(times=1),
+    FailureKind.NO_PREFILL: RetryRule(),
+    FailureKind.CUT: RetryRule(),
+    FailureKind.BROKEN: RetryRule("provider"),
+    FailureKind.BAD_KEY: RetryRule("key", comes_back=False, clients_retry=True),
+    FailureKind.THROTTLED: RetryRule("key", clients_retry=True),
+    FailureKind.DOWN: RetryRule("provider", clients_retry=True),
 }
 
 # A failure is looked up by its code, then by its status. Any other 4xx is a refusal for good.
 _BY_CODE = {
-    QUOTA: Trouble.BAD_KEY,
-    "authentication_error": Trouble.BAD_KEY,
-    CONTEXT_OVERFLOW: Trouble.REFUSED,
-    FILTER_FAILED: Trouble.REFUSED,
-    OVER_LIMIT: Trouble.REFUSED,
-    FILTERED: Trouble.REFUSED,
-    "content_policy_violation": Trouble.REFUSED,
-    "data_inspection_failed": Trouble.REFUSED,
-    "invalid_prompt": Trouble.REFUSED,
+    QUOTA: FailureKind.BAD_KEY,
+    "authentication_error": FailureKind.BAD_KEY,
+    CONTEXT_OVERFLOW: FailureKind.REFUSED,
+    FILTER_FAILED: FailureKind.REFUSED,
+    OVER_LIMIT: FailureKind.REFUSED,
+    FILTERED: FailureKind.REFUSED,
+    "content_policy_violation": FailureKind.REFUSED,
+    "data_inspection_failed": FailureKind.REFUSED,
+    "invalid_prompt": FailureKind.REFUSED,
 }
 _BY_STATUS = {
-    401: Trouble.BAD_KEY,
-    402: Trouble.BAD_KEY,
-    403: Trouble.BAD_KEY,
-    408: Trouble.DOWN,
-    409: Trouble.DOWN,
-    429: Trouble.THROTTLED,
-    498: Trouble.DOWN,  # Groq, out of capacity
-    499: Trouble.DOWN,
+    401: FailureKind.BAD_KEY,
+    402: FailureKind.BAD_KEY,
+    403: FailureKind.BAD_KEY,
+    408: FailureKind.DOWN,
+    409: FailureKind.DOWN,
+    429: FailureKind.THROTTLED,
+    498: FailureKind.DOWN,  # Groq, out of capacity
+    499: FailureKind.DOWN,
 }
 _BY_ENDING = {
-    Ending.SHORT: Trouble.NONE,
-    Ending.UNKNOWN_FINISH: Trouble.NONE,
-    Ending.CUT: Trouble.BROKEN,
-    Ending.CUT_EMPTY: Trouble.BROKEN,
-    Ending.BAD_CALL: Trouble.BROKEN,
-    Ending.AS_BEFORE: Trouble.MISMATCH,
-    Ending.WRONG_DIALECT: Trouble.DOWN,
+    Ending.SHORT: FailureKind.NONE,
+    Ending.UNKNOWN_FINISH: FailureKind.NONE,
+    Ending.CUT: FailureKind.BROKEN,
+    Ending.CUT_EMPTY: FailureKind.BROKEN,
+    Ending.BAD_CALL: FailureKind.BROKEN,
+    Ending.AS_BEFORE: FailureKind.MISMATCH,
+    Ending.WRONG_DIALECT: FailureKind.DOWN,
 }
 _GATEWAY_TIMEOUT = 504
 
 
-def trouble_of_failure(outcome: Outcome) -> Trouble:
-    by_class = Trouble.DOWN if outcome.http_status >= 500 else Trouble.REFUSED
+def trouble_of_failure(outcome: Outcome) -> FailureKind:
+    by_class = FailureKind.DOWN if outcome.http_status >= 500 else FailureKind.REFUSED
     return _BY_CODE.get(outcome.reason or "") or _BY_STATUS.get(outcome.http_status, by_class)
 
 
-def trouble_of_answer(pipeline: Pipeline) -> Trouble:
+def trouble_of_answer(pipeline: Pipeline) -> FailureKind:
     """What was wrong with an attempt that its upstream accepted, as the gate has decided."""
     decision, attempt = pipeline.decision, pipeline.attempt
     assert decision is not None, "the attempt has stopped"
     if decision.ending is Ending.COMPLETED:
         has_output = attempt.calls or any(
-            item.kind != "reasoning" and item.has_words() for item in pipeline.answer.items
+            item.kind != "reasoning" and item.has_words() for item in pipeline.output.items
         )
-        return Trouble.NONE if has_output or pipeline.sink.text_so_far().strip() else Trouble.EMPTY
+        return FailureKind.NONE if has_output or pipeline.sink.text_so_far().strip() else FailureKind.EMPTY
     if decision.ending is Ending.FAILED:
         trouble = trouble_of_failure(decision.outcome)
         is_timeout = attempt.cause is Cause.BREAK and decision.outcome.http_status == _GATEWAY_TIMEOUT
-        return Trouble.BROKEN if trouble is Trouble.DOWN and not is_timeout else trouble
+        return FailureKind.BROKEN if trouble is FailureKind.DOWN and not is_timeout else trouble
     if decision.ending is Ending.SHORT and is_capped_call(pipeline):
-        return Trouble.CAPPED_CALL
+        return FailureKind.CAPPED_CALL
     return _BY_ENDING[decision.ending]
 
 
@@ -159,7 +160,7 @@ def retry_after(headers: Mapping[str, str], page: bytes = b"") -> float | None:
         return None
 
 
-class Rota:
+class Backoff:
     """Backoff state for one request: when each target may be retried. It is made at the first trouble.
 
     Without `retry_refusals`, a trouble that clients retry themselves leads only to another target.
@@ -179,40 +180,40 @@ class Rota:
         self._deadline = clock() + self._allowance
         self._ready = [-math.inf] * len(targets)
         self._failures = [0] * len(targets)
-        self._applied: list[Trouble] = []
+        self._applied: list[FailureKind] = []
 
     def made_progress(self) -> None:
         self._deadline = self._clock() + self._allowance
 
-    def after(self, index: int, trouble: Trouble, asked_pause: float | None) -> list[tuple[int, float]]:
+    def after(self, index: int, trouble: FailureKind, asked_pause: float | None) -> list[tuple[int, float]]:
         """The targets to try after that one's trouble, best first, each with the time it is ready."""
-        remedy = REMEDIES[trouble]
-        if self._applied.count(trouble) >= remedy.times:
+        rule = RETRY_RULES[trouble]
+        if self._applied.count(trouble) >= rule.times:
             return []
         self._applied.append(trouble)
         now = self._clock()
-        if remedy.clients_retry and not self._retry_refusals:
-            if not remedy.blame:
+        if rule.clients_retry and not self._retry_refusals:
+            if not rule.blame:
                 return []
-            remedy, asked_pause = remedy._replace(comes_back=False), None
-        if remedy.blame:
-            self._rest(index, remedy, now, asked_pause)
+            rule, asked_pause = rule._replace(comes_back=False), None
+        if rule.blame:
+            self._rest(index, rule, now, asked_pause)
         count = len(self._targets)
         from_here = [
             (other % count, max(now, self._ready[other % count])) for other in range(index, index + count)
         ]
         return sorted((turn for turn in from_here if turn[1] <= self._deadline), key=lambda turn: turn[1])
 
-    def _rest(self, index: int, remedy: Remedy, now: float, asked_pause: float | None) -> None:
+    def _rest(self, index: int, rule: RetryRule, now: float, asked_pause: float | None) -> None:
         self._failures[index] += 1
         if asked_pause is not None:  # the jitter keeps a crowd from coming back at once
             pause = asked_pause + random.uniform(0.001, min(1, 0.01 + asked_pause / 10))
-        elif remedy.comes_back:
+        elif rule.comes_back:
             doublings = min(self._failures[index] - 1, 16)
             pause = min(_FIRST_PAUSE * 2**doublings, _LONGEST_PAUSE) * random.uniform(0.5, 1)
         else:
             pause = math.inf
         place = self._targets[index].place
         for other, target in enumerate(self._targets):
-            if other == index or (remedy.blame == "provider" and target.place == place):
+            if other == index or (rule.blame == "provider" and target.place == place):
                 self._ready[other] = max(self._ready[other], now + pause)

@@ -7,10 +7,11 @@ from msgspec.structs import replace
 
 from streamfsm.core.context import Context
 from streamfsm.filters.joining import Joiner, Method, Need
-from streamfsm.machine.answer import LENGTH, Usage
+from streamfsm.machine.outcome import Usage
+from streamfsm.machine.output import LENGTH
 from streamfsm.machine.phases import Verdict
-from streamfsm.pipeline import Pipeline
 from streamfsm.request.size import estimate_text
+from streamfsm.translator.pipeline import Pipeline
 
 
 class Resumption:
@@ -40,9 +41,9 @@ class Resumption:
         if (is_in_call or attempt.calls) and self._need is not Need.CALLS:
             self._need = Need.CALLS if has_words else Need.OUTPUT
         self._method = Method.RESTART if not has_words else Method.NEW_CALLS if is_in_call else Method.REPEAT
-        is_refusal = any(item.kind == "refusal" for item in pipeline.answer.items)
+        is_refusal = any(item.kind == "refusal" for item in pipeline.output.items)
         self._can_prefill = has_words and self._need is not Need.CALLS and not is_refusal
-        reported = pipeline.answer.usage if attempt.own_usage else None
+        reported = pipeline.output.usage if attempt.own_usage else None
         self._spent_tokens = max(reported.output_tokens if reported else 0, estimate_text(self.text))
 
     def request_options(self) -> dict[str, Any]:
@@ -54,15 +55,15 @@ class Resumption:
 
     def resume(self, pipeline: Pipeline, upstream: str, context: Context, prefill: Method | None) -> None:
         """Have the paused pipeline read the next attempt. `prefill` is how, if that was given one."""
-        method, before = prefill or self._method, pipeline.answer.usage or Usage()
-        join = partial(Joiner, pipeline.sink, pipeline.answer, method, self._need)
+        method, before = prefill or self._method, pipeline.output.usage or Usage()
+        join = partial(Joiner, pipeline.sink, pipeline.output, method, self._need)
         self._joiner = pipeline.retry(upstream, context, join, self.text if prefill else "")
         if prefill:
             pipeline.attempt.carried = replace(before, output_tokens=self._spent_tokens)
 
     def start_over(self, paused: Pipeline, fresh: Pipeline) -> None:
         """Have a new pipeline take the place of one whose output was never sent."""
-        self._joiner = Joiner(fresh.sink, fresh.answer, Method.RESTART, self._need)
+        self._joiner = Joiner(fresh.sink, fresh.output, Method.RESTART, self._need)
         fresh.take_over(paused, self._joiner)
 
 

@@ -1,17 +1,18 @@
 """Where a request may go: one provider, one model and one key."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from os import PathLike
 from typing import Annotated, Any
 from urllib.parse import urlsplit
 
 from msgspec import Meta, Struct
 
+from streamfsm.core.redaction import Redactor, credentials
 from streamfsm.dialects import find_dialect
 from streamfsm.dialects.routes import upstream_headers
-from streamfsm.machine.answer import Usage
-from streamfsm.request.profile import Profile, load_profile
+from streamfsm.machine.outcome import Usage
+from streamfsm.profiles import Profile, load_profile
 
 _HEADER_NAME = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
 _Rate = Annotated[float, Meta(ge=0, le=1e12)]
@@ -112,6 +113,20 @@ class Target:
         headers = upstream_headers(self.dialect, client, None if own_header else self.key, sent)
         headers.update(own_header or (), **self.headers)
         return headers
+
+
+def secrets_of(targets: Iterable[Target]) -> list[str]:
+    return [
+        secret
+        for target in targets
+        for secret in (target.key, *credentials(target.url, target.headers, target.body_fields))
+        if secret
+    ]
+
+
+def without_secrets(targets: Iterable[Target], data: bytes) -> bytes:
+    """Providers quote a key that they refuse."""
+    return Redactor(secrets_of(targets))(data)
 
 
 def check_url(url: str) -> str:

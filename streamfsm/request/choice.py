@@ -4,22 +4,22 @@ from collections.abc import Set
 
 from msgspec.structs import replace
 
+from streamfsm.profiles import Form
 from streamfsm.request.fields import Fields
-from streamfsm.request.model import Entry, Message, PastCall, Result, Text, Tool, ToolChoice
-from streamfsm.request.profile import Form
-from streamfsm.request.report import Refusal, Report, quoted
+from streamfsm.request.model import Entry, HistoryCall, Message, Result, Text, Tool, ToolChoice
+from streamfsm.request.notes import Notes, Refusal, quoted
 
 ALL_FORMS: frozenset[Form] = frozenset(("none", "required", "named", "subset", "serial"))
 
 
 def hosted_choice(body: Fields, key: str, kind: str) -> ToolChoice:
     """A force of a tool that the provider runs, which only the same dialect can honour."""
-    if not body.reading.native:
+    if not body.context.same_dialect:
         raise Refusal(key, f"The upstream has no {quoted(kind)} tool to force.")
-    return ToolChoice("required", path=key, native={key: body.data.pop(key)})
+    return ToolChoice("required", path=key, passthrough={key: body.data.pop(key)})
 
 
-def resolve(choice: ToolChoice, tools: list[Tool], report: Report) -> ToolChoice:
+def resolve(choice: ToolChoice, tools: list[Tool], notes: Notes) -> ToolChoice:
     """The choice with the upstream's tool names in place of the client's."""
     if choice.names is None or choice.mode == "none":
         return replace(choice, names=None)
@@ -35,33 +35,33 @@ def resolve(choice: ToolChoice, tools: list[Tool], report: Report) -> ToolChoice
         )
         raise Refusal(choice.path, f"{which} not among the tools that the upstream can be given.")
     for name in missing:
-        report.note(choice.path, "dropped", f"The allowed tool {quoted(name)} is not among the tools.")
+        notes.add(choice.path, "dropped", f"The allowed tool {quoted(name)} is not among the tools.")
     return replace(choice, names=names) if names else replace(choice, mode="none", names=None)
 
 
-def guard_loop(choice: ToolChoice, history: list[Entry], reset: bool, report: Report) -> ToolChoice:
+def guard_loop(choice: ToolChoice, history: list[Entry], reset: bool, notes: Notes) -> ToolChoice:
     """A loop that reuses its body forces the same call after every result, and so never ends."""
     answered = {call.name for call in _just_answered(history)} if choice.mode == "required" else set()
     if not answered or (choice.names is not None and answered.isdisjoint(choice.names)):
         return choice
     outcome = "the choice was reset to auto" if reset else "the model can only call again"
-    report.note(choice.path, "repeated_force", f"The last turn already answered this force; {outcome}.")
+    notes.add(choice.path, "repeated_force", f"The last turn already answered this force; {outcome}.")
     if not reset:
         return choice
     is_subset = choice.names is not None and len(choice.names) > 1  # which still limits what may be called
-    return replace(choice, mode="auto", names=choice.names if is_subset else None, native=None)
+    return replace(choice, mode="auto", names=choice.names if is_subset else None, passthrough=None)
 
 
-def _just_answered(history: list[Entry]) -> list[PastCall]:
+def _just_answered(history: list[Entry]) -> list[HistoryCall]:
     """The last turn's calls, if results follow them and the user has said nothing since."""
-    calls: list[PastCall] = []
+    calls: list[HistoryCall] = []
     answered = False
     for item in reversed(history):
         if isinstance(item, Result):
             if calls:
                 break
             answered = True
-        elif isinstance(item, PastCall):
+        elif isinstance(item, HistoryCall):
             calls.append(item)
         elif isinstance(item, Message) and item.role != "system":
             speaks = any(isinstance(part, Text) for part in item.parts)
@@ -72,7 +72,7 @@ def _just_answered(history: list[Entry]) -> list[PastCall]:
 
 def ruled_out(choice: ToolChoice, tools: list[Tool]) -> frozenset[str]:
     """The declared tools that a resolved choice does not allow."""
-    if choice.native or (choice.names is None and choice.mode != "none"):
+    if choice.passthrough or (choice.names is None and choice.mode != "none"):
         return frozenset()
     return frozenset(tool.name for tool in tools if not tool.hosted).difference(choice.names or ())
 
@@ -84,22 +84,22 @@ def call_request(tools: list[Tool]) -> str:
 
 
 def fit(
-    choice: ToolChoice, tools: list[Tool], forms: Set[Form], report: Report
+    choice: ToolChoice, tools: list[Tool], forms: Set[Form], notes: Notes
 ) -> tuple[ToolChoice, list[Tool]]:
     """The nearest choice that the upstream can be told, and the tools to send with it."""
-    if choice.native:
+    if choice.passthrough:
         return choice, tools
     if not tools:
         if choice.mode == "required":
-            report.note(choice.path, "force_relaxed", "A call is required, but no tool is left to call.")
+            notes.add(choice.path, "force_relaxed", "A call is required, but no tool is left to call.")
         return ToolChoice(), tools
     if choice.mode == "none":
         if "none" in forms:
             return ToolChoice("none"), tools
-        report.note(choice.path, "narrowed_tools", "The upstream has no 'none', so it is sent no tools.")
+        notes.add(choice.path, "narrowed_tools", "The upstream has no 'none', so it is sent no tools.")
         return ToolChoice(), []
     if not choice.allow_parallel and "serial" not in forms:
-        report.note(choice.parallel_path, "dropped", "The upstream can't be told to make one call at a time.")
+        notes.add(choice.parallel_path, "dropped", "The upstream can't be told to make one call at a time.")
         choice = replace(choice, allow_parallel=True)
 
     forced = choice.mode == "required"
@@ -109,14 +109,14 @@ def fit(
         allowed = set(choice.names)
         narrowed = [tool for tool in tools if tool.name in allowed]
         if len(narrowed) < len(tools):
-            report.note(
+            notes.add(
                 choice.path, "narrowed_tools", "The upstream is sent only the tools that may be called."
             )
         choice, tools = replace(choice, names=None), narrowed
     if forced and "required" not in forms:
         if len(tools) == 1 and "named" in forms:
             return replace(choice, names=(tools[0].name,)), tools
-        report.note(
+        notes.add(
             choice.path,
             "force_relaxed",
             "The upstream can't be made to call a tool, so it can only be asked.",

@@ -8,7 +8,7 @@ import msgspec
 
 from streamfsm.core.context import CUSTOM_INPUT
 from streamfsm.core.jsontext import to_json
-from streamfsm.core.opaque import Opaque
+from streamfsm.core.provider_state import ProviderState
 from streamfsm.request.model import (
     Json,
     Media,
@@ -21,7 +21,7 @@ from streamfsm.request.model import (
     Thought,
     Turn,
 )
-from streamfsm.request.report import Report
+from streamfsm.request.notes import Notes
 
 # Google documents this value for calls that its own models did not make.
 PLACEHOLDER_SIGNATURE = "skip_thought_signature_validator"
@@ -32,7 +32,7 @@ def custom_arguments(text: str) -> str:
     return to_json({CUSTOM_INPUT: text})
 
 
-def present(**fields: Any) -> Json:
+def without_none(**fields: Any) -> Json:
     return {key: value for key, value in fields.items() if value is not None}
 
 
@@ -74,17 +74,17 @@ def as_text(media: Media) -> str | None:
     return None
 
 
-def stand_in(media: Media, report: Report) -> str:
+def stand_in(media: Media, notes: Notes) -> str:
     """Text in place of media that the upstream can't take, so that the model knows of the gap."""
     text = as_text(media)
     if text is not None:
         return text
     kind = "image" if media.is_image else "file"
-    report.note(media.path, "dropped", f"The upstream does not accept this {kind}.")
+    notes.add(media.path, "dropped", f"The upstream does not accept this {kind}.")
     return f"[{kind} omitted]"
 
 
-def text_of(parts: list[Part], report: Report) -> str:
+def text_of(parts: list[Part], notes: Notes) -> str:
     """Parts for a place that holds only text."""
     if len(parts) == 1 and type(parts[0]) is Text:
         return parts[0].text
@@ -93,13 +93,13 @@ def text_of(parts: list[Part], report: Report) -> str:
         if isinstance(part, Text):
             texts.append(part.text)
         elif isinstance(part, Media):
-            texts.append(stand_in(part, report))
+            texts.append(stand_in(part, notes))
         else:
             texts.append(to_json(part.value))
     return "\n\n".join(texts)
 
 
-def flagged(result: Result) -> list[Part]:
+def with_error_prefix(result: Result) -> list[Part]:
     """A result's parts for a dialect with no error flag."""
     if not result.is_error:
         return result.parts
@@ -132,12 +132,12 @@ def instruct(request: Request, line: str) -> None:
         request.turns.insert(0, Message("system", [Text(line)], ""))
 
 
-def note_late_system(message: Message, report: Report) -> None:
-    report.note(message.path, "late_system", "A system message inside the history is sent as a user message.")
+def note_late_system(message: Message, notes: Notes) -> None:
+    notes.add(message.path, "late_system", "A system message inside the history is sent as a user message.")
 
 
 def alternate(
-    turns: Iterable[tuple[str, list[Json], Json]], report: Report
+    turns: Iterable[tuple[str, list[Json], Json]], notes: Notes
 ) -> list[tuple[str, list[Json], Json]]:
     """Join neighbouring (role, blocks, other fields) of one role, and begin with a user turn."""
     joined: list[tuple[str, list[Json], Json]] = []
@@ -148,26 +148,26 @@ def alternate(
         elif blocks:
             joined.append((role, blocks, extra))
     if not joined or joined[0][0] != "user":
-        report.note("", "added_turn", "A user turn was added, since the upstream needs one first.")
+        notes.add("", "added_turn", "A user turn was added, since the upstream needs one first.")
         joined.insert(0, ("user", [], {}))
     return joined
 
 
-def states_for(dialect: str, thought: Thought, report: Report) -> list[Opaque]:
+def states_for(dialect: str, thought: Thought, notes: Notes) -> list[ProviderState]:
     """The state that an upstream of this dialect issued, each with the reasoning that it signs."""
     own = []
     for state in thought.states:
         if state.dialect == dialect and state.data:
             own.append(state)
         elif state.data:
-            report.note_once(thought.path, "foreign_state", "Another vendor's opaque state is ignored.")
+            notes.add_once(thought.path, "foreign_state", "Another vendor's opaque state is ignored.")
     if own and not any(state.text for state in thought.states):
-        own[-1] = Opaque(dialect, own[-1].data, thought.text)
+        own[-1] = ProviderState(dialect, own[-1].data, thought.text)
     return own
 
 
-def note_reasoning_dropped(thought: Thought, report: Report) -> None:
-    report.note_once(thought.path, "reasoning_dropped", "Earlier reasoning is not sent to this upstream.")
+def note_reasoning_dropped(thought: Thought, notes: Notes) -> None:
+    notes.add_once(thought.path, "reasoning_dropped", "Earlier reasoning is not sent to this upstream.")
 
 
 def replayed_thought(parts: list[Part], path: str) -> Thought | None:
@@ -181,7 +181,7 @@ def replayed_thought(parts: list[Part], path: str) -> Thought | None:
     return None
 
 
-def marked(block: Json, mark: Json | None) -> Json:
+def with_cache_control(block: Json, mark: Json | None) -> Json:
     return block | {"cache_control": mark} if mark else block
 
 
@@ -200,5 +200,5 @@ def mentions_json(request: Request) -> bool:
     )
 
 
-def note_json_asked(output: OutputFormat, report: Report) -> None:
-    report.note(output.path, "json_asked", "A line that asks for JSON was added, as this format needs one.")
+def note_json_asked(output: OutputFormat, notes: Notes) -> None:
+    notes.add(output.path, "json_asked", "A line that asks for JSON was added, as this format needs one.")

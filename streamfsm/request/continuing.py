@@ -6,9 +6,9 @@ take a cut number for a whole one, and nothing shows that they have.
 
 from typing import Literal
 
+from streamfsm.profiles import Profile
 from streamfsm.request.model import Message, Reply, Request, Text
-from streamfsm.request.profile import Profile
-from streamfsm.request.report import Report
+from streamfsm.request.notes import Notes
 from streamfsm.request.size import estimate_text
 
 Continuation = Literal["", "prefill", "repeat"]
@@ -20,7 +20,7 @@ _TOO_LONG = (
 
 
 def continue_from(
-    text: str, spent_tokens: int, request: Request, profile: Profile, prefills: bool, report: Report
+    text: str, spent_tokens: int, request: Request, profile: Profile, prefills: bool, notes: Notes
 ) -> Continuation:
     """Make the text a prefill, where the provider has one. Otherwise the request stays as it is."""
     cap = request.settings.get("max_tokens")
@@ -33,7 +33,7 @@ def continue_from(
     if cap:
         cap.value = tokens_left
     if request.output:  # a grammar would begin the JSON again
-        report.note(request.output.path, "continued", "The rest of the answer is not held to the format.")
+        notes.add(request.output.path, "continued", "The rest of the answer is not held to the format.")
         request.output = None
     return "prefill"
 

@@ -5,7 +5,7 @@ import re
 from msgspec.structs import replace
 
 from streamfsm.core.failure import Failure
-from streamfsm.request.profile import Profile
+from streamfsm.profiles import Profile
 from streamfsm.request.size import least_room, room_to_answer
 
 _N = r"(\d{1,9})\b"

@@ -10,17 +10,19 @@ import msgspec
 
 from streamfsm.core.jsontext import nests_deeper
 from streamfsm.core.limits import LARGEST_SIZE, Limits
-from streamfsm.request.report import Refusal, Report
+from streamfsm.request.notes import Notes, Refusal
 
-Quicker = Callable[[bytes, bool], Any]  # a dialect's own decoding, which gives None for what it can't take
+FastDecoder = Callable[
+    [bytes, bool], Any
+]  # a dialect's own decoding, which gives None for what it can't take
 
 _TOO_LARGE = 413
 _HIGH, _LOW = rb"\\ud[89ab][\da-f]{2}", rb"\\ud[c-f][\da-f]{2}"
 _LONE_SURROGATE = re.compile(b"%b(?!%b)|(?<!%b)%b" % (_HIGH, _LOW, _HIGH, _LOW), re.IGNORECASE)
 
 
-def decode_body(body: Any, limits: Limits, report: Report) -> Any:
-    return decode_text(body_text(body, limits), limits, report)
+def decode_body(body: Any, limits: Limits, notes: Notes) -> Any:
+    return decode_text(body_text(body, limits), limits, notes)
 
 
 def body_text(body: Any, limits: Limits) -> bytes:
@@ -39,7 +41,7 @@ def body_text(body: Any, limits: Limits) -> bytes:
 
 
 def decode_text(
-    text: bytes, limits: Limits, report: Report, quicker: Quicker | None = None, raw_results: bool = False
+    text: bytes, limits: Limits, notes: Notes, quicker: FastDecoder | None = None, raw_results: bool = False
 ) -> Any:
     try:
         if quicker is not None and (decoded := quicker(text, raw_results)) is not None:
@@ -49,7 +51,7 @@ def decode_text(
         except msgspec.DecodeError:
             if (mended := _without_lone_surrogates(text)) == text:
                 raise
-        report.note("", "bad_unicode", "Half of a surrogate pair was replaced by U+FFFD.")
+        notes.add("", "bad_unicode", "Half of a surrogate pair was replaced by U+FFFD.")
         return msgspec.json.decode(mended)
     except RecursionError:
         raise _too_deep("", limits) from None

@@ -7,11 +7,11 @@ from msgspec import Struct
 from msgspec.json import encode
 
 from streamfsm.core.limits import Limits
-from streamfsm.core.opaque import Opaque, decode_blob
+from streamfsm.core.provider_state import ProviderState, decode_blob
 from streamfsm.request.decoding import check_depth, check_text_depth
 from streamfsm.request.images import image_type, relabelled
-from streamfsm.request.model import Json, Media, Native, Part, Text
-from streamfsm.request.report import Loss, Refusal, Report, quoted
+from streamfsm.request.model import Json, Media, Part, Passthrough, Text
+from streamfsm.request.notes import Loss, Notes, Refusal, quoted
 
 T = TypeVar("T")
 
@@ -27,15 +27,15 @@ _TYPE_NAMES: dict[type, str] = {
 }
 
 
-class Reading(Struct):
+class ReadContext(Struct):
     """What all the objects of one body share."""
 
     dialect: str
-    native: bool
-    report: Report
+    same_dialect: bool
+    notes: Notes
     limits: Limits
     issuer: str = ""
-    provider_state: bool = False  # The client's state is with the provider, which speaks its dialect.
+    stateful_upstream: bool = False  # The client's state is with the provider, which speaks its dialect.
     # What the upstream takes, known once the model is.
     takes_images: bool = True
     takes_marks: bool = False
@@ -51,14 +51,14 @@ def wrong_type(path: str, expected: str, value: Any) -> Refusal:
 class Fields:
     """A null counts as an absent field throughout."""
 
-    __slots__ = ("data", "path", "reading")
+    __slots__ = ("context", "data", "path")
 
-    def __init__(self, value: Any, path: str, reading: Reading) -> None:
+    def __init__(self, value: Any, path: str, context: ReadContext) -> None:
         if type(value) is not dict:
             raise wrong_type(path, "an object", value)
         self.data: Json = value
         self.path = path
-        self.reading = reading
+        self.context = context
 
     def at(self, key: str) -> str:
         if not key.isidentifier() or len(key) > 80:
@@ -100,58 +100,58 @@ class Fields:
     def free(self, key: str) -> Any:
         """A value of any shape, such as a call's arguments."""
         if (value := self.data.pop(key, None)) is not None:
-            check_depth(value, self.at(key), self.reading.limits)
+            check_depth(value, self.at(key), self.context.limits)
         return value
 
     def check_depth(self, key: str) -> None:
-        check_depth(self.data.get(key), self.at(key), self.reading.limits)
+        check_depth(self.data.get(key), self.at(key), self.context.limits)
 
     def child(self, key: str) -> Self:
         """An inner object, empty if absent. It is a copy, so a snapshot of this one stays whole."""
-        return type(self)(dict(self.get(key, dict) or ()), self.at(key), self.reading)
+        return type(self)(dict(self.get(key, dict) or ()), self.at(key), self.context)
 
     def each(self, key: str) -> Iterator[Self]:
         if key not in self.data:
             return
-        path, reading, cls = self.at(key), self.reading, type(self)
+        path, context, cls = self.at(key), self.context, type(self)
         for index, value in enumerate(self.get(key, list) or ()):
-            yield cls(dict(value) if type(value) is dict else value, f"{path}[{index}]", reading)
+            yield cls(dict(value) if type(value) is dict else value, f"{path}[{index}]", context)
 
     def snapshot(self) -> Json | None:
         """All that has not been taken yet, if the upstream speaks this dialect."""
-        return self.whole() if self.reading.native else None
+        return self.whole() if self.context.same_dialect else None
 
     def whole(self) -> Json:
-        check_depth(self.data, self.path, self.reading.limits)
+        check_depth(self.data, self.path, self.context.limits)
         return dict(self.data)
 
     def rest(self, bookkeeping: Collection[str] = ()) -> Json | None:
         """The fields that nobody took: kept for the same dialect, else noted, bar those with no meaning."""
         if not self.data:
             return None
-        if self.reading.native:
+        if self.context.same_dialect:
             return self.snapshot()
         for key, value in self.data.items():
             if key not in bookkeeping and value not in (None, [], {}):
-                self.reading.report.note(self.at(key), "unknown_field", "The upstream has no such field.")
+                self.context.notes.add(self.at(key), "unknown_field", "The upstream has no such field.")
         return None
 
     def discard(self, bookkeeping: Collection[str] = ()) -> None:
         """Like `rest`, for an object that is rebuilt even for the same dialect."""
         for key in self.rest(bookkeeping) or ():
             if key not in bookkeeping:
-                self.reading.report.note(self.at(key), "unknown_field", "This field is not passed on.")
+                self.context.notes.add(self.at(key), "unknown_field", "This field is not passed on.")
 
     def lose(self, code: Loss, message: str, key: str | None = None) -> None:
         """Note a loss that an upstream of the same dialect is spared."""
-        if not self.reading.native:
-            self.reading.report.note(self.path if key is None else self.at(key), code, message)
+        if not self.context.same_dialect:
+            self.context.notes.add(self.path if key is None else self.at(key), code, message)
 
     def lose_tool(self, kind: str, key: str | None = None) -> None:
         """Note a hosted tool, which only an upstream of the same dialect can be given."""
         self.lose("hosted_tool", f"The upstream has no {quoted(kind)} tool.", key)
-        if not self.reading.native:
-            self.reading.lost_tools.append(kind)
+        if not self.context.same_dialect:
+            self.context.lost_tools.append(kind)
 
     def stored_file(self, kind: Literal["file", "image"]) -> Part:
         """A file that only the client's own provider can look up. Any other model is told of the gap."""
@@ -160,7 +160,7 @@ class Fields:
     def choice_count(self, key: str) -> int:
         """Take the number of answers that is asked for."""
         count = self.get(key, int) or 1
-        if count > 1 and not self.reading.native:
+        if count > 1 and not self.context.same_dialect:
             raise Refusal(
                 self.at(key), "Only an upstream of the client's own dialect can give several answers."
             )
@@ -171,40 +171,46 @@ class Fields:
     def refuse_audio(self, key: str) -> None:
         """Refuse a list of output modalities with audio, which would be billed and then thrown away."""
         wanted = self.data.get(key)
-        if not self.reading.native and type(wanted) is list and "audio" in [str(m).lower() for m in wanted]:
+        if (
+            not self.context.same_dialect
+            and type(wanted) is list
+            and "audio" in [str(m).lower() for m in wanted]
+        ):
             raise Refusal(self.at(key), "Only an upstream of the client's own dialect can answer with audio.")
 
-    def untranslatable(self, what: str, by_assistant: bool = False) -> list[Native]:
+    def untranslatable(self, what: str, by_assistant: bool = False) -> list[Passthrough]:
         """This object for the same dialect, or nothing and a note. Call it before taking any field."""
         self.lose("dropped", f"The upstream has no form for {what}.")
         value = self.snapshot()
-        return [] if value is None else [Native(value, by_assistant)]
+        return [] if value is None else [Passthrough(value, by_assistant)]
 
-    def states(self, blob: str | None, own: Json) -> list[Opaque]:
+    def states(self, blob: str | None, own: Json) -> list[ProviderState]:
         """The provider state in an opaque field: a blob of ours, or else `own`, this dialect's."""
         if not blob:
             return []
         states = decode_blob(blob)
         if states is None:
-            return [Opaque(self.reading.dialect, own)]
-        check_depth([state.data for state in states], self.path, self.reading.limits)
+            return [ProviderState(self.context.dialect, own)]
+        check_depth([state.data for state in states], self.path, self.context.limits)
         # With no dialect, another provider's state is passed over like another vendor's.
-        wanted = ("", self.reading.issuer)
-        return [state if state.issuer in wanted else Opaque("", state.data, state.text) for state in states]
+        wanted = ("", self.context.issuer)
+        return [
+            state if state.issuer in wanted else ProviderState("", state.data, state.text) for state in states
+        ]
 
     def free_text(self, key: str) -> str:
         """A value of any shape as JSON text, or an empty object if there is none."""
         text = encode(self.data.pop(key, None) or {})
-        if len(text) > 2 * self.reading.limits.max_depth:
-            check_text_depth(text, self.at(key), self.reading.limits)
+        if len(text) > 2 * self.context.limits.max_depth:
+            check_text_depth(text, self.at(key), self.context.limits)
         return text.decode()
 
     def cache_mark(self) -> Json | None:
         """Take `cache_control`, which is kept only for an upstream that has a use for it."""
         mark = self.data.pop("cache_control", None)
-        if type(mark) is not dict or not self.reading.takes_marks:
+        if type(mark) is not dict or not self.context.takes_marks:
             return None
-        check_depth(mark, self.path, self.reading.limits)
+        check_depth(mark, self.path, self.context.limits)
         return mark
 
     def loose_output(self, key: str) -> None:
@@ -213,7 +219,7 @@ class Fields:
         if value is None or type(value) is str or (type(value) is list and all(map(_is_part, value))):
             return
         self.data[key] = encode(self.free(key)).decode()
-        self.reading.report.note(self.at(key), "bad_result", "A result that is not text is sent as its JSON.")
+        self.context.notes.add(self.at(key), "bad_result", "A result that is not text is sent as its JSON.")
 
     def admit(self, media: Media) -> Part:
         """Media as the upstream can take it: an image under its true type, or words in its place."""
@@ -224,10 +230,10 @@ class Fields:
 
     def omitted_image(self) -> Text | None:
         """For an object that is an image: its stand-in, if the upstream takes none."""
-        self.reading.has_images = True
-        if self.reading.takes_images:
+        self.context.has_images = True
+        if self.context.takes_images:
             return None
-        self.reading.report.note(self.path, "dropped", "The upstream does not accept this image.")
+        self.context.notes.add(self.path, "dropped", "The upstream does not accept this image.")
         return Text("[image omitted]")
 
     def relabel(self, holder: Any, data_key: str, type_key: str | None = None) -> None:
@@ -240,7 +246,7 @@ class Fields:
             self._note_relabelled()
 
     def _note_relabelled(self) -> None:
-        self.reading.report.note(self.path, "image_type", "An image was given the type that its bytes show.")
+        self.context.notes.add(self.path, "image_type", "An image was given the type that its bytes show.")
 
 
 def _is_part(value: Any) -> bool:

@@ -1,6 +1,6 @@
 """The neutral request.
 
-`path` is where a thing stood in the client's body. `extra` and `Native` hold what only the client's
+`path` is where a thing stood in the client's body. `extra` and `Passthrough` hold what only the client's
 dialect can say; readers fill them only when the upstream speaks that dialect too. `cache` is a
 `cache_control` mark, filled only when the upstream takes them. A history is a tree, so its many nodes
 are kept from the garbage collector.
@@ -11,7 +11,7 @@ from typing import Any, Literal
 from msgspec import Raw, Struct
 
 from streamfsm.core.context import ToolRef
-from streamfsm.core.opaque import Opaque
+from streamfsm.core.provider_state import ProviderState
 
 Json = dict[str, Any]
 Role = Literal["system", "user", "assistant"]
@@ -54,14 +54,14 @@ class Media(Struct):
         return self.name or f"file.{self.mime.rpartition('/')[2]}"
 
 
-class Native(Struct):
+class Passthrough(Struct):
     """A part or an item that passes untouched."""
 
     value: Json
     by_assistant: bool = False
 
 
-Part = Text | Media | Native
+Part = Text | Media | Passthrough
 
 
 class Message(Struct, gc=False):
@@ -73,7 +73,7 @@ class Message(Struct, gc=False):
 
 class Thought(Struct, gc=False):
     text: str
-    states: list[Opaque]
+    states: list[ProviderState]
     path: str
     extra: Json | None = None
 
@@ -93,7 +93,7 @@ class Result(Struct, frozen=True, gc=False):
 UNANSWERED = Result("", [], "")
 
 
-class PastCall(Struct, gc=False):
+class HistoryCall(Struct, gc=False):
     id: str
     tool: ToolRef
     arguments: str  # JSON text; a custom tool's input is already wrapped
@@ -110,21 +110,21 @@ class PastCall(Struct, gc=False):
 class Reply(Struct, gc=False):
     """One assistant turn of a repaired history. The results of its calls follow it."""
 
-    items: list[Message | Thought | PastCall | Native]
-    calls: list[PastCall]
+    items: list[Message | Thought | HistoryCall | Passthrough]
+    calls: list[HistoryCall]
 
-    def in_speaking_order(self, dialect: str) -> list[Message | Thought | PastCall | Native]:
+    def in_speaking_order(self, dialect: str) -> list[Message | Thought | HistoryCall | Passthrough]:
         """Reasoning first and calls last, wherever the client's dialect had to put them."""
         for item in self.items:
-            if isinstance(item, Native) or item.extra:
+            if isinstance(item, Passthrough) or item.extra:
                 return self.items  # already in the upstream's own order
             if isinstance(item, Thought) and any(state.dialect == dialect for state in item.states):
                 return self.items  # a signature covers what came before it
-        return sorted(self.items, key=lambda item: isinstance(item, PastCall) - isinstance(item, Thought))
+        return sorted(self.items, key=lambda item: isinstance(item, HistoryCall) - isinstance(item, Thought))
 
 
-Entry = Message | Thought | PastCall | Result | Native
-Turn = Message | Reply | Native
+Entry = Message | Thought | HistoryCall | Result | Passthrough
+Turn = Message | Reply | Passthrough
 
 
 class Tool(Struct):
@@ -156,7 +156,7 @@ class ToolChoice(Struct, frozen=True):
     allow_parallel: bool = True
     path: str = "tool_choice"
     parallel_path: str = "parallel_tool_calls"
-    native: Json | None = None  # the client's own fields, for a choice that no other dialect has
+    passthrough: Json | None = None  # the client's own fields, for a choice that no other dialect has
 
 
 AUTO = ToolChoice()
@@ -187,7 +187,7 @@ class Setting(Struct):
 
 
 class Request(Struct, kw_only=True):
-    native: bool  # the upstream speaks the client's dialect
+    same_dialect: bool  # the upstream speaks the client's dialect
     model: str = ""
     stream: bool = False
     history: list[Entry] = []  # as the client sent it

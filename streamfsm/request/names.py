@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from streamfsm.core.context import ToolRef
 from streamfsm.request.model import Tool
-from streamfsm.request.report import Report, quoted
+from streamfsm.request.notes import Notes, quoted
 
 _DEFAULT_NAMESPACE = "functions"  # Codex names it or leaves it out, for the same tool
 _UNSAFE = re.compile(r"[^A-Za-z0-9_-]")
@@ -17,7 +17,7 @@ compiled = cache(re.compile)  # quicker than its own cache
 _STEM = 54  # with an underscore at each end and the digest, 64
 
 
-class Spelling(NamedTuple):
+class NamingRules(NamedTuple):
     """What an upstream accepts, as regular expressions."""
 
     tool_name: str
@@ -48,12 +48,12 @@ def fresh_call_id(original: str, position: int, accepted: re.Pattern[str], taken
 class ToolNames:
     """A one-to-one map between the client's tools and flat upstream names."""
 
-    def __init__(self, pattern: str | None, report: Report) -> None:
+    def __init__(self, pattern: str | None, notes: Notes) -> None:
         """With no pattern, names pass unchanged."""
         self.refs: dict[str, ToolRef] = {}
         self._accepted = compiled(pattern) if pattern else None
         self._names: dict[tuple[str, str, bool], str] = {}
-        self._report = report
+        self._notes = notes
 
     def declare(self, tools: list[Tool]) -> list[Tool]:
         """Name the tools. One defined again keeps its place and takes the later definition."""
@@ -70,7 +70,7 @@ class ToolNames:
             if earlier is tool:
                 continue
             if (earlier.description, earlier.parameters) != (tool.description, tool.parameters):
-                self._report.note(earlier.path, "dropped", "A later tool of the same name replaces this one.")
+                self._notes.add(earlier.path, "dropped", "A later tool of the same name replaces this one.")
             unique[key] = tool
             if self._accepted:
                 self.refs[tool.name] = ref
@@ -91,7 +91,7 @@ class ToolNames:
             name = f"{'' if stem[:1].isalpha() else '_'}{stem}_{_digest(key, attempt)[:8]}"
             attempt += 1
         if name != flat:
-            self._report.note(path, "renamed_tool", f"{quoted(flat)} is {name!r} upstream.")
+            self._notes.add(path, "renamed_tool", f"{quoted(flat)} is {name!r} upstream.")
         self._names[key] = name
         self.refs[name] = ref
         return name

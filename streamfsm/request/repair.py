@@ -11,15 +11,15 @@ from collections.abc import Set
 
 from streamfsm.core.context import ToolRef
 from streamfsm.core.jsontext import UNPARSED_ARGUMENTS, is_object, to_json
-from streamfsm.request.content import flagged
+from streamfsm.request.content import with_error_prefix
 from streamfsm.request.decoding import decode_raw
 from streamfsm.request.model import (
     UNANSWERED,
     Entry,
+    HistoryCall,
     Message,
-    Native,
     Part,
-    PastCall,
+    Passthrough,
     Reply,
     Request,
     Result,
@@ -28,12 +28,12 @@ from streamfsm.request.model import (
     Turn,
 )
 from streamfsm.request.names import ToolNames, compiled, fresh_call_id, identity
-from streamfsm.request.report import Report, quoted
+from streamfsm.request.notes import Notes, quoted
 
 _NO_RESULT = "No result was recorded for this call."
 
 
-def repair(request: Request, names: ToolNames, call_id: str, report: Report) -> Set[str]:
+def repair(request: Request, names: ToolNames, call_id: str, notes: Notes) -> Set[str]:
     """Make `request.turns`, and return the ids that the client's calls had."""
     history = request.history
     for item in history:
@@ -42,15 +42,15 @@ def repair(request: Request, names: ToolNames, call_id: str, report: Report) -> 
     else:  # the model has not spoken yet
         request.turns = list(history)  # type: ignore[arg-type]
         return frozenset()
-    mender = _Repair(names, compiled(call_id), report)
+    mender = _Repair(names, compiled(call_id), notes)
     request.turns = mender.run(history)
     return set(mender.by_id)
 
 
-def end_with_the_user(turns: list[Turn], report: Report) -> None:
+def end_with_the_user(turns: list[Turn], notes: Notes) -> None:
     """A retry may end with the assistant's words, which upstreams refuse or take for a prefill."""
     if isinstance(turns[-1], Reply) and not turns[-1].calls:
-        report.note("", "added_turn", "A user turn was added, since the history ends with the assistant.")
+        notes.add("", "added_turn", "A user turn was added, since the history ends with the assistant.")
         turns.append(Message("user", [Text("Continue.")], ""))
 
 
@@ -64,7 +64,7 @@ def _is_blank(parts: list[Part]) -> bool:
     return True
 
 
-def _next_unanswered(calls: deque[PastCall] | None) -> PastCall | None:
+def _next_unanswered(calls: deque[HistoryCall] | None) -> HistoryCall | None:
     while calls:
         if (call := calls.popleft()).result is UNANSWERED:
             return call
@@ -72,21 +72,21 @@ def _next_unanswered(calls: deque[PastCall] | None) -> PastCall | None:
 
 
 class _Repair:
-    def __init__(self, names: ToolNames, accepted_id: re.Pattern[str], report: Report) -> None:
+    def __init__(self, names: ToolNames, accepted_id: re.Pattern[str], notes: Notes) -> None:
         self._names = names
         self._accepted_id = accepted_id
         self._accepts = accepted_id.fullmatch
-        self._report = report
+        self._notes = notes
         self._turns: list[Turn] = []
         self._reply: Reply | None = None  # the one still open to further assistant items
-        self._calls: list[PastCall] = []
+        self._calls: list[HistoryCall] = []
         self._ids: set[str] = set()
         self._known_names: dict[ToolRef, str] = {}
         # Calls by the client's id. Those that repeat an id within one reply queue behind the first.
-        self.by_id: dict[str, PastCall] = {}
-        self._repeats: dict[str, deque[PastCall]] = {}
-        self._latest_calls: list[PastCall] = []
-        self._latest_by_name: dict[str, deque[PastCall]] | None = None
+        self.by_id: dict[str, HistoryCall] = {}
+        self._repeats: dict[str, deque[HistoryCall]] = {}
+        self._latest_calls: list[HistoryCall] = []
+        self._latest_by_name: dict[str, deque[HistoryCall]] | None = None
 
     def run(self, history: list[Entry]) -> list[Turn]:
         for item in history:
@@ -94,16 +94,16 @@ class _Repair:
                 self._result(item)
             elif type(item) is Message:
                 self._message(item)
-            elif type(item) is PastCall:
+            elif type(item) is HistoryCall:
                 self._call(item)
-            elif type(item) is Native and not item.by_assistant:
+            elif type(item) is Passthrough and not item.by_assistant:
                 self._add_turn(item)
             else:
                 self._add_to_reply(item)  # type: ignore[arg-type]
-        call: PastCall
+        call: HistoryCall
         for call in self._calls:
             if call.result is UNANSWERED:
-                self._report.note(call.path, "missing_result", "A call with no result was given a stand-in.")
+                self._notes.add(call.path, "missing_result", "A call with no result was given a stand-in.")
                 call.result = Result("", [Text(_NO_RESULT)], call.path)
         return [turn for turn in self._turns if type(turn) is not Reply or self._says_something(turn)]
 
@@ -111,7 +111,7 @@ class _Repair:
         self._reply = None
         self._turns.append(turn)
 
-    def _add_to_reply(self, item: Message | Thought | PastCall | Native) -> Reply:
+    def _add_to_reply(self, item: Message | Thought | HistoryCall | Passthrough) -> Reply:
         if self._reply is None:
             self._reply = Reply([], [])
             self._turns.append(self._reply)
@@ -121,22 +121,22 @@ class _Repair:
     def _message(self, message: Message) -> None:
         by_assistant = message.role == "assistant"
         if _is_blank(message.parts) and not (message.extra and by_assistant):
-            self._report.note(message.path, "empty_turn", "An empty message was left out.")
+            self._notes.add(message.path, "empty_turn", "An empty message was left out.")
         elif not by_assistant:
             self._add_turn(message)
         elif self._add_to_reply(message).calls:
-            self._report.note(message.path, "moved", "Text after a call joins the turn of that call.")
+            self._notes.add(message.path, "moved", "Text after a call joins the turn of that call.")
 
     def _result(self, result: Result) -> None:
         self._reply = None
-        call: PastCall | None = None if result.loaded or result.name else self.by_id.get(result.call_id)
+        call: HistoryCall | None = None if result.loaded or result.name else self.by_id.get(result.call_id)
         if call is not None and call.result is UNANSWERED and call.turn == len(self._turns):
             call.result = result  # as nearly all are
         else:
             self._answer(result)
 
-    def _call(self, call: PastCall) -> None:
-        calls: list[PastCall] = self._add_to_reply(call).calls
+    def _call(self, call: HistoryCall) -> None:
+        calls: list[HistoryCall] = self._add_to_reply(call).calls
         call.turn, call_id = len(self._turns), call.id
         first = self.by_id.setdefault(call_id, call)
         if first is not call:
@@ -155,28 +155,28 @@ class _Repair:
         if not is_object(call.arguments):
             self._wrap_arguments(call)
 
-    def _share_id(self, first: PastCall, call: PastCall) -> None:
+    def _share_id(self, first: HistoryCall, call: HistoryCall) -> None:
         if first.turn == call.turn:
             self._repeats.setdefault(call.id, deque()).append(call)
         else:  # a later reply takes the id over
             self.by_id[call.id] = call
             self._repeats.pop(call.id, None)
 
-    def _replace_id(self, call: PastCall) -> None:
+    def _replace_id(self, call: HistoryCall) -> None:
         fresh = fresh_call_id(call.id, len(self._ids), self._accepted_id, self._ids)
         if call.id:
             fault = "is used twice" if call.id in self._ids else "does not suit the upstream"
-            self._report.note(call.path, "call_id", f"The id {quoted(call.id)} {fault}; it is now {fresh!r}.")
+            self._notes.add(call.path, "call_id", f"The id {quoted(call.id)} {fault}; it is now {fresh!r}.")
         call.id, call.had_no_id = fresh, not call.id
 
-    def _wrap_arguments(self, call: PastCall) -> None:
+    def _wrap_arguments(self, call: HistoryCall) -> None:
         if call.arguments.strip():
             call.arguments = to_json({UNPARSED_ARGUMENTS: call.arguments})
             message = f"Arguments that are no JSON object are sent whole, under {UNPARSED_ARGUMENTS!r}."
         else:
             call.arguments = "{}"
             message = "Empty arguments are sent as {}."
-        self._report.note(call.path, "bad_arguments", message)
+        self._notes.add(call.path, "bad_arguments", message)
 
     def _answer(self, result: Result) -> None:
         if result.loaded:
@@ -188,16 +188,16 @@ class _Repair:
         if call is None:
             call = self._called_by_name(result.name)
         if call is None:
-            self._report.note(result.path, "stray_result", "A result with no call is sent as user text.")
+            self._notes.add(result.path, "stray_result", "A result with no call is sent as user text.")
             label = Text(f"Result of the tool call {result.name or result.call_id}:")
-            parts = flagged(result) if result.raw is None else [Text(decode_raw(result.raw))]
+            parts = with_error_prefix(result) if result.raw is None else [Text(decode_raw(result.raw))]
             self._turns.append(Message("user", [label, *parts], result.path))
             return
         call.result = result
         if call.turn != len(self._turns):
-            self._report.note(result.path, "moved", "A result was moved up to follow its call.")
+            self._notes.add(result.path, "moved", "A result was moved up to follow its call.")
 
-    def _called_by_name(self, name: str) -> PastCall | None:
+    def _called_by_name(self, name: str) -> HistoryCall | None:
         """Gemini's clients and the legacy functions need not repeat a call's id."""
         if self._latest_by_name is None:
             self._latest_by_name = {}
@@ -213,11 +213,11 @@ class _Repair:
             if not isinstance(item, Thought) and not (isinstance(item, Message) and _is_blank(item.parts)):
                 return True
             path = path or item.path
-        self._report.note(path, "empty_turn", "An assistant turn with no text and no call was left out.")
+        self._notes.add(path, "empty_turn", "An assistant turn with no text and no call was left out.")
         return False
 
 
-def drop_stale_thinking(request: Request, report: Report) -> None:
+def drop_stale_thinking(request: Request, notes: Notes) -> None:
     """Some models tie a signature to the tools of its time, and refuse it once there are more."""
     places = [0] * (len(request.tools) - len(request.tools_at)) + request.tools_at
     first_seen: dict[object, int] = {}
@@ -230,7 +230,7 @@ def drop_stale_thinking(request: Request, report: Report) -> None:
     for item in request.history[: max(first_seen.values(), default=0)]:
         if type(item) is Thought and item.states:
             item.states = []
-            report.note_once(
+            notes.add_once(
                 item.path,
                 "reasoning_dropped",
                 "Thinking that was signed before the tools changed is left out.",

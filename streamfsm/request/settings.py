@@ -7,10 +7,10 @@ for the same in tokens. A reader that finds a budget sets both.
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from streamfsm.profiles import Profile
 from streamfsm.request.fields import Fields
 from streamfsm.request.model import Json, Request, Setting
-from streamfsm.request.profile import Profile
-from streamfsm.request.report import Refusal, Report, quoted
+from streamfsm.request.notes import Notes, Refusal, quoted
 
 EFFORTS = ("none", "minimal", "low", "medium", "high", "xhigh", "max")
 EFFORT = "effort"
@@ -79,14 +79,14 @@ def write_settings(request: Request, spelling: Mapping[str, str]) -> Json:
     return {key: take(request, name) for name, key in spelling.items() if name in request.settings}
 
 
-def clamp(request: Request, name: str, least: float, most: float, report: Report) -> None:
+def clamp(request: Request, name: str, least: float, most: float, notes: Notes) -> None:
     setting = request.settings.get(name)
     if setting and not least <= setting.value <= most:
         setting.value = min(max(setting.value, least), most)
-        report.note(setting.path, "changed", f"Sent as {setting.value}, the nearest that the upstream takes.")
+        notes.add(setting.path, "changed", f"Sent as {setting.value}, the nearest that the upstream takes.")
 
 
-def take_effort(request: Request, accepted: Sequence[str], report: Report) -> str | None:
+def take_effort(request: Request, accepted: Sequence[str], notes: Notes) -> str | None:
     """The nearest accepted effort. One that has none stays among the settings, to be noted as dropped."""
     setting = request.settings.get("effort")
     if setting is None:
@@ -97,17 +97,17 @@ def take_effort(request: Request, accepted: Sequence[str], report: Report) -> st
     if nearest is None:
         return None
     take(request, "effort")
-    report.note(setting.path, "changed", f"The effort is sent as {nearest!r}, the nearest that is accepted.")
+    notes.add(setting.path, "changed", f"The effort is sent as {nearest!r}, the nearest that is accepted.")
     return nearest
 
 
-def note_unwritten(request: Request, report: Report) -> None:
+def note_unwritten(request: Request, notes: Notes) -> None:
     for name, setting in request.settings.items():
         if name not in _HINTS:
-            report.note(setting.path, "dropped", "The upstream does not take this setting.")
+            notes.add(setting.path, "dropped", "The upstream does not take this setting.")
 
 
-def fit_to_model(request: Request, profile: Profile, report: Report) -> list[str]:
+def fit_to_model(request: Request, profile: Profile, notes: Notes) -> list[str]:
     """Change what the model is known to refuse, whoever the client. Returns the paths of what changed.
 
     An effort may be spelled in several fields, so `EFFORT` stands for them.
@@ -119,17 +119,17 @@ def fit_to_model(request: Request, profile: Profile, report: Report) -> list[str
         settings.pop("budget", None)
         if nearest := _nearest_effort(effort.value, profile.model_efforts):
             effort.value = nearest
-            report.note(effort.path, "changed", f"The effort is sent as {nearest!r}, the model's nearest.")
+            notes.add(effort.path, "changed", f"The effort is sent as {nearest!r}, the model's nearest.")
         else:
             del settings["effort"]
             if effort.value != "none":  # which a model that can't think does anyway
-                report.note(effort.path, "dropped", "This model is not known to take an effort.")
+                notes.add(effort.path, "dropped", "This model is not known to take an effort.")
             effort = None
     if profile.sampling != "always" and not _takes_sampling(profile, effort):
         for name in _SAMPLING:
             if setting := settings.pop(name, None):
                 stale.append(setting.path)
-                report.note(setting.path, "dropped", "This model does not take it while it thinks.")
+                notes.add(setting.path, "dropped", "This model does not take it while it thinks.")
     return stale
 
 

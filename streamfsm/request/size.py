@@ -5,7 +5,7 @@ from typing import Any
 
 import msgspec
 
-from streamfsm.request.model import Entry, Message, Native, Part, PastCall, Request, Result, Text
+from streamfsm.request.model import Entry, HistoryCall, Message, Part, Passthrough, Request, Result, Text
 
 _CHARACTERS_PER_TOKEN = 4
 _MEDIUM = 1500 * _CHARACTERS_PER_TOKEN  # an image or a document, whose encoded length says little
@@ -42,9 +42,9 @@ def _measure(items: Iterable[Entry | Part]) -> int:
             size += len(item.raw)
         elif type(item) is Message or type(item) is Result:
             size += _measure(item.parts)
-        elif type(item) is PastCall:
+        elif type(item) is HistoryCall:
             size += _weigh(item.arguments) + len(item.tool.name)
-        elif type(item) is Native:
+        elif type(item) is Passthrough:
             size += min(len(msgspec.json.encode(item.value)), 4 * _MEDIUM)  # it may hold a file
         else:
             text: Any = getattr(item, "text", None)

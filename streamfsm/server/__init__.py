@@ -2,9 +2,9 @@
 
 from typing import TYPE_CHECKING, Any
 
+from streamfsm.server.access_log import Receipt
 from streamfsm.server.app import create_app
-from streamfsm.server.guard import Grant
-from streamfsm.server.report import Receipt
+from streamfsm.server.auth import Grant
 from streamfsm.server.settings import Settings
 
 if TYPE_CHECKING:

@@ -10,19 +10,19 @@ from starlette.responses import JSONResponse
 from starlette.routing import Route, WebSocketRoute
 from starlette.types import Receive, Scope, Send
 
-from streamfsm import RequestError
 from streamfsm.adapters.replies import Refused
 from streamfsm.core.failure import Failure
+from streamfsm.core.redaction import Redactor
 from streamfsm.dialects import find_dialect
 from streamfsm.dialects.routes import WIRES
-from streamfsm.recovery.redaction import Redactor
+from streamfsm.exchange import RequestError
 from streamfsm.server import metrics, queries
-from streamfsm.server.guard import Caller, refusal
+from streamfsm.server.access_log import Receipt, log
+from streamfsm.server.auth import Caller, refusal
 from streamfsm.server.offload import INLINE_BYTES
-from streamfsm.server.outlet import SOCKET, Outlet
 from streamfsm.server.proxy import Authorize, OnEnd, Proxy
 from streamfsm.server.relay import Relay
-from streamfsm.server.report import Receipt, log
+from streamfsm.server.response_sender import SOCKET, Outlet
 from streamfsm.server.settings import Settings
 from streamfsm.server.stateful import Stateful
 from streamfsm.server.stateful.answering import RESPONSES

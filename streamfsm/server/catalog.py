@@ -4,8 +4,8 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 from urllib.parse import urlencode
 
-from streamfsm.request.profile import Profile
-from streamfsm.server.agents import Listed, codex_catalog
+from streamfsm.gateway.agents import ModelInfo, codex_catalog
+from streamfsm.profiles import Profile
 
 # Where lists give a model's window. The size that the server runs with comes before the size trained for.
 _WINDOW_FIELDS = (
@@ -21,18 +21,18 @@ _WINDOW_FIELDS = (
 _GEMINI_METHODS = ["generateContent", "countTokens"]
 
 
-def listed(name: str, profile: Profile) -> Listed:
+def listed(name: str, profile: Profile) -> ModelInfo:
     """A model as its profile describes it."""
-    return Listed(name, profile.context_window, profile.images, profile.efforts)
+    return ModelInfo(name, profile.context_window, profile.images, profile.efforts)
 
 
-def read_listing(listing: Any) -> list[Listed] | None:
+def read_listing(listing: Any) -> list[ModelInfo] | None:
     """The models on a page of any dialect's list, or None if it is no such list."""
     entries = listing.get("data", listing.get("models")) if isinstance(listing, dict) else listing
     if not isinstance(entries, list):
         return None
     return [
-        Listed(name.removeprefix("models/"), _window(entry))
+        ModelInfo(name.removeprefix("models/"), _window(entry))
         for entry in entries
         if isinstance(entry, dict) and isinstance(name := entry.get("id") or entry.get("name"), str)
     ]
@@ -50,10 +50,10 @@ def next_page(listing: Any) -> str | None:
 
 
 def model_list(
-    models: Sequence[Listed | str], client: str, query: Mapping[str, str] | None = None
+    models: Sequence[ModelInfo | str], client: str, query: Mapping[str, str] | None = None
 ) -> dict[str, Any]:
     """The whole list on one page. A bare name is a model of which nothing more is known."""
-    known = [Listed(model) if isinstance(model, str) else model for model in models]
+    known = [ModelInfo(model) if isinstance(model, str) else model for model in models]
     if query and "client_version" in query:  # only Codex sends it
         return codex_catalog(known)
     entries = [model_entry(model, client) for model in known]
@@ -65,7 +65,7 @@ def model_list(
     return {"object": "list", "data": entries}
 
 
-def model_entry(model: Listed, client: str) -> dict[str, Any]:
+def model_entry(model: ModelInfo, client: str) -> dict[str, Any]:
     name = model.name
     entry: dict[str, Any]
     if client == "gemini":

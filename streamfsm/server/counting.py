@@ -6,10 +6,10 @@ from urllib.parse import quote
 
 import msgspec
 
-from streamfsm import RequestError
 from streamfsm.core.limits import Limits
+from streamfsm.exchange import RequestError
 from streamfsm.request.decoding import check_depth, decode_body
-from streamfsm.request.report import Refusal, Report
+from streamfsm.request.notes import Notes, Refusal
 
 _CHARACTERS_PER_TOKEN = 4
 _TOKENS_PER_MEDIUM = 1500  # an image or a document, whose encoded length says little
@@ -66,7 +66,7 @@ def estimated(body: bytes, dialect: str, limits: Limits) -> _Json:
 
 def _decode(body: bytes, limits: Limits) -> _Json:
     try:
-        fields = decode_body(body, limits, Report())
+        fields = decode_body(body, limits, Notes())
         check_depth(fields, "", limits)
     except Refusal as refusal:
         raise RequestError(*refusal.args) from None

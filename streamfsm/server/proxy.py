@@ -14,21 +14,22 @@ from sse_starlette.sse import AppStatus
 from starlette.exceptions import HTTPException
 from starlette.requests import HTTPConnection
 
-from streamfsm import RequestError
 from streamfsm.adapters.replies import Refused
 from streamfsm.core.failure import read_failure
-from streamfsm.recovery.redaction import Redactor, secrets_of, worth_hiding
-from streamfsm.request.report import quoted
-from streamfsm.server.budget import BodyBudget
-from streamfsm.server.clock import Clock
-from streamfsm.server.config import Config
-from streamfsm.server.guard import Caller, Grant, admit, refusal
+from streamfsm.core.redaction import Redactor, worth_hiding
+from streamfsm.exchange import RequestError
+from streamfsm.gateway.budget import BodyBudget
+from streamfsm.gateway.config import Config
+from streamfsm.gateway.routing import RouteDecision, Router, skim
+from streamfsm.recovery.target import secrets_of
+from streamfsm.request.notes import quoted
+from streamfsm.server.access_log import Receipt, hide_keys, log, log_request
+from streamfsm.server.auth import Caller, Grant, admit, refusal
+from streamfsm.server.http_client.pool import Network, Pool
 from streamfsm.server.metrics import Metrics
 from streamfsm.server.offload import INLINE_BYTES, Offloader
-from streamfsm.server.report import Receipt, hide_keys, log, log_request
-from streamfsm.server.routing import Routed, Router, skim
 from streamfsm.server.settings import Settings
-from streamfsm.server.upstream import Network, Pool
+from streamfsm.server.ticker import Clock
 from streamfsm.server.visit import Visit
 
 Authorize = Callable[[HTTPConnection, str | None], Grant | Awaitable[Grant | None] | None]
@@ -127,7 +128,7 @@ class Proxy:
         if not isinstance(caller.grant, Grant):
             raise refusal(401, "The API key is not known.", "invalid_api_key")
 
-    async def route(self, visit: Visit, body: bytes) -> Routed:
+    async def route(self, visit: Visit, body: bytes) -> RouteDecision:
         caller = visit.caller
         model = caller.route.model if caller.route else None
         if (upstreams := caller.grant.upstreams if caller.grant else None) is None:
@@ -141,7 +142,7 @@ class Proxy:
         if not upstreams:
             raise RequestError("model", f"There is no model {quoted(model or '')}.", 404)
         visit.redact.secrets += secrets_of(upstreams)
-        return Routed(upstreams, lambda tried: None)
+        return RouteDecision(upstreams, lambda tried: None)
 
     def conclude(self, visit: Visit) -> None:
         receipt = visit.receipt

@@ -11,14 +11,14 @@ import msgspec
 from streamfsm.adapters.replies import Refused, kept_headers
 from streamfsm.core.failure import BROKEN, UNREADABLE, excerpt, http_failure
 from streamfsm.core.jsontext import JSON_ERRORS, nests_deeper
+from streamfsm.gateway.agents import ModelInfo
+from streamfsm.gateway.config import Config
 from streamfsm.recovery import Target
-from streamfsm.request.report import quoted
+from streamfsm.request.notes import quoted
 from streamfsm.server import catalog, counting
-from streamfsm.server.agents import Listed
-from streamfsm.server.config import Config
-from streamfsm.server.connection import Connection
-from streamfsm.server.guard import refusal
-from streamfsm.server.upstream import Pool
+from streamfsm.server.auth import refusal
+from streamfsm.server.http_client.connection import Connection
+from streamfsm.server.http_client.pool import Pool
 
 if TYPE_CHECKING:
     from streamfsm.server.visit import Visit
@@ -146,14 +146,14 @@ async def describe_models(visit: "Visit", name: str | None) -> Any:
     raise refusal(404, f"There is no model {quoted(name)}.", "model_not_found")
 
 
-def configured_models(config: Config) -> list[Listed]:
+def configured_models(config: Config) -> list[ModelInfo]:
     return [
         catalog.listed(name, targets[0].profile)._replace(window=config.window(name))
         for name, targets in config.models.items()
     ]
 
 
-async def _models(visit: "Visit") -> list[Listed]:
+async def _models(visit: "Visit") -> list[ModelInfo]:
     caller, config = visit.caller, visit.proxy.config
     granted = caller.grant.upstreams if caller.grant else None
     if granted is not None:
@@ -176,9 +176,9 @@ async def _models(visit: "Visit") -> list[Listed]:
     return known
 
 
-async def upstream_models(target: Target, ask: Callable[[str], Awaitable[Any]]) -> list[Listed]:
+async def upstream_models(target: Target, ask: Callable[[str], Awaitable[Any]]) -> list[ModelInfo]:
     """Every page of an upstream's list. `ask` gives the JSON at a path. The profile fills in the rest."""
-    models: dict[str, Listed] = {}
+    models: dict[str, ModelInfo] = {}
     asked: set[str] = set()
     query = ""
     while query not in asked and len(asked) < _MOST_PAGES:

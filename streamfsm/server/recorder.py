@@ -15,8 +15,8 @@ from typing import BinaryIO
 import msgspec
 
 from streamfsm.core.failure import Failure
-from streamfsm.recovery.redaction import Redactor
-from streamfsm.server.report import log
+from streamfsm.core.redaction import Redactor
+from streamfsm.server.access_log import log
 
 
 def _create(path: str) -> BinaryIO:

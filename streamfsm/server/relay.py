@@ -8,17 +8,17 @@ import asyncio
 import re
 from functools import partial
 
-from streamfsm import convert_request
 from streamfsm.adapters.replies import CLIENT_LEFT, Refused, kept_headers, opens_stream, plain_reply
 from streamfsm.core.failure import BROKEN, Failure
+from streamfsm.exchange import convert_request
+from streamfsm.gateway.routing import RouteDecision
 from streamfsm.recovery import Recovery, Tried
-from streamfsm.recovery.series import DEFAULT_ATTEMPTS
-from streamfsm.server.connection import Connection
+from streamfsm.recovery.attempts import DEFAULT_ATTEMPTS
+from streamfsm.server.access_log import log_attempt, note_codes
+from streamfsm.server.http_client.connection import Connection
+from streamfsm.server.http_client.pool import Endpoint
 from streamfsm.server.offload import INLINE_BYTES
 from streamfsm.server.recorder import Recorder
-from streamfsm.server.report import log_attempt, note_codes
-from streamfsm.server.routing import Routed
-from streamfsm.server.upstream import Endpoint
 from streamfsm.server.visit import DEFECT, Visit
 
 _LONGEST_NOTES = 1000  # characters of the header
@@ -32,7 +32,7 @@ _is_filler = re.compile(
 
 
 class Relay:
-    def __init__(self, visit: Visit, body: bytes, routed: Routed) -> None:
+    def __init__(self, visit: Visit, body: bytes, routed: RouteDecision) -> None:
         caller, proxy = visit.caller, visit.proxy
         route, settings, config = caller.route, proxy.settings, proxy.config
         assert route is not None
@@ -126,7 +126,7 @@ class Relay:
         budget, recovery = proxy.budget, self._recovery
         if not (recovery.may_ask_again and budget.keep(self, self._size, recovery.stop_retrying)):
             recovery.stop_retrying()
-            budget.let_go(self)
+            budget.release(self)
         self._is_stream, self._has_head, self._is_steady = request.stream, False, False
         if request.delay:
             await visit.wait(asyncio.sleep(request.delay))
@@ -323,7 +323,7 @@ class Relay:
         """However the request ends, its upstream is let go, and what it used is known."""
         visit, recovery = self._visit, self._recovery
         receipt, visit.timed = visit.receipt, None
-        visit.proxy.budget.let_go(self)
+        visit.proxy.budget.release(self)
         if not recovery.is_over:
             self._abort(CLIENT_LEFT)
         if recovery.exchange:

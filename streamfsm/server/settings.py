@@ -7,10 +7,11 @@ from msgspec import Struct
 
 from streamfsm.adapters.pump import IDLE_TIMEOUT, KEEPALIVE
 from streamfsm.core.limits import DEFAULT_LIMITS, MIB, Limits
+from streamfsm.core.redaction import credentials, worth_hiding
 from streamfsm.dialects import find_dialect
-from streamfsm.recovery.redaction import credentials, worth_hiding
+from streamfsm.gateway.config import MOST_ATTEMPTS, Config, one_provider
 from streamfsm.recovery.target import check_headers, check_url
-from streamfsm.server.config import MOST_ATTEMPTS, Config, load_config, one_provider
+from streamfsm.server.config_file import load_config
 from streamfsm.store import Store
 
 _ONE_PROVIDER = ("upstream", "model", "key", "headers", "body_fields")

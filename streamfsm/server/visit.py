@@ -7,17 +7,17 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 import msgspec
 
-from streamfsm import RequestError
 from streamfsm.adapters.replies import SHUTTING_DOWN, Refused, error_headers
 from streamfsm.core.failure import INVALID_REQUEST, Failure
+from streamfsm.core.redaction import Redactor
 from streamfsm.dialects import find_dialect
-from streamfsm.recovery.redaction import Redactor
-from streamfsm.server.clock import Timed
-from streamfsm.server.guard import Caller, refusal
+from streamfsm.exchange import RequestError
+from streamfsm.server.access_log import Receipt
+from streamfsm.server.auth import Caller, refusal
 from streamfsm.server.offload import THREAD_BYTES
-from streamfsm.server.outlet import Outlet
-from streamfsm.server.report import Receipt
+from streamfsm.server.response_sender import Outlet
 from streamfsm.server.settings import fits_header
+from streamfsm.server.ticker import Timed
 
 if TYPE_CHECKING:
     from streamfsm.server.proxy import Proxy

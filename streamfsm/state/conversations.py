@@ -8,7 +8,7 @@ from msgspec import Raw, Struct
 
 from streamfsm.state.errors import not_found
 from streamfsm.state.items import ItemHead, Json, id_prefix, listed, listing, new_id, page
-from streamfsm.state.shelf import Shelf, tries, unpack
+from streamfsm.state.owner_store import OwnerStore, cas_attempts, unpack
 
 
 class ConversationMark(Struct, array_like=True):
@@ -55,29 +55,29 @@ def name_of(conversation_id: str) -> str:
 
 
 class Conversations:
-    def __init__(self, shelf: Shelf) -> None:
-        self._shelf = shelf
+    def __init__(self, store: OwnerStore) -> None:
+        self._store = store
 
     def open(self, conversation_id: str, param: str = "") -> tuple[Conversation, dict[str, bytes | None]]:
         """The conversation, and what a write must expect if it is to replace just this."""
-        (value,) = self._shelf.read([name := name_of(conversation_id)])
+        (value,) = self._store.read([name := name_of(conversation_id)])
         if value is None:
             raise not_found("Conversation", conversation_id, param)
         return unpack(value, Conversation), {name: value}
 
     def read(self, conversation: Conversation, ids: Sequence[str]) -> list[Raw]:
-        values = self._shelf.read(conversation.names(ids))
+        values = self._store.read(conversation.names(ids))
         if None in values:  # deleted meanwhile, or evicted
             raise not_found("A part of the conversation", conversation.id, "conversation")
         return [unpack(value, Raw) for value in values if value is not None]
 
     def create(self, metadata: dict[str, str], items: Sequence[Raw], heads: Sequence[ItemHead]) -> Json:
         conversation = Conversation(new_id("conv"), int(time.time()), metadata, [])
-        self._shelf.write(conversation.extend(items, heads))
+        self._store.write(conversation.extend(items, heads))
         return conversation.shown()
 
     def update(self, conversation_id: str, metadata: dict[str, str]) -> Json:
-        for _ in tries():
+        for _ in cas_attempts():
             conversation, unchanged = self.open(conversation_id)
             conversation.metadata = metadata
             if self._rewrite(conversation, {}, unchanged):
@@ -85,15 +85,15 @@ class Conversations:
         return conversation.shown()
 
     def delete(self, conversation_id: str) -> Json:
-        for _ in tries():
+        for _ in cas_attempts():
             conversation, unchanged = self.open(conversation_id)
             names = [*unchanged, *conversation.names(conversation.ids())]
-            if self._shelf.write(dict.fromkeys(names), expect=unchanged):
+            if self._store.write(dict.fromkeys(names), expect=unchanged):
                 break
         return {"id": conversation_id, "object": "conversation.deleted", "deleted": True}
 
     def add_items(self, conversation_id: str, items: Sequence[Raw], heads: Sequence[ItemHead]) -> Json:
-        for _ in tries():
+        for _ in cas_attempts():
             conversation, unchanged = self.open(conversation_id)
             known = len(conversation.ids())
             if self._rewrite(conversation, conversation.extend(items, heads), unchanged):
@@ -112,7 +112,7 @@ class Conversations:
         return _listed(self.read(conversation, [item_id]), [item_id])[0]
 
     def delete_item(self, conversation_id: str, item_id: str) -> Json:
-        for _ in tries():
+        for _ in cas_attempts():
             conversation, unchanged = self.open(conversation_id)
             if item_id not in conversation.items:
                 raise not_found("Item", item_id)
@@ -125,7 +125,7 @@ class Conversations:
         self, conversation: Conversation, entries: dict[str, Any], unchanged: dict[str, bytes | None]
     ) -> bool:
         entries[name_of(conversation.id)] = conversation
-        return self._shelf.write(entries, conversation.names(conversation.ids()), unchanged)
+        return self._store.write(entries, conversation.names(conversation.ids()), unchanged)
 
 
 def _listed(items: Sequence[Raw], ids: Sequence[str]) -> list[Json]:

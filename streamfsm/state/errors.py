@@ -2,7 +2,7 @@
 
 from streamfsm.core.failure import INVALID_REQUEST, SERVER_ERROR, Failure
 from streamfsm.exchange import RequestError
-from streamfsm.request.report import quoted
+from streamfsm.request.notes import quoted
 
 PARENT_NOT_FOUND = "previous_response_not_found"
 STORE_UNAVAILABLE = "store_unavailable"

@@ -11,10 +11,10 @@ from msgspec.json import decode, encode
 
 from streamfsm.core.failure import Failure
 from streamfsm.core.jsontext import JSON_ERRORS
-from streamfsm.framing.sse import Framer, NotAFrame, parse_frame
 from streamfsm.state.items import Json, heads_of, join, new_id, split
 from streamfsm.state.reading import top_level
 from streamfsm.translator import Translator
+from streamfsm.wire.sse import Framer, NotAFrame, parse_frame
 
 _ENDINGS = (b"completed", b"incomplete", b"failed")
 # JSON holds no raw line break, so these match nothing inside an event's data.

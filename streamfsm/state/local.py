@@ -2,7 +2,7 @@
 
 from msgspec import Raw, Struct
 
-from streamfsm.state.archive import Past
+from streamfsm.state.repository import History
 
 _MOST_RESPONSES = 256
 
@@ -13,13 +13,13 @@ class ChainLink(Struct, eq=False):
     size: int
     is_warm_up: bool
 
-    def past(self) -> Past:
+    def history(self) -> History:
         arrays: list[Raw] = []
         link: ChainLink | None = self
         while link:
             arrays += reversed(link.arrays)
             link = link.parent
-        return Past(arrays[::-1], is_warm_up=self.is_warm_up)
+        return History(arrays[::-1], is_warm_up=self.is_warm_up)
 
 
 class LocalChains:

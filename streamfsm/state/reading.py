@@ -9,7 +9,7 @@ from msgspec import Raw, Struct
 from streamfsm.core.jsontext import JSON_ERRORS, nests_deeper
 from streamfsm.core.limits import Limits
 from streamfsm.request.decoding import decode_body
-from streamfsm.request.report import Refusal, Report
+from streamfsm.request.notes import Notes, Refusal
 from streamfsm.state.errors import Malformed, invalid
 from streamfsm.state.items import ItemHead, heads_of, split
 
@@ -99,7 +99,7 @@ def _members(body: Mapping[str, Any] | bytes, limits: Limits) -> dict[str, Raw]:
     except JSON_ERRORS:
         pass  # the full decoder mends it, or says what is wrong
     try:
-        whole = decode_body(body, limits, Report())
+        whole = decode_body(body, limits, Notes())
     except Refusal as refusal:
         raise Malformed("", refusal.message, refusal.status) from None
     if not isinstance(whole, dict):

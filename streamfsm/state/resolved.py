@@ -9,26 +9,26 @@ from msgspec import Raw
 from msgspec.json import encode
 
 from streamfsm.core.failure import Failure
-from streamfsm.state.archive import Archive, Increment, Past
 from streamfsm.state.copying import GAP, around, concatenate
 from streamfsm.state.errors import StateError
 from streamfsm.state.frames import Amender
 from streamfsm.state.items import Json, join, remembered
 from streamfsm.state.local import ChainLink, LocalChains
+from streamfsm.state.repository import History, Increment, ResponseRepository
 from streamfsm.state.summary import Compaction
 from streamfsm.state.threads import by_size, in_thread
 
 T = TypeVar("T")
 
 
-class Keeping(NamedTuple):
+class SavePlan(NamedTuple):
     """Where a response goes, and what it adds to."""
 
-    archive: Archive | None = None
+    repository: ResponseRepository | None = None
     blocks: bool = False
     stores: bool = False
     is_required: bool = False  # else a failure to store it only turns `store` false
-    past: Past | None = None
+    history: History | None = None
     input: bytes = b"[]"
     chains: LocalChains | None = None
     link: ChainLink | None = None  # the parent, if it is in `chains`
@@ -49,7 +49,7 @@ class Resolved:
         stream: bool,
         echo: Json,
         settings: Json,
-        keeping: Keeping,
+        keeping: SavePlan,
         compaction: Compaction | None = None,
         asks_model: bool = True,
         is_compact_route: bool = False,
@@ -176,16 +176,16 @@ class Resolved:
         return held + self._amender.end(response)
 
     def _save(self, response: Json) -> None:
-        keeping, past = self._keeping, self._keeping.past or Past()
+        keeping, history = self._keeping, self._keeping.history or History()
         own = [Raw(keeping.input), Raw(encode(remembered(response)))]
-        appends = past.conversation is not None and response["status"] != "failed"
+        appends = history.conversation is not None and response["status"] != "failed"
         is_stored = False
-        if keeping.archive is not None and (keeping.stores or appends):
+        if keeping.repository is not None and (keeping.stores or appends):
             # A parent that lives only in a socket cannot be referred to, so its history is copied.
-            given = Raw(join([*past.arrays, own[0]])) if keeping.link else own[0]
+            given = Raw(join([*history.arrays, own[0]])) if keeping.link else own[0]
             increment = Increment(given, own[1], is_warm_up=keeping.is_warm_up)
             try:
-                keeping.archive.save(response if keeping.stores else None, increment, past, appends)
+                keeping.repository.save(response if keeping.stores else None, increment, history, appends)
                 is_stored = keeping.stores
             except StateError as error:
                 self.store_error = error
@@ -193,10 +193,10 @@ class Resolved:
                     raise
                 response["store"] = False
         if keeping.chains is not None and not is_stored and response["status"] != "failed":
-            arrays = own if keeping.link else [*past.arrays, *own]
+            arrays = own if keeping.link else [*history.arrays, *own]
             keeping.chains.keep(response["id"], keeping.link, arrays, keeping.is_warm_up)
 
     async def _wait(self, work: Callable[[], T]) -> T:
         keeping = self._keeping
-        writes = keeping.stores or (keeping.past is not None and keeping.past.conversation is not None)
+        writes = keeping.stores or (keeping.history is not None and keeping.history.conversation is not None)
         return await in_thread(work) if keeping.blocks and writes else await by_size(work, len(keeping.input))

@@ -9,17 +9,17 @@ from msgspec.json import encode
 
 from streamfsm.core.limits import DEFAULT_LIMITS, Limits
 from streamfsm.exchange import RequestError
-from streamfsm.request.report import quoted
+from streamfsm.request.notes import quoted
 from streamfsm.state import routes
-from streamfsm.state.archive import Archive, Past
-from streamfsm.state.asking import Asking, OwnInput
 from streamfsm.state.errors import StateError, invalid, parent_not_found
 from streamfsm.state.items import Json, heads_of, join, split
 from streamfsm.state.local import LocalChains
+from streamfsm.state.owner_store import OwnerStore, expecting_damage
 from streamfsm.state.reading import TopLevel
-from streamfsm.state.resolved import Keeping, Resolved
+from streamfsm.state.repository import History, ResponseRepository
+from streamfsm.state.resolved import Resolved, SavePlan
 from streamfsm.state.routes import Purpose
-from streamfsm.state.shelf import Shelf, expecting_damage
+from streamfsm.state.state_request import OwnInput, StateRequest
 from streamfsm.state.storage import Store
 from streamfsm.state.summary import Compaction
 from streamfsm.state.threads import by_size, in_thread
@@ -45,7 +45,7 @@ class Resolver:
         window: Callable[[str], int | None] | None = None,
         chains: LocalChains | None = None,
     ) -> None:
-        self._archive = None if store is None else Archive(Shelf(store, owner))
+        self._repository = None if store is None else ResponseRepository(OwnerStore(store, owner))
         self._blocks = store is not None and store.blocks
         self._limits = limits
         self._window = window
@@ -53,16 +53,16 @@ class Resolver:
 
     def resolve(self, body: Mapping[str, Any] | bytes, purpose: Purpose = "create") -> Resolved:
         """Fill in a request's history, or raise `RequestError`. `purpose` names the route."""
-        return self._resolve(Asking(body, self._limits, purpose))
+        return self._resolve(StateRequest(body, self._limits, purpose))
 
     async def aresolve(
-        self, body: Mapping[str, Any] | bytes | Asking, purpose: Purpose = "create"
+        self, body: Mapping[str, Any] | bytes | StateRequest, purpose: Purpose = "create"
     ) -> Resolved:
-        if isinstance(body, Asking):  # read already, wherever the caller saw fit
+        if isinstance(body, StateRequest):  # read already, wherever the caller saw fit
             asking = body
         else:
             size = len(body) if isinstance(body, bytes) else 0
-            asking = await by_size(partial(Asking, body, self._limits, purpose), size)
+            asking = await by_size(partial(StateRequest, body, self._limits, purpose), size)
         link = self._chains.find(asking.parent or "") if self._chains else None
         work = partial(self._resolve, asking)
         # Even from a store that never waits, the smallest request may bring the longest history.
@@ -75,7 +75,9 @@ class Resolver:
         self, method: str, path: str, query: Mapping[str, str] | None = None, body: bytes = b""
     ) -> Json:
         """Answer a route that needs only the store, such as GET /v1/responses/ID, or raise `RequestError`."""
-        return routes.serve(self._archive, method, path, query or {}, TopLevel(body or b"{}", self._limits))
+        return routes.serve(
+            self._repository, method, path, query or {}, TopLevel(body or b"{}", self._limits)
+        )
 
     async def aserve(
         self, method: str, path: str, query: Mapping[str, str] | None = None, body: bytes = b""
@@ -83,71 +85,79 @@ class Resolver:
         return await in_thread(partial(self.serve, method, path, query, body))
 
     @expecting_damage()
-    def _resolve(self, asking: Asking) -> Resolved:
-        body, archive, on_socket = asking.body, self._archive, self._chains is not None
+    def _resolve(self, asking: StateRequest) -> Resolved:
+        body, repository, on_socket = asking.body, self._repository, self._chains is not None
         link = self._chains.find(asking.parent) if self._chains and asking.parent else None
-        past = link.past() if link else self._stored_past(asking)
-        own = self._own_input(asking, past)
-        history = join([*past.arrays, own.text])
-        if len(history) > self._limits.max_request_bytes:
+        history = link.history() if link else self._stored_past(asking)
+        own = self._own_input(asking, history)
+        items = join([*history.arrays, own.text])
+        if len(items) > self._limits.max_request_bytes:
             reason = f"With its history, the request is larger than {self._limits.max_request_bytes} bytes."
             raise RequestError("input", reason, 413)
-        if (asking.parent or asking.conversation) and not past.is_warm_up:
-            _refuse_stray_results(own, past)
+        if (asking.parent or asking.conversation) and not history.is_warm_up:
+            _refuse_stray_results(own, history)
 
         creates = asking.purpose == "create"
-        stores = creates and archive is not None and asking.store is not False
+        stores = creates and repository is not None and asking.store is not False
         is_warm_up = on_socket and body.get("generate", bool, "a boolean") is False
         only_compacts = not is_warm_up and (asking.purpose == "compact" or (creates and asking.is_triggered))
-        compaction = self._compaction(asking, history, only_compacts) if not is_warm_up else None
+        compaction = self._compaction(asking, items, only_compacts) if not is_warm_up else None
         taken = _OWN_FIELDS + _SOCKET_FIELDS if on_socket else _OWN_FIELDS
         fields: Json = {name: value for name, value in body.members.items() if name not in taken}
         fields |= {"store": False} if stores else {}
         fields |= {"stream": True} if on_socket else {}
         echo: Json = {"store": stores, "previous_response_id": asking.parent}
         echo |= {"conversation": {"id": asking.conversation}} if asking.conversation else {}
-        is_required = bool(asking.store or past.response_ids or past.conversation)
+        is_required = bool(asking.store or history.response_ids or history.conversation)
         return Resolved(
             fields,
-            history,
+            items,
             stream=creates and (on_socket or bool(body.get("stream", bool, "a boolean"))),
             echo=echo,
             settings=_settings(asking) if compaction or is_warm_up else {},
-            keeping=Keeping(
-                archive, self._blocks, stores, is_required, past, own.text, self._chains, link, is_warm_up
+            keeping=SavePlan(
+                repository,
+                self._blocks,
+                stores,
+                is_required,
+                history,
+                own.text,
+                self._chains,
+                link,
+                is_warm_up,
             ),
             compaction=compaction,
             asks_model=not (is_warm_up or only_compacts),
             is_compact_route=asking.purpose == "compact",
         )
 
-    def _stored_past(self, asking: Asking) -> Past:
+    def _stored_past(self, asking: StateRequest) -> History:
         if asking.parent:
-            if self._archive is None:
+            if self._repository is None:
                 raise parent_not_found(asking.parent, routes.NO_STORE)
-            return self._archive.chain(asking.parent)
+            return self._repository.chain(asking.parent)
         if asking.conversation:
-            if self._archive is None:
+            if self._repository is None:
                 raise StateError("conversation", routes.NO_STORE)
-            return self._archive.conversation(asking.conversation)
-        return Past()
+            return self._repository.conversation(asking.conversation)
+        return History()
 
-    def _own_input(self, asking: Asking, past: Past) -> OwnInput:
+    def _own_input(self, asking: StateRequest, history: History) -> OwnInput:
         """Less the items that its conversation already has, and with its references looked up."""
-        own, known = asking.input, set(past.conversation_ids if past.conversation else ())
-        if self._archive is None or not (known or own.has_references):
+        own, known = asking.input, set(history.conversation_ids if history.conversation else ())
+        if self._repository is None or not (known or own.has_references):
             return own
         pairs = zip(split(own.text), heads_of(own.text), strict=True)
         new = [(item, head) for item, head in pairs if not (isinstance(head.id, str) and head.id in known)]
         ids = [head.id for _, head in new if head.is_reference]
         if not all(isinstance(item_id, str) for item_id in ids):
             raise invalid("input", "a string as the id of each item_reference")
-        found = iter(self._archive.referenced(ids))
-        past.names += [f"item:{item_id}" for item_id in ids]
+        found = iter(self._repository.referenced(ids))
+        history.names += [f"item:{item_id}" for item_id in ids]
         items = [next(found) if head.is_reference else item for item, head in new]
         return OwnInput.of(items, heads_of(encode(items)))
 
-    def _compaction(self, asking: Asking, history: bytes, is_asked_for: bool) -> Compaction | None:
+    def _compaction(self, asking: StateRequest, history: bytes, is_asked_for: bool) -> Compaction | None:
         if not (is_asked_for or (asking.management and asking.purpose == "create")):
             return None
         window = self._window(asking.model or "") if self._window else None
@@ -162,7 +172,7 @@ class Resolver:
         return compaction if compaction.would_shorten(threshold, other_bytes) else None
 
 
-def _settings(asking: Asking) -> Json:
+def _settings(asking: StateRequest) -> Json:
     """What a response of our own repeats of its request."""
     return {
         "model": asking.model or "",
@@ -171,10 +181,10 @@ def _settings(asking: Asking) -> Json:
     }
 
 
-def _refuse_stray_results(own: OwnInput, past: Past) -> None:
+def _refuse_stray_results(own: OwnInput, history: History) -> None:
     """A resent history with such a result is repaired. Here it means that the client has lost track."""
     strays = own.open_results.copy()
-    arrays: list[Raw] = past.arrays.copy()
+    arrays: list[Raw] = history.arrays.copy()
     while strays and arrays:
         strays -= {str(head.call_id) for head in heads_of(arrays.pop()) if head.is_call}
     if strays:

@@ -7,10 +7,10 @@ from typing import Literal, NamedTuple
 from msgspec import Raw
 from msgspec.json import encode
 
-from streamfsm.state.archive import Archive
 from streamfsm.state.errors import StateError, invalid
 from streamfsm.state.items import ItemHead, Json, heads_of
 from streamfsm.state.reading import TopLevel
+from streamfsm.state.repository import ResponseRepository
 
 Purpose = Literal["create", "compact", "input_tokens"]
 
@@ -24,7 +24,7 @@ _PURPOSES: dict[str, Purpose] = {
 
 
 class _Lookup(NamedTuple):
-    archive: Archive
+    repository: ResponseRepository
     id: str
     item_id: str
     query: Mapping[str, str]
@@ -37,7 +37,7 @@ class _Lookup(NamedTuple):
         self.body.check_whole("items")
         items, heads = self.body.items("items")
         places = [index for index, head in enumerate(heads) if head.is_reference]
-        found = self.archive.referenced([str(heads[index].id) for index in places])
+        found = self.repository.referenced([str(heads[index].id) for index in places])
         for index, item in zip(places, found, strict=True):
             items[index] = item
         heads = heads_of(encode(items))
@@ -47,35 +47,35 @@ class _Lookup(NamedTuple):
 
 
 def _retrieve(lookup: _Lookup) -> Json:
-    response = lookup.archive.response(lookup.id)
+    response = lookup.repository.response(lookup.id)
     if lookup.query.get("stream", "false").lower() != "false":
         raise StateError("stream", "Only a response made in background mode can be streamed again.")
     return response
 
 
 def _cancel(lookup: _Lookup) -> Json:
-    lookup.archive.response(lookup.id)
+    lookup.repository.response(lookup.id)
     raise StateError("", "Only a response made in background mode can be cancelled.")
 
 
 _RESPONSE, _CONVERSATION = "/responses/(?P<id>[^/]+)", "/conversations/(?P<id>[^/]+)"
 _HANDLERS: dict[str, dict[str, Callable[[_Lookup], Json]]] = {
-    _RESPONSE: {"GET": _retrieve, "DELETE": lambda v: v.archive.delete(v.id)},
-    f"{_RESPONSE}/input_items": {"GET": lambda v: v.archive.input_items(v.id, v.query)},
+    _RESPONSE: {"GET": _retrieve, "DELETE": lambda v: v.repository.delete(v.id)},
+    f"{_RESPONSE}/input_items": {"GET": lambda v: v.repository.input_items(v.id, v.query)},
     f"{_RESPONSE}/cancel": {"POST": _cancel},
-    "/conversations": {"POST": lambda v: v.archive.conversations.create(v.metadata(), *v.items())},
+    "/conversations": {"POST": lambda v: v.repository.conversations.create(v.metadata(), *v.items())},
     _CONVERSATION: {
-        "GET": lambda v: v.archive.conversations.open(v.id)[0].shown(),
-        "POST": lambda v: v.archive.conversations.update(v.id, v.metadata()),
-        "DELETE": lambda v: v.archive.conversations.delete(v.id),
+        "GET": lambda v: v.repository.conversations.open(v.id)[0].shown(),
+        "POST": lambda v: v.repository.conversations.update(v.id, v.metadata()),
+        "DELETE": lambda v: v.repository.conversations.delete(v.id),
     },
     f"{_CONVERSATION}/items": {
-        "GET": lambda v: v.archive.conversations.list_items(v.id, v.query),
-        "POST": lambda v: v.archive.conversations.add_items(v.id, *v.items()),
+        "GET": lambda v: v.repository.conversations.list_items(v.id, v.query),
+        "POST": lambda v: v.repository.conversations.add_items(v.id, *v.items()),
     },
     f"{_CONVERSATION}/items/(?P<item_id>[^/]+)": {
-        "GET": lambda v: v.archive.conversations.get_item(v.id, v.item_id),
-        "DELETE": lambda v: v.archive.conversations.delete_item(v.id, v.item_id),
+        "GET": lambda v: v.repository.conversations.get_item(v.id, v.item_id),
+        "DELETE": lambda v: v.repository.conversations.delete_item(v.id, v.item_id),
     },
 }
 _ROUTES = [(re.compile(pattern + r"\Z"), handlers) for pattern, handlers in _HANDLERS.items()]
@@ -94,18 +94,20 @@ def base_of(path: str) -> str | None:
     return next((path[: match.start()] for pattern, _ in _ROUTES if (match := pattern.search(path))), None)
 
 
-def serve(archive: Archive | None, method: str, path: str, query: Mapping[str, str], body: TopLevel) -> Json:
+def serve(
+    repository: ResponseRepository | None, method: str, path: str, query: Mapping[str, str], body: TopLevel
+) -> Json:
     if purpose_of(path):
         raise _wrong_method("POST")
     for pattern, handlers in _ROUTES:
         if match := pattern.search(path):
             if method not in handlers:
                 raise _wrong_method(*handlers)
-            if archive is None:
+            if repository is None:
                 raise StateError("", NO_STORE, 404, "not_found")
             named = match.groupdict()
             return handlers[method](
-                _Lookup(archive, named.get("id", ""), named.get("item_id", ""), query, body)
+                _Lookup(repository, named.get("id", ""), named.get("item_id", ""), query, body)
             )
     raise StateError("", "No such route.", 404, "not_found")
 

@@ -7,8 +7,8 @@ from collections.abc import AsyncIterator, Iterator
 
 import httpx2
 
-from streamfsm import RequestError
 from streamfsm.dialects.routes import client_keys
+from streamfsm.exchange import RequestError
 from streamfsm.state import Resolved, Resolver, Store
 from streamfsm.state.frames import Reframer
 from streamfsm.state.routes import Purpose, base_of, purpose_of

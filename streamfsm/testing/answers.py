@@ -7,12 +7,12 @@ from collections.abc import Mapping, Sequence
 from os import PathLike
 from typing import Any, Literal, NamedTuple, Self
 
-from streamfsm import Translator
 from streamfsm.core.failure import SERVER_ERROR, Failure, read_failure
 from streamfsm.dialects import DIALECTS, find_dialect
 from streamfsm.testing.points import POINTS, after_events, named_point
 from streamfsm.testing.recordings import Recording, read_recording
 from streamfsm.testing.rendering import FINISHES, RENDERERS, Utterance, deltas, sse
+from streamfsm.translator import Translator
 
 BreakKind = Literal["cut", "drop", "reset", "stall", "fail"]
 

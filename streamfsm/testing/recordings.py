@@ -11,7 +11,7 @@ from typing import NamedTuple
 from streamfsm.core.jsontext import is_unclosed
 from streamfsm.core.limits import DEFAULT_LIMITS
 from streamfsm.dialects import DIALECTS
-from streamfsm.framing.forms import Form, Sorter
+from streamfsm.wire.sniffing import BodyFormat, FormatSniffer
 
 _STATUS_LINE = re.compile(rb"HTTP/[\d.]+ (\d{3})")
 _SSE_LINE = re.compile(rb"(?:data|event|id|retry|error)?:")
@@ -56,9 +56,9 @@ def read_recording(
 
     if status >= 300:
         return Recording(status, headers, True, None, chain([first], lines))
-    sorter = Sorter()
-    sorter.feed(first)
-    if not first or sorter.form is Form.SSE:
+    sniffer = FormatSniffer()
+    sniffer.feed(first)
+    if not first or sniffer.form is BodyFormat.SSE:
         if first and not _SSE_LINE.match(first):
             start = first[:60].decode(errors="replace")
             raise RecordingError(f"it begins with {start!r}, which is neither SSE nor JSON")
@@ -66,11 +66,11 @@ def read_recording(
         while len(head) < _SAMPLE_LINES and not head[-1].startswith(b"data:") and (line := next(lines, b"")):
             head.append(line)
         return Recording(status, headers, False, _dialect(head[-1]), _sse(chain(head, lines)))
-    events = sorter.feed(next(filter(bytes.strip, lines), b""))
-    if sorter.form is Form.LINES:
-        rest = _json_lines(sorter, lines, longest_line)
+    events = sniffer.feed(next(filter(bytes.strip, lines), b""))
+    if sniffer.form is BodyFormat.LINES:
+        rest = _json_lines(sniffer, lines, longest_line)
         return Recording(status, headers, False, _dialect(first), chain([events], rest))
-    body = b"".join([sorter.close(), *lines])
+    body = b"".join([sniffer.close(), *lines])
     if body == first and _EVENT.search(body) and not is_unclosed(body):  # lines, cut after the first
         return Recording(status, headers, False, _dialect(body), _sse([b"data: " + body]))
     return Recording(status, headers, True, _dialect(body), iter([body]))
@@ -135,13 +135,13 @@ def _sse(lines: Iterable[bytes]) -> Iterator[bytes]:
         yield named
 
 
-def _json_lines(sorter: Sorter, lines: Iterable[bytes], longest: int) -> Iterator[bytes]:
+def _json_lines(sniffer: FormatSniffer, lines: Iterable[bytes], longest: int) -> Iterator[bytes]:
     for line in lines:
-        yield sorter.feed(line)
-        if len(sorter.held) > longest:
+        yield sniffer.feed(line)
+        if len(sniffer.held) > longest:
             break
-    if sorter.held.strip():
-        yield sorter.close()
+    if sniffer.held.strip():
+        yield sniffer.close()
 
 
 def _dialect(sample: bytes) -> str | None:

@@ -16,7 +16,7 @@ from streamfsm import Limits, Translator, parse_events
 from streamfsm.adapters import atranslate, translate
 from streamfsm.adapters.loop import OneAnswer
 from streamfsm.adapters.pump import Pump
-from tests.server.rig import DONE, HEL, HELLO, LO, STOP, ending, text_of, whole
+from tests.support.rig import DONE, HEL, HELLO, LO, STOP, ending, text_of, whole
 
 COMPLETED = ("response.completed", None)
 BOM = b"\xef\xbb\xbf"

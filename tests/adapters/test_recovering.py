@@ -15,7 +15,7 @@ from streamfsm.adapters import atranslate, translate
 from streamfsm.adapters.httpx import AsyncTranslatingTransport, TranslatingTransport
 from streamfsm.adapters.starlette import TranslatedResponse
 from tests.adapters.test_iterators import Script, collect, virtually
-from tests.server.rig import ASK, CALL_BEGUN, HEL, HELLO, LO, STOP, WHOLE_ASK, Upstream, ending, text_of
+from tests.support.rig import ASK, CALL_BEGUN, HEL, HELLO, LO, STOP, WHOLE_ASK, Upstream, ending, text_of
 
 COMPLETED = ("response.completed", None)
 URL = "http://provider.invalid/v1"  # every request to it is answered in process

@@ -10,7 +10,7 @@ import pytest
 
 from streamfsm import Translator
 from streamfsm.adapters.httpx import AsyncTranslatingTransport, TranslatingTransport
-from tests.server.rig import CALL_BEGUN, HEL, HELLO, Upstream, whole
+from tests.support.rig import CALL_BEGUN, HEL, HELLO, Upstream, whole
 
 
 @pytest.fixture

@@ -5,7 +5,7 @@ import pytest
 from streamfsm import Translator
 from streamfsm.check import check_stream
 from tests.check.streams import LEGAL, build
-from tests.support import CORPUS
+from tests.support.streams import CORPUS
 
 # OpenAI restarts its summary in this one, so its deltas really do differ from its `done` event.
 PROVIDER_FAULTS = {"openai--incomplete-summary-encrypted.sse": ["deltas"]}

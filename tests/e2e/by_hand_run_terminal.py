@@ -16,7 +16,7 @@ import pytest
 
 from tests.e2e.clients import TIMEOUT
 from tests.e2e.launching import CLIENTS, MODEL, MODELS, PROVIDER_KEY, command, environment, furnish
-from tests.launch.stage import Said, staged
+from tests.support.stage import Said, staged
 
 PROMPTS = {"codex": f"{MODEL} default", "claude": "manual mode on", "gemini": "Type your message"}
 MODES = "#{alternate_on} #{cursor_flag} #{mouse_any_flag}"

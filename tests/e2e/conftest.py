@@ -2,10 +2,10 @@ from contextlib import ExitStack
 
 import pytest
 
-from benchmarks.proxy_process import serve
 from tests.e2e.clients import Clients
 from tests.e2e.providers import Chat
 from tests.e2e.upstream import Answering, running, scripted
+from tests.support.processes import serve
 
 
 @pytest.fixture

@@ -5,14 +5,14 @@ from functools import cache
 
 import pytest
 
-from benchmarks.proxy_process import serve
 from streamfsm.testing import FakeProvider, Replay
 from tests.e2e.clients import shell
 from tests.e2e.script import FINAL, Answer
 from tests.e2e.tap import Tap
 from tests.e2e.upstream import EOF, LENGTH, running
 from tests.request.strict_chat import check_chat_request
-from tests.support import DONE, finish, text, thought
+from tests.support.processes import serve
+from tests.support.streams import DONE, finish, text, thought
 
 COMMAND = "echo ran >> log.txt; expr 6000 + 42"
 SHELLS = {client: shell(client, COMMAND) for client in ("codex", "claude")}

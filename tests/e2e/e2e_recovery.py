@@ -9,12 +9,12 @@ from random import Random
 
 import pytest
 
-from benchmarks.proxy_process import serve
 from tests.e2e.clients import shell
 from tests.e2e.providers import Anthropic, Chat, Gemini
 from tests.e2e.script import FINAL, Call
 from tests.e2e.upstream import scripted
-from tests.recovery.cutter import cutting
+from tests.support.cutter import cutting
+from tests.support.processes import serve
 
 STEPS = 5
 

@@ -6,8 +6,7 @@ from collections import Counter
 
 import pytest
 
-from benchmarks.proxy_process import serve
-from streamfsm.server.agents import Listed, ready_settings
+from streamfsm.gateway.agents import ModelInfo, ready_settings
 from tests.e2e.clients import CODEX, CODEX_QUIET, shell
 from tests.e2e.launching import (
     CLIENTS,
@@ -21,7 +20,8 @@ from tests.e2e.launching import (
     environment,
     furnish,
 )
-from tests.launch.stage import Refuse, Said, staged
+from tests.support.processes import serve
+from tests.support.stage import Refuse, Said, staged
 
 FINAL = "All is done."
 HEADLESS = {
@@ -196,7 +196,7 @@ def test_gemini_cli_has_a_sub_agent_and_compresses_between_prompts(clients):
 
 def test_codex_takes_the_settings_that_serve_prints(clients):
     with staged(models=MODELS) as provider, serve(provider.url, "--model", MODEL) as proxy:
-        printed = ready_settings(proxy.url, [Listed(MODEL)], None, False).split("\n\n")[0]
+        printed = ready_settings(proxy.url, [ModelInfo(MODEL)], None, False).split("\n\n")[0]
         clients.configure(".codex/config.toml", CODEX_QUIET + printed)
         run = clients.run([CODEX, *HEADLESS["codex"]])
     assert run.code == 0 and "metadata" not in run.stderr

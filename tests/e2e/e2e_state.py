@@ -13,7 +13,7 @@ from tests.e2e.upstream import running
 from tests.request.strict_chat import check_chat_request
 from tests.state.model import SUMMARY, FakeModel, calls, is_summary_request, says, spoken
 from tests.state.proxy import serve
-from tests.support import DONE, call, finish, frame, text
+from tests.support.streams import DONE, call, finish, frame, text
 
 HERE = Path(__file__).parent
 ON_SOCKET = 'supports_websockets = true\ncapabilities = { remote_compaction = "v2" }'

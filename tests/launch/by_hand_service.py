@@ -17,7 +17,7 @@ from pathlib import Path
 import httpx
 from websockets.sync.client import connect
 
-from tests.launch.stage import staged
+from tests.support.stage import staged
 
 ROOT = Path(__file__).parents[2]
 SERVICE = ROOT / "examples/service"

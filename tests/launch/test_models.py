@@ -4,14 +4,15 @@ import asyncio
 
 import pytest
 
-from streamfsm.launch.models import Survey, completed, opened_pool, survey
-from streamfsm.launch.recipe import CannotLaunch
-from streamfsm.launch.tally import Tally
-from streamfsm.machine.answer import Usage
+from streamfsm.gateway.config import one_provider
+from streamfsm.launch.agent import CannotLaunch
+from streamfsm.launch.models import ModelListing, opened_pool, survey, with_listed_models
+from streamfsm.launch.usage_summary import UsageSummary
+from streamfsm.machine.outcome import Usage
 from streamfsm.recovery import Target
 from streamfsm.server import Receipt
-from streamfsm.server.config import load_config, one_provider
-from tests.launch.stage import staged
+from streamfsm.server.config_file import load_config
+from tests.support.stage import staged
 
 URL, OTHER = "http://127.0.0.1:1/v1", "http://127.0.0.1:2/v1"
 
@@ -27,12 +28,12 @@ def surveyed(provider, **options):
 def test_what_a_list_shows(monkeypatch):
     monkeypatch.setattr("streamfsm.launch.models._LIST_SECONDS", 60)
     with staged(models=[{"id": "a", "max_model_len": 9}, {"id": "b\x1b"}], key="right") as provider:
-        assert surveyed(provider, key="right") == Survey({"a": 9})
-        assert surveyed(provider, key="wrong") == Survey({})
+        assert surveyed(provider, key="right") == ModelListing({"a": 9})
+        assert surveyed(provider, key="wrong") == ModelListing({})
         assert "--key-env" in surveyed(provider).obstacle
         assert "[providers.p]" in surveyed(provider, name="p").obstacle
         provider.models = [{"id": "a", "created": float("nan")}]  # which makes it no JSON
-        assert surveyed(provider, key="right") == Survey({})
+        assert surveyed(provider, key="right") == ModelListing({})
 
 
 def windows(config):
@@ -40,12 +41,14 @@ def windows(config):
 
 
 def test_the_flags_offer_the_providers_list():
-    found = {URL: Survey({"a": 9000, "b": None})}
-    config = completed(one_provider(URL), found, "b", None)
+    found = {URL: ModelListing({"a": 9000, "b": None})}
+    config = with_listed_models(one_provider(URL), found, "b", None)
     assert windows(config) == [("b", None), ("a", 9000)]
     assert [config.find(name)[0].model for name in ("a", "gemini-3-flash-preview")] == ["a", "b"]
-    assert windows(completed(one_provider(URL), found, "a", 5000))[0] == ("a", 5000)
-    assert windows(completed(one_provider(URL), {URL: Survey({})}, "unlisted", None)) == [("unlisted", None)]
+    assert windows(with_listed_models(one_provider(URL), found, "a", 5000))[0] == ("a", 5000)
+    assert windows(with_listed_models(one_provider(URL), {URL: ModelListing({})}, "unlisted", None)) == [
+        ("unlisted", None)
+    ]
 
 
 @pytest.mark.parametrize(
@@ -53,7 +56,7 @@ def test_the_flags_offer_the_providers_list():
 )
 def test_a_model_must_be_named_unless_there_is_one(names, message):
     with pytest.raises(CannotLaunch, match=message):
-        completed(one_provider(URL), {URL: Survey(dict.fromkeys(names))}, None, None)
+        with_listed_models(one_provider(URL), {URL: ModelListing(dict.fromkeys(names))}, None, None)
 
 
 @pytest.fixture
@@ -67,31 +70,31 @@ def config(tmp_path):
 
 
 def test_a_configuration_keeps_its_routes_and_windows(config):
-    found = {URL: Survey({"a": 9000, "b": 8000}), OTHER: Survey({"b": 7000})}
-    whole = completed(config, found, None, None)
+    found = {URL: ModelListing({"a": 9000, "b": 8000}), OTHER: ModelListing({"b": 7000})}
+    whole = with_listed_models(config, found, None, None)
     assert windows(whole) == [("strong", 7000), ("cheap", 4000)]
     assert whole.find("claude-haiku") == whole.models["cheap"] and whole.find("x") == whole.models["strong"]
 
 
 def test_one_provider_that_is_down_stops_only_a_model_with_no_other(config):
-    found = {URL: Survey({}, "It is down.")}
-    assert next(iter(completed(config, found, "strong", None).models)) == "strong"
+    found = {URL: ModelListing({}, "It is down.")}
+    assert next(iter(with_listed_models(config, found, "strong", None).models)) == "strong"
     with pytest.raises(CannotLaunch, match="It is down"):
-        completed(config, found, "cheap", None)
+        with_listed_models(config, found, "cheap", None)
     with pytest.raises(CannotLaunch, match="Did you mean 'strong'"):
-        completed(config, found, "strung", None)
+        with_listed_models(config, found, "strung", None)
 
 
 def test_the_last_line():
-    tally = Tally()
+    summary = UsageSummary()
     for fields in (
         {"outcome": "completed", "attempts": 3, "usage": Usage(12_000, 300, 1000), "cost": 0.25},
         {"outcome": "incomplete", "attempts": 3, "usage": Usage(5, 5), "message": "x\n" * 100},
         {"outcome": "disconnected", "attempts": 1},
         {"outcome": "rejected", "message": "No such route.", "is_answer": False},
     ):
-        tally.add(Receipt("id", "/", "chat", **{"is_answer": True} | fields))
-    assert tally.line() == (
+        summary.add(Receipt("id", "/", "chat", **{"is_answer": True} | fields))
+    assert summary.line() == (
         "3 requests, 12,005 tokens in (1,000 cached) and 305 out, cost at least 0.2500, 1 recovered, "
         f'last failure "{"x " * 80}..."'
     )

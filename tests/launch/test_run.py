@@ -15,7 +15,7 @@ import pytest
 from click.testing import CliRunner
 
 from streamfsm.cli import main
-from tests.launch.stage import Refuse, Said, staged
+from tests.support.stage import Refuse, Said, staged
 
 KEY = "dummy-provider-key"
 MODELS = [{"id": "big", "context_length": 64_000}, {"id": "small", "context_length": 16_000}]

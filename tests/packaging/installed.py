@@ -7,16 +7,18 @@ from pathlib import Path
 
 import streamfsm
 from streamfsm import Translator, check_stream, convert_request
-from streamfsm.compiled import IS_IN_USE
 from streamfsm.dialects import DIALECTS
+from streamfsm.version import STREAM_MODULES_COMPILED
 
 source = Path(sys.argv[1])
 installed = Path(streamfsm.__file__).parent
 assert installed.is_relative_to(sys.prefix), f"imported from {installed}"
-assert IS_IN_USE is (sys.argv[2] == "compiled"), "the general path is of the other kind"
+assert STREAM_MODULES_COMPILED is (sys.argv[2] == "compiled"), "the stream modules are of the other kind"
 
 tracked = subprocess.check_output(["git", "ls-files"], cwd=source / "streamfsm", text=True).splitlines()
-missing = [name for name in tracked if not name.endswith(".pyx") and not (installed / name).exists()]
+missing = [
+    name for name in tracked if not name.endswith((".pyx", ".pxi")) and not (installed / name).exists()
+]
 assert not missing, f"not installed: {missing}"
 
 recordings = source / "examples" / "recordings"

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 from streamfsm import check_stream
 from streamfsm.recovery import Recovery, Target
-from tests.support import DONE, Run, finish, text
+from tests.support.streams import DONE, Run, finish, text
 
 URL = "http://upstream.invalid/v1"
 BODIES = {

@@ -7,7 +7,7 @@ import sys
 from pathlib import Path
 
 from tests.recovery.test_any_cut import check_cut, cuts_of
-from tests.support import DIALECTS, Run
+from tests.support.streams import DIALECTS, Run
 
 
 def main(files):

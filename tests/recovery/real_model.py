@@ -8,10 +8,10 @@ from itertools import product
 
 import httpx
 
-from benchmarks.proxy_process import serve
 from streamfsm import check_stream
-from tests.recovery.cutter import cutting
-from tests.support import Run
+from tests.support.cutter import cutting
+from tests.support.processes import serve
+from tests.support.streams import Run
 
 PROMPTS = [
     "What is the capital of France? Answer in one sentence.",

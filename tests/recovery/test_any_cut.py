@@ -11,7 +11,19 @@ from hypothesis import strategies as st
 from streamfsm import Translator, check_stream
 from streamfsm.recovery import Recovery
 from tests.recovery.drive import BODIES, NO_CONNECTION, Reply, play, refused, target
-from tests.support import DIALECTS, DONE, ROOT, Run, call, chunk, corpus_files, finish, frame, text, thought
+from tests.support.streams import (
+    DIALECTS,
+    DONE,
+    ROOT,
+    Run,
+    call,
+    chunk,
+    corpus_files,
+    finish,
+    frame,
+    text,
+    thought,
+)
 
 OWN = [pytest.param(file, id=file.name) for file in sorted((ROOT / "examples/recordings").glob("*.sse"))]
 LONGEST_QUICK = 40  # events; `python -m tests.recovery.every_cut` has no such limit

@@ -4,8 +4,8 @@ import pytest
 
 from streamfsm import Filter, Usage, check_stream
 from tests.recovery.drive import END, HELLO, PREFILLS, Reply, Series, target
-from tests.stream.events import added, done
-from tests.support import (
+from tests.support.events import added, done
+from tests.support.streams import (
     CAPPED,
     COMPLETED,
     CUT,

@@ -1,7 +1,7 @@
 """The last attempt is the last, and is as careful as those before it."""
 
 from tests.recovery.drive import NO_CONNECTION, Series
-from tests.support import call
+from tests.support.streams import call
 
 
 def test_no_request_follows_the_last_attempt():

@@ -25,7 +25,7 @@ from tests.recovery.drive import (
     refused,
     target,
 )
-from tests.support import (
+from tests.support.streams import (
     COMPLETED,
     CUT,
     DIALECTS,
@@ -48,7 +48,7 @@ POOL = [target("a", "1"), target("a", "2"), target("b")]
 def clock(monkeypatch):
     """A list of one number, the time."""
     now = [0.0]
-    monkeypatch.setattr("streamfsm.recovery.series.monotonic", lambda: now[0])
+    monkeypatch.setattr("streamfsm.recovery.attempts.monotonic", lambda: now[0])
     return now
 
 

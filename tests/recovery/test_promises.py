@@ -14,9 +14,21 @@ from hypothesis import strategies as st
 from streamfsm import check_stream
 from streamfsm.recovery import Recovery
 from tests.recovery.drive import BODIES, Reply, play, target
-from tests.stream.answers import END_MARKERS, FINISH_MARKS, events_of
-from tests.stream.events import completed, event, parts
-from tests.support import COMPLETED, DIALECTS, DONE, Run, call, chunk, finish, frame, text, thought, usage
+from tests.support.answers import END_MARKERS, FINISH_MARKS, events_of
+from tests.support.events import completed, event, parts
+from tests.support.streams import (
+    COMPLETED,
+    DIALECTS,
+    DONE,
+    Run,
+    call,
+    chunk,
+    finish,
+    frame,
+    text,
+    thought,
+    usage,
+)
 
 CAP = 500
 CAP_FIELDS = {

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from tests.support import CORPUS
+from tests.support.streams import CORPUS
 
 DIALECTS = ("chat", "responses", "anthropic", "gemini")
 PNG = "iVBORw0KGgo+/w=="

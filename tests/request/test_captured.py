@@ -8,7 +8,7 @@ from collections import Counter
 import pytest
 
 from streamfsm import RequestError, convert_request
-from streamfsm.request.profile import built_in
+from streamfsm.profiles import built_in
 from tests.request.strict_others import CHECKS
 from tests.request.support import DIALECTS, captured, captured_names, needs_corpus, nodes, strings
 

@@ -9,7 +9,7 @@ from streamfsm import Limits, RequestError, convert_request
 from streamfsm.core.compaction import Digest, encode_digest
 from streamfsm.core.failure import http_failure, read_failure, retry_headers
 from tests.request.support import DIALECTS, function, minimal, noted, responses, say
-from tests.support import corpus_files
+from tests.support.streams import corpus_files
 
 
 def refusal(body, client="responses", **options):

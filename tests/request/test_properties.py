@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from streamfsm import RequestError, convert_request
 from streamfsm.dialects.responses import request_plain, request_reader
-from streamfsm.request.report import LOSSES
+from streamfsm.request.notes import LOSSES
 from tests.request.choice_table import MODES, SPELLINGS, TOOLS, dialect, profile
 from tests.request.strict_others import CHECKS
 from tests.request.support import (

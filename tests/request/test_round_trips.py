@@ -7,7 +7,7 @@ import pytest
 from openai.types.responses import Response
 
 from streamfsm import Profile, convert_request, parse_events
-from streamfsm.core.opaque import Opaque, encode_blob
+from streamfsm.core.provider_state import ProviderState, encode_blob
 from tests.request.choice_table import MODES, TOOLS
 from tests.request.strict_chat import check_chat_request
 from tests.request.support import (
@@ -24,7 +24,7 @@ from tests.request.support import (
     responses,
     say,
 )
-from tests.support import chunk
+from tests.support.streams import chunk
 
 PATCH = '*** Begin Patch\n+print("é")\n*** End Patch'
 
@@ -253,7 +253,7 @@ class TestStateGoesBackThroughAnyClient:
 
 
 @pytest.mark.parametrize(
-    "blob", ["gAAAA-from-openai", "c2ZzbTI6W10=", encode_blob([Opaque("gemini", {"signature": "s"})])]
+    "blob", ["gAAAA-from-openai", "c2ZzbTI6W10=", encode_blob([ProviderState("gemini", {"signature": "s"})])]
 )
 def test_state_of_another_vendor_or_version_is_ignored_with_a_note(blob):
     thought = {"type": "reasoning", "summary": [], "encrypted_content": blob}
@@ -266,7 +266,7 @@ def test_state_of_another_vendor_or_version_is_ignored_with_a_note(blob):
 
 def test_gemini_s_compatible_endpoint_gets_its_signature_or_a_placeholder():
     signature = {"google": {"thought_signature": "sig"}}
-    blob = encode_blob([Opaque("chat", {"extra_content": signature, "call": 0})])
+    blob = encode_blob([ProviderState("chat", {"extra_content": signature, "call": 0})])
     thought = {"type": "reasoning", "summary": [], "encrypted_content": blob}
     exchange = convert_request(
         responses(thought, call("1"), output("1"), call("2"), output("2")), profile="gemini"

@@ -5,8 +5,8 @@ import pytest
 
 from streamfsm.server import Settings, create_app
 from streamfsm.server.proxy import Proxy
-from streamfsm.server.run import ProxyServer
-from tests.server.rig import Upstream, running
+from streamfsm.server.run.server import ProxyServer
+from tests.support.rig import Upstream, running
 
 
 @pytest.fixture

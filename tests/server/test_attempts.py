@@ -7,7 +7,7 @@ import socket
 import pytest
 
 from streamfsm import check_stream, parse_events
-from tests.server.rig import (
+from tests.support.rig import (
     ASK,
     CALL_BEGUN,
     CALLING,

@@ -1,8 +1,8 @@
 """Bodies that are kept for a retry share the body budget."""
 
 from streamfsm import Limits
-from streamfsm.server.budget import BodyBudget
-from tests.server.rig import ASK, HEL, HELLO, ending
+from streamfsm.gateway.budget import BodyBudget
+from tests.support.rig import ASK, HEL, HELLO, ending
 
 
 def test_kept_bodies_take_half_and_give_way_to_a_request_that_is_being_read():

@@ -6,10 +6,10 @@ import tomllib
 import pytest
 
 from streamfsm import Profile
-from streamfsm.server.agents import Listed, claude_variables, ready_settings
+from streamfsm.gateway.agents import ModelInfo, claude_variables, ready_settings
 from streamfsm.server.catalog import listed, model_entry, model_list, next_page, read_listing
 
-MODELS = [Listed("org/coder:free", 32_000, images=False, efforts=("low", "high")), Listed("plain")]
+MODELS = [ModelInfo("org/coder:free", 32_000, images=False, efforts=("low", "high")), ModelInfo("plain")]
 
 
 @pytest.mark.parametrize(
@@ -26,8 +26,8 @@ MODELS = [Listed("org/coder:free", 32_000, images=False, efforts=("low", "high")
     ],
 )
 def test_reads_a_window(entry, window):
-    assert read_listing({"data": [{"id": "m", **entry}]}) == [Listed("m", window)]
-    assert read_listing([{"id": "m", **entry}, 7, {"id": 7}]) == [Listed("m", window)]
+    assert read_listing({"data": [{"id": "m", **entry}]}) == [ModelInfo("m", window)]
+    assert read_listing([{"id": "m", **entry}, 7, {"id": 7}]) == [ModelInfo("m", window)]
 
 
 @pytest.mark.parametrize("listing", [None, "text", {}, {"data": {}}, {"error": "no"}])
@@ -38,7 +38,7 @@ def test_knows_what_is_no_list(listing):
 @pytest.mark.parametrize("client", ["chat", "responses", "anthropic", "gemini"])
 def test_reads_its_own_lists(client):
     listing = model_list(MODELS, client)
-    assert read_listing(listing) == [Listed("org/coder:free", 32_000), Listed("plain")]
+    assert read_listing(listing) == [ModelInfo("org/coder:free", 32_000), ModelInfo("plain")]
     assert next_page(listing) is None
     assert model_entry(MODELS[0], client) == listing["models" if client == "gemini" else "data"][0]
     assert read_listing(model_list([], client)) == []
@@ -51,7 +51,7 @@ def test_asks_for_the_next_page():
 
 def test_describes_a_model_by_its_profile():
     profile = Profile(context_window=9000, images=False, efforts=("low",))
-    assert listed("m", profile) == Listed("m", 9000, False, ("low",))
+    assert listed("m", profile) == ModelInfo("m", 9000, False, ("low",))
 
 
 def test_codex_gets_its_catalog():
@@ -69,7 +69,7 @@ def test_codex_gets_its_catalog():
 
 @pytest.mark.parametrize("window", [24_000, 32_000, 64_000, 128_000, 200_000, 1_000_000])
 def test_claude_code_compacts_in_time_and_not_at_once(window):
-    sizes = {name: int(size) for name, size in claude_variables(Listed("m", window)).items()}
+    sizes = {name: int(size) for name, size in claude_variables(ModelInfo("m", window)).items()}
     stated, output = sizes["CLAUDE_CODE_MAX_CONTEXT_TOKENS"], sizes["CLAUDE_CODE_MAX_OUTPUT_TOKENS"]
     assert window * 0.7 < stated - min(output, 20_000) - 13_000 <= window - output
     assert stated == window or window < 104_000
@@ -81,7 +81,7 @@ def test_claude_code_compacts_in_time_and_not_at_once(window):
 )
 def test_the_ready_settings_work_as_printed(token_variable, passes_key, key):
     name = "it's a $model"
-    text = ready_settings("http://0.0.0.0:8787", [Listed(name, 64_000)], token_variable, passes_key)
+    text = ready_settings("http://0.0.0.0:8787", [ModelInfo(name, 64_000)], token_variable, passes_key)
     codex, claude, gemini = text.split("\n\n")
     provider = tomllib.loads(codex)["model_providers"]["streamfsm"]
     assert tomllib.loads(codex)["model"] == name and provider["base_url"] == "http://127.0.0.1:8787/v1"

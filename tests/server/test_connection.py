@@ -6,7 +6,7 @@ import zlib
 
 import pytest
 
-from streamfsm.server.connection import Connection
+from streamfsm.server.http_client.connection import Connection
 
 CHUNKED = b"HTTP/1.1 200 OK\r\ntransfer-encoding: chunked\r\n\r\n"
 EOF = object()

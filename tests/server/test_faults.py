@@ -9,7 +9,7 @@ import pytest
 
 from streamfsm import Limits, parse_events
 from streamfsm.server import relay, replay
-from tests.server.rig import (
+from tests.support.rig import (
     ASK,
     CALL_BEGUN,
     CALLING,

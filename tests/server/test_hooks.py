@@ -11,7 +11,7 @@ from websockets.sync.client import connect
 
 from streamfsm import Filter, Target
 from streamfsm.server import Grant, Settings, create_app
-from tests.server.rig import (
+from tests.support.rig import (
     ASK,
     DONE,
     HEL,

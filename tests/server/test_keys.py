@@ -7,9 +7,9 @@ from urllib.parse import quote
 
 import pytest
 
-from streamfsm.recovery.redaction import Redactor
+from streamfsm.core.redaction import Redactor
 from streamfsm.server import Settings
-from tests.server.rig import ASK, HEL, WHOLE_ASK, eventually
+from tests.support.rig import ASK, HEL, WHOLE_ASK, eventually
 
 LONG_KEY = "sk-" + "Zy9Xw8Vu7" * 18
 ODD_KEY = 'first/second+third="fourth'

@@ -9,7 +9,7 @@ import subprocess
 import pytest
 
 from streamfsm.server import relay
-from tests.server.rig import ASK, DONE, HEL, HELLO, STOP, Upstream, chunk, ending, eventually, text_of
+from tests.support.rig import ASK, DONE, HEL, HELLO, STOP, Upstream, chunk, ending, eventually, text_of
 
 
 def test_the_proxy_variables_are_honoured(proxy, monkeypatch):

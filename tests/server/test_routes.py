@@ -9,7 +9,7 @@ from starlette.routing import Mount
 
 from streamfsm import Translator, parse_events
 from streamfsm.server import Settings, create_app
-from tests.server.rig import (
+from tests.support.rig import (
     ASK,
     HELLO,
     ending,

@@ -9,7 +9,7 @@ import openai
 import pytest
 from google import genai
 
-from tests.server.rig import ARGUMENTS, CALL, CALL_BEGUN, CALLING, DONE, HELLO, SCHEMA, chunk, whole
+from tests.support.rig import ARGUMENTS, CALL, CALL_BEGUN, CALLING, DONE, HELLO, SCHEMA, chunk, whole
 
 MESSAGES = [{"role": "user", "content": "Hi"}]
 

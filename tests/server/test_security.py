@@ -10,11 +10,11 @@ import pytest
 from starlette.testclient import TestClient
 
 from streamfsm import Limits
-from streamfsm.recovery.redaction import Redactor
+from streamfsm.core.redaction import Redactor
 from streamfsm.server import Settings, create_app
 from streamfsm.server.recorder import Recorder
 from streamfsm.testing.recordings import read_recording
-from tests.server.rig import ASK, HELLO, eventually
+from tests.support.rig import ASK, HELLO, eventually
 
 KEY = "sk-held-by-the-proxy"
 

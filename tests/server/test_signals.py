@@ -8,7 +8,7 @@ import httpx
 import pytest
 from websockets.sync.client import connect
 
-from tests.server.rig import ASK, HEL, command, ending, eventually, raw_request
+from tests.support.rig import ASK, HEL, command, ending, eventually, raw_request
 
 SHUT_DOWN = ("response.failed", "The proxy is shutting down.")
 

@@ -11,7 +11,7 @@ import pytest
 from streamfsm import Limits
 from streamfsm.server import counting, offload, relay
 from streamfsm.store.memory import MemoryStore
-from tests.server.rig import (
+from tests.support.rig import (
     ASK,
     HEL,
     HELLO,

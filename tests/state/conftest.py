@@ -1,53 +1,11 @@
-import os
-
 import httpx2
 import openai
 import pytest
-import valkey
 
-from benchmarks.valkey_process import ABSENT, PROGRAM, ValkeyProcess
 from streamfsm.adapters.httpx import TranslatingTransport
-from streamfsm.store import open_store
 from streamfsm.store.httpx import StoringTransport
 from tests.state.model import FakeModel
 from tests.state.proxy import served
-
-
-@pytest.fixture(scope="session")
-def needs_valkey():
-    if PROGRAM is None:
-        (pytest.fail if os.environ.get("CI") else pytest.skip)(ABSENT)
-
-
-@pytest.fixture(scope="session")
-def valkey_server(needs_valkey):
-    with ValkeyProcess() as server:
-        yield server
-
-
-@pytest.fixture
-def valkey_url(valkey_server):
-    with valkey.from_url(valkey_server.url) as client:
-        client.flushall()
-    return valkey_server.url
-
-
-@pytest.fixture(params=["memory", "sqlite", "valkey"])
-def place(request, tmp_path):
-    if request.param == "valkey":
-        return request.getfixturevalue("valkey_url")
-    return "memory" if request.param == "memory" else str(tmp_path / "responses.db")
-
-
-@pytest.fixture
-def each_store(place):
-    with open_store(place) as store:
-        yield store
-
-
-@pytest.fixture
-def store():
-    return open_store("memory")
 
 
 @pytest.fixture

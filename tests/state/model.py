@@ -8,7 +8,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import httpx2
 
-from tests.support import DONE, call, finish, frame, text, thought
+from tests.support.streams import DONE, call, finish, frame, text, thought
 
 TOOL = {"type": "function", "name": "look", "parameters": {"type": "object", "properties": {}}}
 SUMMARY = "The user wants tea."

@@ -11,11 +11,11 @@ import openai
 import uvicorn
 from websockets.sync.client import connect
 
-from benchmarks.proxy_process import started
 from streamfsm.server import Settings, create_app
 from tests.state.model import FakeModel
 from tests.state.support import wait_until
 from tests.state.validity import check_event, check_stream
+from tests.support.processes import started
 
 ENDINGS = ("response.completed", "response.incomplete", "response.failed", "error")
 

@@ -11,7 +11,7 @@ from streamfsm.state import Resolver
 from tests.state.model import SUMMARY, TOOL, calls, is_summary_request, says, spoken
 from tests.state.support import RESULT, say, user
 from tests.state.validity import check_compacted, check_response, check_stream
-from tests.support import DONE, finish, frame, text, thought
+from tests.support.streams import DONE, finish, frame, text, thought
 
 RULES = {"type": "message", "role": "developer", "content": "Be polite."}
 CALL = {"type": "function_call", "call_id": "call_1", "name": "look", "arguments": '{"at":"garden"}'}

@@ -12,7 +12,7 @@ from streamfsm.store import open_store
 from tests.state.model import TOOL, calls, cut_in_a_call, says, spoken
 from tests.state.support import RESULT, Watched, chain, contents, lose, say, user
 from tests.state.validity import check_stream
-from tests.support import DONE, chunk, finish, frame, text
+from tests.support.streams import DONE, chunk, finish, frame, text
 
 MISSHAPEN = b'1:{"input":["x"],"output":["x"]}'
 

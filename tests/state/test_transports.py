@@ -15,7 +15,7 @@ from streamfsm.store.httpx import AsyncStoringTransport, StoringTransport
 from tests.state.model import says, spoken
 from tests.state.support import Watched, say
 from tests.state.validity import check_stream
-from tests.support import DONE
+from tests.support.streams import DONE
 
 
 @pytest.mark.parametrize("backend", ["asyncio", "trio"])

@@ -7,7 +7,7 @@ import jsonschema
 from openai.types.responses import CompactedResponse, Response, ResponsesServerEvent
 
 from streamfsm import check, parse_events
-from tests.support import CORPUS, frame
+from tests.support.streams import CORPUS, frame
 
 _SPEC = next(CORPUS.glob("spec/openresponses-*.openapi.json"), None)
 _SCHEMAS = json.loads(_SPEC.read_text())["components"]["schemas"] if _SPEC else {}

@@ -12,7 +12,7 @@ from streamfsm import convert_request
 from streamfsm.cli import main
 from streamfsm.testing import FakeProvider, Replay, Script, check_proxy
 from streamfsm.testing.trials import TRIALS
-from tests.support import call
+from tests.support.streams import call
 
 
 @pytest.fixture(autouse=True)

@@ -3,79 +3,79 @@
 from collections.abc import Iterator
 
 from streamfsm.core.jsontext import arguments_object
+from streamfsm.profiles import Profile
 from streamfsm.request.content import (
     OPENING,
     alternate,
-    marked,
     note_late_system,
     note_reasoning_dropped,
-    present,
     split_system,
     stand_in,
     states_for,
+    with_cache_control,
+    without_none,
 )
 from streamfsm.request.model import (
+    HistoryCall,
     Json,
     Media,
     Message,
-    Native,
     Part,
-    PastCall,
+    Passthrough,
     Reply,
     Request,
     Text,
     Thought,
     Turn,
 )
-from streamfsm.request.profile import Profile
-from streamfsm.request.report import Report
+from streamfsm.request.notes import Notes
 
 _IMAGE_TYPES = ("image/jpeg", "image/png", "image/gif", "image/webp")
 
 
-def write_messages(request: Request, profile: Profile, report: Report) -> Json:
+def write_messages(request: Request, profile: Profile, notes: Notes) -> Json:
     leading, turns = split_system(request.turns)
-    system = [block for message in leading for block in _blocks(message.parts, report, media=False)]
+    system = [block for message in leading for block in _blocks(message.parts, notes, media=False)]
     messages = [
         {"role": role, "content": blocks or [{"type": "text", "text": OPENING}]} | extra
-        for role, blocks, extra in alternate(_turns(turns, request.native, profile, report), report)
+        for role, blocks, extra in alternate(_turns(turns, request.same_dialect, profile, notes), notes)
     ]
-    return present(system=system or None, messages=messages)
+    return without_none(system=system or None, messages=messages)
 
 
 def _turns(
-    turns: list[Turn], native: bool, profile: Profile, report: Report
+    turns: list[Turn], same_dialect: bool, profile: Profile, notes: Notes
 ) -> Iterator[tuple[str, list[Json], Json]]:
     for turn in turns:
         if isinstance(turn, Reply):
             extras = (item.extra or {} for item in turn.items if isinstance(item, Message))
             yield (
                 "assistant",
-                _reply(turn, native, profile, report),
+                _reply(turn, same_dialect, profile, notes),
                 {k: v for extra in extras for k, v in extra.items()},
             )
-            yield "user", [_result(call, report) for call in turn.calls], {}
+            yield "user", [_result(call, notes) for call in turn.calls], {}
         elif isinstance(turn, Message):
-            if turn.role == "system" and not native:
-                note_late_system(turn, report)
-            yield turn.role if native else "user", _blocks(turn.parts, report), turn.extra or {}
+            if turn.role == "system" and not same_dialect:
+                note_late_system(turn, notes)
+            yield turn.role if same_dialect else "user", _blocks(turn.parts, notes), turn.extra or {}
 
 
-def _reply(reply: Reply, native: bool, profile: Profile, report: Report) -> list[Json]:
+def _reply(reply: Reply, same_dialect: bool, profile: Profile, notes: Notes) -> list[Json]:
     blocks: list[Json] = []
-    for item in reply.items if native else reply.in_speaking_order("anthropic"):
+    for item in reply.items if same_dialect else reply.in_speaking_order("anthropic"):
         if isinstance(item, Thought):
-            blocks += _thinking(item, profile, report)
-        elif isinstance(item, PastCall):
+            blocks += _thinking(item, profile, notes)
+        elif isinstance(item, HistoryCall):
             use = {
                 "type": "tool_use",
                 "id": item.id,
                 "name": item.name,
                 "input": arguments_object(item.arguments),
             }
-            blocks.append(marked(use | (item.extra or {}), item.cache))
+            blocks.append(with_cache_control(use | (item.extra or {}), item.cache))
         elif isinstance(item, Message):
-            blocks += _blocks(item.parts, report, media=False)
+            blocks += _blocks(item.parts, notes, media=False)
     if (
         profile.reasoning_required
         and reply.calls
@@ -89,10 +89,10 @@ def _unsigned(text: str) -> Json:
     return {"type": "thinking", "thinking": text, "signature": ""}
 
 
-def _thinking(thought: Thought, profile: Profile, report: Report) -> list[Json]:
+def _thinking(thought: Thought, profile: Profile, notes: Notes) -> list[Json]:
     """Anthropic refuses thinking that it did not sign. Some who speak its dialect need it all the same."""
     blocks: list[Json] = []
-    for state in states_for("anthropic", thought, report):
+    for state in states_for("anthropic", thought, notes):
         if "redacted" in state.data:
             block = {"type": "redacted_thinking", "data": state.data["redacted"]}
         else:
@@ -106,31 +106,33 @@ def _thinking(thought: Thought, profile: Profile, report: Report) -> list[Json]:
     if not blocks and thought.text and (profile.plain_reasoning or profile.reasoning_required):
         blocks.append(_unsigned(thought.text))
     elif not blocks and thought.text:
-        note_reasoning_dropped(thought, report)
+        note_reasoning_dropped(thought, notes)
     return blocks
 
 
-def _result(call: PastCall, report: Report) -> Json:
+def _result(call: HistoryCall, notes: Notes) -> Json:
     result = call.result
-    blocks = _blocks(result.parts, report)
+    blocks = _blocks(result.parts, notes)
     is_plain = len(blocks) == 1 and blocks[0].keys() == {"type", "text"}
     content = blocks[0]["text"] if is_plain else blocks or None
-    written = present(
+    written = without_none(
         type="tool_result", tool_use_id=call.id, content=content, is_error=result.is_error or None
     )
-    return marked(written | (result.extra or {}), result.cache)
+    return with_cache_control(written | (result.extra or {}), result.cache)
 
 
-def _blocks(parts: list[Part], report: Report, media: bool = True) -> list[Json]:
+def _blocks(parts: list[Part], notes: Notes, media: bool = True) -> list[Json]:
     """Anthropic refuses blank text."""
     return [
-        part.value if isinstance(part, Native) else marked(_block(part, report, media), part.cache)
+        part.value
+        if isinstance(part, Passthrough)
+        else with_cache_control(_block(part, notes, media), part.cache)
         for part in parts
         if not isinstance(part, Text) or part.text.strip()
     ]
 
 
-def _block(part: Text | Media, report: Report, media: bool) -> Json:
+def _block(part: Text | Media, notes: Notes, media: bool) -> Json:
     if isinstance(part, Text):
         return {"type": "text", "text": part.text} | (part.extra or {})
     kind = "image" if part.is_image else "document"
@@ -142,4 +144,4 @@ def _block(part: Text | Media, report: Report, media: bool) -> Json:
         } | title
     if media and part.is_on_the_web and (part.is_image or part.mime == "application/pdf"):
         return {"type": kind, "source": {"type": "url", "url": part.url}} | title
-    return {"type": "text", "text": stand_in(part, report)}
+    return {"type": "text", "text": stand_in(part, notes)}

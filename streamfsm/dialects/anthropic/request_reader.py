@@ -12,13 +12,13 @@ from streamfsm.request.content import data_url, media_at, replayed_thought
 from streamfsm.request.fields import Fields
 from streamfsm.request.model import (
     Entry,
+    HistoryCall,
     Json,
     Media,
     Message,
-    Native,
     OutputFormat,
     Part,
-    PastCall,
+    Passthrough,
     Request,
     Result,
     Role,
@@ -28,7 +28,7 @@ from streamfsm.request.model import (
     Tool,
     WebTool,
 )
-from streamfsm.request.report import Refusal, quoted
+from streamfsm.request.notes import Refusal, quoted
 from streamfsm.request.search import UNAVAILABLE
 from streamfsm.request.settings import read_budget, read_settings, same_names
 
@@ -63,16 +63,16 @@ def read_conversation(body: Fields, request: Request) -> None:
     request.cache = body.cache_mark()
     system = _read_parts(body, "system")
     first = system[0] if system else None
-    if isinstance(first, Text) and first.text.startswith(_BILLING_LINE) and not request.native:
+    if isinstance(first, Text) and first.text.startswith(_BILLING_LINE) and not request.same_dialect:
         rest = first.text.partition("\n")[2].lstrip()
         system[:1] = [Text(rest, cache=first.cache)] if rest else []
     if system:
         request.history.append(Message("system", system, "system"))
     for index, tool in enumerate(body.get("tools", list) or ()):
-        if not request.native and (plain := _plain_tool(tool, f"tools[{index}]")):
+        if not request.same_dialect and (plain := _plain_tool(tool, f"tools[{index}]")):
             request.tools.append(plain)
         else:
-            request.tools += _read_tool(Fields(tool, f"tools[{index}]", body.reading), request)
+            request.tools += _read_tool(Fields(tool, f"tools[{index}]", body.context), request)
     for message in body.each(HISTORY):
         request.history += _read_message(message)
 
@@ -177,7 +177,7 @@ def _read_message(message: Fields) -> list[Entry]:
             items.append(_read_result(block))
         else:
             read = _read_part(block)
-            is_foreign = role == "assistant" and not (parts or block.reading.native)
+            is_foreign = role == "assistant" and not (parts or block.context.same_dialect)
             if is_foreign and (thought := replayed_thought(read, block.path)):
                 items.append(thought)
             else:
@@ -188,15 +188,15 @@ def _read_message(message: Fields) -> list[Entry]:
     return items
 
 
-def _read_call(block: Fields) -> PastCall:
+def _read_call(block: Fields) -> HistoryCall:
     call_id, tool = block.get("id", str) or "", ToolRef(block.need("name", str))
     arguments, mark = block.free_text("input"), block.cache_mark()
-    return PastCall(call_id, tool, arguments, block.path, block.rest(_BOOKKEEPING), mark)
+    return HistoryCall(call_id, tool, arguments, block.path, block.rest(_BOOKKEEPING), mark)
 
 
 def _read_result(block: Fields) -> Result:
     call_id, is_error = block.need("tool_use_id", str), bool(block.get("is_error", bool))
-    loaded = () if block.reading.native else _references(block)
+    loaded = () if block.context.same_dialect else _references(block)
     block.loose_output("content")
     parts, mark = _read_parts(block, "content"), block.cache_mark()
     return Result(call_id, parts, block.path, block.rest(_BOOKKEEPING), is_error, "", loaded, mark)
@@ -238,9 +238,9 @@ def _read_part(block: Fields, kinds: tuple[str, ...] = _BLOCKS) -> list[Part]:
     if kind == "image" and (omitted := block.omitted_image()):
         return [omitted]
     block.data["type"] = kind
-    if kind == "image" and block.reading.native:
+    if kind == "image" and block.context.same_dialect:
         block.relabel(block.data.get("source"), "data", "media_type")
-    if block.reading.native or kind not in kinds:
+    if block.context.same_dialect or kind not in kinds:
         return [*block.untranslatable(f"a block of type {quoted(kind)}")]
     parts: list[Part]
     if kind == "tool_reference":
@@ -251,16 +251,16 @@ def _read_part(block: Fields, kinds: tuple[str, ...] = _BLOCKS) -> list[Part]:
         parts = [Text(heading), *_read_parts(block, "content", ())]
     else:
         parts = _read_source(block, "image/*" if kind == "image" else "application/pdf")
-    if parts and not isinstance(parts[-1], Native):
+    if parts and not isinstance(parts[-1], Passthrough):
         parts[-1].cache = block.cache_mark()
     block.rest(_BOOKKEEPING)
     return parts
 
 
 def _read_source(block: Fields, assumed_mime: str) -> list[Part]:
-    source, title, context = block.child("source"), block.get("title", str), block.get("context", str)
+    source, title, preface = block.child("source"), block.get("title", str), block.get("context", str)
     kind = source.need("type", str)
-    about: list[Part] = [Text(context)] if context else []
+    about: list[Part] = [Text(preface)] if preface else []
     if kind in ("text", "content"):
         inner = () if assumed_mime == "image/*" else ("image",)  # so that blocks can't nest without end
         content = _read_parts(source, "data" if kind == "text" else "content", inner)

@@ -1,11 +1,11 @@
 """The neutral request, written for Anthropic's Messages endpoint."""
 
 from streamfsm.dialects.anthropic.request_messages import write_messages
-from streamfsm.request.content import json_instruction, marked, present
+from streamfsm.profiles import Profile
+from streamfsm.request.content import json_instruction, with_cache_control, without_none
 from streamfsm.request.model import Json, Request, Tool, WebTool
-from streamfsm.request.names import Spelling
-from streamfsm.request.profile import Profile
-from streamfsm.request.report import Report
+from streamfsm.request.names import NamingRules
+from streamfsm.request.notes import Notes
 from streamfsm.request.schemas import object_schema
 from streamfsm.request.settings import BUDGETS, clamp, same_names, take, take_effort, write_settings
 
@@ -16,8 +16,8 @@ _MOST_MARKS = 4
 _CACHE = {"type": "ephemeral"}
 
 
-def spelling(profile: Profile) -> Spelling:
-    return Spelling(
+def naming(profile: Profile) -> NamingRules:
+    return NamingRules(
         r"[A-Za-z0-9_-]{1,128}", r"(?s).+" if profile.call_ids == "unlimited" else r"[A-Za-z0-9_-]+"
     )
 
@@ -26,21 +26,23 @@ def path(request: Request) -> str:
     return "/messages"
 
 
-def write_conversation(request: Request, profile: Profile, report: Report) -> Json:
+def write_conversation(request: Request, profile: Profile, notes: Notes) -> Json:
     tools = [tool.extra or _tool(tool) for tool in request.tools]
-    messages = write_messages(request, profile, report)
-    return present(model=request.model or None, **messages, tools=tools or None, cache_control=request.cache)
+    messages = write_messages(request, profile, notes)
+    return without_none(
+        model=request.model or None, **messages, tools=tools or None, cache_control=request.cache
+    )
 
 
-def write_options(request: Request, body: Json, profile: Profile, report: Report) -> Json:
+def write_options(request: Request, body: Json, profile: Profile, notes: Notes) -> Json:
     options = write_settings(request, {"max_tokens": "max_tokens", "stop": "stop_sequences"})
     # The models that take an effort refuse sampling settings, and the older ones do while they think.
     if profile.thinking_budgets and body.get("thinking", {}).get("type") != "enabled":
-        clamp(request, "temperature", 0, 1, report)
+        clamp(request, "temperature", 0, 1, notes)
         first = "temperature" if "temperature" in request.settings else "top_p"  # never both
         options |= write_settings(request, same_names(first, "top_k"))
     if (output := request.output) and (output.schema is None or not output.enforceable):
-        report.note(output.path, "changed", "JSON is asked for in the system prompt, but not enforced.")
+        notes.add(output.path, "changed", "JSON is asked for in the system prompt, but not enforced.")
         ask = json_instruction(output) if output.schema else "Answer with a JSON object alone."
         body.setdefault("system", []).append({"type": "text", "text": ask})
     elif output:
@@ -56,7 +58,7 @@ def refuses_effort(body: Json, profile: Profile) -> bool:
     return kind == "enabled" and _always_thinks(profile)
 
 
-def write_effort(request: Request, body: Json, profile: Profile, report: Report) -> Json:
+def write_effort(request: Request, body: Json, profile: Profile, notes: Notes) -> Json:
     wanted, asked_cap = request.settings["effort"], request.settings.get("max_tokens")
     cap = asked_cap.value if asked_cap else _default_cap(request, profile)
     obstacle = None
@@ -68,10 +70,10 @@ def write_effort(request: Request, body: Json, profile: Profile, report: Report)
         obstacle = "the calls being answered were made without it"
     if obstacle or wanted.value == "none":
         if take(request, "effort") != "none":
-            report.note(wanted.path, "changed", f"Thinking is off, since {obstacle}.")
+            notes.add(wanted.path, "changed", f"Thinking is off, since {obstacle}.")
         return {"thinking": {"type": "disabled"}}
     if not profile.thinking_budgets:
-        effort = take_effort(request, _EFFORTS, report)
+        effort = take_effort(request, _EFFORTS, notes)
         return {
             "thinking": {"type": "adaptive", "display": "summarized"},
             "output_config": {"effort": effort},
@@ -80,27 +82,27 @@ def write_effort(request: Request, body: Json, profile: Profile, report: Report)
     return _budget(take(request, "budget") or by_effort, cap)
 
 
-def write_search(search: WebTool, profile: Profile, report: Report) -> Json:
+def write_search(search: WebTool, profile: Profile, notes: Notes) -> Json:
     if search.fetches or not profile.web_search:
         return {}
     return {"tools": [{"type": "web_search_20250305", "name": "web_search"}]}
 
 
-def finish(request: Request, body: Json, profile: Profile, report: Report) -> None:
+def finish(request: Request, body: Json, profile: Profile, notes: Notes) -> None:
     if body.get("max_tokens") is None:
         body["max_tokens"] = _default_cap(request, profile)
-        report.note("", "defaulted", f"The upstream needs a token cap, so it is {body['max_tokens']}.")
+        notes.add("", "defaulted", f"The upstream needs a token cap, so it is {body['max_tokens']}.")
     budget, cap = request.settings.get("budget"), body["max_tokens"]
-    if request.native and budget and cap == request.most_tokens and budget.value >= cap:
+    if request.same_dialect and budget and cap == request.most_tokens and budget.value >= cap:
         body |= _budget(budget.value, cap) if cap > _LEAST_BUDGET else {"thinking": {"type": "disabled"}}
-        report.note(budget.path, "changed", "The budget was cut to fit the lowered token cap.")
+        notes.add(budget.path, "changed", "The budget was cut to fit the lowered token cap.")
     if profile.between_tools and (body.get("thinking") or {}).get("type") == "disabled":
         body["thinking"] = {"type": "between_tools"}
-        report.note("", "changed", "This model can't stop thinking, so it thinks only between tools.")
+        notes.add("", "changed", "This model can't stop thinking, so it thinks only between tools.")
     if request.stream:
         body["stream"] = True
-    if not request.native:  # an Anthropic client knows the rules for marks
-        _settle_marks(request, body, report)
+    if not request.same_dialect:  # an Anthropic client knows the rules for marks
+        _limit_cache_marks(request, body, notes)
 
 
 def _always_thinks(profile: Profile) -> bool:
@@ -118,10 +120,10 @@ def _budget(wanted: int, cap: int) -> Json:
 
 def _tool(tool: Tool) -> Json:
     schema = object_schema(tool.parameters)
-    written = present(
+    written = without_none(
         name=tool.name, description=tool.description or None, input_schema=schema, strict=tool.strict or None
     )
-    return marked(written, tool.cache)
+    return with_cache_control(written, tool.cache)
 
 
 def _loop_began_unthinking(messages: list[Json]) -> bool:
@@ -135,7 +137,7 @@ def _loop_began_unthinking(messages: list[Json]) -> bool:
     return opener is not None and opener["content"][0]["type"] not in _THINKING
 
 
-def _settle_marks(request: Request, body: Json, report: Report) -> None:
+def _limit_cache_marks(request: Request, body: Json, notes: Notes) -> None:
     """The client's own marks stand, up to the number allowed. The later ones cover more."""
     blocks = [*body.get("tools", ()), *body.get("system", ())]
     for message in body["messages"]:
@@ -144,7 +146,7 @@ def _settle_marks(request: Request, body: Json, report: Report) -> None:
     with_marks = [block for block in (*blocks, body) if "cache_control" in block]
     for block in with_marks[:-_MOST_MARKS]:
         del block["cache_control"]
-        report.note_once("", "dropped", f"Only the last {_MOST_MARKS} cache marks are sent.")
+        notes.add_once("", "dropped", f"Only the last {_MOST_MARKS} cache marks are sent.")
     if request.cache_prompt and not with_marks:
         _place_breakpoints(body)
 

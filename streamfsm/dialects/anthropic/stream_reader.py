@@ -7,11 +7,12 @@ from msgspec import Struct
 
 from streamfsm.core.context import ToolRef
 from streamfsm.core.jsontext import arguments_object, arguments_text, is_object
-from streamfsm.fastpath import Shape
-from streamfsm.machine.answer import ITEM_COST, Usage
 from streamfsm.machine.attempt import Attempt
 from streamfsm.machine.call import Call
+from streamfsm.machine.outcome import Usage
+from streamfsm.machine.output import ITEM_COST
 from streamfsm.machine.reader import Reader, count
+from streamfsm.wire.fastpath import Shape
 
 SHAPE = Shape(deltas=("text", "thinking", "partial_json"), spaced=True)
 
@@ -176,7 +177,7 @@ class AnthropicReader(Reader):
                 displaced.call = None
             self._stop(index)
         opened = self._blocks[index] = _Open()
-        attempt.charge(ITEM_COST + len(msgspec.json.encode(fields)) - len(str(fields.get("text") or "")))
+        attempt.count_bytes(ITEM_COST + len(msgspec.json.encode(fields)) - len(str(fields.get("text") or "")))
         kind = fields.get("type", "")
         if kind not in ("text", "thinking", "redacted_thinking", "tool_use"):
             opened.hosted = fields
@@ -184,7 +185,7 @@ class AnthropicReader(Reader):
         block = msgspec.convert(fields, _Block)
         opened.signature += (block.signature or "").encode()
         if kind == "text":
-            if attempt.native and self._last == "text":  # signatures cover the blocks as they were
+            if attempt.same_dialect and self._last == "text":  # signatures cover the blocks as they were
                 attempt.boundary()
             opened.first_character = self._characters if self._last == "text" else 0
             opened.citations += block.citations or ()
@@ -193,12 +194,14 @@ class AnthropicReader(Reader):
             opened.call, self._last = attempt.call(), "call"
             opened.arguments = arguments_text(block.input) if block.input else ""
             extra = {
-                key: value for key, value in fields.items() if key not in _CALL_FIELDS and attempt.native
+                key: value
+                for key, value in fields.items()
+                if key not in _CALL_FIELDS and attempt.same_dialect
             }
             if block.name:
                 attempt.name(opened.call, ToolRef(block.name), block.id or "", extra=extra)
         else:
-            if self._last == "reasoning" or (attempt.native and self._last):
+            if self._last == "reasoning" or (attempt.same_dialect and self._last):
                 attempt.boundary()  # each block has a signature of its own
             else:
                 opened.follows_text, opened.is_redacted = self._last == "text", bool(block.data)
@@ -213,7 +216,7 @@ class AnthropicReader(Reader):
             if delta.partial_json:
                 attempt.out_of_order("arguments for a block that is not open")
             opened = self._blocks[index] = _Open()
-            attempt.charge()
+            attempt.count_bytes()
         if opened.hosted is not None:
             self._add_to_hosted(opened, opened.hosted, payload)
         elif delta.text:
@@ -225,20 +228,20 @@ class AnthropicReader(Reader):
             attempt.arguments(opened.call, delta.partial_json)
             return delta.partial_json
         elif delta.signature:
-            attempt.charge(len(delta.signature))
+            attempt.count_bytes(len(delta.signature))
             opened.signature += delta.signature.encode()
         elif delta.citation:
-            attempt.charge(len(msgspec.json.encode(delta.citation)))
+            attempt.count_bytes(len(msgspec.json.encode(delta.citation)))
             opened.citations.append(delta.citation)
         elif delta.type not in _DELTAS:
             attempt.dropped("content", f"A delta of type {delta.type[:40]!r}")
         return None
 
     def _add_to_hosted(self, opened: _Open, block: Json, payload: bytes) -> None:
-        if not self.attempt.native:
+        if not self.attempt.same_dialect:
             return
         for key, value in msgspec.json.decode(payload)["delta"].items():
-            self.attempt.charge(len(key) + len(msgspec.json.encode(value)) + 64)
+            self.attempt.count_bytes(len(key) + len(msgspec.json.encode(value)) + 64)
             if isinstance(value, str) and key != "type":
                 opened.pieces.setdefault(key, []).append(value)
             elif key != "type":
@@ -248,13 +251,13 @@ class AnthropicReader(Reader):
         if text:
             self._characters = len(text) + (self._characters if self._last == "text" else 0)
             self._last = "text"
-            self.attempt.say("text", text)
+            self.attempt.append_text("text", text)
         return text
 
     def _thought(self, text: str | None) -> str | None:
         if text:
             self._last = "reasoning"
-            self.attempt.say("reasoning", text)
+            self.attempt.append_text("reasoning", text)
         return text
 
     def _stop(self, index: int) -> None:
@@ -273,7 +276,7 @@ class AnthropicReader(Reader):
                 attempt.dropped("content", "A block without a type")
             else:
                 attempt.hosted(block, "content", what)
-                if attempt.native and str(block["type"]).endswith("tool_use"):
+                if attempt.same_dialect and str(block["type"]).endswith("tool_use"):
                     self._unanswered.add(str(block.get("id")))
                 self._unanswered.discard(str(block.get("tool_use_id", "")))
         if opened.signature:
@@ -294,7 +297,7 @@ class AnthropicReader(Reader):
 
     def _finish(self, message: _AnthropicMessage) -> None:
         attempt = self.attempt
-        if attempt.native:
+        if attempt.same_dialect:
             attempt.details({key: value for key in _DETAILS if (value := getattr(message, key))})
         if isinstance(message.stop_sequence, str):
             attempt.stop_sequence(message.stop_sequence)

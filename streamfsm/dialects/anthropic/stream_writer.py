@@ -13,9 +13,10 @@ from typing import Any
 from msgspec.json import decode, encode
 
 from streamfsm.core.jsontext import arguments_object
-from streamfsm.core.opaque import encode_blob
+from streamfsm.core.provider_state import encode_blob
 from streamfsm.dialects.anthropic.errors import error_body
-from streamfsm.machine.answer import FILTERED, LENGTH, PAUSED, Answer, Citation, Item, Outcome, Usage
+from streamfsm.machine.outcome import Outcome, Usage
+from streamfsm.machine.output import FILTERED, LENGTH, PAUSED, Citation, Item, Output
 from streamfsm.machine.writer import DeltaFrame, Writer, failure_of
 
 _DELTA_HEAD = (
@@ -36,8 +37,8 @@ class AnthropicWriter(Writer):
 
     progress_seconds = 4.0
 
-    def __init__(self, answer: Answer) -> None:
-        super().__init__(answer)
+    def __init__(self, output: Output) -> None:
+        super().__init__(output)
         self._owes_start = False
         self._indexes: list[int] = []  # Each item's block. Blocks that only show progress lie between them.
         self._blocks = 0
@@ -48,13 +49,13 @@ class AnthropicWriter(Writer):
         # Claude Code mangles its history if an id returns in a later turn, as "call_0" will. With the
         # request at hand the machine sees to that; without it, only an id that looks random is safe.
         return bool(
-            call_id if self.answer.context.used_call_ids is not None else _LOOKS_RANDOM.search(call_id)
+            call_id if self.output.context.used_call_ids is not None else _LOOKS_RANDOM.search(call_id)
         )
 
     def start(self) -> None:
         """Only `message_start` names the model, so it waits for a name, or for more than a ping."""
         self._owes_start = True
-        if self.answer.model_name():
+        if self.output.model_name():
             self.renamed()
 
     def renamed(self) -> None:
@@ -62,7 +63,7 @@ class AnthropicWriter(Writer):
             return
         self._owes_start = False
         # Claude Code shows the prompt's size while an agent runs, and most upstreams count it last.
-        usage = self.answer.usage or Usage(self.answer.context.prompt_tokens)
+        usage = self.output.usage or Usage(self.output.context.prompt_tokens)
         self._emit("message_start", message=self._message([], usage))
 
     def keepalive(self) -> None:
@@ -73,7 +74,7 @@ class AnthropicWriter(Writer):
 
         A client that did not ask for thinking gets an empty `message_delta`, which keeps it waiting too.
         """
-        if self._open_blocks or not self.answer.context.echo.get("thinking"):
+        if self._open_blocks or not self.output.context.echo.get("thinking"):
             delta = {"stop_reason": None, "stop_sequence": None}
             return self._emit("message_delta", delta=delta, usage={"output_tokens": 0})
         if self._progress_index is None:
@@ -96,13 +97,13 @@ class AnthropicWriter(Writer):
         elif item.kind == "reasoning" and not _redacted(item):
             block["signature"] = ""
         self._emit("content_block_start", index=index, content_block=block)
-        if arguments and item.kind == "native":  # SDKs build it from deltas alone
+        if arguments and item.kind == "passthrough":  # SDKs build it from deltas alone
             delta = {"type": "input_json_delta", "partial_json": encode(arguments).decode()}
             self._emit("content_block_delta", index=index, delta=delta)
 
     def delta(self, item: Item, text: str, logprobs: bytes) -> None:
         if logprobs:
-            self.answer.dropped("logprobs", "Logprobs")
+            self.output.dropped("logprobs", "Logprobs")
         if text:
             self.out.append(self._delta_head(item) + encode(text) + b"}}\n\n")
 
@@ -110,15 +111,15 @@ class AnthropicWriter(Writer):
         return DeltaFrame(self._delta_head(item), b'"', b'"}}\n\n')
 
     def cite(self, item: Item, citation: Citation) -> None:
-        if citation.native:
-            delta = {"type": "citations_delta", "citation": decode(citation.native)}
+        if citation.raw_json:
+            delta = {"type": "citations_delta", "citation": decode(citation.raw_json)}
             self._emit("content_block_delta", index=self._indexes[item.index], delta=delta)
         else:  # Anthropic's own are signed, and it refuses a history that holds one that is not
-            self.answer.dropped("citations", "Citations")
+            self.output.dropped("citations", "Citations")
 
     def has_stop_reason(self, reason: str | None) -> bool:
         """Only an upstream of this dialect can take a paused turn back."""
-        return super().has_stop_reason(reason) or (reason == PAUSED and "stop_reason" in self.answer.details)
+        return super().has_stop_reason(reason) or (reason == PAUSED and "stop_reason" in self.output.details)
 
     def close(self, item: Item) -> None:
         if item.opaque and not _redacted(item):
@@ -134,14 +135,14 @@ class AnthropicWriter(Writer):
         self._end_progress()
         delta = self._stop(outcome)
         beside = {key: delta.pop(key) for key in ("context_management",) if key in delta}
-        self._emit("message_delta", delta=delta, usage=self._usage(self.answer.usage), **beside)
+        self._emit("message_delta", delta=delta, usage=self._usage(self.output.usage), **beside)
         self._emit("message_stop")
 
     def body(self, outcome: Outcome) -> dict[str, Any]:
         if failure := failure_of(outcome):
             return error_body(failure)
-        items = [item for item in self.answer.items if item.kind != "call" or item.status == "completed"]
-        return self._message([_block(item) for item in items], self.answer.usage) | self._stop(outcome)
+        items = [item for item in self.output.items if item.kind != "call" or item.status == "completed"]
+        return self._message([_block(item) for item in items], self.output.usage) | self._stop(outcome)
 
     def _delta_head(self, item: Item) -> bytes:
         return _DELTA_HEAD % (self._indexes[item.index], _DELTA_FIELDS[item.kind])
@@ -157,14 +158,14 @@ class AnthropicWriter(Writer):
         self.out.append(b"event: %b\ndata: %b\n\n" % (kind.encode(), encode({"type": kind, **fields})))
 
     def _stop(self, outcome: Outcome) -> dict[str, Any]:
-        answer = self.answer
-        stop = {key: value for key, value in answer.details.items() if key != "server_tool_use"}
+        output = self.output
+        stop = {key: value for key, value in output.details.items() if key != "server_tool_use"}
         if outcome.status != "completed":
             reason = _STOP_REASONS.get(outcome.reason or "", "pause_turn")
             is_own = stop.get("stop_reason") in ("compaction", "model_context_window_exceeded")
             return stop | {"stop_reason": stop["stop_reason"] if is_own else reason, "stop_sequence": None}
-        matched = None if answer.calls else answer.stop_sequence
-        reason = "tool_use" if answer.calls else "stop_sequence" if matched else "end_turn"
+        matched = None if output.calls else output.stop_sequence
+        reason = "tool_use" if output.calls else "stop_sequence" if matched else "end_turn"
         return stop | {"stop_reason": reason, "stop_sequence": matched}
 
     def _usage(self, usage: Usage | None) -> dict[str, Any]:
@@ -175,20 +176,20 @@ class AnthropicWriter(Writer):
             "cache_read_input_tokens": usage.cached_tokens,
             "output_tokens": usage.output_tokens,
         }
-        hosted = self.answer.details.get("server_tool_use")
+        hosted = self.output.details.get("server_tool_use")
         return counts | {"server_tool_use": hosted} if hosted else counts
 
     def _message(self, content: list[dict[str, Any]], usage: Usage | None) -> dict[str, Any]:
         return {
-            "id": f"msg_{self.answer.token}",
+            "id": f"msg_{self.output.token}",
             "type": "message",
             "role": "assistant",
-            "model": self.answer.model_name(),
+            "model": self.output.model_name(),
             "content": content,
             "stop_reason": None,
             "stop_sequence": None,
             "usage": self._usage(usage),
-        } | self.answer.envelope
+        } | self.output.envelope
 
 
 def _block(item: Item) -> dict[str, Any]:
@@ -197,10 +198,10 @@ def _block(item: Item) -> dict[str, Any]:
         return {"type": "tool_use", "id": item.call_id, "name": item.tool.name, "input": arguments} | (
             item.extra or {}
         )
-    if item.kind == "native":
+    if item.kind == "passthrough":
         return decode(item.content, type=dict[str, Any])
     if item.kind != "reasoning":
-        cited = [decode(citation.native) for citation in item.citations if citation.native]
+        cited = [decode(citation.raw_json) for citation in item.citations if citation.raw_json]
         return {"type": "text", "text": item.text} | ({"citations": cited} if cited else {})
     if data := _redacted(item):
         return {"type": "redacted_thinking", "data": data}

@@ -1,8 +1,8 @@
 """`tool_choice` as Anthropic spells it: `any` for required, and the parallel flag inside and inverted."""
 
+from streamfsm.profiles import Form, Profile
 from streamfsm.request.fields import Fields
 from streamfsm.request.model import AUTO, Json, Tool, ToolChoice
-from streamfsm.request.profile import Form, Profile
 
 _SERIAL = "disable_parallel_tool_use"
 

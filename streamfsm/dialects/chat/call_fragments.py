@@ -70,7 +70,7 @@ class CallFragments:
         known_name = slot.name
         if not slot.name:
             if call_id and not slot.id:
-                attempt.charge(len(call_id))
+                attempt.count_bytes(len(call_id))
                 slot.id = call_id
                 self._by_id[call_id] = slot
             if name:

@@ -6,8 +6,8 @@ import msgspec
 from msgspec import Raw, Struct
 from msgspec.json import encode
 
-from streamfsm.machine.answer import Usage
 from streamfsm.machine.logprobs import encode_logprobs
+from streamfsm.machine.outcome import Usage
 from streamfsm.machine.reader import count
 
 

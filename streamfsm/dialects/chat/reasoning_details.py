@@ -5,7 +5,7 @@ from typing import Any
 import msgspec
 
 from streamfsm.machine.attempt import Attempt
-from streamfsm.machine.sink import Quotes
+from streamfsm.machine.sink import ReasoningSpans
 
 _TEXT_KEY = {"reasoning.text": "text", "reasoning.summary": "summary"}
 _LABELS = ("type", "format", "index", "id")
@@ -32,12 +32,12 @@ class ReasoningDetails:
             fields = {key: value for key, value in detail.items() if key not in ("text", "summary")}
             last = entries[-1] if entries else None
             if last is None or not _continues(last, fields):
-                self._attempt.charge(len(msgspec.json.encode(fields)) + 64)
+                self._attempt.count_bytes(len(msgspec.json.encode(fields)) + 64)
                 entries.append(fields)
                 self._lengths.append(0)
             elif fields != last:
                 added = {key: value for key, value in fields.items() if value and last.get(key) != value}
-                self._attempt.charge(len(msgspec.json.encode(added)) - 2)
+                self._attempt.count_bytes(len(msgspec.json.encode(added)) - 2)
                 last |= added
             if len(details) > 1:
                 self._lengths[-1] += len(text_of([detail]))
@@ -47,7 +47,7 @@ class ReasoningDetails:
 
     def keep_whole(self, details: list[dict[str, Any]]) -> None:
         """Details whose text may not be the end of the reasoning, and so cannot be quoted from there."""
-        self._attempt.charge(len(msgspec.json.encode(details)))
+        self._attempt.count_bytes(len(msgspec.json.encode(details)))
         self._entries += details
         self._lengths += [0] * len(details)
 
@@ -56,7 +56,7 @@ class ReasoningDetails:
 
     def flush(self) -> None:
         """Hand over what has gathered, while the reasoning that it describes is still open."""
-        quotes: Quotes = []
+        quotes: ReasoningSpans = []
         for entry, length in zip(self._entries, self._lengths, strict=True):
             key = _TEXT_KEY.get(str(entry.get("type")), "text" if length else None)
             if key:

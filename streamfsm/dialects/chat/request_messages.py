@@ -1,50 +1,50 @@
 """A repaired history as Chat `messages`."""
 
+from streamfsm.profiles import Profile
 from streamfsm.request.content import (
     PLACEHOLDER_SIGNATURE,
     as_text,
-    flagged,
-    marked,
     note_late_system,
     note_reasoning_dropped,
-    present,
     split_system,
     stand_in,
     states_for,
     text_of,
+    with_cache_control,
+    with_error_prefix,
+    without_none,
 )
 from streamfsm.request.model import (
+    HistoryCall,
     Json,
     Media,
     Message,
-    Native,
     Part,
-    PastCall,
+    Passthrough,
     Reply,
     Request,
     Result,
     Text,
     Thought,
 )
-from streamfsm.request.profile import Profile
-from streamfsm.request.report import Report
+from streamfsm.request.notes import Notes
 
 _AUDIO_FORMATS = {"audio/wav": "wav", "audio/x-wav": "wav", "audio/mp3": "mp3", "audio/mpeg": "mp3"}
 _STATE_FIELDS = ("reasoning_details", "extra_content")
 
 
 class MessageWriter:
-    def __init__(self, request: Request, profile: Profile, report: Report) -> None:
+    def __init__(self, request: Request, profile: Profile, notes: Notes) -> None:
         self._request = request
         self._profile = profile
-        self._report = report
+        self._notes = notes
         self._messages: list[Json] = []
         self._needs_placeholders = profile.reasoning_required or profile.signature_required
         self._takes_marks: bool = profile.cache_marks
         self._is_legacy: bool = profile.legacy_functions
         self._wants_thoughts: bool = True  # until it has been noted that this upstream takes none
         # Unless the profile says otherwise, a Chat client's own state goes back and no other's does.
-        unlisted = _STATE_FIELDS if request.native else ()
+        unlisted = _STATE_FIELDS if request.same_dialect else ()
         self._state_fields = unlisted if profile.state_fields is None else profile.state_fields
 
     def write(self) -> list[Json]:
@@ -61,7 +61,7 @@ class MessageWriter:
             elif type(turn) is Message and self._profile.late_system:
                 self._write_system(turn)
             elif type(turn) is Message:
-                note_late_system(turn, self._report)
+                note_late_system(turn, self._notes)
                 self._write_user(turn.parts, turn.path, turn.extra)
         return self._messages
 
@@ -76,9 +76,7 @@ class MessageWriter:
             self._join(messages[-1], content)
             return
         if previous == "tool" and not self._profile.user_after_tool:
-            self._report.note(
-                path, "added_turn", "An assistant turn was added between a result and the user."
-            )
+            self._notes.add(path, "added_turn", "An assistant turn was added between a result and the user.")
             messages.append({"role": "assistant", "content": "I have the results."})
         message = {"role": "user", "content": content}
         messages.append(message | extra if extra else message)
@@ -93,13 +91,15 @@ class MessageWriter:
     def _text(self, parts: list[Part], mark: Json | None = None) -> str | list[Json]:
         """Content that may hold only text: a string, or parts if there are cache marks to carry."""
         if self._takes_marks:
-            marks = [None if isinstance(part, Native) else part.cache for part in parts]
+            marks = [None if isinstance(part, Passthrough) else part.cache for part in parts]
             marks[-1:] = [mark or marks[-1]] if marks else []
             if any(marks):
-                texts = [text_of([part], self._report) for part in parts]
+                texts = [text_of([part], self._notes) for part in parts]
                 pairs = zip(texts, marks, strict=True)
-                return [marked({"type": "text", "text": text}, each) for text, each in pairs if text] or ""
-        return parts[0].text if len(parts) == 1 and type(parts[0]) is Text else text_of(parts, self._report)
+                return [
+                    with_cache_control({"type": "text", "text": text}, each) for text, each in pairs if text
+                ] or ""
+        return parts[0].text if len(parts) == 1 and type(parts[0]) is Text else text_of(parts, self._notes)
 
     def _content(self, parts: list[Part]) -> str | list[Json]:
         if len(parts) == 1 and type(parts[0]) is Text and not (parts[0].extra or parts[0].cache):
@@ -110,19 +110,23 @@ class MessageWriter:
         return [part for part in written if part.get("text") != ""]
 
     def _part(self, part: Part) -> Json:
-        if isinstance(part, Native):
+        if isinstance(part, Passthrough):
             return part.value
         if isinstance(part, Text):
             text = {"type": "text", "text": part.text}
-            return marked(text | (part.extra or {}), part.cache) if part.extra or part.cache else text
+            return (
+                with_cache_control(text | (part.extra or {}), part.cache)
+                if part.extra or part.cache
+                else text
+            )
         if written := self._media(part):
-            return marked(written | (part.extra or {}), part.cache)
-        return marked({"type": "text", "text": stand_in(part, self._report)}, part.cache)
+            return with_cache_control(written | (part.extra or {}), part.cache)
+        return with_cache_control({"type": "text", "text": stand_in(part, self._notes)}, part.cache)
 
     def _media(self, media: Media) -> Json | None:
         if media.is_image:
-            detail = "high" if media.detail == "original" and not self._request.native else media.detail
-            source = present(url=media.url, detail=None if detail == "auto" else detail)
+            detail = "high" if media.detail == "original" and not self._request.same_dialect else media.detail
+            source = without_none(url=media.url, detail=None if detail == "auto" else detail)
             return {"type": "image_url", "image_url": source}
         if not self._profile.files or media.base64 is None or as_text(media) is not None:
             return None
@@ -141,7 +145,7 @@ class MessageWriter:
         thoughts: list[Thought] = []
         calls: list[Json] = []
         for item in reply.items:
-            if type(item) is PastCall:
+            if type(item) is HistoryCall:
                 calls.append(_call(item))
             elif type(item) is Message:
                 said: Message = item
@@ -166,7 +170,7 @@ class MessageWriter:
         else:
             message["tool_calls"] = calls
             self._messages.append(message)
-            call: PastCall
+            call: HistoryCall
             for call in reply.calls:
                 result: Result = call.result
                 content = self._result_text(call, media) if result.raw is None else result.raw
@@ -178,7 +182,7 @@ class MessageWriter:
     def _may_send(self, thought: Thought) -> bool:
         return bool(self._wants_thoughts or thought.states or thought.extra)
 
-    def _write_legacy_calls(self, message: Json, calls: list[PastCall], media: list[Part]) -> None:
+    def _write_legacy_calls(self, message: Json, calls: list[HistoryCall], media: list[Part]) -> None:
         """One call a message, each followed by its result."""
         for call in calls:
             self._messages += [
@@ -191,15 +195,15 @@ class MessageWriter:
             ]
             message = {"role": "assistant", "content": None}
 
-    def _result_text(self, call: PastCall, media: list[Part]) -> str | list[Json]:
+    def _result_text(self, call: HistoryCall, media: list[Part]) -> str | list[Json]:
         """A tool message holds only text, so media is put aside for a user message after the results."""
-        parts = flagged(call.result) if call.result.is_error else call.result.parts
+        parts = with_error_prefix(call.result) if call.result.is_error else call.result.parts
         if len(parts) == 1 and type(parts[0]) is Text and not self._takes_marks:
             return parts[0].text
         kept: list[Part] = []
         for part in parts:
             if isinstance(part, Media) and self._media(part):
-                self._report.note(part.path, "moved", "Media in a result follows it, in a user message.")
+                self._notes.add(part.path, "moved", "Media in a result follows it, in a user message.")
                 media += [Text(f"From the result of {call.id}:"), part]
                 kept.append(Text("[attached in the next user message]"))
             else:
@@ -221,14 +225,14 @@ class MessageWriter:
                 message |= thought.extra
             elif thought.text and not (field in message or "reasoning_details" in message):
                 self._wants_thoughts = False
-                note_reasoning_dropped(thought, self._report)
+                note_reasoning_dropped(thought, self._notes)
 
     def _add_states(self, message: Json, calls: list[Json], thought: Thought) -> None:
-        for state in states_for("chat", thought, self._report):
+        for state in states_for("chat", thought, self._notes):
             details, content, position = (state.data.get(key) for key in (*_STATE_FIELDS, "call"))
             field = "reasoning_details" if isinstance(details, list) else "extra_content"
             if field not in self._state_fields:
-                self._report.note_once(
+                self._notes.add_once(
                     thought.path, "reasoning_dropped", f"The profile sends no `{field}` back."
                 )
             elif isinstance(details, list):
@@ -244,10 +248,10 @@ class MessageWriter:
             message.setdefault(profile.reasoning_field, "")
         if profile.signature_required and "extra_content" not in first_call:
             first_call["extra_content"] = {"google": {"thought_signature": PLACEHOLDER_SIGNATURE}}
-            self._report.note_once(path, "placeholder_signature", "Unsigned calls are given a placeholder.")
+            self._notes.add_once(path, "placeholder_signature", "Unsigned calls are given a placeholder.")
 
 
-def _call(call: PastCall) -> Json:
+def _call(call: HistoryCall) -> Json:
     written: Json = {
         "id": call.id,
         "type": "function",

@@ -3,33 +3,33 @@
 from typing import get_args
 
 from streamfsm.core.context import ToolRef
-from streamfsm.core.opaque import Opaque, decode_blob
+from streamfsm.core.provider_state import ProviderState, decode_blob
+from streamfsm.profiles import OptionalSetting
 from streamfsm.request.content import (
     custom_arguments,
     data_url,
     file_media,
-    marked,
     media_at,
-    present,
+    with_cache_control,
+    without_none,
 )
 from streamfsm.request.fields import Fields
-from streamfsm.request.forms import custom_tool, read_output_format
 from streamfsm.request.model import (
     Entry,
+    HistoryCall,
     Json,
     Media,
     Message,
-    Native,
     Part,
-    PastCall,
+    Passthrough,
     Request,
     Result,
     Text,
     Thought,
     Tool,
 )
-from streamfsm.request.profile import OptionalSetting
-from streamfsm.request.report import Refusal, quoted
+from streamfsm.request.notes import Refusal, quoted
+from streamfsm.request.openai_common import custom_tool, read_output_format
 from streamfsm.request.settings import read_settings, same_names
 
 HISTORY = "messages"
@@ -82,7 +82,7 @@ def _read_tool(fields: Fields) -> list[Tool]:
         custom = fields.child("custom")
         ref = ToolRef(custom.need("name", str), kind="custom")
         tool = custom_tool(ref, custom, custom.child("format").child("grammar"))
-    elif fields.reading.native:
+    elif fields.context.same_dialect:
         return [
             Tool(
                 ToolRef(kind),
@@ -113,7 +113,7 @@ def _read_message(message: Fields) -> list[Entry]:
     if role in ("tool", "function"):
         message.loose_output("content")
     parts = _read_parts(message)
-    if (mark := message.cache_mark()) and parts and not isinstance(parts[-1], Native):
+    if (mark := message.cache_mark()) and parts and not isinstance(parts[-1], Passthrough):
         parts[-1].cache = mark
     if role == "assistant":
         return _read_assistant(message, parts)
@@ -126,16 +126,16 @@ def _read_message(message: Fields) -> list[Entry]:
 def _read_assistant(message: Fields, parts: list[Part]) -> list[Entry]:
     if refusal := message.get("refusal", str):
         parts.append(Text(refusal))
-    shown = present(
+    shown = without_none(
         reasoning_content=message.get("reasoning_content", str), reasoning=message.get("reasoning", str)
     )
     states = _read_details(message)
     if (content := message.free("extra_content")) is not None:
-        states.append(Opaque("chat", {"extra_content": content}))
+        states.append(ProviderState("chat", {"extra_content": content}))
     calls: list[Entry] = []
     for call in message.each("tool_calls"):
         if (content := call.free("extra_content")) is not None:
-            states.append(Opaque("chat", {"extra_content": content, "call": len(calls)}))
+            states.append(ProviderState("chat", {"extra_content": content, "call": len(calls)}))
         kind = call.one_of("type", ("function", "custom"), "function")
         calls.append(_read_call(call, call.child(kind), kind))
     if (legacy := message.child("function_call")).data:
@@ -144,16 +144,16 @@ def _read_assistant(message: Fields, parts: list[Part]) -> list[Entry]:
     items: list[Entry] = []
     if shown or states:
         text = next(iter(shown.values()), "") or "".join(state.text for state in states)
-        items.append(Thought(text, states, message.path, shown if message.reading.native else None))
+        items.append(Thought(text, states, message.path, shown if message.context.same_dialect else None))
     extra = _rest(message)
     if extra or not calls or any(part != Text("") for part in parts):
         items.append(Message("assistant", parts, message.path, extra))
     return items + calls
 
 
-def _read_details(message: Fields) -> list[Opaque]:
+def _read_details(message: Fields) -> list[ProviderState]:
     """`reasoning_details`, in which a blob of ours may ride beside a provider's own entries."""
-    states: list[Opaque] = []
+    states: list[ProviderState] = []
     own = []
     for detail in message.each("reasoning_details"):
         blob = detail.data.get("data")
@@ -161,14 +161,16 @@ def _read_details(message: Fields) -> list[Opaque]:
             detail.data.get("format") == "streamfsm" or decode_blob(blob) is not None
         ):
             states += (
-                detail.states(blob, {}) if decode_blob(blob) is not None else [Opaque("", {"blob": blob})]
+                detail.states(blob, {})
+                if decode_blob(blob) is not None
+                else [ProviderState("", {"blob": blob})]
             )
         else:
             own.append(detail.whole())
-    return [Opaque("chat", {"reasoning_details": own}), *states] if own else states
+    return [ProviderState("chat", {"reasoning_details": own}), *states] if own else states
 
 
-def _read_call(call: Fields, inner: Fields, kind: str) -> PastCall:
+def _read_call(call: Fields, inner: Fields, kind: str) -> HistoryCall:
     name = inner.need("name", str)
     if kind == "custom":
         tool, arguments = ToolRef(name, kind="custom"), custom_arguments(inner.get("input", str) or "")
@@ -177,7 +179,7 @@ def _read_call(call: Fields, inner: Fields, kind: str) -> PastCall:
     else:
         tool, arguments = ToolRef(name), inner.free_text("arguments")
     mark = call.cache_mark()
-    return PastCall(call.get("id", str) or "", tool, arguments, call.path, _rest(call), mark)
+    return HistoryCall(call.get("id", str) or "", tool, arguments, call.path, _rest(call), mark)
 
 
 def _read_parts(message: Fields) -> list[Part]:
@@ -194,22 +196,22 @@ def _read_part(part: Fields) -> list[Part]:
     inner = part.data.get(kind)
     if kind == "image_url":
         image = (
-            Fields({"url": part.data.pop(kind)}, part.at(kind), part.reading)
+            Fields({"url": part.data.pop(kind)}, part.at(kind), part.context)
             if type(inner) is str
             else part.child(kind)
         )
         media = media_at(image.need("url", str), "image/*", part.path)
         media.detail = image.get("detail", str)
         image.discard()
-    elif kind == "input_audio" and not part.reading.native:
+    elif kind == "input_audio" and not part.context.same_dialect:
         audio = part.child(kind)
         mime = f"audio/{audio.need('format', str)}"
         media = Media(data_url(mime, audio.need("data", str)), mime, part.path)
-    elif kind == "file" and not part.reading.native and type(inner) is dict and inner.get("file_data"):
+    elif kind == "file" and not part.context.same_dialect and type(inner) is dict and inner.get("file_data"):
         file = part.child(kind)
         media = file_media(file.need("file_data", str), file.get("filename", str), part.path)
     else:
-        part.data = marked({"type": kind} | part.data, mark)
+        part.data = with_cache_control({"type": kind} | part.data, mark)
         if kind == "file":
             return [part.stored_file("file")]
         return [*part.untranslatable(f"a part of type {quoted(kind)}")]

@@ -1,28 +1,28 @@
 """The neutral request, written for a Chat Completions endpoint as its profile describes it."""
 
 from streamfsm.dialects.chat.request_messages import MessageWriter
+from streamfsm.profiles import Profile
 from streamfsm.request.content import (
     json_instruction,
-    marked,
     mentions_json,
     merge,
     note_json_asked,
-    present,
+    with_cache_control,
+    without_none,
 )
 from streamfsm.request.model import Json, OutputFormat, Request, Tool, WebTool
-from streamfsm.request.names import Spelling
-from streamfsm.request.profile import Profile
-from streamfsm.request.report import Report
+from streamfsm.request.names import NamingRules
+from streamfsm.request.notes import Notes
 from streamfsm.request.schemas import object_schema
 from streamfsm.request.settings import take, take_effort
 
 _CALL_IDS = {"any": r"(?s).{1,40}", "unlimited": r"(?s).+", "nine_alphanumerics": r"[A-Za-z0-9]{9}"}
 _SPELLINGS = {
-    name: Spelling(r"[A-Za-z0-9_-]{1,64}", ids, keeps_own_tools=False) for name, ids in _CALL_IDS.items()
+    name: NamingRules(r"[A-Za-z0-9_-]{1,64}", ids, keeps_own_tools=False) for name, ids in _CALL_IDS.items()
 }
 
 
-def spelling(profile: Profile) -> Spelling:
+def naming(profile: Profile) -> NamingRules:
     return _SPELLINGS[profile.call_ids]
 
 
@@ -30,41 +30,43 @@ def path(request: Request) -> str:
     return "/chat/completions"
 
 
-def write_conversation(request: Request, profile: Profile, report: Report) -> Json:
+def write_conversation(request: Request, profile: Profile, notes: Notes) -> Json:
     body: Json = {"model": request.model} if request.model else {}
-    body["messages"] = MessageWriter(request, profile, report).write()
+    body["messages"] = MessageWriter(request, profile, notes).write()
     for tool in request.tools:
         if tool.hosted:
             continue
-        function = _function(tool, profile, report)
+        function = _function(tool, profile, notes)
         if profile.legacy_functions:
             body.setdefault("functions", []).append(function)
         else:
             written = {"type": "function", "function": function}
-            body.setdefault("tools", []).append(marked(written, tool.cache) if tool.cache else written)
+            body.setdefault("tools", []).append(
+                with_cache_control(written, tool.cache) if tool.cache else written
+            )
     if request.cache:
         body["cache_control"] = request.cache
-    if request.native and (hosted := [tool.extra for tool in request.tools if tool.hosted]):
+    if request.same_dialect and (hosted := [tool.extra for tool in request.tools if tool.hosted]):
         body["tools"] = body.get("tools", []) + hosted
     return body
 
 
-def write_options(request: Request, body: Json, profile: Profile, report: Report) -> Json:
+def write_options(request: Request, body: Json, profile: Profile, notes: Notes) -> Json:
     options: Json = {}
     for name in (*profile.settings, "max_tokens") if request.settings else ():
         if name in request.settings:
             options[name] = take(request, name)
     if _tools_stop_thinking(request, profile):
-        _stop_thinking(request, options, profile, report)
-    return options | _response_format(request, body, profile, report) if request.output else options
+        _stop_thinking(request, options, profile, notes)
+    return options | _response_format(request, body, profile, notes) if request.output else options
 
 
-def write_effort(request: Request, body: Json, profile: Profile, report: Report) -> Json:
+def write_effort(request: Request, body: Json, profile: Profile, notes: Notes) -> Json:
     fields: Json = {}
     wanted = request.settings["effort"].value
     if _force_stops_thinking(request, profile) or _tools_stop_thinking(request, profile):
         return fields
-    if effort := take_effort(request, profile.efforts, report):
+    if effort := take_effort(request, profile.efforts, notes):
         fields = _effort_field(effort, profile)
     if switch := profile.thinking_off if wanted == "none" else profile.thinking_on:
         take(request, "effort")
@@ -72,21 +74,21 @@ def write_effort(request: Request, body: Json, profile: Profile, report: Report)
     return fields
 
 
-def write_search(search: WebTool, profile: Profile, report: Report) -> Json:
+def write_search(search: WebTool, profile: Profile, notes: Notes) -> Json:
     return {} if search.fetches else profile.search_on
 
 
-def finish(request: Request, body: Json, profile: Profile, report: Report) -> None:
-    if request.native and request.output and request.output.schema is None:
-        _ask_for_json(request, request.output, body["messages"], profile, report)
-    if request.native and _tools_stop_thinking(request, profile):
-        _stop_thinking(request, body, profile, report)
+def finish(request: Request, body: Json, profile: Profile, notes: Notes) -> None:
+    if request.same_dialect and request.output and request.output.schema is None:
+        _ask_for_json(request, request.output, body["messages"], profile, notes)
+    if request.same_dialect and _tools_stop_thinking(request, profile):
+        _stop_thinking(request, body, profile, notes)
     if profile.max_tokens_field:
         for key in ("max_tokens", "max_completion_tokens"):
             if key in body:
                 body[profile.max_tokens_field] = body.pop(key)
     if _force_stops_thinking(request, profile):
-        report.note(
+        notes.add(
             request.choice.path, "changed", "Thinking is off, since the upstream can't also force a call."
         )
         body.pop(profile.effort_field, None)
@@ -114,16 +116,16 @@ def _tools_stop_thinking(request: Request, profile: Profile) -> bool:
     return not profile.tools_while_thinking and bool(request.tools)
 
 
-def _stop_thinking(request: Request, body: Json, profile: Profile, report: Report) -> None:
+def _stop_thinking(request: Request, body: Json, profile: Profile, notes: Notes) -> None:
     merge(body, _effort_field("none", profile))
     wanted = request.settings.pop("effort", None)
     message = (
         "Thinking is off: on Chat this model takes tools only without it. Its Responses route takes both."
     )
     if wanted is None:
-        report.note("", "defaulted", message)
+        notes.add("", "defaulted", message)
     elif wanted.value != "none":
-        report.note(wanted.path, "changed", message)
+        notes.add(wanted.path, "changed", message)
 
 
 def _effort_field(effort: str, profile: Profile) -> Json:
@@ -134,7 +136,7 @@ def _effort_field(effort: str, profile: Profile) -> Json:
     return field
 
 
-def _function(tool: Tool, profile: Profile, report: Report) -> Json:
+def _function(tool: Tool, profile: Profile, notes: Notes) -> Json:
     function: Json = {
         "name": tool.name,
         "description": tool.description,
@@ -145,17 +147,17 @@ def _function(tool: Tool, profile: Profile, report: Report) -> Json:
     if tool.strict and profile.strict_tools and not profile.legacy_functions:
         function["strict"] = True
     elif tool.strict:
-        report.note(tool.path, "changed", "The upstream does not enforce this tool's schema.")
+        notes.add(tool.path, "changed", "The upstream does not enforce this tool's schema.")
     # Only a Chat client's `extra` can reach a Chat upstream.
     return function | tool.extra if tool.extra else function
 
 
-def _response_format(request: Request, body: Json, profile: Profile, report: Report) -> Json:
+def _response_format(request: Request, body: Json, profile: Profile, notes: Notes) -> Json:
     output, messages = request.output, body["messages"]
     assert output is not None
     support = profile.structured_output if profile.format_with_tools or not request.tools else "prompt"
     if support == "json_schema_only" or (support == "json_schema" and output.schema is not None):
-        form = present(
+        form = without_none(
             name=output.name or "output",
             description=output.description,
             schema={"type": "object"} if output.schema is None else output.schema,
@@ -163,18 +165,18 @@ def _response_format(request: Request, body: Json, profile: Profile, report: Rep
         )
         return {"response_format": {"type": "json_schema", "json_schema": form}}
     if output.schema is not None or support == "prompt":
-        report.note(output.path, "changed", "The format is asked for in the system prompt, but not enforced.")
+        notes.add(output.path, "changed", "The format is asked for in the system prompt, but not enforced.")
         _instruct(json_instruction(output), messages, profile)
     else:
-        _ask_for_json(request, output, messages, profile, report)
+        _ask_for_json(request, output, messages, profile, notes)
     return {} if support == "prompt" else {"response_format": {"type": "json_object"}}
 
 
 def _ask_for_json(
-    request: Request, output: OutputFormat, messages: list[Json], profile: Profile, report: Report
+    request: Request, output: OutputFormat, messages: list[Json], profile: Profile, notes: Notes
 ) -> None:
     if not mentions_json(request):
-        note_json_asked(output, report)
+        note_json_asked(output, notes)
         _instruct(json_instruction(output), messages, profile)
 
 

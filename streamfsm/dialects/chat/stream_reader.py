@@ -19,10 +19,10 @@ from streamfsm.dialects.chat.chunks import (
     read_usage,
 )
 from streamfsm.dialects.chat.reasoning_details import ReasoningDetails, text_of
-from streamfsm.fastpath import Shape
-from streamfsm.machine.answer import OTHER_LOGPROBS, ItemKind
 from streamfsm.machine.attempt import Attempt
+from streamfsm.machine.output import OTHER_LOGPROBS, ItemKind
 from streamfsm.machine.reader import Reader
+from streamfsm.wire.fastpath import Shape
 
 _PADDING = ("obfuscation", "p")
 SHAPE = Shape(
@@ -264,7 +264,7 @@ class ChatReader(Reader):
             self._leave_reasoning()
         self._heard.add(kind)
         self._in_text = kind == "text"
-        self.attempt.say(kind, text, logprobs)
+        self.attempt.append_text(kind, text, logprobs)
 
     def _read_logprobs(self, raw: msgspec.Raw, content: object) -> bytes | None:
         if content or self._in_text:
@@ -334,7 +334,7 @@ class ChatReader(Reader):
         if delta.extra_content:
             attempt.opaque("chat", {"extra_content": delta.extra_content})
         if delta.audio:
-            attempt.can_be_followed = not attempt.native  # Two attempts' sound cannot be compared.
+            attempt.can_be_followed = not attempt.same_dialect  # Two attempts' sound cannot be compared.
             attempt.hosted({"audio": delta.audio}, "delta.audio", "Audio")
         for field, what in (("images", "Images"), ("executed_tools", "What hosted tools did")):
             if value := getattr(delta, field):

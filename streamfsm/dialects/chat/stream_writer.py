@@ -13,9 +13,10 @@ from msgspec.json import encode
 
 from streamfsm.core.context import Context
 from streamfsm.core.failure import openai_error_body as error_body
-from streamfsm.core.opaque import encode_blob
-from streamfsm.machine.answer import FILTERED, LENGTH, Item, Outcome, Usage
+from streamfsm.core.provider_state import encode_blob
 from streamfsm.machine.custom_input import unwrap
+from streamfsm.machine.outcome import Outcome, Usage
+from streamfsm.machine.output import FILTERED, LENGTH, Item
 from streamfsm.machine.writer import DeltaFrame, Writer, failure_of
 
 _FIELDS = {"text": b"content", "refusal": b"refusal", "reasoning": b"reasoning_content"}
@@ -36,7 +37,7 @@ class ChatWriter(Writer):
 
     def renamed(self) -> None:
         identity = self._identity("chat.completion.chunk")
-        for key, value in self.answer.envelope.items():
+        for key, value in self.output.envelope.items():
             if key != "model" and isinstance(value, str | int) and len(str(value)) <= _LONGEST_REPEATED:
                 identity[key] = value
         self._head = b"data: " + encode(identity)[:-1] + b',"choices":['
@@ -46,7 +47,7 @@ class ChatWriter(Writer):
 
     def open(self, item: Item) -> None:
         self.note_losses(item, refusals=True)
-        if item.kind == "native":
+        if item.kind == "passthrough":
             self._emit(msgspec.json.decode(item.content))
 
     def delta(self, item: Item, text: str, logprobs: bytes) -> None:
@@ -54,11 +55,11 @@ class ChatWriter(Writer):
             extra = b',"logprobs":{"content":[%b]}' % logprobs if logprobs else b""
             frame = b'%b{"index":%d,"delta":{"%b":%b}%b,"finish_reason":null}]}\n\n'
             self.out.append(
-                frame % (self._head, self.answer.context.choice, _FIELDS[item.kind], encode(text), extra)
+                frame % (self._head, self.output.context.choice, _FIELDS[item.kind], encode(text), extra)
             )
 
     def delta_frame(self, item: Item) -> DeltaFrame:
-        middle = b'{"index":%d,"delta":{"%b":"' % (self.answer.context.choice, _FIELDS[item.kind])
+        middle = b'{"index":%d,"delta":{"%b":"' % (self.output.context.choice, _FIELDS[item.kind])
         return DeltaFrame(self._head, middle, b'"},"finish_reason":null}]}\n\n')
 
     def end(self, outcome: Outcome) -> None:
@@ -75,9 +76,9 @@ class ChatWriter(Writer):
                 self._emit({"tool_calls": [{"index": index, **call}]})
         if not self.is_last_choice:
             return self._emit({}, self._finish_reason(outcome))
-        usage = b',"usage":' + encode(_usage(self.answer.usage)) if self.answer.usage else b""
+        usage = b',"usage":' + encode(_usage(self.output.usage)) if self.output.usage else b""
         # A chunk without choices breaks clients that did not ask for one.
-        apart = bool(usage and self.answer.context.echo.get("include_usage"))
+        apart = bool(usage and self.output.context.echo.get("include_usage"))
         self._emit({}, self._finish_reason(outcome), b"" if apart else usage)
         if apart:
             self.out.append(b"%b]%b}\n\n" % (self._head, usage))
@@ -86,62 +87,64 @@ class ChatWriter(Writer):
     def body(self, outcome: Outcome) -> dict[str, Any]:
         if failure := failure_of(outcome):
             return error_body(failure)
-        answer = self.answer
+        output = self.output
         message: dict[str, Any] = {
             "role": "assistant",
-            "content": answer.said("text") or None,
+            "content": output.text_of("text") or None,
             **self._extras(),
         }
-        message["refusal"] = answer.said("refusal") or None
-        if reasoning := answer.said("reasoning"):
+        message["refusal"] = output.text_of("refusal") or None
+        if reasoning := output.text_of("reasoning"):
             message["reasoning_content"] = reasoning
-        for item in answer.items:
-            for key, values in msgspec.json.decode(item.content).items() if item.kind == "native" else ():
+        for item in output.items:
+            for key, values in (
+                msgspec.json.decode(item.content).items() if item.kind == "passthrough" else ()
+            ):
                 message[key] = _joined(message.get(key), values)
         if calls := self._calls(outcome):
             message |= self._legacy_call(calls) if self._legacy() else {"tool_calls": calls}
-        entries = b",".join(item.logprobs for item in answer.items if item.logprobs)
+        entries = b",".join(item.logprobs for item in output.items if item.logprobs)
         logprobs = {"content": msgspec.json.decode(b"[%b]" % entries), "refusal": None} if entries else None
         choice = {
-            "index": answer.context.choice,
+            "index": output.context.choice,
             "message": message,
             "logprobs": logprobs,
             "finish_reason": self._finish_reason(outcome),
         }
-        usage = answer.usage and _usage(answer.usage)
-        return self._identity("chat.completion") | answer.envelope | {"choices": [choice], "usage": usage}
+        usage = output.usage and _usage(output.usage)
+        return self._identity("chat.completion") | output.envelope | {"choices": [choice], "usage": usage}
 
     def _identity(self, kind: str) -> dict[str, Any]:
-        answer = self.answer
+        output = self.output
         return {
-            "id": f"chatcmpl-{answer.token}",
+            "id": f"chatcmpl-{output.token}",
             "object": kind,
-            "created": answer.created,
-            "model": answer.model_name(),
+            "created": output.created,
+            "model": output.model_name(),
         }
 
     def _emit(self, delta: dict[str, Any], finish_reason: str | None = None, extra: bytes = b"") -> None:
-        choice = encode({"index": self.answer.context.choice, "delta": delta, "finish_reason": finish_reason})
+        choice = encode({"index": self.output.context.choice, "delta": delta, "finish_reason": finish_reason})
         self.out.append(b"%b%b]%b}\n\n" % (self._head, choice, extra))
 
     def _finish_reason(self, outcome: Outcome) -> str:
         called = "function_call" if self._legacy() else "tool_calls"
-        return _FINISH_REASONS.get(outcome.reason or "") or (called if self.answer.calls else "stop")
+        return _FINISH_REASONS.get(outcome.reason or "") or (called if self.output.calls else "stop")
 
     def _legacy(self) -> bool:
         """Whether the client declared `functions`, and so expects one `function_call`."""
-        return bool(self.answer.context.echo.get("legacy_functions"))
+        return bool(self.output.context.echo.get("legacy_functions"))
 
     def _legacy_call(self, calls: list[dict[str, Any]]) -> dict[str, Any]:
         if len(calls) > 1:
-            self.answer.dropped("function_call", "Calls after the first")
+            self.output.dropped("function_call", "Calls after the first")
         return {"function_call": calls[0].get("function")}
 
     def _extras(self) -> dict[str, Any]:
         """The citations and opaque state. They leave together: the openai SDK cannot join such lists."""
         extras: dict[str, Any] = {}
         details, foreign = [], []
-        for state in self.answer.opaque_states():
+        for state in self.output.opaque_states():
             if not state.passes_bare("chat"):
                 foreign.append(state)
             elif "call" not in state.data:
@@ -151,7 +154,7 @@ class ChatWriter(Writer):
             details.append(
                 {"type": "reasoning.encrypted", "data": encode_blob(foreign), "format": "streamfsm"}
             )
-        annotations = [{"type": "url_citation", "url_citation": c.fields()} for c in self.answer.citations()]
+        annotations = [{"type": "url_citation", "url_citation": c.fields()} for c in self.output.citations()]
         return extras | {
             key: value
             for key, value in (("reasoning_details", details), ("annotations", annotations))
@@ -161,8 +164,8 @@ class ChatWriter(Writer):
     def _calls(self, outcome: Outcome) -> list[dict[str, Any]]:
         if outcome.status != "completed":
             return []
-        calls = [_call(item, self.answer.context) for item in self.answer.calls.values()]
-        for state in self.answer.opaque_states():
+        calls = [_call(item, self.output.context) for item in self.output.calls.values()]
+        for state in self.output.opaque_states():
             if state.passes_bare("chat") and "call" in state.data:
                 calls[state.data["call"]]["extra_content"] = state.data["extra_content"]
         return calls

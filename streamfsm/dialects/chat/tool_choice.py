@@ -1,8 +1,8 @@
 """Chat's two spellings: `tool_choice` with `parallel_tool_calls`, and the legacy `function_call`."""
 
+from streamfsm.profiles import Form, Profile
 from streamfsm.request.fields import Fields
 from streamfsm.request.model import AUTO, Json, Tool, ToolChoice
-from streamfsm.request.profile import Form, Profile
 
 _MODES = ("auto", "none", "required")
 
@@ -20,7 +20,7 @@ def read(body: Fields) -> ToolChoice:
     if body.data.get(key) is None and body.data.get(unused) is not None:
         key, unused = unused, key
     if body.data.pop(unused, None) is not None:
-        body.reading.report.note(unused, "dropped", "`tool_choice` takes precedence.")
+        body.context.notes.add(unused, "dropped", "`tool_choice` takes precedence.")
 
     mode, names = "required", None
     if not body.holds(key, dict):

@@ -3,8 +3,8 @@
 import re
 from typing import Any
 
-from streamfsm.machine.answer import ITEM_COST
 from streamfsm.machine.attempt import Attempt
+from streamfsm.machine.output import ITEM_COST
 
 _KEY = re.compile(r"""\.([^.\[]+)|\[(\d{1,9})\]|\['([^']*)'\]|\["([^"]*)"\]""")
 
@@ -34,7 +34,7 @@ class PartialArguments:
             child = node[key] if isinstance(key, int) else node.get(key)
             if next_key is not None:
                 if child is None:
-                    self._attempt.charge(ITEM_COST)  # two bytes of path make a whole container
+                    self._attempt.count_bytes(ITEM_COST)  # two bytes of path make a whole container
                     child = [] if isinstance(next_key, int) else {}
             elif isinstance(text := piece.get("stringValue"), str):
                 child = child if isinstance(child, _Pieces) else _Pieces()

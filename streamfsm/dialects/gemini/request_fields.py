@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from streamfsm.request.fields import Fields, Reading
+from streamfsm.request.fields import Fields, ReadContext
 from streamfsm.request.model import Json
 from streamfsm.request.schemas import rewrite
 
@@ -33,8 +33,8 @@ class CamelFields(Fields):
 
     __slots__ = ()
 
-    def __init__(self, value: Any, path: str, reading: Reading) -> None:
-        super().__init__(value, path, reading)
+    def __init__(self, value: Any, path: str, context: ReadContext) -> None:
+        super().__init__(value, path, context)
         self.data = {_camel(key): inner for key, inner in self.data.items()}
 
     def listed(self, key: str) -> "CamelFields":

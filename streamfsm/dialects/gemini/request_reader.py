@@ -4,18 +4,18 @@ from itertools import groupby
 
 from streamfsm.core.context import ToolRef
 from streamfsm.core.jsontext import to_json
-from streamfsm.core.opaque import Opaque, decode_blob
+from streamfsm.core.provider_state import ProviderState, decode_blob
 from streamfsm.dialects.gemini.request_fields import SETTINGS, CamelFields, read_schema
 from streamfsm.request.content import PLACEHOLDER_SIGNATURE, data_url
 from streamfsm.request.fields import Fields
 from streamfsm.request.model import (
     Entry,
+    HistoryCall,
     Json,
     Media,
     Message,
     OutputFormat,
     Part,
-    PastCall,
     Request,
     Result,
     Text,
@@ -23,7 +23,7 @@ from streamfsm.request.model import (
     Tool,
     WebTool,
 )
-from streamfsm.request.report import Refusal
+from streamfsm.request.notes import Refusal
 from streamfsm.request.search import UNAVAILABLE
 from streamfsm.request.settings import read_budget, read_settings
 
@@ -44,7 +44,7 @@ def read_conversation(body: Fields, request: Request) -> None:
     tools = body.listed("tools").data.get("tools")
     for group in body.each("tools"):
         _read_tools(group, request)
-    if tools and request.native:
+    if tools and request.same_dialect:
         body.data["tools"] = tools
     contents = body.listed(HISTORY).each(HISTORY)
     for role, turns in groupby(contents, lambda content: content.one_of("role", _ROLES, "user")):
@@ -56,12 +56,12 @@ def read_conversation(body: Fields, request: Request) -> None:
 
 
 def read_options(body: Fields, request: Request) -> None:
-    if body.data.get("cachedContent") and not request.native:
+    if body.data.get("cachedContent") and not request.same_dialect:
         raise Refusal("cachedContent", "Only a Gemini upstream can look up cached content.")
     if not request.model:
         body.lose("dropped", "No model is named: a Gemini client names it in the URL.", "model")
     config = body.child("generationConfig")
-    if request.native and config.data:  # in one case, so that a cap can be found in it
+    if request.same_dialect and config.data:  # in one case, so that a cap can be found in it
         request.extra["generationConfig"] = dict(config.data)
     read_settings(request, config, SETTINGS)
     request.choices = config.choice_count("candidateCount")
@@ -114,7 +114,7 @@ def _read_turn(role: str, contents: list[CamelFields]) -> list[Entry]:
             items.append(_read_call(part))
         elif part.data.get("functionResponse") is not None:
             items.append(_read_result(part))
-        elif part.data.get("thought") and not part.reading.native:
+        elif part.data.get("thought") and not part.context.same_dialect:
             thinking.append(part.get("text", str) or "")
         elif items and isinstance(items[-1], Message):
             items[-1].parts += _read_part(part)
@@ -123,7 +123,7 @@ def _read_turn(role: str, contents: list[CamelFields]) -> list[Entry]:
             items.append(Message(speaker, parts, content.path))  # type: ignore[arg-type]
     for each in contents:
         each.discard()
-    for item in items if role == "model" and not content.reading.native else ():
+    for item in items if role == "model" and not content.context.same_dialect else ():
         if isinstance(item, Message):
             item.parts = _joined(item.parts)
     thought.text = "".join(thinking) or "".join(state.text for state in thought.states)
@@ -142,21 +142,21 @@ def _joined(parts: list[Part]) -> list[Part]:
     return joined
 
 
-def _take_signature(part: CamelFields) -> list[Opaque]:
+def _take_signature(part: CamelFields) -> list[ProviderState]:
     """Gemini's own signature stays on its part if it is going back to Gemini."""
     signature = part.get("thoughtSignature", str)
-    if signature and part.reading.native and decode_blob(signature) is None:
+    if signature and part.context.same_dialect and decode_blob(signature) is None:
         part.data["thoughtSignature"] = signature
         return []
     return [] if signature == PLACEHOLDER_SIGNATURE else part.states(signature, {"signature": signature})
 
 
-def _read_call(part: CamelFields) -> PastCall:
+def _read_call(part: CamelFields) -> HistoryCall:
     call = part.child("functionCall")
     call_id, tool = call.get("id", str) or "", ToolRef(call.need("name", str))
     arguments = call.free_text("args")
     call.discard()
-    return PastCall(call_id, tool, arguments, part.path, part.rest(("thought",)))
+    return HistoryCall(call_id, tool, arguments, part.path, part.rest(("thought",)))
 
 
 def _read_result(part: CamelFields) -> Result:
@@ -178,7 +178,7 @@ def _read_result(part: CamelFields) -> Result:
 def _read_part(part: CamelFields) -> list[Part]:
     if part.data.get("text") is not None:
         return [Text(part.need("text", str), part.rest(("thought",)))]
-    if part.reading.native and part.data:
+    if part.context.same_dialect and part.data:
         source = part.data.get("inlineData") or part.data.get("fileData")
         key = "mime_type" if isinstance(source, dict) and "mime_type" in source else "mimeType"
         part.relabel(source, "data", key)
@@ -201,7 +201,7 @@ def _read_media(part: CamelFields) -> list[Part]:
         parts.append(Media(data_url(mime, data), mime, part.path, inline.get("displayName", str)))
     elif stored.data:
         uri, mime = stored.need("fileUri", str), stored.get("mimeType", str) or "application/octet-stream"
-        if uri.startswith(_GOOGLES_OWN) and not part.reading.native:
+        if uri.startswith(_GOOGLES_OWN) and not part.context.same_dialect:
             part.rest(("thought",))
             return [stored.stored_file("image" if mime.startswith("image/") else "file")]
         else:

@@ -7,25 +7,26 @@ from urllib.parse import quote
 
 from streamfsm.core.jsontext import arguments_object
 from streamfsm.dialects.gemini.request_fields import SETTINGS
+from streamfsm.profiles import Profile
 from streamfsm.request.content import (
     OPENING,
     PLACEHOLDER_SIGNATURE,
     alternate,
     note_late_system,
     note_reasoning_dropped,
-    present,
     split_system,
     stand_in,
     states_for,
     text_of,
+    without_none,
 )
 from streamfsm.request.model import (
+    HistoryCall,
     Json,
     Media,
     Message,
-    Native,
     Part,
-    PastCall,
+    Passthrough,
     Reply,
     Request,
     Text,
@@ -33,9 +34,8 @@ from streamfsm.request.model import (
     Turn,
     WebTool,
 )
-from streamfsm.request.names import Spelling
-from streamfsm.request.profile import Profile
-from streamfsm.request.report import Refusal, Report
+from streamfsm.request.names import NamingRules
+from streamfsm.request.notes import Notes, Refusal
 from streamfsm.request.schemas import object_schema
 from streamfsm.request.settings import BUDGETS, take, take_effort, write_settings
 
@@ -44,8 +44,8 @@ _LARGEST_BUDGET = BUDGETS["xhigh"]  # that all models take
 _SIGNATURE = "thoughtSignature"
 
 
-def spelling(profile: Profile) -> Spelling:
-    return Spelling(r"[A-Za-z_][A-Za-z0-9_.:-]{0,63}", r"(?s).+")
+def naming(profile: Profile) -> NamingRules:
+    return NamingRules(r"[A-Za-z_][A-Za-z0-9_.:-]{0,63}", r"(?s).+")
 
 
 def path(request: Request) -> str:
@@ -55,9 +55,9 @@ def path(request: Request) -> str:
     return f"/models/{model}:{'streamGenerateContent?alt=sse' if request.stream else 'generateContent'}"
 
 
-def write_conversation(request: Request, profile: Profile, report: Report) -> Json:
+def write_conversation(request: Request, profile: Profile, notes: Notes) -> Json:
     leading, turns = split_system(request.turns)
-    joined = alternate(_turns(turns, request.native, report), report)
+    joined = alternate(_turns(turns, request.same_dialect, notes), notes)
     body: Json = {
         "contents": [
             {"role": role, "parts": list(run)}
@@ -68,29 +68,31 @@ def write_conversation(request: Request, profile: Profile, report: Report) -> Js
     }
     if leading:
         body["systemInstruction"] = {
-            "parts": [{"text": text_of(message.parts, report)} for message in leading]
+            "parts": [{"text": text_of(message.parts, notes)} for message in leading]
         }
-    if request.tools and not request.native:
+    if request.tools and not request.same_dialect:
         declarations = []
         for tool in request.tools:
             if tool.strict:
-                report.note(tool.path, "changed", "The upstream does not enforce this tool's schema.")
+                notes.add(tool.path, "changed", "The upstream does not enforce this tool's schema.")
             # Unlike `parameters`, this field takes JSON Schema as it is, `additionalProperties` and all.
             schema = object_schema(tool.parameters)
             declarations.append(
-                present(name=tool.name, description=tool.description or None, parametersJsonSchema=schema)
+                without_none(
+                    name=tool.name, description=tool.description or None, parametersJsonSchema=schema
+                )
             )
         body["tools"] = [{"functionDeclarations": declarations}]
     return body
 
 
-def write_options(request: Request, body: Json, profile: Profile, report: Report) -> Json:
+def write_options(request: Request, body: Json, profile: Profile, notes: Notes) -> Json:
     config = write_settings(request, SETTINGS)
     if output := request.output:
         schema = output.described_schema()
         if schema:
             schema.pop("$schema", None)
-        config |= present(responseMimeType="application/json", responseJsonSchema=schema)
+        config |= without_none(responseMimeType="application/json", responseJsonSchema=schema)
     return {"generationConfig": config} if config else {}
 
 
@@ -100,8 +102,8 @@ def refuses_effort(body: Json, profile: Profile) -> bool:
     return profile.thinking_budgets and bool(thinking.get("thinkingLevel") or thinking.get("thinking_level"))
 
 
-def write_effort(request: Request, body: Json, profile: Profile, report: Report) -> Json:
-    thinking: Json = {"includeThoughts": request.echo["include_thoughts"] if request.native else True}
+def write_effort(request: Request, body: Json, profile: Profile, notes: Notes) -> Json:
+    thinking: Json = {"includeThoughts": request.echo["include_thoughts"] if request.same_dialect else True}
     if request.settings["effort"].value == "none":
         thinking = {"thinkingBudget": BUDGETS[take(request, "effort")]}
     elif profile.thinking_budgets:
@@ -109,61 +111,61 @@ def write_effort(request: Request, body: Json, profile: Profile, report: Report)
         thinking["thinkingBudget"] = min(take(request, "budget") or by_effort, _LARGEST_BUDGET)
     else:
         levels = ("minimal", *_LEVELS) if "minimal" in (profile.model_efforts or ()) else _LEVELS
-        thinking["thinkingLevel"] = str(take_effort(request, levels, report)).upper()
+        thinking["thinkingLevel"] = str(take_effort(request, levels, notes)).upper()
     return {"generationConfig": {"thinkingConfig": thinking}}
 
 
-def write_search(search: WebTool, profile: Profile, report: Report) -> Json:
+def write_search(search: WebTool, profile: Profile, notes: Notes) -> Json:
     return {"tools": [{"googleSearch": {}}]}  # only Google speaks this dialect
 
 
-def finish(request: Request, body: Json, profile: Profile, report: Report) -> None:
+def finish(request: Request, body: Json, profile: Profile, notes: Notes) -> None:
     """The model and the wish to stream are in the path, so nothing is left to add."""
 
 
-def _turns(turns: list[Turn], native: bool, report: Report) -> Iterator[tuple[str, list[Json], Json]]:
+def _turns(turns: list[Turn], same_dialect: bool, notes: Notes) -> Iterator[tuple[str, list[Json], Json]]:
     for turn in turns:
         if isinstance(turn, Reply):
-            yield "model", _reply(turn, native, report), {}
-            yield "user", [_result(call, report) for call in turn.calls], {}
+            yield "model", _reply(turn, same_dialect, notes), {}
+            yield "user", [_result(call, notes) for call in turn.calls], {}
             # Beside the responses rather than inside them, where only the newer models take media.
             media = [part for call in turn.calls if not call.result.extra for part in call.result.parts]
-            yield "user", _parts([part for part in media if isinstance(part, Media)], report), {}
+            yield "user", _parts([part for part in media if isinstance(part, Media)], notes), {}
         elif isinstance(turn, Message):
             if turn.role == "system":
-                note_late_system(turn, report)
-            yield "user", _parts(turn.parts, report), {}
+                note_late_system(turn, notes)
+            yield "user", _parts(turn.parts, notes), {}
 
 
-def _reply(reply: Reply, native: bool, report: Report) -> list[Json]:
+def _reply(reply: Reply, same_dialect: bool, notes: Notes) -> list[Json]:
     parts: list[Json] = []
     calls: list[Json] = []
-    for item in reply.items if native else reply.in_speaking_order(""):
-        if isinstance(item, PastCall):
-            call = present(id=_id(item), name=item.name, args=arguments_object(item.arguments))
+    for item in reply.items if same_dialect else reply.in_speaking_order(""):
+        if isinstance(item, HistoryCall):
+            call = without_none(id=_id(item), name=item.name, args=arguments_object(item.arguments))
             calls.append({"functionCall": call} | (item.extra or {}))
             parts.append(calls[-1])
         elif isinstance(item, Message):
-            parts += _parts(item.parts, report)
+            parts += _parts(item.parts, notes)
     last_text = [part for part in parts if "text" in part and _SIGNATURE not in part][-1:]
     for item in reply.items:
         if isinstance(item, Thought):
-            _sign(item, parts, calls, last_text, report)
+            _sign(item, parts, calls, last_text, notes)
     if calls and _SIGNATURE not in calls[0]:
         calls[0][_SIGNATURE] = PLACEHOLDER_SIGNATURE
-        report.note_once(
+        notes.add_once(
             reply.calls[0].path, "placeholder_signature", "Unsigned calls are given a placeholder."
         )
     return parts
 
 
 def _sign(
-    thought: Thought, parts: list[Json], calls: list[Json], last_text: list[Json], report: Report
+    thought: Thought, parts: list[Json], calls: list[Json], last_text: list[Json], notes: Notes
 ) -> None:
     """Put each signature back on its call, or on the last text, or on an empty text of its own."""
-    states = states_for("gemini", thought, report)
+    states = states_for("gemini", thought, notes)
     if thought.text and not states:
-        note_reasoning_dropped(thought, report)
+        note_reasoning_dropped(thought, notes)
     for state in states:
         position = state.data.get("call")
         if type(position) is int and 0 <= position < len(calls):
@@ -175,23 +177,23 @@ def _sign(
         signed[_SIGNATURE] = state.data.get("signature")
 
 
-def _id(call: PastCall) -> str | None:
+def _id(call: HistoryCall) -> str | None:
     return None if call.had_no_id else call.id
 
 
-def _result(call: PastCall, report: Report) -> Json:
+def _result(call: HistoryCall, notes: Notes) -> Json:
     result = call.result
-    text = text_of([part for part in result.parts if not isinstance(part, Media)], report)
+    text = text_of([part for part in result.parts if not isinstance(part, Media)], notes)
     content = result.extra or {"response": {"error" if result.is_error else "output": text}}
-    return {"functionResponse": present(id=_id(call), name=call.name) | content}
+    return {"functionResponse": without_none(id=_id(call), name=call.name) | content}
 
 
-def _parts(parts: list[Part], report: Report) -> list[Json]:
-    return [_part(part, report) for part in parts if part != Text("")]
+def _parts(parts: list[Part], notes: Notes) -> list[Json]:
+    return [_part(part, notes) for part in parts if part != Text("")]
 
 
-def _part(part: Part, report: Report) -> Json:
-    if isinstance(part, Native):
+def _part(part: Part, notes: Notes) -> Json:
+    if isinstance(part, Passthrough):
         return part.value
     if isinstance(part, Text):
         return {"text": part.text} | (part.extra or {})
@@ -199,9 +201,11 @@ def _part(part: Part, report: Report) -> Json:
         return {"inlineData": {"mimeType": part.mime, "data": part.base64}}
     if part.is_on_the_web:
         return {
-            "fileData": present(mimeType=None if part.mime.endswith("/*") else part.mime, fileUri=part.url)
+            "fileData": without_none(
+                mimeType=None if part.mime.endswith("/*") else part.mime, fileUri=part.url
+            )
         }
-    return {"text": stand_in(part, report)}
+    return {"text": stand_in(part, notes)}
 
 
 def tool_kinds(group: Any) -> str:

@@ -8,11 +8,12 @@ from msgspec import Raw, Struct
 from streamfsm.core.context import ToolRef
 from streamfsm.core.jsontext import arguments_text
 from streamfsm.dialects.gemini.partial_arguments import PartialArguments
-from streamfsm.fastpath import Shape
-from streamfsm.machine.answer import FILTERED, Usage
 from streamfsm.machine.attempt import Attempt
 from streamfsm.machine.call import Call
+from streamfsm.machine.outcome import Usage
+from streamfsm.machine.output import FILTERED
 from streamfsm.machine.reader import Reader, count
+from streamfsm.wire.fastpath import Shape
 
 SHAPE = Shape(deltas=("text",), counters=("candidatesTokenCount", "totalTokenCount", "thoughtsTokenCount"))
 
@@ -135,7 +136,7 @@ class GeminiReader(Reader):
         has_sources = (
             candidate.grounding_metadata or candidate.citation_metadata or candidate.url_context_metadata
         )
-        if attempt.native and (has_sources or candidate.finish_reason):
+        if attempt.same_dialect and (has_sources or candidate.finish_reason):
             candidates = msgspec.json.decode(payload)["candidates"]
             own = next(each for each in candidates if (each.get("index") or 0) == index)
             attempt.details({key: own[key] for key in _DETAILS if own.get(key)})
@@ -157,12 +158,12 @@ class GeminiReader(Reader):
             }
             kind = f"A part of type {next(iter(others))[:40]!r}"
             attempt.hosted(others | {key: value for key, value in own.items() if value}, "parts", kind)
-            if attempt.native and not attempt.context.issuer:
+            if attempt.same_dialect and not attempt.context.issuer:
                 return None
         elif others:
             attempt.dropped("parts", f"A part's field {next(iter(others))[:40]!r}")
         if part.text:
-            attempt.say("reasoning" if part.thought else "text", part.text)
+            attempt.append_text("reasoning" if part.thought else "text", part.text)
         if part.function_call:
             self._call(part.function_call, signature)
         elif signature:
@@ -187,7 +188,7 @@ class GeminiReader(Reader):
         if arguments is None:
             return
         for value in piece.partial_args or ():
-            attempt.charge(len(msgspec.json.encode(value)))
+            attempt.count_bytes(len(msgspec.json.encode(value)))
             if not arguments.add(value):
                 attempt.out_of_order("an argument at a path that does not fit the others")
         if not piece.will_continue:

@@ -8,9 +8,10 @@ from typing import Any
 from msgspec.json import decode, encode
 
 from streamfsm.core.jsontext import arguments_object
-from streamfsm.core.opaque import Opaque, encode_blob
+from streamfsm.core.provider_state import ProviderState, encode_blob
 from streamfsm.dialects.gemini.errors import error_body
-from streamfsm.machine.answer import FILTERED, LENGTH, Item, Outcome, Usage
+from streamfsm.machine.outcome import Outcome, Usage
+from streamfsm.machine.output import FILTERED, LENGTH, Item
 from streamfsm.machine.writer import NO_FRAME, DeltaFrame, Writer, failure_of
 
 _PARTS = b'data: {"candidates":[{"content":{"role":"model","parts":['
@@ -31,7 +32,7 @@ class GeminiWriter(Writer):
 
     def renamed(self) -> None:
         self._tail = (
-            b'}]},"index":%d}],' % self.answer.context.choice + encode(self._identity())[1:] + b"\n\n"
+            b'}]},"index":%d}],' % self.output.context.choice + encode(self._identity())[1:] + b"\n\n"
         )
 
     def keepalive(self) -> None:
@@ -39,12 +40,12 @@ class GeminiWriter(Writer):
 
     def open(self, item: Item) -> None:
         self.note_losses(item)
-        if item.kind == "native":
+        if item.kind == "passthrough":
             self.out.append(_PARTS + item.content[:-1] + self._tail)
 
     def delta(self, item: Item, text: str, logprobs: bytes) -> None:
         if logprobs:
-            self.answer.dropped("logprobs", "Logprobs")
+            self.output.dropped("logprobs", "Logprobs")
         if text and self._shows(item):
             self.out.append(_HEAD + encode(text) + self._after_text(item))
 
@@ -66,30 +67,30 @@ class GeminiWriter(Writer):
         if failure := failure_of(outcome):
             return error_body(failure)
         parts: list[dict[str, Any]] = [
-            _part(item) for item in self.answer.items if self._shows(item) and item.content
+            _part(item) for item in self.output.items if self._shows(item) and item.content
         ]
         return self._last(outcome, parts)
 
     def _shows(self, item: Item) -> bool:
         """Thoughts go only to a client that asked for them: others would print them as the answer."""
-        if item.kind == "reasoning" and not self.answer.context.echo.get("include_thoughts", True):
-            self.answer.note(
+        if item.kind == "reasoning" and not self.output.context.echo.get("include_thoughts", True):
+            self.output.note(
                 "thought", "thoughts_withheld", "Reasoning was left out: includeThoughts is not set."
             )
             return False
         return item.kind != "call"
 
     def _identity(self) -> dict[str, Any]:
-        answer = self.answer
-        own = {key: str(value)[:_LONGEST_REPEATED] for key, value in answer.envelope.items()}
-        return {"modelVersion": answer.model_name(), "responseId": answer.token} | own
+        output = self.output
+        own = {key: str(value)[:_LONGEST_REPEATED] for key, value in output.envelope.items()}
+        return {"modelVersion": output.model_name(), "responseId": output.token} | own
 
     def _after_text(self, item: Item) -> bytes:
         return b',"thought":true' + self._tail if item.kind == "reasoning" else self._tail
 
     def _last(self, outcome: Outcome, parts: list[dict[str, Any]]) -> dict[str, Any]:
-        answer = self.answer
-        released = answer.calls.values() if outcome.status == "completed" else ()
+        output = self.output
+        released = output.calls.values() if outcome.status == "completed" else ()
         calls: list[dict[str, Any]] = [
             {
                 "functionCall": {
@@ -106,21 +107,23 @@ class GeminiWriter(Writer):
         candidate = {
             "content": {"role": "model", "parts": parts + calls},
             "finishReason": _FINISH_REASONS.get(outcome.reason or "", "STOP"),
-            "index": answer.context.choice,
+            "index": output.context.choice,
         }
-        if sources := dict.fromkeys((cited.url, cited.title) for cited in answer.citations()):
+        if sources := dict.fromkeys((cited.url, cited.title) for cited in output.citations()):
             chunks = [{"web": {"uri": url, "title": title}} for url, title in sources]
             candidate["groundingMetadata"] = {"groundingChunks": chunks}
-        usage = {"usageMetadata": _usage(answer.usage)} if answer.usage else {}
-        return {"candidates": [candidate | answer.details], **usage, **self._identity()}
+        usage = {"usageMetadata": _usage(output.usage)} if output.usage else {}
+        return {"candidates": [candidate | output.details], **usage, **self._identity()}
 
     def _sign(self, calls: list[dict[str, Any]], carrier: dict[str, Any]) -> None:
         """Clients drop thought parts from their history, so all state rides on a call or on the text."""
-        states = self.answer.opaque_states()
+        states = self.output.opaque_states()
         foreign = [state for state in states if not state.passes_bare("gemini")]
         lacks_reasoning = not any(state.text for state in foreign) and bool(foreign or not states)
-        if lacks_reasoning and calls and (reasoning := self.answer.said("reasoning")):
-            foreign.append(Opaque(text=reasoning))  # some providers demand the reasoning that led to a call
+        if lacks_reasoning and calls and (reasoning := self.output.text_of("reasoning")):
+            foreign.append(
+                ProviderState(text=reasoning)
+            )  # some providers demand the reasoning that led to a call
         if foreign:
             carrier["thoughtSignature"] = encode_blob(foreign)
             return
@@ -133,7 +136,7 @@ class GeminiWriter(Writer):
 
 
 def _part(item: Item) -> dict[str, Any]:
-    if item.kind == "native":
+    if item.kind == "passthrough":
         return decode(item.content, type=dict[str, Any])
     return {"text": item.text} | ({"thought": True} if item.kind == "reasoning" else {})
 

@@ -1,9 +1,9 @@
 """`toolConfig.functionCallingConfig`, which has no switch for parallel calls."""
 
+from streamfsm.profiles import Form, Profile
 from streamfsm.request.choice import ALL_FORMS
 from streamfsm.request.fields import Fields
 from streamfsm.request.model import Json, Tool, ToolChoice
-from streamfsm.request.profile import Form, Profile
 
 _MODES = ("AUTO", "ANY", "NONE", "VALIDATED", "MODE_UNSPECIFIED")
 
@@ -21,7 +21,7 @@ def read(body: Fields) -> ToolChoice:
     names = tuple(calling.strings("allowedFunctionNames") or ()) or None
     if mode == "VALIDATED" and names is None:
         calling.lose("changed", "The upstream does not validate calls.", "mode")
-        if body.reading.native:
+        if body.context.same_dialect:
             calling.data["mode"] = mode
     if kept := calling.rest():
         config.data["functionCallingConfig"] = kept

@@ -17,7 +17,7 @@ from msgspec.structs import asdict
 from streamfsm.core.context import ToolRef
 from streamfsm.request.content import custom_arguments, replayed_thought
 from streamfsm.request.decoding import decode_raw
-from streamfsm.request.model import Entry, Json, Message, Part, PastCall, Result, Role, Text, Thought
+from streamfsm.request.model import Entry, HistoryCall, Json, Message, Part, Result, Role, Text, Thought
 
 ROLES: dict[str, Role] = {"user": "user", "assistant": "assistant", "system": "system", "developer": "system"}
 _SAID = ("input_text", "output_text")
@@ -86,7 +86,7 @@ class _SentCall(SentItem, tag="function_call"):
     namespace: str | None = None
 
     def read(self, path: str) -> Entry | None:
-        return PastCall(self.call_id, ToolRef(self.name, self.namespace), self.arguments, path)
+        return HistoryCall(self.call_id, ToolRef(self.name, self.namespace), self.arguments, path)
 
 
 class _SentCustomCall(SentItem, tag="custom_tool_call"):
@@ -97,7 +97,7 @@ class _SentCustomCall(SentItem, tag="custom_tool_call"):
 
     def read(self, path: str) -> Entry | None:
         tool = ToolRef(self.name, self.namespace, "custom")
-        return PastCall(self.call_id, tool, custom_arguments(self.input), path)
+        return HistoryCall(self.call_id, tool, custom_arguments(self.input), path)
 
 
 class _SentOutput(SentItem, tag="function_call_output"):

@@ -16,16 +16,15 @@ from streamfsm.request.content import (
     custom_arguments,
     file_media,
     media_at,
-    present,
     replayed_thought,
+    without_none,
 )
-from streamfsm.request.fields import Fields, Reading
-from streamfsm.request.forms import read_output_format
+from streamfsm.request.fields import Fields, ReadContext
 from streamfsm.request.model import (
+    HistoryCall,
     Json,
     Message,
     Part,
-    PastCall,
     Request,
     Result,
     Setting,
@@ -33,7 +32,8 @@ from streamfsm.request.model import (
     Thought,
     Tool,
 )
-from streamfsm.request.report import Refusal, quoted
+from streamfsm.request.notes import Refusal, quoted
+from streamfsm.request.openai_common import read_output_format
 from streamfsm.request.settings import read_settings, same_names
 
 HISTORY = "input"
@@ -89,40 +89,40 @@ _BODY_BOOKKEEPING = frozenset(
 
 def read_conversation(body: Fields, request: Request) -> None:
     data, history = body.data, request.history
-    request.continues_state = body.reading.provider_state and any(map(data.get, _PROVIDERS_HISTORY))
+    request.continues_state = body.context.stateful_upstream and any(map(data.get, _PROVIDERS_HISTORY))
     instructions = request.echo["instructions"] = body.get("instructions", str)
-    if instructions and request.native:
+    if instructions and request.same_dialect:
         data["instructions"] = instructions
     elif instructions:
         history.append(Message("system", [Text(instructions)], "instructions"))
     if (tools := data.get("tools")) is not None:
         request.tools = read_tools(body)
-        if tools and request.native:
+        if tools and request.same_dialect:
             data["tools"] = tools
-    if body.reading.takes_marks:
+    if body.context.takes_marks:
         request.cache = body.cache_mark()
 
     if type(data.get(HISTORY)) is str:
         history.append(Message("user", [Text(data.pop(HISTORY))], HISTORY))
     elif items := body.get(HISTORY, list):
-        _read_items(items, body.reading, request)
+        _read_items(items, body.context, request)
 
 
-def _read_items(items: list[Any], reading: Reading, request: Request) -> None:
-    history, translating = request.history, not request.native
+def _read_items(items: list[Any], context: ReadContext, request: Request) -> None:
+    history, translating = request.history, not request.same_dialect
     if isinstance(items[0], SentItem):  # then all are
         for item, path in zip(items, _paths(len(items)), strict=False):
             if (entry := item.read(path)) is not None:
                 history.append(entry)
             else:
-                _read_item(Fields(to_builtins(item), path, reading), request)
+                _read_item(Fields(to_builtins(item), path, context), request)
         return
     for index, item in _with_summaries(items):
         path = f"input[{index}]"
         if translating and (entry := read_plain(item, path)) is not None:
             history.append(entry)
         else:
-            _read_item(Fields(item, path, reading), request)
+            _read_item(Fields(item, path, context), request)
 
 
 def _paths(count: int) -> Iterable[str]:
@@ -182,11 +182,11 @@ def read_options(body: Fields, request: Request) -> None:
 def _read_rare_options(body: Fields, request: Request) -> None:
     for key, reason in _NEED_A_STORE.items():
         value = body.data.pop(key, None)
-        if value and not body.reading.provider_state:
+        if value and not body.context.stateful_upstream:
             raise Refusal(key, reason)
         if value and key == "background":
             request.echo[key] = True
-    if body.data.get("prompt") and not request.native:
+    if body.data.get("prompt") and not request.same_dialect:
         raise Refusal("prompt", "Only a Responses upstream can look up a stored prompt.")
     if body.get("truncation", str) == "auto":
         body.lose("dropped", "The upstream does not shorten a history that is too long.", "truncation")
@@ -200,7 +200,7 @@ def _read_item(item: Fields, request: Request) -> None:
     if request.continues_state:  # The start of this history is with the provider, so it cannot be repaired.
         request.history += item.untranslatable(kind)
         return
-    has_our_id = request.native and not item.reading.provider_state
+    has_our_id = request.same_dialect and not item.context.stateful_upstream
     if has_our_id and kind in ("message", "reasoning", "function_call", "custom_tool_call"):
         item.data.pop("id", None)  # The upstream would look it up in vain.
     _ITEM_READERS.get(kind, _read_other)(item, request)
@@ -212,12 +212,12 @@ def _read_parts(item: Fields, key: str) -> list[Part]:
     parts: list[Part] = []
     for part in item.each(key):
         kind = part.need("type", str)
-        if kind in _TEXT_KEYS and (kind.endswith("_text") or not part.reading.native):
-            mark = part.cache_mark() if part.reading.takes_marks else None
+        if kind in _TEXT_KEYS and (kind.endswith("_text") or not part.context.same_dialect):
+            mark = part.cache_mark() if part.context.takes_marks else None
             parts.append(Text(part.need(_TEXT_KEYS[kind], str), part.rest(_PART_BOOKKEEPING), mark))
         elif kind == "input_image" and (omitted := part.omitted_image()):
             parts.append(omitted)
-        elif part.reading.native:
+        elif part.context.same_dialect:
             part.data["type"] = kind
             part.relabel(part.data, "image_url")
             parts += part.untranslatable(kind)
@@ -247,7 +247,7 @@ def _read_message(item: Fields, request: Request) -> None:
     role = item.one_of("role", ROLES)
     parts = _read_parts(item, "content")
     extra = item.rest(_ITEM_BOOKKEEPING)
-    if request.native:
+    if request.same_dialect:
         extra = (extra or {}) | {"role": role}
     elif role == "assistant" and (thought := replayed_thought(parts, item.path)):
         request.history.append(thought)
@@ -260,7 +260,7 @@ def _read_reasoning(item: Fields, request: Request) -> None:
     summary = [part.get("text", str) or "" for part in item.each("summary")]
     content = [part.get("text", str) or "" for part in item.each("content")]
     blob = item.get("encrypted_content", str)
-    states = item.states(blob, present(id=item.get("id", str), encrypted_content=blob))
+    states = item.states(blob, without_none(id=item.get("id", str), encrypted_content=blob))
     item.rest(_ITEM_BOOKKEEPING)
     request.history.append(Thought("".join(content) or "\n\n".join(summary), states, item.path, sent))
 
@@ -281,7 +281,7 @@ def _read_call(item: Fields, request: Request) -> None:
             arguments = item.need("arguments", str)
         else:
             arguments = item.free_text("arguments")
-    request.history.append(PastCall(item.get("call_id", str) or "", tool, arguments, item.path, sent))
+    request.history.append(HistoryCall(item.get("call_id", str) or "", tool, arguments, item.path, sent))
     item.rest(_ITEM_BOOKKEEPING)
 
 
@@ -312,7 +312,7 @@ def _read_search_output(item: Fields, request: Request) -> None:
 
 
 def _read_additional_tools(item: Fields, request: Request) -> None:
-    if request.native:
+    if request.same_dialect:
         _read_other(item, request)
     _add_tools(_declared(item), request)
     item.rest(_ITEM_BOOKKEEPING | {"role"})
@@ -324,13 +324,13 @@ def _declared(item: Fields) -> list[Tool]:
 
 
 def _add_tools(tools: list[Tool], request: Request) -> None:
-    if not request.native:  # where they stay in the history
+    if not request.same_dialect:  # where they stay in the history
         request.tools_at += [len(request.history)] * len(tools)
     request.tools += tools
 
 
 def _read_agent_message(item: Fields, request: Request) -> None:
-    if request.native:
+    if request.same_dialect:
         return _read_other(item, request)
     request.history.append(Message("user", _read_parts(item, "content"), item.path))
     item.rest(_ITEM_BOOKKEEPING | {"author", "recipient"})  # the text names both
@@ -346,7 +346,7 @@ def _refuse_compaction(item: Fields, request: Request) -> None:
 
 def _read_other(item: Fields, request: Request) -> None:
     kind = item.data["type"]
-    if kind in _ONLY_ITS_OWN and not request.native:
+    if kind in _ONLY_ITS_OWN and not request.same_dialect:
         raise Refusal(item.path, _ONLY_ITS_OWN[kind])
     by_assistant = not kind.endswith(_NOT_THE_MODELS)
     request.history += item.untranslatable(f"an item of type {quoted(kind)}", by_assistant)

@@ -7,9 +7,9 @@ from msgspec import Struct, ValidationError, convert
 from streamfsm.core.context import ToolRef
 from streamfsm.dialects.responses.events import in_container
 from streamfsm.request.fields import Fields
-from streamfsm.request.forms import custom_tool
 from streamfsm.request.model import Tool
-from streamfsm.request.report import Refusal
+from streamfsm.request.notes import Refusal
+from streamfsm.request.openai_common import custom_tool
 
 SEARCH_TOOL = ToolRef("tool_search", kind="search")
 _LONGEST_NAMESPACE = 1024  # it is repeated for each of its tools
@@ -28,14 +28,14 @@ class _SentFunction(Struct, forbid_unknown_fields=True, gc=False):
 def read_tools(holder: Fields, namespace: str | None = None) -> list[Tool]:
     """The depth of `tools` must have been checked."""
     tools: list[Tool] = []
-    reading, where = holder.reading, holder.at("tools")
+    context, where = holder.context, holder.at("tools")
     for index, value in enumerate(holder.get("tools", list) or ()):
         path = f"{where}[{index}]"
-        if not reading.native and (tool := _plain_function(value, namespace, path)) is not None:
+        if not context.same_dialect and (tool := _plain_function(value, namespace, path)) is not None:
             tools.append(tool)
         else:
             tools += _read_tool(
-                Fields(dict(value) if type(value) is dict else value, path, reading), namespace
+                Fields(dict(value) if type(value) is dict else value, path, context), namespace
             )
     return tools
 

@@ -1,32 +1,32 @@
 """The neutral request, written for a Responses endpoint that is asked to store nothing."""
 
+from streamfsm.profiles import Profile
 from streamfsm.request.content import (
     as_text,
-    flagged,
     json_instruction,
     mentions_json,
     note_json_asked,
     note_reasoning_dropped,
-    present,
     stand_in,
     states_for,
     text_of,
+    with_error_prefix,
+    without_none,
 )
 from streamfsm.request.model import (
+    HistoryCall,
     Json,
     Message,
-    Native,
     Part,
-    PastCall,
+    Passthrough,
     Reply,
     Request,
     Text,
     Thought,
     WebTool,
 )
-from streamfsm.request.names import Spelling
-from streamfsm.request.profile import Profile
-from streamfsm.request.report import Report
+from streamfsm.request.names import NamingRules
+from streamfsm.request.notes import Notes
 from streamfsm.request.schemas import object_schema
 from streamfsm.request.settings import clamp, same_names, take, write_settings
 
@@ -36,25 +36,27 @@ _SETTINGS = {"max_tokens": "max_output_tokens"} | same_names(
 _LEAST_OUTPUT_TOKENS = 16
 
 
-def spelling(profile: Profile) -> Spelling:
-    return Spelling(r"[A-Za-z0-9_-]{1,64}", r"(?s).+" if profile.call_ids == "unlimited" else r"(?s).{1,64}")
+def naming(profile: Profile) -> NamingRules:
+    return NamingRules(
+        r"[A-Za-z0-9_-]{1,64}", r"(?s).+" if profile.call_ids == "unlimited" else r"(?s).{1,64}"
+    )
 
 
 def path(request: Request) -> str:
     return "/responses"
 
 
-def write_conversation(request: Request, profile: Profile, report: Report) -> Json:
+def write_conversation(request: Request, profile: Profile, notes: Notes) -> Json:
     items: list[Json] = []
     for turn in request.turns:
         if isinstance(turn, Reply):
-            items += _reply(turn, profile, report)
+            items += _reply(turn, profile, notes)
         else:
-            items.append(turn.value if isinstance(turn, Native) else _message(turn, report))
-    body = present(model=request.model or None, input=items or None)
-    if request.tools and not request.native:
+            items.append(turn.value if isinstance(turn, Passthrough) else _message(turn, notes))
+    body = without_none(model=request.model or None, input=items or None)
+    if request.tools and not request.same_dialect:
         body["tools"] = [
-            present(
+            without_none(
                 type="function",
                 name=tool.name,
                 description=tool.description or None,
@@ -66,8 +68,8 @@ def write_conversation(request: Request, profile: Profile, report: Report) -> Js
     return body
 
 
-def write_options(request: Request, body: Json, profile: Profile, report: Report) -> Json:
-    clamp(request, "max_tokens", _LEAST_OUTPUT_TOKENS, float("inf"), report)
+def write_options(request: Request, body: Json, profile: Profile, notes: Notes) -> Json:
+    clamp(request, "max_tokens", _LEAST_OUTPUT_TOKENS, float("inf"), notes)
     options: Json = write_settings(request, _SETTINGS) | {"store": False}
     if profile.model_efforts != ():  # a model that can't think refuses this
         options["include"] = ["reasoning.encrypted_content"]
@@ -77,7 +79,7 @@ def write_options(request: Request, body: Json, profile: Profile, report: Report
     if (output := request.output) and output.schema is None:
         text["format"] = {"type": "json_object"}
     elif output:
-        text["format"] = present(
+        text["format"] = without_none(
             type="json_schema",
             name=output.name or "output",
             description=output.description,
@@ -87,81 +89,83 @@ def write_options(request: Request, body: Json, profile: Profile, report: Report
     return options | ({"text": text} if text else {})
 
 
-def write_effort(request: Request, body: Json, profile: Profile, report: Report) -> Json:
+def write_effort(request: Request, body: Json, profile: Profile, notes: Notes) -> Json:
     effort = take(request, "effort")
     return {
-        "reasoning": present(effort=effort, summary=None if effort == "none" or request.native else "auto")
+        "reasoning": without_none(
+            effort=effort, summary=None if effort == "none" or request.same_dialect else "auto"
+        )
     }
 
 
-def write_search(search: WebTool, profile: Profile, report: Report) -> Json:
+def write_search(search: WebTool, profile: Profile, notes: Notes) -> Json:
     if search.fetches or not profile.web_search:
         return {}
-    filters = present(allowed_domains=search.allowed_domains)
+    filters = without_none(allowed_domains=search.allowed_domains)
     search.allowed_domains = None
-    return {"tools": [present(type="web_search", filters=filters or None)], "tool_choice": "required"}
+    return {"tools": [without_none(type="web_search", filters=filters or None)], "tool_choice": "required"}
 
 
-def finish(request: Request, body: Json, profile: Profile, report: Report) -> None:
+def finish(request: Request, body: Json, profile: Profile, notes: Notes) -> None:
     if (output := request.output) and output.schema is None and not mentions_json(request):
-        note_json_asked(output, report)  # `instructions` would not count
-        body["input"].insert(0, _message(Message("system", [Text(json_instruction(output))], ""), report))
+        note_json_asked(output, notes)  # `instructions` would not count
+        body["input"].insert(0, _message(Message("system", [Text(json_instruction(output))], ""), notes))
     if request.stream:
         body["stream"] = True
     else:
         body.pop("stream_options", None)
 
 
-def _message(message: Message, report: Report) -> Json:
+def _message(message: Message, notes: Notes) -> Json:
     content: list[Json] | str
     if message.role != "assistant":
-        content = [_part(part, report) for part in message.parts]
+        content = [_part(part, notes) for part in message.parts]
     elif message.extra:  # a Responses client's own
-        content = [_part(part, report, "output_text") for part in message.parts]
+        content = [_part(part, notes, "output_text") for part in message.parts]
     else:
-        content = text_of(message.parts, report)
+        content = text_of(message.parts, notes)
     return {"type": "message", "role": message.role, "content": content} | (message.extra or {})
 
 
-def _part(part: Part, report: Report, text_type: str = "input_text") -> Json:
-    if isinstance(part, Native):
+def _part(part: Part, notes: Notes, text_type: str = "input_text") -> Json:
+    if isinstance(part, Passthrough):
         return part.value
     if isinstance(part, Text):
         return {"type": text_type, "text": part.text} | (part.extra or {})
     if part.is_image:
         return {"type": "input_image", "image_url": part.url, "detail": part.detail or "auto"}
     if part.mime.startswith(("audio/", "video/")) or as_text(part) is not None:
-        return {"type": text_type, "text": stand_in(part, report)}
+        return {"type": text_type, "text": stand_in(part, notes)}
     if part.base64 is None:
         return {"type": "input_file", "file_url": part.url}
     return {"type": "input_file", "filename": part.filename, "file_data": part.url}
 
 
-def _reply(reply: Reply, profile: Profile, report: Report) -> list[Json]:
+def _reply(reply: Reply, profile: Profile, notes: Notes) -> list[Json]:
     items: list[Json] = []
     for item in reply.in_speaking_order("responses"):
         if isinstance(item, Thought):
-            items += _reasoning(item, profile, report)
-        elif isinstance(item, PastCall):
+            items += _reasoning(item, profile, notes)
+        elif isinstance(item, HistoryCall):
             written = item.extra or {"type": "function_call", "name": item.name, "arguments": item.arguments}
             if written["type"] == "function_call":
                 written["arguments"] = item.arguments
             items.append(written | {"call_id": item.id})
         else:
-            items.append(item.value if isinstance(item, Native) else _message(item, report))
-    return items + [_output(call, report) for call in reply.calls]
+            items.append(item.value if isinstance(item, Passthrough) else _message(item, notes))
+    return items + [_output(call, notes) for call in reply.calls]
 
 
-def _reasoning(thought: Thought, profile: Profile, report: Report) -> list[Json]:
+def _reasoning(thought: Thought, profile: Profile, notes: Notes) -> list[Json]:
     items: list[Json] = []
-    for state in states_for("responses", thought, report):
+    for state in states_for("responses", thought, notes):
         summary = [{"type": "summary_text", "text": state.text}] if state.text else []
         # The client's own fields go once, or a blob of many states would multiply them.
         item = thought.extra if thought.extra and not items else {"type": "reasoning", "summary": summary}
-        item |= present(id=state.data.get("id"), encrypted_content=state.data.get("encrypted_content"))
+        item |= without_none(id=state.data.get("id"), encrypted_content=state.data.get("encrypted_content"))
         if profile.plain_reasoning is False and item.get("content"):
             del item["content"]
-            note_reasoning_dropped(thought, report)
+            note_reasoning_dropped(thought, notes)
         items.append(item)
     if items:
         return items
@@ -178,19 +182,19 @@ def _reasoning(thought: Thought, profile: Profile, report: Report) -> list[Json]
             }
         ]
     if thought.text:
-        note_reasoning_dropped(thought, report)
+        note_reasoning_dropped(thought, notes)
     return []
 
 
-def _output(call: PastCall, report: Report) -> Json:
+def _output(call: HistoryCall, notes: Notes) -> Json:
     result = call.result
     kind = call.extra["type"] if call.extra else "function_call"
     written: Json
     if kind == "tool_search_call":
         written = {"type": "tool_search_output", "execution": "client", "status": "completed", "tools": []}
     else:
-        parts = flagged(result)
+        parts = with_error_prefix(result)
         is_text = all(isinstance(part, Text) for part in parts)
-        output = text_of(parts, report) if is_text else [_part(part, report) for part in parts]
+        output = text_of(parts, notes) if is_text else [_part(part, notes) for part in parts]
         written = {"type": f"{kind}_output", "output": output}
     return written | (result.extra or {}) | {"call_id": call.id}

@@ -36,8 +36,8 @@ class SeenItems:
         self._last: dict[str, Seen] = {}  # by type
 
     def add(self, seen: Seen) -> Seen:
-        self._attempt.charge()
-        self._attempt.charge(len(seen.id or "") + len(seen.call_id or "") + len(seen.type))
+        self._attempt.count_bytes()
+        self._attempt.count_bytes(len(seen.id or "") + len(seen.call_id or "") + len(seen.type))
         self._all.append(seen)
         self._last[seen.type] = seen
         if seen.index is not None:

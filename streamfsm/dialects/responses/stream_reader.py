@@ -16,11 +16,12 @@ from streamfsm.dialects.responses.events import (
     read_item,
 )
 from streamfsm.dialects.responses.seen_items import Seen, SeenItems, arguments_of
-from streamfsm.fastpath import Shape
-from streamfsm.machine.answer import ItemKind, Usage
 from streamfsm.machine.attempt import Attempt
 from streamfsm.machine.logprobs import encode_logprobs
+from streamfsm.machine.outcome import Usage
+from streamfsm.machine.output import ItemKind
 from streamfsm.machine.reader import Reader, count
+from streamfsm.wire.fastpath import Shape
 
 SHAPE = Shape(deltas=("delta",), padding=("obfuscation", "sequence_number"), leading=True)
 
@@ -154,7 +155,7 @@ class ResponsesReader(Reader):
             self._name(seen, item)
         else:
             seen.hosted = True
-            if item.type in _CALLS or not (item.type and attempt.native):
+            if item.type in _CALLS or not (item.type and attempt.same_dialect):
                 self._drop(seen)
         self._in_reasoning = item.type == "reasoning"
         return seen
@@ -162,7 +163,7 @@ class ResponsesReader(Reader):
     def _name(self, seen: Seen, item: OutputItem) -> None:
         kind = _CALLS.get(seen.type, "builtin")
         name = {"search": "tool_search", "builtin": seen.type}.get(kind, item.name)
-        if kind == "builtin" and not self.attempt.native:
+        if kind == "builtin" and not self.attempt.same_dialect:
             self._drop(seen)  # and a call without a name cannot pass for an answer
         elif name and seen.call:
             seen.name = item.name
@@ -173,7 +174,7 @@ class ResponsesReader(Reader):
             )
 
     def _drop(self, seen: Seen) -> None:
-        if not (self.attempt.native and seen.type in ("shell_call", "tool_search_call")):
+        if not (self.attempt.same_dialect and seen.type in ("shell_call", "tool_search_call")):
             seen.done = True
             self.attempt.dropped("output", f"An item of type {seen.type[:40]!r}")
 
@@ -202,10 +203,12 @@ class ResponsesReader(Reader):
                 attempt.dropped("output", "A second form of the same reasoning")
                 return None
             if event.summary_index != seen.summary_index and seen.streamed:
-                attempt.say(kind, "\n\n")
+                attempt.append_text(kind, "\n\n")
             seen.summary_index = event.summary_index
         seen.streamed = event.type
-        attempt.say(kind, text, encode_logprobs(event.logprobs) if event.logprobs and kind == "text" else b"")
+        attempt.append_text(
+            kind, text, encode_logprobs(event.logprobs) if event.logprobs and kind == "text" else b""
+        )
         return None if event.logprobs else text
 
     def _finish_item(self, seen: Seen, item: OutputItem, fields: dict[str, Any]) -> None:
@@ -224,7 +227,7 @@ class ResponsesReader(Reader):
         elif item.type == "reasoning":
             text = "\n\n".join(part.text for part in item.summary or parts if part.text)
             if text and not seen.streamed:
-                attempt.say("reasoning", text)
+                attempt.append_text("reasoning", text)
             if item.encrypted_content:
                 attempt.opaque("responses", {"id": item.id, "encrypted_content": item.encrypted_content})
             elif attempt.passes_ids and not (text or seen.streamed):  # The provider looks it up by its id.
@@ -233,9 +236,9 @@ class ResponsesReader(Reader):
         else:
             for part in () if seen.streamed else parts:
                 if part.text:
-                    attempt.say("text", part.text, encode_logprobs(part.logprobs))
+                    attempt.append_text("text", part.text, encode_logprobs(part.logprobs))
                 if part.refusal:
-                    attempt.say("refusal", part.refusal)
+                    attempt.append_text("refusal", part.refusal)
             for annotation in [a for part in parts for a in part.annotations or ()][seen.citations :]:
                 self._cite(annotation)
 

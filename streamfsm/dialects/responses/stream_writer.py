@@ -10,12 +10,13 @@ from msgspec.json import decode, encode
 
 from streamfsm.core.jsontext import arguments_object
 from streamfsm.core.limits import Size
-from streamfsm.core.opaque import Opaque, encode_blob
-from streamfsm.fastpath import Template
-from streamfsm.machine.answer import Answer, Citation, Item, Outcome, Usage
+from streamfsm.core.provider_state import ProviderState, encode_blob
+from streamfsm.machine.outcome import Outcome, Usage
+from streamfsm.machine.output import Citation, Item, Output
 from streamfsm.machine.reader import count
 from streamfsm.machine.unwrapping import Unwrapper, whole_input
 from streamfsm.machine.writer import NO_FRAME, DeltaFrame, Writer
+from streamfsm.wire.fastpath import Template
 
 # Every field that the openai SDK or the Open Responses schema requires, and that a request may set.
 _SETTINGS: dict[str, Any] = {
@@ -151,7 +152,7 @@ _FORMS: dict[str, _Form] = {
         _Form("custom", b"ctc_", "custom_tool_call_input", "", None),
         _Form("search", b"tsc_", "", "", None),
         _Form("builtin", b"", "", "", None),
-        _Form("native", b"", "", "", None),
+        _Form("passthrough", b"", "", "", None),
     )
 }
 
@@ -175,20 +176,20 @@ class ResponsesWriter(Writer):
 
     restates_arguments = True
 
-    def __init__(self, answer: Answer) -> None:
-        super().__init__(answer)
+    def __init__(self, output: Output) -> None:
+        super().__init__(output)
         self.sequence = 0
-        self._token: bytes = answer.token.encode()
+        self._token: bytes = output.token.encode()
         self._written: list[_Written] = []
         self._large: _Written | None = None
         self._upstream_ids: set[str] = set()  # of the items that pass as they came
         self._id: bytes = b'"resp_' + self._token + b'"'
-        self._created = answer.created
+        self._created = output.created
         self._model = b""
         self._settings = b""  # the end of the response object
 
     def start(self) -> None:
-        envelope = self.answer.envelope
+        envelope = self.output.envelope
         if envelope:
             self._id = encode(envelope.get("id"))
             self._created = count(envelope.get("created_at")) or self._created
@@ -198,12 +199,12 @@ class ResponsesWriter(Writer):
         self.sequence = 2
 
     def renamed(self) -> None:
-        echo = self.answer.context.echo
-        if self.answer.envelope:
-            echo = {**echo, **self.answer.envelope}
+        echo = self.output.context.echo
+        if self.output.envelope:
+            echo = {**echo, **self.output.envelope}
             for name in _WRITTEN_FIRST:
                 echo.pop(name, None)
-        self._model = encode(self.answer.model_name())
+        self._model = encode(self.output.model_name())
         self._settings = (
             encode(dict(echo))[1:-1] + _other_settings(tuple(echo)) if echo else _DEFAULT_SETTINGS
         )
@@ -295,8 +296,8 @@ class ResponsesWriter(Writer):
         self.out.append(b"}\n\n")
 
     def body(self, outcome: Outcome) -> dict[str, Any]:
-        if "status" in self.answer.envelope and outcome.http_status == 200:
-            return self.answer.envelope  # This is a background response, which has only been accepted.
+        if "status" in self.output.envelope and outcome.http_status == 200:
+            return self.output.envelope  # This is a background response, which has only been accepted.
         pieces: list[bytes] = []
         self._write_ended(outcome, pieces)
         body = decode(b"".join(pieces), type=dict[str, Any])
@@ -315,7 +316,7 @@ class ResponsesWriter(Writer):
         """Servers that count their ids use them again in another attempt. One may even look like ours."""
         fields, changes = decode(item.content), {}
         if isinstance(name := fields.get("id"), str):
-            ours = f"_{self.answer.token}_"
+            ours = f"_{self.output.token}_"
             if name in self._upstream_ids or ours in name:
                 name = changes["id"] = f"{name}{ours}{item.index}"
             self._upstream_ids.add(name)
@@ -358,7 +359,7 @@ class ResponsesWriter(Writer):
                 b',"phase":' + encode(item.phase) if item.phase else b"",
             )
         if form == "reasoning":
-            is_signed = quoted and (item.opaque or self.answer.context.wants_reasoning)
+            is_signed = quoted and (item.opaque or self.output.context.wants_reasoning)
             state = b',"encrypted_content":' + encode(_encrypted(item)) if is_signed else b""
             return _REASONING % (written.id, status, part, state)
         if form == "function" or form == "custom":
@@ -390,10 +391,10 @@ class ResponsesWriter(Writer):
     def _write_ended(self, outcome: Outcome, pieces: list[bytes]) -> None:
         """The whole response object."""
         status, id, created = outcome.status, self._id, self._created
-        if self.answer.envelope:  # The terminal event's fields are newer than the first one's.
+        if self.output.envelope:  # The terminal event's fields are newer than the first one's.
             self.renamed()
         if status == "completed":
-            pieces.append(_COMPLETED % (id, created, int(self.answer.clock()), self._model))
+            pieces.append(_COMPLETED % (id, created, int(self.output.clock()), self._model))
         else:
             error = {"code": outcome.reason, "message": outcome.message} if status == "failed" else None
             details = None if error else {"reason": outcome.reason}
@@ -408,7 +409,7 @@ class ResponsesWriter(Writer):
                 pieces += _with_text(written.whole, written.long_text)
             else:
                 pieces.append(self._whole(written))
-        pieces.append(_usage(self.answer.usage))
+        pieces.append(_usage(self.output.usage))
         pieces.append(self._settings)
 
 
@@ -427,7 +428,7 @@ def _with_text(frames: bytes, quoted: bytes) -> list[bytes]:
 
 
 def _annotation(citation: Citation) -> bytes:
-    return citation.native or encode({"type": "url_citation", **citation.fields()})
+    return citation.raw_json or encode({"type": "url_citation", **citation.fields()})
 
 
 def _announced(item: Item) -> bytes:
@@ -437,7 +438,7 @@ def _announced(item: Item) -> bytes:
 
 def _encrypted(item: Item) -> str:
     """A Responses upstream's own state passes as it is, so that the history also works without this proxy."""
-    states = item.opaque or [Opaque(text=item.text)]
+    states = item.opaque or [ProviderState(text=item.text)]
     first = states[0]
     return str(first.data["encrypted_content"]) if first.passes_bare("responses") else encode_blob(states)
 

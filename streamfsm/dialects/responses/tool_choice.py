@@ -2,10 +2,10 @@
 
 from msgspec.structs import replace
 
+from streamfsm.profiles import Form, Profile
 from streamfsm.request.choice import ALL_FORMS, hosted_choice
 from streamfsm.request.fields import Fields
 from streamfsm.request.model import AUTO, Json, Tool, ToolChoice
-from streamfsm.request.profile import Form, Profile
 
 _MODES = ("auto", "none", "required")
 _BY_NAME = ("function", "custom")
@@ -24,8 +24,8 @@ def read(body: Fields) -> ToolChoice:
     choice = _read_choice(body)
     if body.get("parallel_tool_calls", bool) is not False:
         return choice
-    native = choice.native and choice.native | {"parallel_tool_calls": False}
-    return replace(choice, allow_parallel=False, native=native)
+    passthrough = choice.passthrough and choice.passthrough | {"parallel_tool_calls": False}
+    return replace(choice, allow_parallel=False, passthrough=passthrough)
 
 
 def _read_choice(body: Fields) -> ToolChoice:
@@ -40,16 +40,16 @@ def _read_choice(body: Fields) -> ToolChoice:
         body.data["tool_choice"] = sent
         return hosted_choice(body, "tool_choice", kind)
     mode = choice.one_of("mode", _MODES, "auto")
-    names, native = [], None
+    names, passthrough = [], None
     for entry in choice.each("tools"):
         kind = entry.need("type", str)
         if kind in _BY_NAME:
             names.append(_name(entry))
-        elif body.reading.native:
-            native = {"tool_choice": sent}
+        elif body.context.same_dialect:
+            passthrough = {"tool_choice": sent}
         else:
             names.append(kind)  # the search tool goes by this name, and a hosted one is noted as missing
-    return ToolChoice(mode, None if native else tuple(names), native=native)  # type: ignore[arg-type]
+    return ToolChoice(mode, None if passthrough else tuple(names), passthrough=passthrough)  # type: ignore[arg-type]
 
 
 def _name(entry: Fields) -> str:

@@ -6,8 +6,8 @@ from itertools import product
 import msgspec
 
 from streamfsm.core.arguments import normalise
-from streamfsm.core.expected import Expected, Schema
 from streamfsm.core.jsontext import JSON_ERRORS
+from streamfsm.core.schema_types import Expected, Schema
 from streamfsm.filters.markup import literals
 from streamfsm.filters.markup.cursor import Cursor, Markers, NoCall, Parsing
 

@@ -5,8 +5,8 @@ import re
 from collections.abc import Iterable
 from contextlib import suppress
 
-from streamfsm.core.expected import Expected
-from streamfsm.core.rewriting import NUMBER, json_value, whole_number
+from streamfsm.core.argument_repair import NUMBER, json_value, whole_number
+from streamfsm.core.schema_types import Expected
 from streamfsm.filters.markup.cursor import Cursor, Markers, NoCall, Parsing
 
 DEEPEST = 64

@@ -6,9 +6,9 @@ from typing import Any, Literal, NamedTuple
 
 from msgspec.json import decode, encode
 
+from streamfsm.profiles import Profile
 from streamfsm.request.model import Json, OutputFormat, Request, Tool
-from streamfsm.request.profile import Profile
-from streamfsm.request.report import Report
+from streamfsm.request.notes import Notes
 from streamfsm.request.schemas.closing import can_be_closed
 from streamfsm.request.schemas.root_unions import RootMerger
 from streamfsm.request.schemas.walking import (
@@ -55,8 +55,8 @@ class SchemaRules(NamedTuple):
     takes_its_own: bool = False  # a client of the same dialect has its schemas passed unread
 
 
-def adapt_schemas(request: Request, rules: SchemaRules, profile: Profile, report: Report) -> None:
-    if request.native and rules.takes_its_own:
+def adapt_schemas(request: Request, rules: SchemaRules, profile: Profile, notes: Notes) -> None:
+    if request.same_dialect and rules.takes_its_own:
         return
     # Nearly all schemas need nothing, and a look at their text is much quicker than a walk.
     patterns = profile.patterns or rules.patterns
@@ -68,9 +68,9 @@ def adapt_schemas(request: Request, rules: SchemaRules, profile: Profile, report
             or not _NOT_AT_THE_ROOT.isdisjoint(schema)
             or (may_need and _may_need_work(schema, patterns, profile))
         ):
-            tool.parameters = _Adapter(rules, profile, report, request.native).tool(tool, schema)
+            tool.parameters = _Adapter(rules, profile, notes, request.same_dialect).tool(tool, schema)
     if (output := request.output) and output.schema:
-        output.schema = _Adapter(rules, profile, report, request.native).output(output, output.schema)
+        output.schema = _Adapter(rules, profile, notes, request.same_dialect).output(output, output.schema)
 
 
 def _may_need_work(schema: Any, patterns: str, profile: Profile) -> bool:
@@ -99,11 +99,11 @@ def object_schema(parameters: Json | None) -> Json:
 class _Adapter:
     """Adapts one schema, and notes what the upstream no longer enforces."""
 
-    def __init__(self, rules: SchemaRules, profile: Profile, report: Report, native: bool) -> None:
+    def __init__(self, rules: SchemaRules, profile: Profile, notes: Notes, same_dialect: bool) -> None:
         self._rules = rules
         self._profile = profile
-        self._report = report
-        self._native = native
+        self._notes = notes
+        self._same_dialect = same_dialect
         self._refused = _REFUSED_PATTERNS.get(profile.patterns or rules.patterns)
         self._closes = False
         self._loosened: dict[str, None] = {}
@@ -111,13 +111,13 @@ class _Adapter:
     def tool(self, tool: Tool, sent: Json) -> Json:
         schema = sent
         # OpenAI's strict form needs every property required, so a client that asks for it keeps its root.
-        keeps_root = self._native and tool.strict and not self._rules.strict_subset
+        keeps_root = self._same_dialect and tool.strict and not self._rules.strict_subset
         if not (self._profile.root_unions or keeps_root):
             schema = self._plain_root(schema)
         if tool.strict and self._rules.strict_subset:
             self._closes = can_be_closed(schema)
         if tool.strict and not (self._closes if self._rules.strict_subset else not self._loosened):
-            self._report.note(tool.path, "changed", "The upstream can't enforce this tool's schema.")
+            self._notes.add(tool.path, "changed", "The upstream can't enforce this tool's schema.")
             tool.strict = False
             if tool.extra:
                 tool.extra.pop("strict", None)
@@ -134,10 +134,10 @@ class _Adapter:
         adapted: Json = rewrite(schema, self._level)
         if self._loosened:
             keywords = ", ".join(sorted(self._loosened)[:_MOST_KEYWORDS_TOLD])[:200]
-            self._report.note(
+            self._notes.add(
                 path, "changed", f"The model is only told of {keywords!r}: it is refused upstream."
             )
-        if not self._native:
+        if not self._same_dialect:
             return adapted
         sent.clear()  # a client's own tools are passed as they came, with this very object in them
         sent |= adapted

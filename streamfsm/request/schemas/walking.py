@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
-from streamfsm.core.expected import referred
+from streamfsm.core.schema_types import referred
 from streamfsm.request.model import Json
 
 UNIONS = ("anyOf", "oneOf")

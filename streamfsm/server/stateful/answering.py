@@ -7,9 +7,9 @@ from typing import Any
 from msgspec.json import encode
 from starlette.types import Message, Receive, Scope, Send
 
-from streamfsm import RequestError
 from streamfsm.core.failure import read_failure
-from streamfsm.server.outlet import STREAM_HEADERS
+from streamfsm.exchange import RequestError
+from streamfsm.server.response_sender import STREAM_HEADERS
 from streamfsm.state import Resolved
 from streamfsm.state.threads import by_size
 

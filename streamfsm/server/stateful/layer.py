@@ -7,25 +7,25 @@ from urllib.parse import parse_qsl
 
 from starlette.types import Receive, Scope, Send
 
-from streamfsm import RequestError
 from streamfsm.core.failure import Failure
 from streamfsm.core.limits import Limits
-from streamfsm.server.guard import TENANT
+from streamfsm.exchange import RequestError
+from streamfsm.server.auth import TENANT
 from streamfsm.server.stateful.answering import RESPONSES, Answering, AnswerPlain, send_error, send_json
 from streamfsm.server.stateful.websocket import ResponsesSocket
 from streamfsm.server.visit import DEFECT
 from streamfsm.state import Resolved, Resolver, Store
-from streamfsm.state.asking import Asking
 from streamfsm.state.errors import STORE_UNAVAILABLE, Malformed, StateError
 from streamfsm.state.local import LocalChains
 from streamfsm.state.reading import is_stateless
 from streamfsm.state.routes import Purpose, base_of, purpose_of
+from streamfsm.state.state_request import StateRequest
 from streamfsm.state.threads import by_size, in_thread
 
 # Of a request that asked no model, or that this layer failed: its scope, its path, and its failure if any.
 Tell = Callable[[Scope, str, Failure | None], None]
 # Runs a picklable job, given the bytes that it works on, wherever it holds up no other request.
-Offload = Callable[[Callable[[], Asking], int], Awaitable[Asking]]
+Offload = Callable[[Callable[[], StateRequest], int], Awaitable[StateRequest]]
 
 _BASE = "/v1"
 _CONVERSIONS_OWN = ("", "input", "model", "stream")  # it says better what is wrong with these
@@ -97,7 +97,7 @@ class Stateful:
 
     async def _resolve(self, resolver: Resolver, body: bytes, purpose: Purpose = "create") -> Resolved:
         try:
-            asking = await self._offload(partial(Asking, body, self._limits, purpose), len(body))
+            asking = await self._offload(partial(StateRequest, body, self._limits, purpose), len(body))
         except OSError as error:
             _log.exception("A large request could not be read.")
             raise StateError("", DEFECT.message, DEFECT.status, DEFECT.code) from error

@@ -10,9 +10,9 @@ from msgspec import Raw
 from msgspec.json import decode, encode
 from starlette.types import Message, Receive, Send
 
-from streamfsm import RequestError
 from streamfsm.core.failure import RATE_LIMIT
 from streamfsm.core.limits import Limits
+from streamfsm.exchange import RequestError
 from streamfsm.server.stateful.answering import header_text
 from streamfsm.state import Resolved
 from streamfsm.state.errors import StateError

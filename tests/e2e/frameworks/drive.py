@@ -13,7 +13,7 @@ from pathlib import Path
 from pydantic import BaseModel
 
 
-class Tally(BaseModel):
+class UsageSummary(BaseModel):
     folder: str
     files_removed: int
 
@@ -28,7 +28,7 @@ def do(framework, url, stream, prompts, structured):
 
     try:
         if structured:
-            result["answers"].append(framework.report(url, stream, prompts[0], Tally).model_dump())
+            result["answers"].append(framework.report(url, stream, prompts[0], UsageSummary).model_dump())
         else:
             for answer in framework.converse(url, stream, prompts, shell):
                 result["answers"].append(answer)

@@ -1,0 +1,1 @@
+"""The third level: one HTTP call, with no I/O."""

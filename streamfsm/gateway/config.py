@@ -1,0 +1,52 @@
+"""The configuration as data: which targets answer for which model names."""
+
+from fnmatch import fnmatchcase
+from typing import Any
+
+from msgspec import Struct
+
+from streamfsm.recovery.target import Target, secrets_of
+
+DEADLINE = 60.0
+MOST_ATTEMPTS = 100
+_LONGEST_NAME = 512  # Patterns are matched against a name that the client chose, so it is bounded.
+
+
+class Config(Struct, frozen=True, kw_only=True):
+    models: dict[str, tuple[Target, ...]]  # in order of use, with a target for each key
+    routes: dict[str, tuple[Target, ...]] = {}  # by pattern
+    for_any_name: tuple[Target, ...] = ()  # set where the name makes no difference
+    attempts: int | None = None
+    deadline: float = DEADLINE
+    passes_key: bool = False  # each client's own key goes upstream
+    secrets: frozenset[str] = frozenset()
+    variables: frozenset[str] = frozenset()
+
+    def __repr__(self) -> str:
+        return f"<Config of {', '.join(dict.fromkeys(map(str, self.targets)))}>"  # the fields hold keys
+
+    @property
+    def targets(self) -> tuple[Target, ...]:
+        return self.for_any_name or tuple(target for targets in self.models.values() for target in targets)
+
+    def find(self, name: str) -> tuple[Target, ...]:
+        if targets := self.for_any_name or self.models.get(name):
+            return targets
+        name = name[:_LONGEST_NAME]
+        return next((targets for pattern, targets in self.routes.items() if fnmatchcase(name, pattern)), ())
+
+    def window(self, name: str) -> int | None:
+        """The least that is known, so that a conversation fits whichever target answers."""
+        windows = (target.profile.context_window for target in self.find(name))
+        return min(filter(None, windows), default=None)
+
+
+def one_provider(url: str | None, *, passes_key: bool = False, **options: Any) -> Config:
+    """What the flags describe. The options are those of `Target`."""
+    target = Target(url, **options)
+    return Config(
+        models={target.model: (target,)} if target.model else {},
+        for_any_name=(target,),
+        passes_key=passes_key and target.key is None,
+        secrets=frozenset(secrets_of([target])),
+    )

@@ -1,0 +1,49 @@
+"""What a session used, for the line that `run` prints at its end."""
+
+from msgspec import Struct
+
+from streamfsm.server import Receipt
+
+_LONGEST_FAILURE = 160
+
+
+class UsageSummary(Struct):
+    requests: int = 0
+    input_tokens: int = 0
+    cached_tokens: int = 0
+    output_tokens: int = 0
+    cost: float | None = None
+    unpriced: int = 0  # answers that used tokens at no known cost
+    recoveries: int = 0
+    last_failure: str = ""
+
+    def add(self, receipt: Receipt) -> None:
+        if not receipt.is_answer:
+            return
+        self.requests += 1
+        if usage := receipt.usage:
+            self.input_tokens += usage.input_tokens
+            self.cached_tokens += usage.cached_tokens
+            self.output_tokens += usage.output_tokens
+        if receipt.cost is not None:
+            self.cost = (self.cost or 0) + receipt.cost
+        elif usage:
+            self.unpriced += 1
+        if receipt.outcome == "completed":
+            self.recoveries += receipt.attempts > 1
+        elif receipt.outcome != "disconnected":  # that is the user pressing Escape
+            self.last_failure = " ".join((receipt.message or receipt.reason or receipt.outcome).split())
+
+    def line(self) -> str:
+        cached = f" ({self.cached_tokens:,} cached)" if self.cached_tokens else ""
+        parts = [
+            f"{self.requests:,} request{'' if self.requests == 1 else 's'}",
+            f"{self.input_tokens:,} tokens in{cached} and {self.output_tokens:,} out",
+        ]
+        if self.cost is not None:
+            parts.append(f"cost {'at least ' if self.unpriced else ''}{self.cost:.4f}")
+        parts.append(f"{self.recoveries:,} recovered")
+        if failure := self.last_failure:
+            short = failure if len(failure) <= _LONGEST_FAILURE else failure[:_LONGEST_FAILURE] + "..."
+            parts.append(f'last failure "{short}"')
+        return ", ".join(parts)

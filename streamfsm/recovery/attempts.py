@@ -1,0 +1,459 @@
+"""The series of attempts that answers one client request."""
+
+from collections.abc import Callable, Mapping, Sequence
+from enum import Enum
+from functools import partial
+from time import monotonic
+from typing import Any
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from streamfsm.core.failure import BROKEN, CONTEXT_OVERFLOW, FILTER_FAILED, OVER_LIMIT, Failure
+from streamfsm.core.notes import Note
+from streamfsm.exchange import Body, Exchange, convert_request
+from streamfsm.filters.joining import Method
+from streamfsm.machine.endings import Ending
+from streamfsm.machine.outcome import Outcome
+from streamfsm.profiles import Profile
+from streamfsm.recovery.conversion import Conversion, Converted
+from streamfsm.recovery.policy import (
+    RETRY_RULES,
+    Backoff,
+    FailureKind,
+    NextStep,
+    Tried,
+    retry_after,
+    trouble_of_answer,
+    trouble_of_failure,
+)
+from streamfsm.recovery.resumption import Resumption
+from streamfsm.recovery.target import Target, without_secrets
+from streamfsm.translator import Translator
+from streamfsm.translator.upstream_response import UpstreamResponse
+
+DEFAULT_ATTEMPTS = 3
+
+_LONGEST_QUOTE = 200
+_NO_HEADERS: Mapping[str, str] = {}
+_NOTE_CODES = {"retry": "retried", "fallback": "retried", "continue": "continued", "cure": "cured"}
+# After these, a refusal is of a request that we rewrote, so the client can do nothing about it.
+_OUR_DOING = (FailureKind.REFUSED, FailureKind.CURABLE, FailureKind.NO_PREFILL)
+_NATURAL_ENDINGS = (Ending.COMPLETED, Ending.SHORT, Ending.UNKNOWN_FINISH)
+_FINAL_CODES = (CONTEXT_OVERFLOW, FILTER_FAILED, OVER_LIMIT)  # Leaving the prefill out would not help these.
+
+
+class Outgoing(Struct, frozen=True):
+    """What to POST, after waiting `delay` seconds."""
+
+    number: int
+    delay: float
+    target: Target
+    path: str
+    url: str
+    headers: dict[str, str]
+    content: bytes
+    stream: bool
+    exchange: Exchange  # without its body
+
+    def __repr__(self) -> str:
+        return f"<Outgoing {self.number} to {self.target}>"  # the fields hold the key
+
+
+class RecoveryState(Enum):
+    """What a recovery is waiting for."""
+
+    READY = "a call of next_request"
+    IN_ATTEMPT = "the upstream's response"
+    OVER = "nothing: there will be no further attempt"
+
+
+class Recovery:
+    """Says what to send next, to whom and when, and joins the answers into one client stream.
+
+    For each `next_request()`: wait, POST, `begin`, `feed` while it `wants_more`, and `close`. Then
+    `finish`. Whatever these return goes to the client. If `translator` is still None at the end, no
+    upstream accepted the request, and `failure` says why.
+
+    No attempt starts later than `deadline` seconds after the first trouble, or after the last output.
+    Without `retry_refusals`, only a broken answer is asked for again from the same target. `headers` are
+    the client's. `convert` stands in for `convert_request`, to give it options. The other options are the
+    `Translator`'s.
+    """
+
+    __slots__ = (
+        "_attempts",
+        "_backoff",
+        "_began",
+        "_body",
+        "_client",
+        "_convert",
+        "_deadline",
+        "_headers",
+        "_index",
+        "_notes",
+        "_on_attempt",
+        "_options",
+        "_response",
+        "_resumption",
+        "_retry_refusals",
+        "_size_before",
+        "_state",
+        "_targets",
+        "_trouble",
+        "_turns",
+        "_unsent",
+        "cost",
+        "exchange",
+        "failure",
+        "translator",
+        "tried",
+    )  # fmt: skip
+
+    def __init__(
+        self,
+        body: Body,
+        targets: Sequence[Target],
+        client: str = "responses",
+        *,
+        attempts: int = DEFAULT_ATTEMPTS,
+        deadline: float = 60,
+        retry_refusals: bool = True,
+        headers: Mapping[str, str] = _NO_HEADERS,
+        convert: Callable[..., Exchange] = convert_request,
+        on_attempt: Callable[[Tried], object] | None = None,
+        **options: Any,
+    ) -> None:
+        if not targets or attempts < 1:
+            raise ValueError("a recovery needs a target, and at least one attempt")
+        self._body = body
+        self._targets = targets
+        self._client = client
+        self._attempts = attempts
+        self._deadline = deadline
+        self._retry_refusals = retry_refusals
+        self._headers = headers
+        self._convert = convert
+        self._on_attempt = on_attempt
+        self._options = options
+        if not options.get("redact"):
+            options["redact"] = partial(without_secrets, targets)
+        if attempts > 1:  # A call that the client has seen could not be taken back.
+            options["calls"] = "held"
+
+        self._state = RecoveryState.READY
+        self.translator: Translator | None = None  # made when an upstream first accepts the request
+        self.exchange: Exchange | None = None  # the latest
+        self.failure: Failure | None = None
+        self.tried: list[Tried] = []
+        self.cost: float | None = None
+
+        # Of the latest attempt.
+        self._response: UpstreamResponse | None = None
+        self._index = 0
+        self._began = 0.0
+        self._size_before = 0
+        # Its frames, while a client that does not stream may yet get another attempt's in their place.
+        self._unsent: list[bytes] | None = None
+
+        # Of those before it.
+        self._backoff: Backoff | None = None
+        self._turns: list[tuple[int, float]] = []  # who may be next and from when; at first, all at once
+        self._trouble: FailureKind | None = None
+        self._resumption: Resumption | None = None
+        self._notes: list[Note] = []
+
+    @property
+    def is_over(self) -> bool:
+        return self._state is RecoveryState.OVER
+
+    @property
+    def may_ask_again(self) -> bool:
+        """Whether a further attempt is possible, for which the client's body is being kept."""
+        return (
+            not self.is_over and len(self.tried) + (self._state is RecoveryState.IN_ATTEMPT) < self._attempts
+        )
+
+    @property
+    def feed(self) -> Callable[[bytes], bytes]:
+        """Takes the body's next bytes, and returns the client's frames."""
+        if self._response is None:
+            return _ignore
+        is_streamed = self.exchange is not None and self.exchange.stream
+        return self._response.feed if is_streamed else self._feed_unsent
+
+    @property
+    def wants_more(self) -> bool:
+        """Whether the rest of this attempt's body is of use."""
+        return self._response is not None and self._response.wants_more
+
+    @property
+    def was_read_whole(self) -> bool:
+        """Whether the last attempt's answer came to an end of its own, so that no more of it will follow."""
+        translator = self._response and self._response.translator
+        decision = translator.pipeline.decision if translator else None
+        return decision is not None and decision.ending in _NATURAL_ENDINGS
+
+    @property
+    def upstream_headers(self) -> Mapping[str, str]:
+        return _NO_HEADERS if self._response is None else self._response.headers
+
+    @property
+    def outcome(self) -> Outcome | None:
+        if self.translator:
+            return self.translator.outcome
+        return _failed(self.failure) if self.failure and self.is_over else None
+
+    @property
+    def request_notes(self) -> list[Note]:
+        return [*(self.exchange.notes if self.exchange else ()), *self._notes]
+
+    @property
+    def notes(self) -> list[Note]:
+        return self.request_notes + (self.translator.notes if self.translator else [])
+
+    def conversion(self) -> Conversion | None:
+        """The slow part of `next_request`, to call in a thread or another process and pass to it."""
+        if self.is_over:
+            return None
+        targets = [self._targets[index] for index, _ in self._turns] if self._turns else self._targets
+        retry = self._resumption.request_options() if self._resumption else {}
+        return Conversion(self._convert, self._body, self._client, targets, retry)
+
+    def next_request(self, converted: Converted | None = None) -> Outgoing | None:
+        """None when it is over. The first call raises `RequestError` if no target can take the request."""
+        if self._state is RecoveryState.IN_ATTEMPT:
+            raise RuntimeError("the last attempt is still open: call close() first")
+        if converted is None and (conversion := self.conversion()):
+            converted = conversion()
+        if converted is None or self.is_over:
+            return None
+        if (exchange := converted.exchange) is None:
+            self._state = RecoveryState.OVER
+            if self.tried:
+                return None
+            raise converted.refusals[0]
+        self.exchange = exchange
+        if exchange.is_answered:
+            self._state, self.failure = RecoveryState.OVER, None
+            self.translator = self.translator or exchange.translator(**self._options)
+            return None
+        choice = len(converted.refusals)
+        self._index, ready = self._turns[choice] if self._turns else (choice, 0.0)
+        target, number, now = self._targets[self._index], len(self.tried) + 1, monotonic()
+        if number > 1:
+            self._note_sequel(self.tried[-1], target, exchange)
+        self._state, self._began = RecoveryState.IN_ATTEMPT, max(now, ready)
+        self._response = UpstreamResponse(self._accept, self._options["redact"])
+        if number == self._attempts:
+            self.stop_retrying()
+        return Outgoing(
+            number,
+            self._began - now,
+            target,
+            exchange.path,
+            exchange.url(target.url),
+            target.headers_for(self._client, self._headers),
+            converted.content,
+            exchange.stream,
+            exchange,
+        )
+
+    def stop_retrying(self) -> None:
+        """Make the attempt under way the last, and let go of the client's body."""
+        if self._state is RecoveryState.IN_ATTEMPT:
+            self._attempts, self._body = len(self.tried) + 1, b""
+
+    def begin(self, status: int, headers: Mapping[str, str] = _NO_HEADERS) -> None:
+        """The upstream's head has come, with any status. Headers are looked up in lower case."""
+        if self._response is not None:
+            self._response.begin(status, headers)
+
+    def close(self, error: str | Failure | None = None) -> bytes:
+        """This attempt is over, by the end of its body or by that fault of the transport."""
+        response = self._response
+        if self._state is not RecoveryState.IN_ATTEMPT or response is None:
+            return b""
+        if isinstance(error, str):
+            error = Failure(BROKEN, error or "The upstream broke.")
+        frames = self._unless_unsent(response.close(error))
+        if response.translator is not None:
+            self._answered(response.translator)
+        elif response.refusal is not None:
+            self.failure, outcome = response.refusal, _failed(response.refusal)
+            self._decide(
+                outcome, trouble_of_failure(outcome), retry_after(response.headers, response.error_body)
+            )
+        return frames + self.finish() if self.is_over else frames
+
+    def keepalive(self) -> bytes:
+        return self.translator.keepalive() if self.translator and self._unsent is None else b""
+
+    def abort(self, message: str, code: str = BROKEN, status: int = 502) -> bytes:
+        """Stop now, as when the client has left. Nobody is blamed."""
+        frames = (
+            self._take_unsent() + self.translator.abort(message, code, status) if self.translator else b""
+        )
+        if not (self.is_over or self.translator):
+            self.failure = Failure(code, message, status)
+        was_in_attempt, self._state = self._state is RecoveryState.IN_ATTEMPT, RecoveryState.OVER
+        if was_in_attempt and self._response is not None and (outcome := self.outcome):
+            self._response.abandon()
+            self._record(outcome, FailureKind.NONE, None, None)
+        return frames
+
+    def finish(self) -> bytes:
+        """The last frames, if the client's stream still lacks its end."""
+        translator, failure = self.translator, self.failure
+        if translator is None:
+            return b""
+        self._state, frames = RecoveryState.OVER, self._take_unsent()
+        if failure is not None and (self._trouble not in _OUR_DOING or failure.code == CONTEXT_OVERFLOW):
+            return frames + translator.stream.abort(failure)
+        return frames + translator.close() + translator.pipeline.commit()
+
+    def _accept(self) -> Translator:
+        """The translator for an answer that has begun."""
+        exchange, resumption, earlier = self.exchange, self._resumption, self.translator
+        assert exchange is not None
+        self.failure = None
+        if earlier is not None and resumption is not None and self._unsent is None:
+            resumption.resume(
+                earlier.pipeline, exchange.upstream, exchange.context, _prefill_method(exchange)
+            )
+            self._size_before = earlier.pipeline.output.size()
+            return earlier
+        options = self._options if exchange.stream else self._options | {"calls": "held"}
+        self.translator = translator = exchange.translator(**options)
+        if earlier is not None and resumption is not None:
+            resumption.start_over(earlier.pipeline, translator.pipeline)
+        if self.may_ask_again and translator.stream is translator.pipeline:
+            translator.pipeline.pauses = True
+            self._unsent = None if exchange.stream else []
+        elif self._unsent is not None:
+            self._unsent = []
+        return translator
+
+    def _feed_unsent(self, data: bytes) -> bytes:
+        return self._unless_unsent(self._response.feed(data)) if self._response else b""
+
+    def _unless_unsent(self, frames: bytes) -> bytes:
+        if self._unsent is None:
+            return frames
+        self._unsent.append(frames)
+        return b""
+
+    def _take_unsent(self) -> bytes:
+        unsent, self._unsent = self._unsent, None
+        return b"".join(unsent or ())
+
+    def _answered(self, translator: Translator) -> None:
+        pipeline = translator.pipeline
+        if pipeline.decision is None or translator.stream is not pipeline:
+            assert translator.outcome is not None
+            return self._record(translator.outcome, FailureKind.NONE, None, None)
+        outcome, trouble = translator.outcome or pipeline.decision.outcome, trouble_of_answer(pipeline)
+        if trouble is FailureKind.NONE or translator.outcome or not pipeline.attempt.can_be_followed:
+            return self._record(outcome, trouble, None, None)
+        resumption = self._resumption = self._resumption or Resumption()
+        before = len(resumption.text)
+        resumption.note_break(pipeline, was_sent=self._unsent is None)
+        is_stall = trouble is FailureKind.DOWN and self._retry_refusals
+        if (trouble is FailureKind.BROKEN or is_stall) and len(resumption.text) > before:
+            trouble = FailureKind.CUT
+        if self._backoff and pipeline.output.size() > self._size_before:
+            self._backoff.made_progress()
+        self._decide(outcome, trouble, None)
+
+    def _decide(self, outcome: Outcome, trouble: FailureKind, pause: float | None) -> None:
+        assert self.exchange is not None and self._response is not None
+        target, then = self._targets[self._index], None
+        if trouble is FailureKind.CUT is self._trouble and self.tried[-1].target.place == target.place:
+            trouble = FailureKind.BROKEN
+        was_turned_away = 400 <= (self._response.status or 0) < 500
+        if self.may_ask_again and (self.exchange.is_repeatable or was_turned_away):
+            if trouble is FailureKind.REFUSED or trouble is FailureKind.MISMATCH:
+                trouble = self._try_to_cure(outcome, trouble, target)
+            self._backoff = self._backoff or Backoff(
+                self._targets, self._deadline, monotonic, self._retry_refusals
+            )
+            self._turns = self._backoff.after(self._index, trouble, pause)
+            if self._turns:
+                then = self._sequel(trouble, target)
+        self._record(outcome, trouble, pause, then)
+
+    def _try_to_cure(self, outcome: Outcome, trouble: FailureKind, target: Target) -> FailureKind:
+        """A cure is another profile, for this provider's model and this request alone."""
+        assert self.exchange is not None
+        exchange = self.exchange
+        cured: Profile | None = None
+        if trouble is FailureKind.REFUSED:
+            cured = exchange.cure(Failure(outcome.reason or "", outcome.message, outcome.http_status))
+        if cured is not None:
+            trouble = FailureKind.CURABLE
+        elif exchange.continuation == "prefill" and outcome.reason not in _FINAL_CODES:
+            cured, trouble = replace(exchange.profile, prefill=None), FailureKind.NO_PREFILL
+        else:
+            return trouble
+        self._targets = [t.using(t.key, cured) if t.place == target.place else t for t in self._targets]
+        return trouble
+
+    def _sequel(self, trouble: FailureKind, last: Target) -> NextStep:
+        if trouble is FailureKind.CURABLE:
+            return "cure"
+        if self._resumption and self._resumption.text.strip():
+            return "continue"
+        return "retry" if self._targets[self._turns[0][0]].place == last.place else "fallback"
+
+    def _note_sequel(self, last: Tried, target: Target, exchange: Exchange) -> None:
+        assert last.then is not None
+        outcome = last.outcome
+        why = f"{outcome.reason}: {outcome.message[:_LONGEST_QUOTE]}" if outcome.reason else "empty"
+        how = "again"
+        if last.then == "cure":
+            how = "with a cure"
+        elif exchange.continuation == "prefill":
+            how = "to go on from a prefill"
+        elif self._trouble is FailureKind.CAPPED_CALL:
+            how = "for a shorter call"
+        message = f"Attempt {last.number}, at {last.target}, fell short ({why}), so {target} was asked {how}."
+        self._notes.append(Note("$", _NOTE_CODES[last.then], message))
+
+    def _record(
+        self, outcome: Outcome, trouble: FailureKind, pause: float | None, then: NextStep | None
+    ) -> None:
+        assert self._response is not None
+        target, seconds = self._targets[self._index], max(0.0, monotonic() - self._began)
+        if self._response.translator is not None:
+            self._add_cost(self._response.translator, target)
+        self._trouble = trouble
+        self._state = RecoveryState.OVER if then is None else RecoveryState.READY
+        number, blame = len(self.tried) + 1, RETRY_RULES[trouble].blame
+        self.tried.append(
+            tried := Tried(number, target, self._response.status, outcome, seconds, blame, pause, then)
+        )
+        if self._on_attempt:
+            self._on_attempt(tried)
+
+    def _add_cost(self, translator: Translator, target: Target) -> None:
+        """The provider's own figure, or else the target's price."""
+        attempt = translator.pipeline.attempt
+        if attempt.own_cost is not None:
+            self.cost = (self.cost or 0) + attempt.own_cost
+        elif target.price and attempt.own_usage:
+            self.cost = (self.cost or 0) + target.price.of(attempt.own_usage)
+
+
+def _prefill_method(exchange: Exchange) -> Method | None:
+    prefill = exchange.profile.prefill
+    if prefill is None or exchange.continuation != "prefill":
+        return None
+    return Method.ECHOED_PREFILL if prefill.echoes else Method.PREFILL
+
+
+def _ignore(data: bytes) -> bytes:
+    return b""
+
+
+def _failed(failure: Failure) -> Outcome:
+    return Outcome("failed", failure.code, None, failure.message, failure.status)

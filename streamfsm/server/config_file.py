@@ -1,0 +1,258 @@
+"""Reads the configuration file, which docs/routing.md describes."""
+
+import os
+import re
+import tomllib
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from difflib import get_close_matches
+from io import BytesIO, TextIOWrapper
+from pathlib import Path
+from typing import Annotated, Any
+
+import msgspec
+from msgspec import Meta, Struct
+
+from streamfsm.dialects import DIALECTS
+from streamfsm.gateway.config import DEADLINE, MOST_ATTEMPTS, Config
+from streamfsm.profiles import Profile, built_in, load_profile
+from streamfsm.recovery import Price, Target
+from streamfsm.recovery.target import check_headers, check_key, check_url, secrets_of
+
+FORMAT_VERSION = 1
+_LARGEST_FILE = 1 << 20
+
+_KEY_HEADER = re.compile(r"authorization|(^|[-_])(api[-_]?key|key|token|secret)$", re.IGNORECASE)
+_KEY_FIELD = re.compile(r"(\w*api|auth|access|bearer)?[-_]?(key|token|secret)s?", re.IGNORECASE)
+_VARIABLE = re.compile(r"[A-Za-z_]\w*", re.ASCII)
+_SURELY_A_NAME = re.compile(r"[A-Z][A-Z\d]{0,15}(_[A-Z\d]{1,16})*")
+_BARE_KEY = re.compile(r"[\w-]+", re.ASCII)
+_Name = Annotated[str, Meta(min_length=1)]
+
+
+def load_config(path: str | os.PathLike[str], environ: Mapping[str, str] = os.environ) -> Config:
+    """Raises a ValueError of one line, which names the key at fault."""
+    try:
+        with open(path, "rb") as file:
+            data = file.read(_LARGEST_FILE + 1)
+        if len(data) > _LARGEST_FILE:
+            raise ValueError(f"it is larger than {_LARGEST_FILE} bytes")
+        if b"\0" in data:
+            raise UnicodeError
+        text = TextIOWrapper(BytesIO(data), "utf-8-sig").read()  # which takes any line end
+        return _Loader(Path(path).parent, environ).load(tomllib.loads(text))
+    except OSError as error:
+        cause = error.strerror
+    except UnicodeError:
+        cause = "it is not UTF-8; save it as UTF-8"
+    except RecursionError:
+        cause = "it nests too deep"
+    except ValueError as error:
+        cause = str(error)
+    message = f"{os.fspath(path)}: {cause}"
+    raise ValueError("".join(c if c.isprintable() else repr(c)[1:-1] for c in message))
+
+
+class _FileTable(Struct):
+    version: int = FORMAT_VERSION
+    attempts: Annotated[int, Meta(ge=1, le=MOST_ATTEMPTS)] | None = None
+    deadline: Annotated[float, Meta(gt=0, le=86400)] = DEADLINE
+    providers: dict[str, Any] = {}
+    models: dict[str, Any] = {}
+    routes: dict[str, Any] = {}
+
+
+class _ProviderTable(Struct):
+    url: str | None = None
+    profile: _Name | None = None
+    key_env: str | list[str] | None = None
+    headers: dict[str, str] = {}
+    header_env: dict[str, str] = {}
+    body_fields: dict[str, Any] = {}
+
+
+class _ModelTable(Struct):
+    use: _Name | Annotated[list[_Name], Meta(min_length=1)]
+    price: dict[str, Any] | None = None
+
+
+class _Upstream(Struct):
+    """A provider's table, checked and filled in."""
+
+    profile: Profile
+    keys: list[str | None]
+    options: dict[str, Any]
+
+
+class _Misplaced(ValueError):
+    """Its message already names the key."""
+
+
+# Where a provider is cannot differ by model.
+_PROFILE_FIELDS = [
+    name for name in Profile.__struct_fields__ if name not in ("name", "sources", "url", "key_env")
+]
+
+
+class _Loader:
+    def __init__(self, directory: Path, environ: Mapping[str, str]) -> None:
+        self._directory = directory
+        self._environ = environ
+        self._variables: set[str] = set()
+
+    def load(self, table: dict[str, Any]) -> Config:
+        if table.get("version", FORMAT_VERSION) != FORMAT_VERSION:
+            raise ValueError(f"version: this streamfsm reads version {FORMAT_VERSION}")
+        file, _ = _read(_FileTable, table, ())
+        providers = {name: self._provider(name, entry) for name, entry in file.providers.items()}
+        models = {name: self._model(name, entry, providers) for name, entry in file.models.items()}
+        if not models:
+            raise ValueError('models: add one, as in [models.main] use = ["PROVIDER/MODEL"]')
+        routes = {}
+        for pattern, model in file.routes.items():
+            with _at("routes", pattern):
+                if "*" in routes:
+                    raise ValueError('it can never match, since "*" comes before it')
+                if not isinstance(model, str):
+                    raise ValueError("give a model's name; a pattern with a dot needs quotes")
+                routes[pattern] = models[_one_of(model, models, "model")]
+        secrets = {secret for targets in models.values() for secret in secrets_of(targets)}
+        values = [self._environ[name].strip() for name in self._variables]
+        return Config(
+            models=models,
+            routes=routes,
+            for_any_name=routes.get("*", ()) if len(models) == 1 else (),
+            attempts=file.attempts,
+            deadline=file.deadline,
+            secrets=frozenset(secrets | {value.rpartition(" ")[2] for value in values}),
+            variables=frozenset(self._variables),
+        )
+
+    def _provider(self, name: str, entry: Any) -> _Upstream:
+        here = ("providers", name)
+        with _at(*here):
+            if not _BARE_KEY.fullmatch(name.replace(".", "")):
+                raise ValueError("a provider's name may have letters, digits, dots, - and _")
+        table, overrides = _read(_ProviderTable, entry, here, _PROFILE_FIELDS)
+        with _at(*here, "profile"):
+            profile = self._profile(table.profile or (name if name in built_in() else "default"))
+        profile = _overridden(profile, overrides, here)
+        with _at(*here, "url"):
+            if not (url := table.url or profile.url):
+                close = None if table.profile else _closest(name, set(built_in()) - {name})
+                raise ValueError("it is missing" + (f"; did you mean [providers.{close}]?" if close else ""))
+            check_url(url)
+        with _at(*here, "headers"):
+            headers = check_headers(table.headers)
+            if named := next(filter(_KEY_HEADER.search, headers), None):
+                raise ValueError(f"keys are not written in this file: name a variable in header_env.{named}")
+        for header, variable in table.header_env.items():
+            with _at(*here, "header_env", header):
+                headers |= check_headers({header: self._secret(variable)})
+        with _at(*here, "key_env"):
+            keys = self._keys(table, profile)
+        options = {"url": url, "headers": headers, "body_fields": table.body_fields}
+        return _Upstream(profile, keys, options)
+
+    def _profile(self, name: str) -> Profile:
+        if name.endswith(".toml"):
+            return load_profile(self._directory / name)
+        return load_profile(_one_of(name, built_in(), "profile"))
+
+    def _keys(self, table: _ProviderTable, profile: Profile) -> list[str | None]:
+        named = table.key_env
+        if named is None:
+            at_home = table.url is None or (profile.url is not None and profile.is_home(table.url))
+            named = (at_home and profile.key_env) or []
+        keys = dict.fromkeys(map(self._secret, [named] if isinstance(named, str) else named))
+        return [*keys] or [None]
+
+    def _secret(self, variable: str) -> str:
+        value = self._environ.get(variable, "").strip() if _VARIABLE.fullmatch(variable) else ""
+        if value:
+            self._variables.add(variable)
+            return check_key(value)
+        if _SURELY_A_NAME.fullmatch(variable):
+            raise ValueError(f"the environment variable {variable} is not set")
+        # It is not repeated, since it may be the key itself.
+        raise ValueError("give the name of an environment variable that is set")
+
+    def _model(self, name: str, entry: Any, providers: dict[str, _Upstream]) -> tuple[Target, ...]:
+        here = ("models", name)
+        table, overrides = _read(_ModelTable, entry, here, _PROFILE_FIELDS)
+        price = None if table.price is None else _read(Price, table.price, (*here, "price"))[0]
+        targets = []
+        for use in dict.fromkeys([table.use] if isinstance(table.use, str) else table.use):
+            provider, _, model = use.partition("/")
+            with _at(*here, "use"):
+                if not model:
+                    raise ValueError(f"write {use!r} as PROVIDER/MODEL")
+                upstream = providers[_one_of(provider, providers, "provider")]
+            profile = _overridden(upstream.profile, overrides, here)
+            targets += [
+                Target(model=model, key=key, profile=profile, name=provider, price=price, **upstream.options)
+                for key in upstream.keys
+            ]
+        return tuple(targets)
+
+
+def _overridden(profile: Profile, overrides: dict[str, Any], here: tuple[str, ...]) -> Profile:
+    with _at(*here):
+        profile = profile.updated(overrides) if overrides else profile
+    with _at(*here, "dialect"):
+        _one_of(profile.dialect, DIALECTS, "dialect")
+    return profile
+
+
+def _read(
+    shape: type[Any], table: Any, here: tuple[str, ...], others: Sequence[str] = ()
+) -> tuple[Any, dict[str, Any]]:
+    """A table as that shape, and its fields that are among `others`."""
+    own = shape.__struct_fields__
+    with _at(*here):
+        if not isinstance(table, dict):
+            raise ValueError("it must be a table")
+        for key, value in table.items():
+            if key not in own and key not in others:
+                with _at(*here, key):
+                    raise ValueError(_unknown_key(key, value, [*own, *others], own))
+        checked = msgspec.convert({key: table[key] for key in own if key in table}, shape)
+    return checked, {key: value for key, value in table.items() if key not in own}
+
+
+def _unknown_key(key: str, value: Any, known: list[str], own: tuple[str, ...]) -> str:
+    if _KEY_FIELD.fullmatch(key):
+        return "keys are not written in this file: name a variable in the provider's key_env"
+    if close := _closest(key, known):
+        return f"unknown key; did you mean {close}?"
+    if "use" in own and isinstance(value, dict) and "use" in value:
+        return 'a name with a dot needs quotes, as in [models."gpt-4.1"]'
+    return f"unknown key; choose from {', '.join(own)}" + (" or a profile's" if len(known) > len(own) else "")
+
+
+def _closest(name: str, known: Iterable[str]) -> str | None:
+    return next(iter(get_close_matches(name.lower(), list(known), 1)), None)
+
+
+def _one_of(name: str, known: Mapping[str, object], kind: str) -> str:
+    if name in known:
+        return name
+    close = _closest(name, known)
+    hint = f"did you mean {close}?" if close else f"choose from {', '.join(known)}" if known else "add it"
+    raise ValueError(f"there is no {kind} {name!r}; {hint}")
+
+
+@contextmanager
+def _at(*keys: str) -> Iterator[None]:
+    """Put the key's name in front of an error."""
+    try:
+        yield
+    except _Misplaced:
+        raise
+    except (ValueError, msgspec.MsgspecError) as error:
+        cause, _, inner = str(error).partition(" - at `")
+        inner = inner and "." + inner.strip("$.`")
+        place = ".".join(key if _BARE_KEY.fullmatch(key) else f'"{key}"' for key in keys) + inner
+        for word, toml_word in (("Object missing", "missing"), ("`object", "`table"), (" | null", "")):
+            cause = cause.replace(word, toml_word)
+        raise _Misplaced(f"{place.lstrip('.')}: {cause[:1].lower()}{cause[1:]}") from None

@@ -1,0 +1,1 @@
+"""An HTTP/1.1 client for streams, on asyncio callbacks. It knows nothing of LLMs."""

@@ -1,0 +1,272 @@
+"""The way to the upstreams: addresses, TLS, the proxy variables, and connections kept for reuse."""
+
+import asyncio
+import os
+import socket
+import ssl
+from base64 import b64encode
+from collections.abc import Mapping
+from functools import lru_cache
+from itertools import chain
+from typing import Any, NamedTuple
+from urllib.parse import SplitResult, quote, unquote, urlsplit
+from urllib.request import getproxies, proxy_bypass
+
+from aiohappyeyeballs import start_connection
+from httptools import HttpParserError, HttpParserUpgrade, HttpResponseParser
+
+from streamfsm.adapters.replies import Refused
+from streamfsm.core.failure import BROKEN, Failure
+from streamfsm.server.auth import is_loopback
+from streamfsm.server.http_client.connection import Connection
+from streamfsm.server.ticker import Clock
+from streamfsm.version import __version__
+
+_IDLE_SECONDS = 4  # many servers drop a connection at 5
+_ADDRESS_SECONDS = 10
+_NEXT_ADDRESS_SECONDS = 0.25  # RFC 8305's wait before another address is tried as well
+_KNOWN_URLS = 1024
+_URL_CHARACTERS = "%/:@!$&'()*+,;=?"
+_DEFAULT_HEADERS = {"user-agent": f"streamfsm/{__version__}", "accept": "*/*", "accept-encoding": "identity"}
+_FRAMING_HEADERS = ("content-length", "transfer-encoding")
+
+
+class Peer(NamedTuple):
+    host: str
+    port: int
+    is_secure: bool
+
+    @classmethod
+    def of(cls, url: SplitResult) -> "Peer":
+        is_secure = url.scheme == "https"
+        host = (url.hostname or "").encode("idna").decode()
+        return cls(host, url.port or (443 if is_secure else 80), is_secure)
+
+    @property
+    def authority(self) -> str:
+        return f"[{self.host}]:{self.port}" if ":" in self.host else f"{self.host}:{self.port}"
+
+
+class Endpoint:
+    """A base URL, and how it is reached."""
+
+    def __init__(self, base_url: str, proxies: Mapping[str, str]) -> None:
+        url = urlsplit(base_url)
+        self.peer = peer = Peer.of(url)
+        self.name = peer.authority.removesuffix(":443" if peer.is_secure else ":80")
+        self._prefix = ""
+        self._headers = {"host": self.name, **_DEFAULT_HEADERS}
+        self.proxy: Peer | None = None
+        self.proxy_headers: dict[str, str] = {}
+        if proxy := _proxy_for(url.scheme, peer, proxies):
+            self.proxy = Peer.of(proxy)
+            if proxy.username is not None:
+                login = f"{unquote(proxy.username)}:{unquote(proxy.password or '')}"
+                self.proxy_headers["proxy-authorization"] = f"Basic {b64encode(login.encode()).decode()}"
+            if not peer.is_secure:  # no tunnel: the proxy is asked for the whole URL
+                self._prefix = f"http://{self.name}"
+                self._headers |= self.proxy_headers
+
+    def head(self, url: str, headers: Mapping[str, str], body: bytes | None) -> bytes:
+        """A POST of `body`, or a GET without one. `url` is on this host, and `headers` have been checked."""
+        path = _request_target(url)
+        sent = {**self._headers, **headers}
+        for name in _FRAMING_HEADERS:
+            sent.pop(name, None)
+        if body is not None:
+            sent["content-length"] = str(len(body))
+        return _head("GET" if body is None else "POST", self._prefix + path, sent)
+
+
+@lru_cache(64)
+def _request_target(url: str) -> str:
+    parts = urlsplit(url)
+    return quote(f"{parts.path}?{parts.query}" if parts.query else parts.path, _URL_CHARACTERS)
+
+
+def _head(method: str, target: str, headers: Mapping[str, str]) -> bytes:
+    lines = "\r\n".join(map(": ".join, headers.items()))
+    return f"{method} {target} HTTP/1.1\r\n{lines}\r\n\r\n".encode()
+
+
+def _proxy_for(scheme: str, peer: Peer, proxies: Mapping[str, str]) -> SplitResult | None:
+    proxy = proxies.get(scheme) or proxies.get("all")
+    if not proxy or is_loopback(peer.host) or proxy_bypass(f"{peer.host}:{peer.port}"):
+        return None
+    url = urlsplit(proxy if "://" in proxy else f"http://{proxy}")
+    if url.scheme not in ("http", "https"):
+        raise ValueError("the proxy variables name a proxy that is neither http nor https")
+    return url
+
+
+class Network:
+    """What the environment says, read once: the proxies, and the certificates to trust."""
+
+    def __init__(self) -> None:
+        self._proxies = getproxies()
+        self.tls: ssl.SSLContext | None = None
+        self.endpoint = lru_cache(_KNOWN_URLS)(self._endpoint)
+
+    def _endpoint(self, base_url: str) -> Endpoint:
+        endpoint = Endpoint(base_url, self._proxies)
+        if self.tls is None and (endpoint.peer.is_secure or (endpoint.proxy and endpoint.proxy.is_secure)):
+            self.tls = _tls_context()
+        return endpoint
+
+
+def _tls_context() -> ssl.SSLContext:
+    context = ssl.create_default_context()  # which reads SSL_CERT_FILE and SSL_CERT_DIR
+    context.set_alpn_protocols(["http/1.1"])
+    for name in ("REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE"):
+        if path := os.environ.get(name):
+            try:
+                context.load_verify_locations(**{"capath" if os.path.isdir(path) else "cafile": path})
+            except OSError as error:
+                raise ValueError(f"{name} names no readable certificates: {error}") from None
+    return context
+
+
+class Pool:
+    """The connections of one event loop that no request is using."""
+
+    def __init__(self, network: Network, clock: Clock, connect_timeout: float) -> None:
+        self.network = network
+        self._clock = clock
+        self._connect_timeout = connect_timeout
+        self._idle: dict[Peer, dict[Connection, float]] = {}  # with the time when each became so
+        self._draining: dict[Connection, bool] = {}  # and whether a tick has seen it
+        self._addresses: dict[Peer, tuple[float, asyncio.Future[Any]]] = {}
+
+    def take(self, endpoint: Endpoint) -> Connection | None:
+        idle = self._idle.get(endpoint.peer)
+        while idle:
+            connection, since = idle.popitem()
+            if connection.is_open and self._clock.loop.time() - since < _IDLE_SECONDS:
+                return connection
+            connection.close()
+        return None
+
+    def release(self, connection: Connection) -> None:
+        """Keep a connection whose answer is whole, if the end of its body follows within a tick or two."""
+        self._draining[connection] = False
+        self._clock.add(self)
+        connection.release()
+
+    async def connect(self, endpoint: Endpoint) -> Connection:
+        def keep(connection: Connection) -> None:
+            self._draining.pop(connection, None)
+            self._idle.setdefault(endpoint.peer, {})[connection] = self._clock.loop.time()
+            self._clock.add(self)
+
+        connection = Connection(keep)
+        try:
+            async with asyncio.timeout(self._connect_timeout):
+                if endpoint.proxy and endpoint.peer.is_secure:
+                    await self._tunnel(endpoint, endpoint.proxy, connection)
+                else:
+                    await self._open(endpoint.proxy or endpoint.peer, connection)
+        except OSError as error:
+            raise Refused(self._explain(endpoint, error)) from error
+        return connection
+
+    def tick(self, now: float) -> None:
+        for connection, is_late in tuple(self._draining.items()):
+            self._draining[connection] = True
+            if is_late:
+                del self._draining[connection]
+                connection.close()
+        for peer, idle in tuple(self._idle.items()):
+            for connection in [c for c, since in idle.items() if now - since >= _IDLE_SECONDS]:
+                del idle[connection]
+                connection.close()
+            if not idle:
+                del self._idle[peer]
+        if not (self._idle or self._draining):
+            self._clock.remove(self)
+
+    def close(self) -> None:
+        for connection in chain(self._draining, *self._idle.values()):
+            connection.close()
+        self._draining.clear()
+        self._idle.clear()
+        self._clock.remove(self)
+
+    async def _open(self, peer: Peer, protocol: asyncio.Protocol) -> asyncio.Transport:
+        addresses = await self._look_up(peer)
+        delay = _NEXT_ADDRESS_SECONDS if len(addresses) > 1 else None
+        opened = await start_connection(addresses, happy_eyeballs_delay=delay)
+        tls: dict[str, Any] = {"ssl": self.network.tls, "server_hostname": peer.host}
+        try:
+            transport, _ = await self._clock.loop.create_connection(
+                lambda: protocol, sock=opened, **(tls if peer.is_secure else {})
+            )
+        except BaseException:
+            opened.close()
+            raise
+        return transport
+
+    async def _look_up(self, peer: Peer) -> Any:
+        """Requests that start together share one look-up."""
+        loop = self._clock.loop
+        until, found = self._addresses.get(peer, (0, None))
+        if found is None or loop.time() > until or (found.done() and found.exception()):
+            if len(self._addresses) > _KNOWN_URLS:
+                self._addresses.clear()
+            found = asyncio.ensure_future(loop.getaddrinfo(peer.host, peer.port, type=socket.SOCK_STREAM))
+            self._addresses[peer] = loop.time() + _ADDRESS_SECONDS, found
+        return await asyncio.shield(found)
+
+    async def _tunnel(self, endpoint: Endpoint, proxy: Peer, connection: Connection) -> None:
+        assert self.network.tls is not None
+        loop, target = self._clock.loop, endpoint.peer.authority
+        tunnel = _Tunnel(loop.create_future())
+        transport = await self._open(proxy, tunnel)
+        try:
+            transport.write(_head("CONNECT", target, {"host": target, **endpoint.proxy_headers}))
+            if not 200 <= (status := await tunnel.status) < 300:
+                raise OSError(f"the proxy answered HTTP {status}" if status else "the proxy gave no answer")
+            secured = await loop.start_tls(
+                transport, connection, self.network.tls, server_hostname=endpoint.peer.host
+            )
+        except BaseException:
+            transport.abort()
+            raise
+        assert secured is not None
+        connection.connection_made(secured)
+
+    def _explain(self, endpoint: Endpoint, error: OSError) -> Failure:
+        where = f"the upstream at {endpoint.name}"
+        if isinstance(error, TimeoutError):
+            return Failure(BROKEN, f"No connection to {where} in {self._connect_timeout:g} seconds.", 504)
+        if isinstance(error, ssl.SSLError):
+            return Failure(BROKEN, f"TLS with {where} failed: {error}")
+        via = " through the proxy" if endpoint.proxy else ""
+        if error.errno and not isinstance(error, socket.gaierror):
+            cause = os.strerror(error.errno)
+        else:
+            cause = error.strerror or str(error) or type(error).__name__
+        return Failure(BROKEN, f"Cannot connect to {where}{via}: {cause}")
+
+
+class _Tunnel(asyncio.Protocol):
+    """Reads a proxy's answer to CONNECT. `status` is 0 if there is none."""
+
+    def __init__(self, status: asyncio.Future[int]) -> None:
+        self.status = status
+        self._parser = HttpResponseParser(self)
+
+    def data_received(self, data: bytes) -> None:
+        try:
+            self._parser.feed_data(data)
+        except (HttpParserError, HttpParserUpgrade):
+            self._set_status(0)
+
+    def on_headers_complete(self) -> None:
+        self._set_status(self._parser.get_status_code())
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        self._set_status(0)
+
+    def _set_status(self, status: int) -> None:
+        if not self.status.done():
+            self.status.set_result(status)

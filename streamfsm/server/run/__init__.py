@@ -1,0 +1,1 @@
+"""The processes of `streamfsm serve`: uvicorn, its workers, signals and log output."""

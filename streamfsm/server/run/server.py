@@ -1,0 +1,154 @@
+"""Run the proxy on uvicorn, in this process or in several."""
+
+import asyncio
+import gc
+import signal
+import socket
+import sys
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import partial
+from types import FrameType
+from typing import cast
+
+import uvicorn
+
+from streamfsm.adapters.descriptors import allow_many_connections
+from streamfsm.server.app import ProxyApp
+from streamfsm.server.auth import is_loopback
+from streamfsm.server.proxy import OnEnd, Proxy
+from streamfsm.server.run.http_protocol import ClientSocket
+from streamfsm.server.run.logs import log_to_stderr, write_line
+from streamfsm.server.settings import Settings
+from streamfsm.server.visit import LAST_EVENT_SECONDS
+
+SIGNALS = [
+    getattr(signal, name) for name in ("SIGINT", "SIGTERM", "SIGHUP", "SIGBREAK") if hasattr(signal, name)
+]
+
+_KEEP_ALIVE_SECONDS = 75  # longer than nginx keeps an idle connection, so the proxy never drops one first
+_POLL_SECONDS = 0.02
+_TICKS_A_SECOND = 10  # of uvicorn's main loop
+_YOUNG_OBJECTS = 10_000  # at the default of 700, the collector walks each request while it is still open
+_SWITCH_SECONDS = 0.0005  # each callback waits this long for a thread that converts a request
+
+
+def run(
+    settings: Settings,
+    host: str,
+    port: int,
+    workers: int,
+    level: str,
+    announce: Callable[[str], None],
+    on_end: OnEnd | None = None,
+) -> None:
+    """Serve until a signal. Bad settings raise ValueError, and a port that cannot be had OSError."""
+    if settings.holds_key and settings.token is None and not is_loopback(host):
+        raise ValueError(
+            f"anyone who reaches {host} could spend the key: set a client token with --token-env"
+        )
+    proxy = Proxy(settings, on_end=on_end)  # also with workers, so that a fault is reported once
+    log_to_stderr(level)
+    allow_many_connections()
+    family = socket.AF_INET6 if ":" in host else socket.AF_INET
+    with socket.create_server((host, port), family=family, backlog=socket.SOMAXCONN) as listener:
+        listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        url = f"http://{f'[{host}]' if ':' in host else host}:{listener.getsockname()[1]}"
+        if workers > 1:
+            from streamfsm.server.run.workers import supervise
+
+            return supervise(settings, listener, workers, level, on_end, lambda: announce(url))
+        server = ProxyServer(proxy)
+        with taking_signals(server.obey):
+            announce(url)
+            server.run_alone(listener)
+
+
+@contextmanager
+def taking_signals(obey: Callable[[int], object]) -> Iterator[None]:
+    def handle(number: int, frame: FrameType | None) -> None:
+        obey(number)
+
+    before = {}
+    for number in SIGNALS if threading.current_thread() is threading.main_thread() else ():
+        if number != getattr(signal, "SIGHUP", None) or signal.getsignal(number) != signal.SIG_IGN:  # nohup
+            before[number] = signal.signal(number, handle)
+    try:
+        yield
+    finally:
+        for number, handler in before.items():
+            signal.signal(number, handler)
+
+
+class ProxyServer(uvicorn.Server):
+    """uvicorn would cut streams at a second Ctrl-C, and sockets at the first. Here each gets its ending."""
+
+    def __init__(self, proxy: Proxy) -> None:
+        self._proxy = proxy
+        self._app = ProxyApp(proxy)
+        self._grace = proxy.settings.shutdown_grace
+        self._must_reload = False
+        config = uvicorn.Config(
+            self._app,
+            interface="asgi3",
+            http=cast(
+                type[ClientSocket], partial(ClientSocket, proxy.settings.idle_timeout + LAST_EVENT_SECONDS)
+            ),
+            ws="websockets-sansio",
+            ws_max_size=proxy.settings.limits.max_request_bytes,
+            ws_per_message_deflate=False,
+            lifespan="off",
+            access_log=False,
+            server_header=False,
+            proxy_headers=False,
+            backlog=socket.SOMAXCONN,
+            timeout_keep_alive=_KEEP_ALIVE_SECONDS,
+            timeout_graceful_shutdown=LAST_EVENT_SECONDS,
+            log_config=None,
+        )
+        super().__init__(config)
+
+    def run_alone(self, listener: socket.socket) -> None:
+        """Serve in a process that does nothing else."""
+        self._proxy.write_line = write_line
+        sys.setswitchinterval(_SWITCH_SECONDS)
+        gc.freeze()  # what is loaded by now need never be walked again
+        gc.set_threshold(_YOUNG_OBJECTS)
+        self.run([listener])
+
+    def obey(self, number: int) -> None:
+        """Take a signal. It only sets flags, so it is safe in a handler or another thread."""
+        if number == getattr(signal, "SIGHUP", None) and isinstance(self._proxy.settings.config, str):
+            self._must_reload = True
+            return
+        if self.should_exit and number == signal.SIGINT:
+            self._grace = 0
+        self.should_exit = True
+
+    @contextmanager
+    def capture_signals(self) -> Iterator[None]:
+        yield
+
+    async def startup(self, sockets: list[socket.socket] | None = None) -> None:
+        self._proxy.prepare()
+        await super().startup(sockets)
+
+    async def on_tick(self, counter: int) -> bool:
+        must_reload, self._must_reload = self._must_reload, False
+        if must_reload or counter % _TICKS_A_SECOND == 0:
+            self._proxy.reload(if_changed=not must_reload)
+        return await super().on_tick(counter)
+
+    async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
+        for server in self.servers:
+            server.close()
+        for connection in tuple(self.server_state.connections):
+            if isinstance(connection, ClientSocket):
+                connection.shutdown()  # closes it now if it is idle, and else after its response
+        while self._proxy.metrics.open_requests:
+            self._proxy.close_in(self._grace)
+            await asyncio.sleep(_POLL_SECONDS)
+        self._proxy.close_in(0)
+        await super().shutdown(sockets)
+        await self._app.aclose()

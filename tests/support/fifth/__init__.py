@@ -1,0 +1,17 @@
+"""A dialect that exists only to show that a new one is a folder and one line.
+
+An event is one object with one key: `model`, `say`, `call`, `arguments`, `finish`, `error` or `end`.
+"""
+
+from streamfsm.dialects.dialect import Dialect, StreamSide, Wire
+from tests.support.fifth.requests import REQUEST_SIDE
+from tests.support.fifth.streams import SHAPE, FifthReader, FifthWriter, error_body
+
+DIALECT = Dialect(
+    name="fifth",
+    wire=Wire("/v5", "/answer", "x-fifth-key"),
+    mark=rb'"say"\s*:',
+    error_body=error_body,
+    streams=lambda: StreamSide(FifthReader, FifthWriter, SHAPE),
+    requests=lambda: REQUEST_SIDE,
+)
