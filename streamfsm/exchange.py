@@ -4,12 +4,16 @@ from collections.abc import Mapping
 from os import PathLike
 from typing import Any, NamedTuple
 
+from msgspec import Struct
 from msgspec.structs import replace
 
 from streamfsm.core.context import Context
-from streamfsm.core.failure import Failure, read_failure
+from streamfsm.core.failure import ApiError, Failure, retry_headers
+from streamfsm.core.jsontext import Json
 from streamfsm.core.limits import DEFAULT_LIMITS, Limits
 from streamfsm.core.notes import Note
+from streamfsm.core.upstream_errors import read_error
+from streamfsm.core.urls import join_url
 from streamfsm.dialects import DIALECTS, find_dialect
 from streamfsm.dialects.conversion import Retry, convert, fit_choice, wanted_choice
 from streamfsm.dialects.dialect import RequestSide
@@ -19,18 +23,16 @@ from streamfsm.request.continuing import Continuation
 from streamfsm.request.cure import cure
 from streamfsm.request.decoding import body_text, check_depth, decode_text
 from streamfsm.request.fields import Fields, ReadContext
-from streamfsm.request.model import HistoryCall, Json, Request
+from streamfsm.request.model import HistoryCall, Request
 from streamfsm.request.names import ToolNames
-from streamfsm.request.notes import Notes, Refusal
+from streamfsm.request.notes import Notes
 from streamfsm.translator import Translator
-
-__all__ = ["Exchange", "Profile", "RequestError", "convert_request", "convert_tool_choice", "load_profile"]
+from streamfsm.wire.payloads import as_json
 
 Body = Mapping[str, Any] | bytes | bytearray | memoryview
-_DEFAULT_PROFILE = load_profile("default")
 
 
-class RequestError(Refusal):
+class RequestError(ApiError):
     """A request that can't be converted: its JSON `path`, a `message` and an HTTP `status`."""
 
     def body(self, client: str = "responses") -> Json:
@@ -38,72 +40,56 @@ class RequestError(Refusal):
         return find_dialect(client).error_body(self.failure, self.path or None)
 
 
-class ConvertedError(NamedTuple):
+class _StatusAndBody(NamedTuple):
     status: int
     body: Json
 
 
-class ConvertedAnswer(NamedTuple):
-    status: int
-    body: Json
+class ConvertedAnswer(_StatusAndBody):
+    """A whole response for the client: a pair of its status and body, with the `headers` to send."""
+
+    headers: Mapping[str, str] = {}
 
 
 class ConvertedChoice(NamedTuple):
+    """A tool choice in the upstream's dialect."""
+
     fields: Json  # the upstream's top-level fields
     tools: list[str] | None  # the names to narrow `tools` to, or None to leave them
     notes: list[Note]
 
 
-class Exchange:
+class Exchange(Struct, kw_only=True, eq=False, dict=True):
     """A converted request, and what is needed to translate its answer. `convert_request` makes one."""
 
-    def __init__(
-        self,
-        *,
-        client: str,
-        upstream: str,
-        body: Json,
-        path: str,
-        stream: bool,
-        notes: list[Note],
-        context: Context,
-        limits: Limits,
-    ) -> None:
-        self.client = client
-        self.upstream = upstream
-        self.body = body
-        self.path = path
-        self.model = context.model
-        self.stream = stream
-        self.notes = notes
-        self.context = context
-        self.profile = _DEFAULT_PROFILE
-        self.continuation: Continuation = ""
-        self._limits = limits
-        self._own_answer: Json | None = None
-        self._has_images = False
-        self._stop_sequences: tuple[str, ...] = ()
-        self.is_repeatable = True  # Sending it twice does nothing twice. `take_body` settles this.
+    client: str
+    upstream: str
+    body: Json
+    path: str
+    model: str
+    stream: bool
+    notes: list[Note]
+    context: Context
+    profile: Profile
+    continuation: Continuation
+    is_repeatable: bool = True  # Sending it twice does nothing twice. `take_body` settles this.
+    _limits: Limits
+    _own_answer: Json | None
+    _has_images: bool
+    _stop_sequences: tuple[str, ...]
+
+    def __repr__(self) -> str:
+        return f"<Exchange from {self.client} to {self.upstream}, for {self.model!r}>"
 
     @property
     def is_answered(self) -> bool:
         """Whether no upstream is needed: the translator gives the whole answer when it is closed."""
         return self._own_answer is not None
 
-    @property
-    def base(self) -> str:
-        """What this request needs in place of the base URL's `/v1`, or nothing."""
-        return self.profile.prefill.base if self.profile.prefill and self.continuation == "prefill" else ""
-
     def url(self, base_url: str) -> str:
         """Where to send the body. A query in the base URL is kept."""
-        address, _, query = base_url.partition("?")
-        address = address.rstrip("/")
-        if base := self.base:
-            address = address.removesuffix("/v1").removesuffix(base) + base
-        if not query:
-            return address + self.path
-        return f"{address}{self.path}{'&' if '?' in self.path else '?'}{query}"
+        prefill = self.profile.prefill if self.continuation == "prefill" else None
+        return join_url(base_url, self.path, prefill.base if prefill else "")
 
     def translator(self, **options: Any) -> Translator:
         """A new `Translator` that knows this request's tools and echoes its settings."""
@@ -134,21 +120,28 @@ class Exchange:
         if cap != context.max_tokens or stops != context.stop_sequences:
             self.context = replace(context, max_tokens=cap, stop_sequences=stops)
 
-    def convert_response(self, body: Json | bytes, **options: Any) -> Json:
-        """A whole, non-streaming answer in the client's dialect."""
-        return self.convert_answer(body, **options).body
-
     def convert_answer(self, body: Json | bytes, status: int = 200, **options: Any) -> ConvertedAnswer:
-        """The same with the HTTP status to send it with, which is not 200 if the answer is an error."""
+        """A whole answer in the client's dialect. Its status is not 200 if the answer is an error."""
+        if status >= 300:
+            return self.convert_error(status, options.get("redact", bytes)(as_json(body)))
         translator = self.translator(**options)
-        translator.feed_response(body, status)
+        translator.feed_response(body)
         assert translator.outcome is not None
-        return ConvertedAnswer(translator.outcome.http_status, translator.response())
+        answer = ConvertedAnswer(translator.outcome.http_status, translator.response())
+        if failure := translator.failure:
+            answer.headers = retry_headers(failure)
+        return answer
 
-    def convert_error(self, status: int, body: Json | bytes | str) -> ConvertedError:
-        """An upstream's HTTP error, with the status and the wording that the client acts on."""
-        failure = read_failure(body.encode(errors="replace") if isinstance(body, str) else body, status)
-        return ConvertedError(failure.status, find_dialect(self.client).error_body(failure))
+    def convert_error(
+        self, status: int, body: Json | bytes | str, headers: Mapping[str, str] = {}
+    ) -> ConvertedAnswer:
+        """An upstream's HTTP error, with the status, words and retry headers that the client acts on."""
+        failure = read_error(
+            body.encode(errors="replace") if isinstance(body, str) else body, status, headers
+        )
+        answer = ConvertedAnswer(failure.status, find_dialect(self.client).error_body(failure))
+        answer.headers = retry_headers(failure, {name.lower(): value for name, value in headers.items()})
+        return answer
 
     def cure(self, failure: Failure) -> Profile | None:
         """The profile to convert the request again with, if that is certain to end this refusal."""
@@ -213,7 +206,7 @@ def convert_request(
     The rest are for a further attempt. `continuing` is the text of an answer that was cut, and
     `spent_tokens` its size if the upstream said so. `call_was_too_long` tells the model just that.
     """
-    profile = profile if isinstance(profile, Profile) else load_profile(profile)
+    profile = load_profile(profile)
     upstream = upstream or profile.dialect
     reader, writer = find_dialect(client).requests(), find_dialect(upstream).requests()
     notes = Notes()
@@ -238,13 +231,14 @@ def convert_request(
         )
         if strict:
             notes.refuse_losses()
-    except (Refusal, RecursionError) as error:
+    except (ApiError, RecursionError) as error:
         raise _request_error(error) from None
     exchange = Exchange(
         client=client,
         upstream=upstream,
         body=converted.body,
         path=converted.path,
+        model=request.model,
         stream=request.stream,
         notes=notes.items,
         context=Context(
@@ -265,15 +259,18 @@ def convert_request(
             and bool(profile.plain_reasoning or profile.reasoning_field not in (None, "none")),
             text_calls=profile.text_calls,
             cumulative_text=profile.cumulative_text,
+            starts_in_think=profile.starts_in_think,
             clean_finishes=profile.clean_finishes,
             always_finishes=profile.always_finishes,
         ),
-        limits=limits,
+        profile=profile,
+        continuation=converted.continuation,
+        _limits=limits,
+        _own_answer=converted.answer,
+        _has_images=reading.has_images,
+        _stop_sequences=converted.stop_sequences,
     )
-    exchange.profile, exchange.continuation = profile, converted.continuation
-    exchange._own_answer, exchange._has_images = converted.answer, reading.has_images
     if converted.stop_sequences:
-        exchange._stop_sequences = converted.stop_sequences
         exchange._read_body()
     return exchange
 
@@ -289,7 +286,7 @@ def convert_tool_choice(
     limits: Limits = DEFAULT_LIMITS,
 ) -> ConvertedChoice:
     """Convert only a request's tool choice, for a proxy that converts the rest. Tools keep their names."""
-    profile = profile if isinstance(profile, Profile) else load_profile(profile)
+    profile = load_profile(profile)
     upstream = upstream or profile.dialect
     reader, writer = find_dialect(client).requests(), find_dialect(upstream).requests()
     notes, reading = Notes(), ReadContext(client, client == upstream, Notes(), limits)
@@ -308,16 +305,16 @@ def convert_tool_choice(
         )
         if strict:
             notes.refuse_losses()
-    except (Refusal, RecursionError) as error:
+    except (ApiError, RecursionError) as error:
         raise _request_error(error) from None
     narrowed = [tool.name for tool in request.tools] if len(request.tools) < len(tools) else None
     return ConvertedChoice(written, narrowed, notes.items)
 
 
-def _request_error(error: Refusal | RecursionError) -> RequestError:
+def _request_error(error: ApiError | RecursionError) -> RequestError:
     if isinstance(error, RecursionError):  # only with a `max_depth` beyond what the stack holds
         return RequestError("", "The JSON nests too deep.")
-    return RequestError(*error.args, code=error.code)
+    return RequestError.of(error.failure, error.path)
 
 
 def _open(body: Body, reader: RequestSide, reading: ReadContext, raw_results: bool = False) -> Fields:
@@ -343,4 +340,4 @@ def _read_conversation(fields: Fields, reader: RequestSide, request: Request) ->
 def _refuse_other_dialects(body: Fields, missing: str) -> None:
     likely = [name for name, dialect in DIALECTS.items() if body.data.get(dialect.requests().history)]
     if likely:
-        raise Refusal(missing, f"This field is missing. Is the client's dialect {' or '.join(likely)}?")
+        raise ApiError(missing, f"This field is missing. Is the client's dialect {' or '.join(likely)}?")

@@ -102,7 +102,9 @@ class _Translating:
 
         def post(outgoing: Outgoing) -> Any:
             headers = httpx2.Headers()
-            if outgoing.target.place == own.place:  # the SDK's other headers may hold credentials too
+            if (
+                outgoing.target.deployment == own.deployment
+            ):  # the SDK's other headers may hold credentials too
                 headers = _without(request.headers, *KEY_HEADERS, *_BODY_HEADERS)
             headers.update(outgoing.headers)
             sent = {"headers": headers, "content": outgoing.content, "extensions": request.extensions}

@@ -8,7 +8,7 @@ import anyio
 
 from streamfsm.adapters import loop, sources
 from streamfsm.adapters.pump import IDLE_TIMEOUT, KEEPALIVE, Pump, helpers
-from streamfsm.adapters.replies import CLIENT_LEFT
+from streamfsm.core.failure import CLIENT_LEFT
 from streamfsm.translator import Translator
 
 if TYPE_CHECKING:

@@ -12,8 +12,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 import anyio
 
 from streamfsm.adapters import sources
-from streamfsm.adapters.replies import CLIENT_LEFT
-from streamfsm.core.failure import BROKEN, Failure
+from streamfsm.core.failure import BROKEN, CLIENT_LEFT, Failure
 from streamfsm.translator import Translator
 from streamfsm.translator.upstream_response import UpstreamResponse
 

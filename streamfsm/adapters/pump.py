@@ -15,8 +15,7 @@ from anyio.abc import TaskGroup
 from anyio.lowlevel import checkpoint_if_cancelled
 
 from streamfsm.adapters.loop import Broke, Inlet, OneAnswer, abort, read_loop
-from streamfsm.adapters.replies import CLIENT_LEFT
-from streamfsm.core.failure import BROKEN, Failure
+from streamfsm.core.failure import BROKEN, CLIENT_LEFT, Failure
 
 if TYPE_CHECKING:
     from streamfsm.recovery import Recovery

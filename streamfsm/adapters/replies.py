@@ -10,21 +10,9 @@ from streamfsm.dialects import find_dialect
 if TYPE_CHECKING:
     from streamfsm.recovery import Recovery
 
-SHUTTING_DOWN = Failure(BROKEN, "The proxy is shutting down.", 503)
-CLIENT_LEFT = Failure("client_disconnected", "The client left before the answer ended.", 499)
-
 _RETRY_HEADERS = ("retry-after", "x-should-retry")
 _KEPT_HEADERS = (*_RETRY_HEADERS, "request-id", "x-request-id", "x-ratelimit-", "anthropic-ratelimit-")
 _is_plain_header = re.compile(r"[a-z0-9_.-]+:[ -~]*").fullmatch
-
-
-class Refused(Exception):
-    """The request gets an error in place of an answer."""
-
-    def __init__(self, failure: Failure, headers: dict[str, str] | None = None) -> None:
-        super().__init__(failure.message)
-        self.failure = failure
-        self.headers = headers or {}
 
 
 class PlainReply(NamedTuple):

@@ -11,7 +11,8 @@ from starlette.types import Message, Receive, Scope, Send
 
 from streamfsm.adapters import loop, sources
 from streamfsm.adapters.pump import IDLE_TIMEOUT, KEEPALIVE, Pump, helpers
-from streamfsm.adapters.replies import CLIENT_LEFT, SHUTTING_DOWN, kept_headers, opens_stream, plain_reply
+from streamfsm.adapters.replies import kept_headers, opens_stream, plain_reply
+from streamfsm.core.failure import CLIENT_LEFT, SHUTTING_DOWN
 from streamfsm.translator import Translator
 
 if TYPE_CHECKING:

@@ -11,7 +11,8 @@ import click
 from click.core import ParameterSource
 
 from streamfsm.check import Fault, check_stream
-from streamfsm.cli.common import INPUT_FILE, Unreadable, client_option, file_argument, printable
+from streamfsm.cli.common import INPUT_FILE, Unreadable, client_option, file_argument
+from streamfsm.core.text import printable
 
 if TYPE_CHECKING:
     from streamfsm.testing.probe import Finding

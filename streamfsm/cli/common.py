@@ -10,6 +10,7 @@ import click
 
 from streamfsm.core.limits import DEFAULT_LIMITS
 from streamfsm.core.notes import Note
+from streamfsm.core.text import printable
 from streamfsm.dialects import DIALECTS
 from streamfsm.testing.recordings import Recording, RecordingError, read_recording
 
@@ -38,11 +39,6 @@ client_option = click.option(
     help="The client's dialect.",
 )
 file_argument = click.argument("file", type=INPUT_FILE, default="-")
-
-
-def printable(text: str) -> str:
-    """Text from a file or an upstream, unable to move a terminal's cursor or forge a line."""
-    return text if text.isprintable() else "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)
 
 
 def report_notes(notes: Iterable[Note]) -> None:

@@ -6,8 +6,9 @@ from typing import BinaryIO
 import click
 import msgspec
 
-from streamfsm.cli.common import Unreadable, client_option, file_argument, printable, report_notes
+from streamfsm.cli.common import Unreadable, client_option, file_argument, report_notes
 from streamfsm.core.limits import DEFAULT_LIMITS
+from streamfsm.core.text import printable
 from streamfsm.dialects import DIALECTS
 from streamfsm.exchange import RequestError, convert_request
 from streamfsm.profiles import load_profile

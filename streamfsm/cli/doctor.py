@@ -12,11 +12,10 @@ from typing import TYPE_CHECKING, Any
 from urllib.parse import urlsplit
 
 import click
-from msgspec.structs import replace
 
-from streamfsm.cli.common import printable
 from streamfsm.cli.launcher import Launcher, in_one_line
 from streamfsm.cli.options import proxy_options, settings_from
+from streamfsm.core.text import printable
 from streamfsm.profiles import built_in
 
 if TYPE_CHECKING:
@@ -87,7 +86,7 @@ def _save(found: list["Diagnosis"], config: "Config", options: Mapping[str, Any]
             flags += " and the same --upstream"
         else:
             place["url"] = first.url
-        profiles = {name: replace(profile, **place) for name, profile in profiles.items()}
+        profiles = {name: profile.updated(place) for name, profile in profiles.items()}
     if any(options[name] for name in ("key", "headers", "body_fields")):
         flags += ", and the same key, headers and body fields"
     text = profile_text(source, profiles)

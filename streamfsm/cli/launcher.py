@@ -6,7 +6,8 @@ from typing import Any
 
 import click
 
-from streamfsm.cli.common import Unreadable, printable, serving
+from streamfsm.cli.common import Unreadable, serving
+from streamfsm.core.text import printable
 
 
 class CannotStart(click.ClickException):

@@ -15,11 +15,11 @@ from streamfsm.cli.common import (
     client_option,
     file_argument,
     open_recording,
-    printable,
     report_notes,
 )
 from streamfsm.core.context import Context
 from streamfsm.core.limits import DEFAULT_LIMITS, Limits
+from streamfsm.core.text import printable
 from streamfsm.dialects import DIALECTS
 from streamfsm.exchange import RequestError, convert_request
 from streamfsm.filters.joining import Method

@@ -9,7 +9,8 @@ from typing import TYPE_CHECKING, Any, BinaryIO
 import click
 
 from streamfsm.adapters.descriptors import allow_many_connections
-from streamfsm.cli.common import INPUT_FILE, PORT, open_recording, printable, serving
+from streamfsm.cli.common import INPUT_FILE, PORT, open_recording, serving
+from streamfsm.core.text import printable
 from streamfsm.dialects import DIALECTS
 from streamfsm.testing.recordings import Recording, series
 

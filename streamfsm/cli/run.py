@@ -8,9 +8,9 @@ import click
 from click.core import ParameterSource
 from msgspec.structs import replace
 
-from streamfsm.cli.common import printable
 from streamfsm.cli.launcher import CannotStart, Launcher, in_one_line
 from streamfsm.cli.options import proxy_options, settings_from
+from streamfsm.core.text import printable
 
 
 @click.command(

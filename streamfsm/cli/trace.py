@@ -6,10 +6,10 @@ from typing import Any, cast
 
 import click
 
-from streamfsm.cli.common import printable
 from streamfsm.cli.playback import Playback, playback_options
 from streamfsm.core.failure import Failure
 from streamfsm.core.provider_state import ProviderState
+from streamfsm.core.text import printable
 from streamfsm.machine.outcome import Outcome
 from streamfsm.machine.output import Citation, Item
 from streamfsm.machine.step import Step

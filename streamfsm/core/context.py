@@ -43,5 +43,6 @@ class Context(Struct, frozen=True, kw_only=True):
     # From the profile.
     text_calls: bool = False
     cumulative_text: bool = False
+    starts_in_think: bool = False
     clean_finishes: tuple[str, ...] = ()
     always_finishes: bool = False

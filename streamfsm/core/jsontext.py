@@ -9,6 +9,8 @@ import msgspec
 from streamfsm.core.limits import Size
 
 # What msgspec raises for bytes that are not the JSON asked for.
+Json = dict[str, Any]
+
 JSON_ERRORS = (msgspec.DecodeError, UnicodeError, RecursionError)
 
 PADDING = b" \t\r\n" + BOM_UTF8  # what may come before a body

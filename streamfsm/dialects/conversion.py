@@ -5,15 +5,18 @@ from collections.abc import Iterable, Set
 from msgspec import Struct
 
 from streamfsm.core.context import ToolRef
+from streamfsm.core.failure import ApiError
+from streamfsm.core.jsontext import Json
+from streamfsm.core.text import quoted
 from streamfsm.dialects.dialect import RequestSide
 from streamfsm.profiles import Profile
 from streamfsm.request.choice import call_request, fit, guard_loop, resolve, ruled_out
 from streamfsm.request.content import instruct, merge
 from streamfsm.request.continuing import Continuation, continue_from, say_call_was_too_long
 from streamfsm.request.decoding import decode_raw
-from streamfsm.request.model import AUTO, HistoryCall, Json, Message, Request, Result, Text, ToolChoice
+from streamfsm.request.model import AUTO, HistoryCall, Message, Request, Result, Text, ToolChoice
 from streamfsm.request.names import ToolNames
-from streamfsm.request.notes import Notes, Refusal, quoted
+from streamfsm.request.notes import Notes
 from streamfsm.request.repair import drop_stale_thinking, end_with_the_user, repair
 from streamfsm.request.schemas import adapt_schemas
 from streamfsm.request.search import side_query
@@ -68,7 +71,7 @@ def convert(
         request.tools = names.declare(request.tools)
     written.used_call_ids = repair(request, names, naming.call_id, notes)
     if not (request.turns or request.continues_state):
-        raise Refusal(reader.history, "The request has no message that says anything.")
+        raise ApiError(reader.history, "The request has no message that says anything.")
     if not (request.same_dialect or reader.prefills):
         end_with_the_user(request.turns, notes)
     choice = None
@@ -184,7 +187,7 @@ def _fit_search(
             notes.add(search.path, "dropped", "The upstream's search can't be held to these domains.")
         return fields
     if search.fetches or reader.no_search is None:  # on an error, Gemini CLI fetches the page itself
-        raise Refusal(search.path, "The upstream has no tool that fetches web pages.")
+        raise ApiError(search.path, "The upstream has no tool that fetches web pages.")
     notes.add(search.path, "hosted_tool", "The upstream has no search tool; the client is told so.")
     written.answer = reader.no_search(query)
     return None

@@ -8,12 +8,13 @@ from msgspec import Struct
 from streamfsm.core.failure import Failure
 
 if TYPE_CHECKING:
+    from streamfsm.core.jsontext import Json
     from streamfsm.machine.reader import Reader
     from streamfsm.machine.writer import Writer
     from streamfsm.profiles import Form, Profile
     from streamfsm.request.decoding import FastDecoder
     from streamfsm.request.fields import Fields
-    from streamfsm.request.model import Json, Request, Tool, ToolChoice, WebTool
+    from streamfsm.request.model import Request, Tool, ToolChoice, WebTool
     from streamfsm.request.names import NamingRules
     from streamfsm.request.notes import Notes
     from streamfsm.request.schemas import SchemaRules

@@ -4,6 +4,7 @@ import re
 from collections.abc import Mapping
 from typing import NamedTuple
 
+from streamfsm.core.text import fits_header
 from streamfsm.dialects import DIALECTS
 
 WIRES = {name: dialect.wire for name, dialect in DIALECTS.items()}
@@ -49,7 +50,9 @@ def upstream_headers(upstream: str, client: str, key: str | None, sent: Mapping[
     wire = WIRES[upstream]
     headers = {"content-type": "application/json", **wire.required_headers}
     if client == upstream:
-        headers |= {name: sent[name] for name in wire.kept_headers if name in sent}
+        headers |= {
+            name: sent[name] for name in wire.kept_headers if name in sent and fits_header(sent[name])
+        }
     if key:
         headers[wire.key_header] = wire.key_prefix + key
     return headers

@@ -3,8 +3,8 @@
 import re
 from typing import Any
 
+from streamfsm.core.jsontext import Json
 from streamfsm.dialects.dialect import RequestSide
-from streamfsm.request.model import Json
 
 
 def token_cap(body: Json, side: RequestSide) -> int:

@@ -7,9 +7,9 @@ from typing import Any
 
 import msgspec
 
-from streamfsm.adapters.replies import Refused
-from streamfsm.core.failure import UNUSABLE_CALL
-from streamfsm.doctor.probe import Grade, Json, Probe, ProbeGroup, ProbeResponse, ProbeResult, Workaround
+from streamfsm.core.failure import UNUSABLE_CALL, ApiError
+from streamfsm.core.jsontext import Json
+from streamfsm.doctor.probe import Grade, Probe, ProbeGroup, ProbeResponse, ProbeResult, Workaround
 from streamfsm.doctor.probes import ANSWER, GROUPS
 from streamfsm.exchange import RequestError, convert_request
 from streamfsm.machine.outcome import Outcome
@@ -41,7 +41,7 @@ class Examination:
         self._options: Json = options
         self._marks: dict[str, ProbeResult] = {}
         self._heard: dict[str, ProbeResponse] = {}
-        self._answers: dict[tuple[str, bytes], Fetched | Refused] = {}
+        self._answers: dict[tuple[str, bytes], Fetched | ApiError] = {}
 
     @property
     def answers(self) -> bool:
@@ -96,7 +96,7 @@ class Examination:
             return ProbeResponse(Outcome("failed", None, None, f"It can't be asked: {error}", 0))
         assert outgoing
         answer = await self._answer(outgoing)
-        if isinstance(answer, Refused):
+        if isinstance(answer, ApiError):
             frames = attempt.close(answer.failure)
         else:
             attempt.begin(answer.status, answer.headers)
@@ -108,13 +108,13 @@ class Examination:
             attempt.outcome, tuple(output or ()), tuple(_deltas(frames)), tuple(attempt.notes)
         )
 
-    async def _answer(self, outgoing: Outgoing) -> Fetched | Refused:
+    async def _answer(self, outgoing: Outgoing) -> Fetched | ApiError:
         """The same request is never sent twice."""
         asked = outgoing.url, outgoing.content
         if asked not in self._answers:
             try:
                 self._answers[asked] = await self._send(outgoing)
-            except Refused as error:
+            except ApiError as error:
                 self._answers[asked] = error
         return self._answers[asked]
 

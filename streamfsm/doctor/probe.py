@@ -2,13 +2,12 @@
 
 from collections.abc import Callable, Mapping
 from enum import StrEnum
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
+from streamfsm.core.jsontext import Json
 from streamfsm.core.notes import Note
 from streamfsm.machine.outcome import Outcome
 from streamfsm.profiles import Profile
-
-Json = dict[str, Any]
 
 
 class ProbeResponse(NamedTuple):

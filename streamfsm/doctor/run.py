@@ -39,7 +39,7 @@ async def diagnose_all(
         surveys = await survey(pool, config.targets)
     places: dict[object, dict[str | None, Target]] = {}  # each model's targets, by key
     for target in first_model(config, surveys, model) if model or not config.models else config.targets:
-        places.setdefault(target.place, {})[target.key] = target
+        places.setdefault(target.deployment, {})[target.key] = target
     write(_announcement([[*keys.values()] for keys in places.values()]), True)
     found = []
     for keys in places.values():

@@ -12,13 +12,15 @@ from typing import Any, NamedTuple
 import msgspec
 from msgspec import Raw, Struct
 
+from streamfsm.core.failure import ApiError
 from streamfsm.core.jsontext import JSON_ERRORS
 from streamfsm.core.limits import DEFAULT_LIMITS, Limits
+from streamfsm.core.text import quoted
 from streamfsm.exchange import Body, RequestError
 from streamfsm.gateway.config import Config
 from streamfsm.recovery import Target, Tried
 from streamfsm.request.decoding import decode_body
-from streamfsm.request.notes import Notes, Refusal, quoted
+from streamfsm.request.notes import Notes
 
 FIRST_REST = 5.0  # seconds; it doubles while the failures go on
 LONGEST_REST = 300.0
@@ -116,7 +118,7 @@ class Router:
     def _order(self, targets: Sequence[Target], conversation: int) -> list[Target]:
         now, pin = self._clock(), self._conversations.get(conversation)
         home = pin.value if pin.until > now else None
-        tags = [_tags(target.place, target.key) for target in targets]
+        tags = [_tags(target.deployment, target.key) for target in targets]
         providers = [provider for provider, _ in tags]
         home_provider = next((provider for provider, key in tags if key == home), None)
         ranked = []
@@ -137,7 +139,7 @@ class Router:
 
     def _learn(self, conversation: int, tried: Tried) -> None:
         now = self._clock()
-        provider, key = _tags(tried.target.place, tried.target.key)
+        provider, key = _tags(tried.target.deployment, tried.target.key)
         if tried.blame:
             self._rest(key if tried.blame == "key" else provider, tried, now)
             if self._conversations.get(conversation).value == key:
@@ -207,7 +209,7 @@ def _read_head(body: Body, limits: Limits) -> _Head:
             return _decode_head(body)
         try:  # it may be mended, as by a conversion, which also has the best words for it if not
             body = decode_body(body, limits, Notes())
-        except Refusal as refusal:
+        except ApiError as refusal:
             raise RequestError(*refusal.args) from None
         if not isinstance(body, dict):
             raise RequestError("", "The request must be a JSON object.")

@@ -9,11 +9,11 @@ from typing import Any, NamedTuple
 import msgspec
 from msgspec.structs import replace
 
-from streamfsm.adapters.replies import Refused
+from streamfsm.core.failure import ApiError
 from streamfsm.core.jsontext import JSON_ERRORS
+from streamfsm.core.text import suggestion
 from streamfsm.gateway.config import Config
 from streamfsm.launch.agent import CannotLaunch
-from streamfsm.profiles import suggestion
 from streamfsm.recovery import Target
 from streamfsm.server.http_client.pool import Network, Pool
 from streamfsm.server.queries import fetch, upstream_models
@@ -56,7 +56,7 @@ async def _survey(pool: Pool, target: Target) -> ModelListing:
             models = await upstream_models(target, partial(_page, pool, target))
     except _Obstacle as obstacle:
         return ModelListing({}, str(obstacle))
-    except (Refused, TimeoutError):  # many providers answer well and have no list
+    except (ApiError, TimeoutError):  # many providers answer well and have no list
         return ModelListing({})
     return ModelListing({model.name: model.window for model in models if model.name.isprintable()})
 
@@ -64,7 +64,7 @@ async def _survey(pool: Pool, target: Target) -> ModelListing:
 async def _page(pool: Pool, target: Target, path: str) -> Any:
     try:
         status, _, body = await fetch(pool, target, path)
-    except Refused as error:
+    except ApiError as error:
         if isinstance(error.__cause__, OSError):
             raise _Obstacle(f"{error.failure.message.rstrip('.')}. Start it, or check its URL.") from None
         raise
@@ -91,7 +91,7 @@ def with_listed_models(
     else:  # the flags name a provider, so its models are whatever it lists
         (provider,) = config.targets
         start = first[0].model or ""
-        others = {name: (_asking_for(provider, name),) for name in surveys[provider.url].windows}
+        others = {name: (provider.using(provider.key, model=name),) for name in surveys[provider.url].windows}
     models = {start: tuple(with_context_window(target, surveys, window) for target in first)}
     for name, targets in others.items():
         models.setdefault(name, tuple(with_context_window(target, surveys) for target in targets))
@@ -106,7 +106,7 @@ def first_model(config: Config, surveys: dict[str, ModelListing], wanted: str | 
         targets = config.models[_configured(config, wanted)]
     else:
         (provider,) = config.targets
-        targets = (_asking_for(provider, wanted or _only_model(surveys[provider.url])),)
+        targets = (provider.using(provider.key, model=wanted or _only_model(surveys[provider.url])),)
     obstacles = [surveys.get(target.url, ModelListing({})).obstacle for target in targets]
     if all(obstacles):
         raise CannotLaunch(obstacles[0])
@@ -141,22 +141,10 @@ def _some(names: Iterable[str]) -> str:
     return ", ".join(every[:_NAMES_SHOWN]) + (f" and {more} more" if more > 0 else "")
 
 
-def _asking_for(provider: Target, model: str) -> Target:
-    return Target(
-        provider.url,
-        model,
-        provider.key,
-        dialect=provider.dialect,
-        profile=provider.profile,
-        headers=provider.headers,
-        body_fields=provider.body_fields,
-    )
-
-
 def with_context_window(
     target: Target, surveys: dict[str, ModelListing], window: int | None = None
 ) -> Target:
     """The proxy learns the window too, so that it lowers a token cap that would not fit."""
     listed = surveys.get(target.url, ModelListing({})).windows.get(target.model or "")
     window = window or target.profile.context_window or listed
-    return target.using(target.key, replace(target.profile, context_window=window))
+    return target.using(target.key, target.profile.updated({"context_window": window}))

@@ -109,7 +109,7 @@ def _for_sidecar(settings: Settings, config: Config, token: str) -> Settings:
 
 def _new_log(name: str) -> Path:
     try:
-        folder = state_folder().expanduser() / "streamfsm" / "runs"
+        folder = state_folder() / "runs"
         folder.mkdir(0o700, parents=True, exist_ok=True)
         _forget_old_logs(folder)
         return _create_log(name, folder)

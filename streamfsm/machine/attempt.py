@@ -6,18 +6,12 @@ import msgspec
 
 from streamfsm.core.arguments import normalise
 from streamfsm.core.context import Context, ToolRef
-from streamfsm.core.failure import (
-    OVER_LIMIT,
-    TRUNCATED,
-    UNREADABLE,
-    Failure,
-    StreamFault,
-    excerpt,
-    read_failure,
-)
+from streamfsm.core.failure import OVER_LIMIT, TRUNCATED, UNREADABLE, Failure, StreamFault
 from streamfsm.core.jsontext import arguments_object, is_object
 from streamfsm.core.limits import Size
 from streamfsm.core.provider_state import ProviderState
+from streamfsm.core.text import excerpt
+from streamfsm.core.upstream_errors import read_error
 from streamfsm.machine.call import Call, CallInput, CallState
 from streamfsm.machine.custom_input import WRAPPER_OPEN, wrap
 from streamfsm.machine.outcome import Usage
@@ -202,7 +196,7 @@ class Attempt:
     def error(self, error: Any) -> NoReturn:
         """The upstream's own error, as bytes or as parsed JSON."""
         text = error if isinstance(error, bytes) else msgspec.json.encode(error)
-        raise StreamFault(*read_failure(self._output.redact(text)))
+        raise StreamFault(*read_error(self._output.redact(text)))
 
     def out_of_order(self, what: str) -> NoReturn:
         raise StreamFault(UNREADABLE, f"The upstream sent {what}.")

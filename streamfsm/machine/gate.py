@@ -9,7 +9,15 @@ from collections.abc import Callable, Sequence
 from msgspec.structs import replace
 
 from streamfsm.core.arguments import canonical, normalise
-from streamfsm.core.failure import MISMATCH, TRUNCATED, UNREADABLE, UNUSABLE_CALL, Failure, StreamFault
+from streamfsm.core.failure import (
+    BAD_GATEWAY,
+    MISMATCH,
+    TRUNCATED,
+    UNREADABLE,
+    UNUSABLE_CALL,
+    Failure,
+    StreamFault,
+)
 from streamfsm.core.jsontext import UNPARSED_ARGUMENTS, is_object, is_unclosed, to_json
 from streamfsm.machine.attempt import Attempt
 from streamfsm.machine.call import Call, CallInput, CallState
@@ -38,7 +46,6 @@ _BAD_CALLS = {
     Content.RULED_OUT_CALL: "The upstream called a tool that `tool_choice` rules out (502).",
     Content.OPEN_ARGUMENTS: "The upstream ended without finishing a tool call's arguments (502).",
 }
-_BAD_GATEWAY = 502
 
 # The verdicts under which the upstream says that the model has finished.
 _CLAIMED_WHOLE = frozenset((Verdict.CLEAN, Verdict.CALLS_DUE, Verdict.BARE_MARKER, Verdict.UNKNOWN_REASON))
@@ -227,15 +234,15 @@ class Gate:
             if self._response.writer.has_stop_reason(reason):
                 return "incomplete", reason, f"The answer stopped early: {reason}.", 200
             message = _CAPPED_CALL if reason == LENGTH else f"The answer stopped early: {reason}."
-            return "incomplete", reason, message, _BAD_GATEWAY
+            return "incomplete", reason, message, BAD_GATEWAY
         if ending is Ending.UNKNOWN_FINISH:
             message = (
                 f"The upstream finished with the unknown reason {attempt.reason!r}, so its tool calls were "
                 "withheld. If that is a normal finish, list it in the profile's `clean_finishes`."
             )
-            return "incomplete", UNKNOWN_FINISH, message, _BAD_GATEWAY
+            return "incomplete", UNKNOWN_FINISH, message, BAD_GATEWAY
         if ending is Ending.CUT and not self._truncation_fails:
-            return "incomplete", TRUNCATED, _CUT, _BAD_GATEWAY
+            return "incomplete", TRUNCATED, _CUT, BAD_GATEWAY
         failure = Failure(TRUNCATED, _CUT)
         if ending is Ending.FAILED and attempt.failure is not None:
             failure = attempt.failure

@@ -1,13 +1,5 @@
 """What providers and models accept, as data."""
 
-from streamfsm.profiles.profile import (
-    Form,
-    OptionalSetting,
-    Prefill,
-    Profile,
-    built_in,
-    load_profile,
-    suggestion,
-)
+from streamfsm.profiles.profile import FIELDS, Form, OptionalSetting, Prefill, Profile, built_in, load_profile
 
-__all__ = ["Form", "OptionalSetting", "Prefill", "Profile", "built_in", "load_profile", "suggestion"]
+__all__ = ["FIELDS", "Form", "OptionalSetting", "Prefill", "Profile", "built_in", "load_profile"]

@@ -1,16 +1,21 @@
-"""What one provider accepts, as data. docs/providers.md describes each field."""
+"""What one provider accepts, as data.
+
+A profile is a stack of sparse tables, and a later one beats an earlier one. For a model the order is: the
+defaults, `models.toml`, the provider's fields, its rules for models, the user's fields, the user's rules.
+"""
 
 import tomllib
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from fnmatch import fnmatchcase
 from functools import cache, cached_property
 from os import PathLike
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, TypedDict, dataclass_transform
 from urllib.parse import urlsplit
 
 import msgspec
-from msgspec.structs import asdict, replace
+
+from streamfsm.core.text import suggestion
 
 # What an upstream can be told, beyond auto. "serial" is the switch that forbids parallel calls.
 Form = Literal["none", "required", "named", "subset", "serial"]
@@ -39,73 +44,148 @@ _LONGEST_MODEL = 256
 class Prefill(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     """How a provider is told to go on from a last assistant message."""
 
-    message: _Table = {}
-    body: _Table = {}
-    base: str = ""
+    message: _Table = {}  # Fields for that message.
+    body: _Table = {}  # Fields for the request.
+    base: str = ""  # What the URL has in place of its `/v1`.
     echoes: bool = False  # Its answer begins with the prefill.
     with_tools: bool = True
     with_thinking: bool = True
 
 
-class Profile(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True, dict=True):
-    """The defaults are the strict profile."""
+@dataclass_transform(kw_only_default=True, frozen_default=True)
+class _Sparse:
+    """A record that holds only the fields that it was given. The class has the defaults of the others."""
+
+    def __init__(self, **fields: Any) -> None:
+        self._stack((), _checked(fields) if fields else {})
+
+    @property
+    def _layers(self) -> tuple[_Table, ...]:
+        return vars(self)["_layers"]  # type: ignore[no-any-return]
+
+    def __setattr__(self, name: str, value: object) -> None:
+        raise AttributeError("a profile is immutable: use `updated`")
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, _Sparse) and self._layers == other._layers
+
+    def __repr__(self) -> str:
+        given = (f"{name}={value!r}" for name, value in vars(self).items() if name in FIELDS)
+        return f"Profile({', '.join(given)})"
+
+    def _stack(self, under: tuple[_Table, ...], top: _Table) -> None:
+        layers: tuple[_Table, ...] = (*under, top) if top else under
+        for layer in layers:
+            vars(self).update(layer)
+        rules = {pattern: rule for layer in layers for pattern, rule in layer.get("models", {}).items()}
+        vars(self).update({"models": rules} if rules else {}, _layers=layers)
+
+
+class Profile(_Sparse):
+    """What a provider or a model accepts. The defaults are the strict profile."""
 
     name: str = "default"
+    """What people call it."""
     sources: tuple[str, ...] = ()
+    """Links to what its values were read from."""
 
     # Where the provider is.
     url: str | None = None
+    """The provider's base URL."""
     dialect: str = "chat"
+    """The dialect that is spoken there."""
     key_env: str | None = None
+    """The environment variable that holds the key."""
     key_header: Annotated[str, msgspec.Meta(pattern=r"\A[A-Za-z0-9-]+\Z")] | None = None
+    """The header for the key, if it is not the dialect's own. `authorization` takes a bearer token."""
 
     # Fields that differ by model.
     models: dict[str, _Table] = {}
+    """Fields that hold only for some models, by a pattern of their names."""
     known_models: bool = True
+    """Whether the rules of `models.toml` apply."""
 
     # For an upstream of any dialect.
     context_window: _Tokens | None = None
+    """The model's window in tokens. The token cap is lowered to what the prompt leaves of it."""
     max_output_tokens: _Tokens | None = None
+    """The highest token cap that is accepted."""
     omit: tuple[str, ...] = ()
+    """Top-level fields to remove from a request, with a note."""
     body: _Table = {}
+    """Fields to merge into every request."""
     images: bool = True
+    """Whether images are accepted. If not, a short text stands in for each."""
     call_ids: Literal["any", "unlimited", "nine_alphanumerics"] = "any"
+    """The form that a tool call's id must have. `any` is the dialect's own rule."""
     tool_choice: tuple[Form, ...] = ("none", "required", "named", "serial")
+    """The forms of tool choice that a Chat or Anthropic upstream accepts."""
     model_efforts: tuple[_Effort, ...] | None = None
+    """Exactly the reasoning efforts that the model has, if they are known."""
     sampling: Literal["always", "unless_effort", "at_effort_none", "never"] = "always"
+    """When temperature, `top_p`, `top_k`, penalties and logprobs may be sent."""
     binds_thinking: bool = False
+    """Whether a signature is refused once the list of tools has grown."""
     plain_reasoning: bool | None = None
+    """Whether unsigned reasoning goes back to an Anthropic or Responses upstream."""
     reasoning_required: bool = False
+    """Whether a turn with tool calls must have reasoning, if only empty."""
     root_unions: bool = False
+    """Whether a union may stand at the root of a tool's schema."""
     patterns: Literal["any", "common", "simple", "anchored"] | None = None
+    """Which regular expressions a schema may keep. None takes the dialect's rule."""
     type_beside_ref: bool = True
+    """Whether a schema with `$ref` may keep its `type`."""
     prefill: Prefill | None = None
+    """How to continue a cut answer, if the provider can."""
     web_search: bool | None = None
+    """Whether the upstream has its dialect's search tool, if that is known."""
 
     # For its answers.
     text_calls: bool = False
+    """Whether tool calls that are written as text are read as calls."""
     cumulative_text: bool = False
+    """Whether each text delta repeats all the text so far."""
+    starts_in_think: bool = False
+    """Whether the prompt opens the <think> block, so that answers begin inside it."""
     clean_finishes: tuple[str, ...] = ()
+    """Further finish reasons that mean a finished answer."""
     always_finishes: bool = False
+    """Whether every answer has a finish reason, so that one without is cut."""
 
     # For Anthropic and Gemini upstreams.
     default_max_tokens: _Tokens = 32000
+    """Anthropic's `max_tokens` when the client gives none."""
     thinking_budgets: bool = False
+    """Whether thinking is asked for as a token budget, and not as an effort."""
     between_tools: bool = False
+    """Whether Anthropic's thinking is `between_tools` where it would be `disabled`."""
 
     # For Chat upstreams.
     system_role: Literal["system", "developer"] = "system"
+    """The role of system messages."""
     late_system: bool = False
+    """Whether a system message may follow the first turn."""
     user_after_tool: bool = True
+    """Whether a user's message may directly follow a tool's result."""
     join_user_turns: bool = False
+    """Whether neighbouring user messages must become one."""
     files: bool = True
+    """Whether documents and sound are accepted. If not, a short text stands in for each."""
     cache_marks: bool = False
+    """Whether the client's `cache_control` is sent."""
     legacy_functions: bool = False
+    """Whether tools are written as `functions` and `function_call`."""
     force_while_thinking: bool = True
+    """Whether a tool may be forced while the model thinks. If not, `thinking_off` applies."""
     tools_while_thinking: bool = True
+    """Whether the model can think when it has tools. If not, it gets the effort `none`."""
     strict_tools: bool = True
+    """Whether a tool's `strict` is sent."""
     structured_output: Literal["json_schema", "json_schema_only", "json_object", "prompt"] = "json_schema"
+    """How JSON output is asked for."""
     format_with_tools: bool = True
+    """Whether a request with tools may have a response format. If not, it goes in the prompt."""
     settings: tuple[OptionalSetting, ...] = (
         "temperature",
         "top_p",
@@ -116,26 +196,29 @@ class Profile(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=T
         "logprobs",
         "top_logprobs",
     )
+    """The optional settings that are accepted."""
     max_tokens_field: Literal["max_tokens", "max_completion_tokens"] | None = None
+    """The name of the token cap. None is `max_tokens`, or a Chat client's own."""
     stream_usage: bool = True
+    """Whether `stream_options.include_usage` is sent."""
     stores_answers: bool = False
+    """Whether the provider may keep answers, so that a client's `store: false` matters."""
     efforts: tuple[_Effort, ...] = ("low", "medium", "high")
+    """The reasoning efforts that the route accepts. The nearest is sent."""
     effort_field: str = "reasoning_effort"
+    """Where the effort goes. A dot nests, as in `reasoning.effort`."""
     thinking_on: _Table = {}
+    """Fields to merge into a request that asks for an effort."""
     thinking_off: _Table = {}
+    """Fields to merge into a request that asks for no thinking."""
     search_on: _Table = {}
+    """Fields to merge into a search request, to make the provider search."""
     reasoning_field: Literal["reasoning_content", "reasoning", "none"] | None = None
+    """Where earlier reasoning goes. None passes only a Chat client's own."""
     state_fields: tuple[Literal["reasoning_details", "extra_content"], ...] | None = None
+    """The provider state to send back. None passes only a Chat client's own."""
     signature_required: bool = False
-
-    def __post_init__(self) -> None:
-        for pattern, table in self.models.items():
-            try:
-                if "models" in table:
-                    raise ValueError("`models` can't be nested.")
-                _checked(table)
-            except ValueError as error:
-                raise ValueError(f"models.{pattern!r}: {error}") from None
+    """Whether an unsigned first call gets Google's placeholder signature."""
 
     def for_model(self, name: str) -> "Profile":
         """The profile as it holds for one model, with no rule left to apply."""
@@ -149,26 +232,15 @@ class Profile(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=T
         return profile
 
     def updated(self, table: Mapping[str, Any]) -> "Profile":
-        """This profile with the fields of a file's table, which also beat its rules for models."""
+        """This profile with further fields, which also beat its rules for models."""
         fields = _checked(table)
-        if "url" in fields and not self.is_home(fields["url"]):
+        if "url" in fields and self.url and not _is_same_host(fields["url"], self.url):
             fields.setdefault("key_env", None)
-        own_rules = fields.pop("models", {})
-        rules = {
-            pattern: {key: value for key, value in rule.items() if key not in fields}
-            for pattern, rule in self.models.items()
-        }
-        # A family's rule yields only to a value other than the default, so a default must be said again.
-        known = {key for rule in _families().values() for key in rule}
-        if said := {key: table[key] for key in fields.keys() & known if fields[key] == _DEFAULTS[key]}:
-            rules["*"] = rules.pop("*", {}) | said
-        for pattern, rule in own_rules.items():
-            rules[pattern] = rules.pop(pattern, {}) | rule
-        return replace(self, **fields, models=rules)
+        return _stacked(self._layers, fields)
 
-    def is_home(self, url: str | None) -> bool:
-        """Whether this profile's key may go to that address. One that only borrows its rules gets no key."""
-        return self.url is None or urlsplit(url or "")[:2] == urlsplit(self.url)[:2]
+    def key_env_for(self, url: str | None) -> str | None:
+        """The variable with the key for that address. A provider that only borrows the rules gets no key."""
+        return self.key_env if url is None or _is_same_host(url, self.url) else None
 
     def auth(self, key: str) -> dict[str, str] | None:
         """The header that carries a key, or None where it is the dialect's own."""
@@ -182,14 +254,24 @@ class Profile(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=T
         return {}
 
     def _resolve(self, name: str) -> "Profile":
-        known = _matching(_families(), name) if self.known_models else {}
-        table = {key: value for key, value in known.items() if getattr(self, key) == _DEFAULTS[key]}
-        return replace(self, **_checked(table | _matching(self.models, name)) | _NO_RULES)
+        table = _matching(_families(), name) if self.known_models else {}
+        for layer in self._layers:
+            table |= layer | _matching(layer.get("models", {}), name)
+        return _stacked((), table | {"models": {}, "known_models": False})
 
 
+FIELDS = tuple(Profile.__annotations__)
 _DEFAULT = Profile()
-_DEFAULTS = asdict(_DEFAULT)
-_NO_RULES: _Table = {"models": {}, "known_models": False}
+
+
+def _stacked(under: tuple[_Table, ...], top: _Table) -> Profile:
+    profile = Profile()
+    profile._stack(under, top)
+    return profile
+
+
+def _is_same_host(url: str | None, other: str | None) -> bool:
+    return urlsplit(url or "")[:2] == urlsplit(other or "")[:2]
 
 
 def _matching(rules: Mapping[str, _Table], name: str) -> _Table:
@@ -197,30 +279,35 @@ def _matching(rules: Mapping[str, _Table], name: str) -> _Table:
     table: _Table = {}
     for patterns, rule in rules.items():
         if any(fnmatchcase(name, pattern.strip()) for pattern in patterns.lower().split("|")):
-            table |= rule
+            table |= _checked(rule)
     return table
 
 
 def _checked(table: Mapping[str, Any]) -> _Table:
-    """A table's fields as `Profile` holds them."""
+    """A table's fields as `Profile` holds them. Raises a ValueError that names the one at fault."""
     for key in table:
-        if key not in _DEFAULTS:
-            raise ValueError(f"unknown field {key!r}.{suggestion(key, _DEFAULTS)}")
+        if key not in FIELDS:
+            raise ValueError(f"unknown field {key!r}.{suggestion(key, FIELDS)}")
     plain = msgspec.to_builtins(dict(table), builtin_types=(bytes,))
-    plain |= {key: None for key in ("prefill",) if plain.get(key) is False}  # TOML has no null
+    plain |= {key: None for key in ("prefill",) if plain.get(key) is False}  # TOML has no null.
     try:
-        profile = msgspec.convert(plain, Profile)
+        typed = msgspec.convert(plain, _typed_table())
     except msgspec.ValidationError as error:
         raise ValueError(str(error).replace("`$.", "`")) from None
-    return {key: getattr(profile, key) for key in table}
+    for pattern, rule in typed.get("models", {}).items():
+        try:
+            if "models" in rule:
+                raise ValueError("`models` can't be nested.")
+            _checked(rule)
+        except ValueError as error:
+            raise ValueError(f"models.{pattern!r}: {error}") from None
+    return typed
 
 
-def suggestion(word: str, choices: Iterable[str]) -> str:
-    """A sentence, with a space before it, that names the choice which was probably meant; or nothing."""
-    from difflib import get_close_matches  # only a mistake pays for the import
-
-    close = get_close_matches(word.lower()[:80], list(choices), n=1)
-    return f" Did you mean {close[0]!r}?" if close else ""
+@cache
+def _typed_table() -> type[_Table]:
+    """The fields' types, in the form in which msgspec checks a sparse table."""
+    return TypedDict("Fields", Profile.__annotations__, total=False)  # type: ignore[operator, no-any-return]
 
 
 def _read_data(name: str) -> dict[str, _Table]:
@@ -239,13 +326,15 @@ def built_in() -> dict[str, _Table]:
 
 @cache
 def _built_in_profile(name: str) -> Profile:
-    table = {"name": name} | built_in()[name]
+    table: _Table = {"name": name} | built_in()[name]
     base = table.pop("extends", None)
-    return _built_in_profile(base).updated(table) if base else Profile(**_checked(table))
+    return _built_in_profile(base).updated(table) if base else Profile(**table)
 
 
-def load_profile(name: str | PathLike[str]) -> Profile:
+def load_profile(name: str | PathLike[str] | Profile) -> Profile:
     """A built-in profile by name, or a TOML file's, which may start from one with `extends = "NAME"`."""
+    if isinstance(name, Profile):
+        return name
     if name == "default":
         return _DEFAULT
     if isinstance(name, str) and name in built_in():

@@ -7,7 +7,6 @@ from time import monotonic
 from typing import Any
 
 from msgspec import Struct
-from msgspec.structs import replace
 
 from streamfsm.core.failure import BROKEN, CONTEXT_OVERFLOW, FILTER_FAILED, OVER_LIMIT, Failure
 from streamfsm.core.notes import Note
@@ -23,12 +22,11 @@ from streamfsm.recovery.policy import (
     FailureKind,
     NextStep,
     Tried,
-    retry_after,
     trouble_of_answer,
     trouble_of_failure,
 )
 from streamfsm.recovery.resumption import Resumption
-from streamfsm.recovery.target import Target, without_secrets
+from streamfsm.recovery.target import Target, request_headers, without_secrets
 from streamfsm.translator import Translator
 from streamfsm.translator.upstream_response import UpstreamResponse
 
@@ -253,7 +251,7 @@ class Recovery:
             target,
             exchange.path,
             exchange.url(target.url),
-            target.headers_for(self._client, self._headers),
+            request_headers(target, self._client, self._headers),
             converted.content,
             exchange.stream,
             exchange,
@@ -281,9 +279,7 @@ class Recovery:
             self._answered(response.translator)
         elif response.refusal is not None:
             self.failure, outcome = response.refusal, _failed(response.refusal)
-            self._decide(
-                outcome, trouble_of_failure(outcome), retry_after(response.headers, response.error_body)
-            )
+            self._decide(outcome, trouble_of_failure(outcome), response.refusal.retry_after)
         return frames + self.finish() if self.is_over else frames
 
     def keepalive(self) -> bytes:
@@ -363,12 +359,16 @@ class Recovery:
             trouble = FailureKind.CUT
         if self._backoff and pipeline.output.size() > self._size_before:
             self._backoff.made_progress()
-        self._decide(outcome, trouble, None)
+        failure = pipeline.attempt.failure
+        self._decide(outcome, trouble, failure.retry_after if failure else None)
 
     def _decide(self, outcome: Outcome, trouble: FailureKind, pause: float | None) -> None:
         assert self.exchange is not None and self._response is not None
         target, then = self._targets[self._index], None
-        if trouble is FailureKind.CUT is self._trouble and self.tried[-1].target.place == target.place:
+        if (
+            trouble is FailureKind.CUT is self._trouble
+            and self.tried[-1].target.deployment == target.deployment
+        ):
             trouble = FailureKind.BROKEN
         was_turned_away = 400 <= (self._response.status or 0) < 500
         if self.may_ask_again and (self.exchange.is_repeatable or was_turned_away):
@@ -392,10 +392,12 @@ class Recovery:
         if cured is not None:
             trouble = FailureKind.CURABLE
         elif exchange.continuation == "prefill" and outcome.reason not in _FINAL_CODES:
-            cured, trouble = replace(exchange.profile, prefill=None), FailureKind.NO_PREFILL
+            cured, trouble = exchange.profile.updated({"prefill": None}), FailureKind.NO_PREFILL
         else:
             return trouble
-        self._targets = [t.using(t.key, cured) if t.place == target.place else t for t in self._targets]
+        self._targets = [
+            t.using(t.key, cured) if t.deployment == target.deployment else t for t in self._targets
+        ]
         return trouble
 
     def _sequel(self, trouble: FailureKind, last: Target) -> NextStep:
@@ -403,7 +405,7 @@ class Recovery:
             return "cure"
         if self._resumption and self._resumption.text.strip():
             return "continue"
-        return "retry" if self._targets[self._turns[0][0]].place == last.place else "fallback"
+        return "retry" if self._targets[self._turns[0][0]].deployment == last.deployment else "fallback"
 
     def _note_sequel(self, last: Tried, target: Target, exchange: Exchange) -> None:
         assert last.then is not None

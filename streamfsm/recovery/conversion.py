@@ -30,7 +30,7 @@ class Conversion(Struct):
     def __call__(self) -> Converted:
         refusals: list[RequestError] = []
         for number, target in enumerate(self.targets):
-            if number and target.place == self.targets[number - 1].place:  # only the key differs
+            if number and target.deployment == self.targets[number - 1].deployment:  # only the key differs
                 refusals.append(refusals[-1])
                 continue
             try:

@@ -2,18 +2,14 @@
 
 import math
 import random
-import re
 import sys
-import time
-from collections.abc import Callable, Mapping, Sequence
-from datetime import UTC
-from email.utils import parsedate_to_datetime
+from collections.abc import Callable, Sequence
 from enum import StrEnum
 from typing import Literal, NamedTuple
 
 from msgspec import Struct
 
-from streamfsm.core.failure import CONTEXT_OVERFLOW, FILTER_FAILED, OVER_LIMIT, QUOTA
+from streamfsm.core.failure import CONTEXT_OVERFLOW, FILTER_FAILED, GATEWAY_TIMEOUT, OVER_LIMIT, QUOTA
 from streamfsm.machine.endings import Ending
 from streamfsm.machine.outcome import Outcome
 from streamfsm.machine.output import FILTERED
@@ -27,8 +23,6 @@ NextStep = Literal["retry", "fallback", "continue", "cure"]
 
 _FIRST_PAUSE = 0.5  # seconds; it doubles with each failure of the same target
 _LONGEST_PAUSE = 8.0
-_SECONDS = re.compile(r"\d{1,9}(\.\d{1,9})?", re.ASCII)
-_RETRY_DELAY = re.compile(rb'"retryDelay"\s*:\s*"([\d.]+)s"')  # Gemini says it in the body
 
 
 class Tried(Struct, frozen=True):
@@ -116,7 +110,6 @@ _BY_ENDING = {
     Ending.AS_BEFORE: FailureKind.MISMATCH,
     Ending.WRONG_DIALECT: FailureKind.DOWN,
 }
-_GATEWAY_TIMEOUT = 504
 
 
 def trouble_of_failure(outcome: Outcome) -> FailureKind:
@@ -135,29 +128,11 @@ def trouble_of_answer(pipeline: Pipeline) -> FailureKind:
         return FailureKind.NONE if has_output or pipeline.sink.text_so_far().strip() else FailureKind.EMPTY
     if decision.ending is Ending.FAILED:
         trouble = trouble_of_failure(decision.outcome)
-        is_timeout = attempt.cause is Cause.BREAK and decision.outcome.http_status == _GATEWAY_TIMEOUT
+        is_timeout = attempt.cause is Cause.BREAK and decision.outcome.http_status == GATEWAY_TIMEOUT
         return FailureKind.BROKEN if trouble is FailureKind.DOWN and not is_timeout else trouble
     if decision.ending is Ending.SHORT and is_capped_call(pipeline):
         return FailureKind.CAPPED_CALL
     return _BY_ENDING[decision.ending]
-
-
-def retry_after(headers: Mapping[str, str], page: bytes = b"") -> float | None:
-    """How many seconds the upstream asked to be left alone."""
-    stated = {name.lower(): value.strip() for name, value in headers.items()}
-    in_body = _RETRY_DELAY.search(page)
-    for text, unit in (
-        (stated.get("retry-after-ms", ""), 0.001),
-        (stated.get("retry-after", ""), 1),
-        (in_body[1].decode() if in_body else "", 1),
-    ):
-        if _SECONDS.fullmatch(text):
-            return float(text) * unit
-    try:
-        date = parsedate_to_datetime(stated.get("retry-after", ""))
-        return max(0.0, date.replace(tzinfo=date.tzinfo or UTC).timestamp() - time.time())
-    except (ValueError, OverflowError):
-        return None
 
 
 class Backoff:
@@ -213,7 +188,7 @@ class Backoff:
             pause = min(_FIRST_PAUSE * 2**doublings, _LONGEST_PAUSE) * random.uniform(0.5, 1)
         else:
             pause = math.inf
-        place = self._targets[index].place
+        place = self._targets[index].deployment
         for other, target in enumerate(self._targets):
-            if other == index or (rule.blame == "provider" and target.place == place):
+            if other == index or (rule.blame == "provider" and target.deployment == place):
                 self._ready[other] = max(self._ready[other], now + pause)

@@ -6,11 +6,11 @@ from typing import Any
 from msgspec.structs import replace
 
 from streamfsm.core.context import Context
+from streamfsm.core.tokens import estimate_text
 from streamfsm.filters.joining import Joiner, Method, Need
 from streamfsm.machine.outcome import Usage
 from streamfsm.machine.output import LENGTH
 from streamfsm.machine.phases import Verdict
-from streamfsm.request.size import estimate_text
 from streamfsm.translator.pipeline import Pipeline
 
 

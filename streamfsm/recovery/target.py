@@ -9,6 +9,7 @@ from urllib.parse import urlsplit
 from msgspec import Meta, Struct
 
 from streamfsm.core.redaction import Redactor, credentials
+from streamfsm.core.text import fits_header
 from streamfsm.dialects import find_dialect
 from streamfsm.dialects.routes import upstream_headers
 from streamfsm.machine.outcome import Usage
@@ -44,21 +45,6 @@ class Target:
     signed state that it issues goes back only to a target of that name. In `body_fields`, None removes one.
     """
 
-    __slots__ = (
-        "_base",
-        "_query",
-        "body_fields",
-        "dialect",
-        "headers",
-        "key",
-        "model",
-        "name",
-        "place",
-        "price",
-        "profile",
-        "url",
-    )
-
     def __init__(
         self,
         url: str | None = None,
@@ -72,7 +58,7 @@ class Target:
         body_fields: Mapping[str, Any] | None = None,
         price: Price | None = None,
     ) -> None:
-        profile = profile if isinstance(profile, Profile) else load_profile(profile)
+        profile = load_profile(profile)
         self.profile = profile.for_model(model) if model else profile
         self.url = check_url(url or profile.url or "")
         self.dialect = find_dialect(dialect or self.profile.dialect).name
@@ -82,9 +68,6 @@ class Target:
         self.headers = check_headers(headers or {})
         self.body_fields = dict(body_fields or {})
         self.price = price
-        self.place = (name, self.url, model)  # what a provider's keys have in common
-        base, _, self._query = self.url.partition("#")[0].partition("?")
-        self._base = base.rstrip("/")
 
     def __repr__(self) -> str:
         return f"<Target {self}>"
@@ -94,25 +77,28 @@ class Target:
         provider = self.name or urlsplit(self.url).netloc
         return f"{provider}/{self.model}" if self.model else provider
 
-    def using(self, key: str | None, profile: Profile | None = None) -> "Target":
-        """The same place with another key or profile."""
+    @property
+    def deployment(self) -> tuple[str, str, str | None]:
+        """One model at one provider, which is what targets that differ only in their keys have in common."""
+        return self.name, self.url, self.model
+
+    def using(self, key: str | None, profile: Profile | None = None, model: str | None = None) -> "Target":
+        """The same provider with another key, profile or model."""
         other = Target.__new__(Target)
-        for slot in self.__slots__:
-            setattr(other, slot, getattr(self, slot))
-        other.key, other.profile = key, profile or self.profile
+        vars(other).update(vars(self))
+        other.key = None if key is None else check_key(key)
+        other.profile = profile or self.profile
+        if model:
+            other.model, other.profile = model, other.profile.for_model(model)
         return other
 
-    def url_for(self, path: str) -> str:
-        if not self._query:
-            return self._base + path
-        return f"{self._base}{path}{'&' if '?' in path else '?'}{self._query}"
 
-    def headers_for(self, client: str, sent: Mapping[str, str]) -> dict[str, str]:
-        """The headers of a request to it, given those that a client of that dialect `sent`."""
-        own_header = self.profile.auth(self.key) if self.key else None
-        headers = upstream_headers(self.dialect, client, None if own_header else self.key, sent)
-        headers.update(own_header or (), **self.headers)
-        return headers
+def request_headers(target: Target, client: str, sent: Mapping[str, str]) -> dict[str, str]:
+    """The headers of a request to a target, given those that a client of that dialect `sent`."""
+    own_header = target.profile.auth(target.key) if target.key else None
+    headers = upstream_headers(target.dialect, client, None if own_header else target.key, sent)
+    headers.update(own_header or (), **target.headers)
+    return headers
 
 
 def secrets_of(targets: Iterable[Target]) -> list[str]:
@@ -145,13 +131,13 @@ def check_url(url: str) -> str:
 
 
 def check_key(key: str) -> str:
-    if not (key and key.isascii() and key.isprintable()):
+    if not (key and fits_header(key)):
         raise ValueError("the key must be printable ASCII, and not empty")
     return key
 
 
 def check_headers(headers: Mapping[str, str]) -> dict[str, str]:
     for name, value in headers.items():
-        if not (_HEADER_NAME.fullmatch(name) and value.isascii() and value.isprintable()):
+        if not (_HEADER_NAME.fullmatch(name) and fits_header(value)):
             raise ValueError(f"the header {name!r} has a character that HTTP does not allow")
     return {name.lower(): value for name, value in headers.items()}

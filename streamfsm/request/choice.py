@@ -4,10 +4,12 @@ from collections.abc import Set
 
 from msgspec.structs import replace
 
+from streamfsm.core.failure import ApiError
+from streamfsm.core.text import quoted
 from streamfsm.profiles import Form
 from streamfsm.request.fields import Fields
 from streamfsm.request.model import Entry, HistoryCall, Message, Result, Text, Tool, ToolChoice
-from streamfsm.request.notes import Notes, Refusal, quoted
+from streamfsm.request.notes import Notes
 
 ALL_FORMS: frozenset[Form] = frozenset(("none", "required", "named", "subset", "serial"))
 
@@ -15,7 +17,7 @@ ALL_FORMS: frozenset[Form] = frozenset(("none", "required", "named", "subset", "
 def hosted_choice(body: Fields, key: str, kind: str) -> ToolChoice:
     """A force of a tool that the provider runs, which only the same dialect can honour."""
     if not body.context.same_dialect:
-        raise Refusal(key, f"The upstream has no {quoted(kind)} tool to force.")
+        raise ApiError(key, f"The upstream has no {quoted(kind)} tool to force.")
     return ToolChoice("required", path=key, passthrough={key: body.data.pop(key)})
 
 
@@ -33,7 +35,7 @@ def resolve(choice: ToolChoice, tools: list[Tool], notes: Notes) -> ToolChoice:
         which = (
             f"The forced tool {quoted(missing[0])} is" if missing else "A call is required, but its tool is"
         )
-        raise Refusal(choice.path, f"{which} not among the tools that the upstream can be given.")
+        raise ApiError(choice.path, f"{which} not among the tools that the upstream can be given.")
     for name in missing:
         notes.add(choice.path, "dropped", f"The allowed tool {quoted(name)} is not among the tools.")
     return replace(choice, names=names) if names else replace(choice, mode="none", names=None)

@@ -7,20 +7,9 @@ from typing import Any
 import msgspec
 
 from streamfsm.core.context import CUSTOM_INPUT
-from streamfsm.core.jsontext import to_json
+from streamfsm.core.jsontext import Json, to_json
 from streamfsm.core.provider_state import ProviderState
-from streamfsm.request.model import (
-    Json,
-    Media,
-    Message,
-    OutputFormat,
-    Part,
-    Request,
-    Result,
-    Text,
-    Thought,
-    Turn,
-)
+from streamfsm.request.model import Media, Message, OutputFormat, Part, Request, Result, Text, Thought, Turn
 from streamfsm.request.notes import Notes
 
 # Google documents this value for calls that its own models did not make.

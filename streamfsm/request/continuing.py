@@ -6,10 +6,10 @@ take a cut number for a whole one, and nothing shows that they have.
 
 from typing import Literal
 
+from streamfsm.core.tokens import estimate_text
 from streamfsm.profiles import Profile
 from streamfsm.request.model import Message, Reply, Request, Text
 from streamfsm.request.notes import Notes
-from streamfsm.request.size import estimate_text
 
 Continuation = Literal["", "prefill", "repeat"]
 

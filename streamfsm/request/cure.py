@@ -2,8 +2,6 @@
 
 import re
 
-from msgspec.structs import replace
-
 from streamfsm.core.failure import Failure
 from streamfsm.profiles import Profile
 from streamfsm.request.size import least_room, room_to_answer
@@ -46,9 +44,9 @@ def cure(
         return None
     said = re.sub(r"[`'\"](?!t )|(?<=\d),(?=\d{3}\b)", "", failure.message.lower())
     if has_images and profile.images and _NO_IMAGES.search(said):
-        return replace(profile, images=False)
+        return profile.updated({"images": False})
     if cap is not None and (fitting := _fitting_cap(said, cap, prompt)) and fitting < cap:
-        return replace(profile, max_output_tokens=fitting)
+        return profile.updated({"max_output_tokens": fitting})
     return None
 
 

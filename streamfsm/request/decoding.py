@@ -8,9 +8,10 @@ from typing import Any
 
 import msgspec
 
+from streamfsm.core.failure import ApiError
 from streamfsm.core.jsontext import nests_deeper
 from streamfsm.core.limits import LARGEST_SIZE, Limits
-from streamfsm.request.notes import Notes, Refusal
+from streamfsm.request.notes import Notes
 
 FastDecoder = Callable[
     [bytes, bool], Any
@@ -33,10 +34,10 @@ def body_text(body: Any, limits: Limits) -> bytes:
     except (msgspec.MsgspecError, ValueError, TypeError) as error:
         raise _not_json(error) from None
     if len(text) > limits.max_request_bytes:
-        raise Refusal("", f"The request is larger than {limits.max_request_bytes} bytes.", _TOO_LARGE)
+        raise ApiError("", f"The request is larger than {limits.max_request_bytes} bytes.", _TOO_LARGE)
     text = text.removeprefix(BOM_UTF8)
     if not text or text.isspace():
-        raise Refusal("", "The request is not valid JSON: it is empty.")
+        raise ApiError("", "The request is not valid JSON: it is empty.")
     return text
 
 
@@ -66,8 +67,8 @@ def decode_raw(value: msgspec.Raw) -> Any:
         raise _not_json(error) from None
 
 
-def _not_json(error: Exception) -> Refusal:
-    return Refusal("", f"The request is not valid JSON: {error}")
+def _not_json(error: Exception) -> ApiError:
+    return ApiError("", f"The request is not valid JSON: {error}")
 
 
 def check_depth(value: Any, path: str, limits: Limits) -> None:
@@ -83,8 +84,8 @@ def check_text_depth(text: bytes, path: str, limits: Limits) -> None:
         raise _too_deep(path, limits)
 
 
-def _too_deep(path: str, limits: Limits) -> Refusal:
-    return Refusal(path, f"The JSON nests more than {limits.max_depth} deep.")
+def _too_deep(path: str, limits: Limits) -> ApiError:
+    return ApiError(path, f"The JSON nests more than {limits.max_depth} deep.")
 
 
 def _encode(body: Any) -> bytes:

@@ -6,12 +6,15 @@ from typing import Any, Literal, Self, TypeVar
 from msgspec import Struct
 from msgspec.json import encode
 
+from streamfsm.core.failure import ApiError
+from streamfsm.core.jsontext import Json
 from streamfsm.core.limits import Limits
 from streamfsm.core.provider_state import ProviderState, decode_blob
+from streamfsm.core.text import quoted
 from streamfsm.request.decoding import check_depth, check_text_depth
 from streamfsm.request.images import image_type, relabelled
-from streamfsm.request.model import Json, Media, Part, Passthrough, Text
-from streamfsm.request.notes import Loss, Notes, Refusal, quoted
+from streamfsm.request.model import Media, Part, Passthrough, Text
+from streamfsm.request.notes import Loss, Notes
 
 T = TypeVar("T")
 
@@ -44,8 +47,8 @@ class ReadContext(Struct):
     lost_tools: list[str] = []  # The kinds of hosted tool that the upstream cannot be given.
 
 
-def wrong_type(path: str, expected: str, value: Any) -> Refusal:
-    return Refusal(path, f"Expected {expected}, got {_TYPE_NAMES[type(value)]}.")
+def wrong_type(path: str, expected: str, value: Any) -> ApiError:
+    return ApiError(path, f"Expected {expected}, got {_TYPE_NAMES[type(value)]}.")
 
 
 class Fields:
@@ -81,13 +84,13 @@ class Fields:
         if type(value) is kind:
             del self.data[key]
         elif (value := self.get(key, kind)) is None:
-            raise Refusal(self.at(key), "This field is required.")
+            raise ApiError(self.at(key), "This field is required.")
         return value
 
     def one_of(self, key: str, choices: Collection[str], default: str | None = None) -> str:
         value = self.need(key, str) if default is None else self.get(key, str) or default
         if value not in choices:
-            raise Refusal(self.at(key), f"Expected one of {', '.join(choices)}, got {quoted(value)}.")
+            raise ApiError(self.at(key), f"Expected one of {', '.join(choices)}, got {quoted(value)}.")
         return value
 
     def strings(self, key: str) -> list[str] | None:
@@ -161,11 +164,11 @@ class Fields:
         """Take the number of answers that is asked for."""
         count = self.get(key, int) or 1
         if count > 1 and not self.context.same_dialect:
-            raise Refusal(
+            raise ApiError(
                 self.at(key), "Only an upstream of the client's own dialect can give several answers."
             )
         if not 1 <= count <= _MOST_CHOICES:
-            raise Refusal(self.at(key), f"Expected a number from 1 to {_MOST_CHOICES}.")
+            raise ApiError(self.at(key), f"Expected a number from 1 to {_MOST_CHOICES}.")
         return count
 
     def refuse_audio(self, key: str) -> None:
@@ -176,7 +179,9 @@ class Fields:
             and type(wanted) is list
             and "audio" in [str(m).lower() for m in wanted]
         ):
-            raise Refusal(self.at(key), "Only an upstream of the client's own dialect can answer with audio.")
+            raise ApiError(
+                self.at(key), "Only an upstream of the client's own dialect can answer with audio."
+            )
 
     def untranslatable(self, what: str, by_assistant: bool = False) -> list[Passthrough]:
         """This object for the same dialect, or nothing and a note. Call it before taking any field."""

@@ -11,9 +11,9 @@ from typing import Any, Literal
 from msgspec import Raw, Struct
 
 from streamfsm.core.context import ToolRef
+from streamfsm.core.jsontext import Json
 from streamfsm.core.provider_state import ProviderState
 
-Json = dict[str, Any]
 Role = Literal["system", "user", "assistant"]
 
 

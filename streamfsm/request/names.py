@@ -8,8 +8,9 @@ from itertools import count
 from typing import NamedTuple
 
 from streamfsm.core.context import ToolRef
+from streamfsm.core.text import quoted
 from streamfsm.request.model import Tool
-from streamfsm.request.notes import Notes, quoted
+from streamfsm.request.notes import Notes
 
 _DEFAULT_NAMESPACE = "functions"  # Codex names it or leaves it out, for the same tool
 _UNSAFE = re.compile(r"[^A-Za-z0-9_-]")

@@ -1,8 +1,8 @@
 """How a conversion tells what it dropped, changed or refused."""
 
-from typing import Any, Literal, get_args
+from typing import Literal, get_args
 
-from streamfsm.core.failure import INVALID_REQUEST, Failure
+from streamfsm.core.failure import ApiError
 from streamfsm.core.notes import Note
 
 Loss = Literal[
@@ -38,24 +38,6 @@ Repair = Literal[
 LOSSES = frozenset(get_args(Loss))
 
 
-class Refusal(ValueError):
-    """A request that can't be converted. Callers meet it as `RequestError`, which knows the dialects."""
-
-    def __init__(self, path: str, reason: str, status: int = 400, *, code: str = INVALID_REQUEST) -> None:
-        super().__init__(path, reason, status)
-        self.code = code
-        self.path = path
-        self.status = status
-        self.message = f"{path}: {reason}" if path else reason
-
-    def __str__(self) -> str:
-        return self.message
-
-    @property
-    def failure(self) -> Failure:
-        return Failure(self.code, self.message, self.status)
-
-
 class Notes:
     """The notes that one conversion collects."""
 
@@ -77,9 +59,4 @@ class Notes:
     def refuse_losses(self) -> None:
         for note in self.items:
             if note.code in LOSSES:
-                raise Refusal(note.path, f"{note.message} Strict conversion allows no loss.")
-
-
-def quoted(value: Any) -> str:
-    """A client's value, short and safe in a log."""
-    return repr(value[:80]) if isinstance(value, str) else repr(value)[:80]
+                raise ApiError(note.path, f"{note.message} Strict conversion allows no loss.")

@@ -11,6 +11,7 @@ from collections.abc import Set
 
 from streamfsm.core.context import ToolRef
 from streamfsm.core.jsontext import UNPARSED_ARGUMENTS, is_object, to_json
+from streamfsm.core.text import quoted
 from streamfsm.request.content import with_error_prefix
 from streamfsm.request.decoding import decode_raw
 from streamfsm.request.model import (
@@ -28,7 +29,7 @@ from streamfsm.request.model import (
     Turn,
 )
 from streamfsm.request.names import ToolNames, compiled, fresh_call_id, identity
-from streamfsm.request.notes import Notes, quoted
+from streamfsm.request.notes import Notes
 
 _NO_RESULT = "No result was recorded for this call."
 

@@ -7,10 +7,13 @@ for the same in tokens. A reader that finds a budget sets both.
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from streamfsm.core.failure import ApiError
+from streamfsm.core.jsontext import Json
+from streamfsm.core.text import quoted
 from streamfsm.profiles import Profile
 from streamfsm.request.fields import Fields
-from streamfsm.request.model import Json, Request, Setting
-from streamfsm.request.notes import Notes, Refusal, quoted
+from streamfsm.request.model import Request, Setting
+from streamfsm.request.notes import Notes
 
 EFFORTS = ("none", "minimal", "low", "medium", "high", "xhigh", "max")
 EFFORT = "effort"
@@ -57,7 +60,7 @@ def read_settings(request: Request, fields: Fields, spelling: Mapping[str, str])
         else:
             value = fields.get(key, _TYPES[name])
         if name == "max_tokens" and value is not None and value < 0:
-            raise Refusal(fields.at(key), "A token cap can't be negative.")
+            raise ApiError(fields.at(key), "A token cap can't be negative.")
         if name == "effort" and value is not None and (value := value.lower()) not in EFFORTS:
             fields.lose("dropped", f"The effort {quoted(value)} is unknown.", key)
         elif value is not None and value is not False and (value or name != "top_logprobs"):

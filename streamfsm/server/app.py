@@ -10,8 +10,7 @@ from starlette.responses import JSONResponse
 from starlette.routing import Route, WebSocketRoute
 from starlette.types import Receive, Scope, Send
 
-from streamfsm.adapters.replies import Refused
-from streamfsm.core.failure import Failure
+from streamfsm.core.failure import ApiError, Failure
 from streamfsm.core.redaction import Redactor
 from streamfsm.dialects import find_dialect
 from streamfsm.dialects.routes import WIRES
@@ -110,7 +109,7 @@ class ProxyApp:
         try:
             try:
                 handed_on = await visit.guarded(work)
-            except (RequestError, Refused) as error:
+            except (RequestError, ApiError) as error:
                 await visit.guarded(visit.refuse(error))
         except ClientLeft:
             visit.receipt.outcome = "disconnected"
@@ -118,7 +117,7 @@ class ProxyApp:
             log.exception("Request %s met a defect.", visit.receipt.request_id)
             if visit.outlet.status is None:
                 with suppress(ClientLeft):
-                    await visit.guarded(visit.refuse(Refused(DEFECT)))
+                    await visit.guarded(visit.refuse(ApiError.of(DEFECT)))
             visit.receipt.outcome, visit.receipt.reason = "failed", type(error).__name__
         finally:
             proxy.clock.remove(visit)
@@ -196,7 +195,7 @@ class ProxyApp:
             if caller.path != RESPONSES:
                 raise refusal(426, _NO_WEBSOCKET)
             await self.proxy.admit(caller)
-        except Refused as refused:
+        except ApiError as refused:
             failure = refused.failure
             self._tell(caller.scope, caller.path, failure)
             denial = JSONResponse(find_dialect(caller.dialect).error_body(failure), failure.status)

@@ -11,12 +11,12 @@ from urllib.parse import parse_qsl, urlsplit
 from msgspec import Struct
 from starlette.types import Scope
 
-from streamfsm.adapters.replies import Refused
-from streamfsm.core.failure import INVALID_REQUEST, Failure
+from streamfsm.core.failure import INVALID_REQUEST, ApiError, Failure
+from streamfsm.core.text import fits_header
 from streamfsm.dialects.routes import WIRES, client_keys, find_route
 from streamfsm.filters.custom import Filter
 from streamfsm.recovery import Target
-from streamfsm.server.settings import Settings, fits_header
+from streamfsm.server.settings import Settings
 
 _GRANT, TENANT = "streamfsm.grant", "streamfsm.tenant"  # keys of the scope
 _REQUEST_ID = re.compile(r"[\w.:/+=-]{1,128}", re.ASCII)
@@ -72,8 +72,8 @@ class Caller:
         return {n: sent[n] for n in WIRES[self.dialect].kept_headers if n in sent and fits_header(sent[n])}
 
 
-def refusal(status: int, message: str, code: str = INVALID_REQUEST) -> Refused:
-    return Refused(Failure(code, message, status))
+def refusal(status: int, message: str, code: str = INVALID_REQUEST) -> ApiError:
+    return ApiError.of(Failure(code, message, status))
 
 
 @lru_cache(64)
@@ -86,7 +86,7 @@ def is_loopback(host: str) -> bool:
 
 
 def admit(caller: Caller, settings: Settings, is_local_only: bool) -> None:
-    """Raise `Refused` for a request that a web page could have forged, or that lacks the token."""
+    """Raise `ApiError` for a request that a web page could have forged, or that lacks the token."""
     headers, keys = caller.headers, caller.keys
     host, origin = headers.get("host", ""), headers.get("origin")
     is_foreign = origin is not None and not (_is_known(host, settings) and origin.partition("://")[2] == host)

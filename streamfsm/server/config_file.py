@@ -3,9 +3,8 @@
 import os
 import re
 import tomllib
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from difflib import get_close_matches
 from io import BytesIO, TextIOWrapper
 from pathlib import Path
 from typing import Annotated, Any
@@ -13,9 +12,10 @@ from typing import Annotated, Any
 import msgspec
 from msgspec import Meta, Struct
 
+from streamfsm.core.text import closest, printable
 from streamfsm.dialects import DIALECTS
 from streamfsm.gateway.config import DEADLINE, MOST_ATTEMPTS, Config
-from streamfsm.profiles import Profile, built_in, load_profile
+from streamfsm.profiles import FIELDS, Profile, built_in, load_profile
 from streamfsm.recovery import Price, Target
 from streamfsm.recovery.target import check_headers, check_key, check_url, secrets_of
 
@@ -49,8 +49,7 @@ def load_config(path: str | os.PathLike[str], environ: Mapping[str, str] = os.en
         cause = "it nests too deep"
     except ValueError as error:
         cause = str(error)
-    message = f"{os.fspath(path)}: {cause}"
-    raise ValueError("".join(c if c.isprintable() else repr(c)[1:-1] for c in message))
+    raise ValueError(printable(f"{os.fspath(path)}: {cause}"))
 
 
 class _FileTable(Struct):
@@ -89,9 +88,7 @@ class _Misplaced(ValueError):
 
 
 # Where a provider is cannot differ by model.
-_PROFILE_FIELDS = [
-    name for name in Profile.__struct_fields__ if name not in ("name", "sources", "url", "key_env")
-]
+_PROFILE_FIELDS = [name for name in FIELDS if name not in ("name", "sources", "url", "key_env")]
 
 
 class _Loader:
@@ -139,7 +136,7 @@ class _Loader:
         profile = _overridden(profile, overrides, here)
         with _at(*here, "url"):
             if not (url := table.url or profile.url):
-                close = None if table.profile else _closest(name, set(built_in()) - {name})
+                close = None if table.profile else closest(name, set(built_in()) - {name})
                 raise ValueError("it is missing" + (f"; did you mean [providers.{close}]?" if close else ""))
             check_url(url)
         with _at(*here, "headers"):
@@ -162,8 +159,7 @@ class _Loader:
     def _keys(self, table: _ProviderTable, profile: Profile) -> list[str | None]:
         named = table.key_env
         if named is None:
-            at_home = table.url is None or (profile.url is not None and profile.is_home(table.url))
-            named = (at_home and profile.key_env) or []
+            named = profile.key_env_for(table.url) or []
         keys = dict.fromkeys(map(self._secret, [named] if isinstance(named, str) else named))
         return [*keys] or [None]
 
@@ -223,21 +219,17 @@ def _read(
 def _unknown_key(key: str, value: Any, known: list[str], own: tuple[str, ...]) -> str:
     if _KEY_FIELD.fullmatch(key):
         return "keys are not written in this file: name a variable in the provider's key_env"
-    if close := _closest(key, known):
+    if close := closest(key, known):
         return f"unknown key; did you mean {close}?"
     if "use" in own and isinstance(value, dict) and "use" in value:
         return 'a name with a dot needs quotes, as in [models."gpt-4.1"]'
     return f"unknown key; choose from {', '.join(own)}" + (" or a profile's" if len(known) > len(own) else "")
 
 
-def _closest(name: str, known: Iterable[str]) -> str | None:
-    return next(iter(get_close_matches(name.lower(), list(known), 1)), None)
-
-
 def _one_of(name: str, known: Mapping[str, object], kind: str) -> str:
     if name in known:
         return name
-    close = _closest(name, known)
+    close = closest(name, known)
     hint = f"did you mean {close}?" if close else f"choose from {', '.join(known)}" if known else "add it"
     raise ValueError(f"there is no {kind} {name!r}; {hint}")
 

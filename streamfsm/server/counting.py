@@ -6,13 +6,13 @@ from urllib.parse import quote
 
 import msgspec
 
+from streamfsm.core.failure import ApiError
 from streamfsm.core.limits import Limits
+from streamfsm.core.tokens import MEDIUM_TOKENS, WEIGHT_OF_TOKEN, weight
 from streamfsm.exchange import RequestError
 from streamfsm.request.decoding import check_depth, decode_body
-from streamfsm.request.notes import Notes, Refusal
+from streamfsm.request.notes import Notes
 
-_CHARACTERS_PER_TOKEN = 4
-_TOKENS_PER_MEDIUM = 1500  # an image or a document, whose encoded length says little
 _MEDIA_TYPE_KEYS = {"media_type", "mimeType", "mime_type"}
 _MEDIA_PARTS = ("input_image", "input_file")
 _UNCOUNTED_KEYS = {
@@ -68,7 +68,7 @@ def _decode(body: bytes, limits: Limits) -> _Json:
     try:
         fields = decode_body(body, limits, Notes())
         check_depth(fields, "", limits)
-    except Refusal as refusal:
+    except ApiError as refusal:
         raise RequestError(*refusal.args) from None
     if not isinstance(fields, dict):
         raise RequestError("", "The request must be a JSON object.")
@@ -76,22 +76,20 @@ def _decode(body: bytes, limits: Limits) -> _Json:
 
 
 def estimate_tokens(body: Any) -> int:
-    """Four ASCII characters a token, one token for any other character, and a flat rate for media."""
+    """The size of a request in any dialect, with no need to convert it."""
     characters, pending = 0, [body]
     while pending:
         value = pending.pop()
         if isinstance(value, dict):
             if _is_medium(value):
-                characters += _TOKENS_PER_MEDIUM * _CHARACTERS_PER_TOKEN
+                characters += MEDIUM_TOKENS * WEIGHT_OF_TOKEN
             else:
                 pending += (part for item in value.items() if item[0] not in _UNCOUNTED_KEYS for part in item)
         elif isinstance(value, list):
             pending += value
         else:
-            text = str(value)
-            plain = len(text.encode("ascii", "ignore"))
-            characters += plain + (len(text) - plain) * _CHARACTERS_PER_TOKEN
-    return -(-characters // _CHARACTERS_PER_TOKEN)
+            characters += weight(str(value))
+    return -(-characters // WEIGHT_OF_TOKEN)
 
 
 def _is_medium(part: _Json) -> bool:

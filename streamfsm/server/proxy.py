@@ -14,15 +14,15 @@ from sse_starlette.sse import AppStatus
 from starlette.exceptions import HTTPException
 from starlette.requests import HTTPConnection
 
-from streamfsm.adapters.replies import Refused
-from streamfsm.core.failure import read_failure
+from streamfsm.core.failure import ApiError
 from streamfsm.core.redaction import Redactor, worth_hiding
+from streamfsm.core.text import quoted
+from streamfsm.core.upstream_errors import read_error
 from streamfsm.exchange import RequestError
 from streamfsm.gateway.budget import BodyBudget
 from streamfsm.gateway.config import Config
 from streamfsm.gateway.routing import RouteDecision, Router, skim
 from streamfsm.recovery.target import secrets_of
-from streamfsm.request.notes import quoted
 from streamfsm.server.access_log import Receipt, hide_keys, log, log_request
 from streamfsm.server.auth import Caller, Grant, admit, refusal
 from streamfsm.server.http_client.pool import Network, Pool
@@ -123,8 +123,8 @@ class Proxy:
             grant = self._authorize(HTTPConnection(caller.scope), caller.keys[0] if caller.keys else None)
             caller.grant = await grant if isawaitable(grant) else grant
         except HTTPException as error:
-            failure = read_failure({"message": error.detail}, error.status_code)
-            raise Refused(failure, {k.lower(): v for k, v in (error.headers or {}).items()}) from None
+            failure = read_error({"message": error.detail}, error.status_code)
+            raise ApiError.of(failure, "", {k.lower(): v for k, v in (error.headers or {}).items()}) from None
         if not isinstance(caller.grant, Grant):
             raise refusal(401, "The API key is not known.", "invalid_api_key")
 

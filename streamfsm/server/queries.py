@@ -8,13 +8,15 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import msgspec
 
-from streamfsm.adapters.replies import Refused, kept_headers
-from streamfsm.core.failure import BROKEN, UNREADABLE, excerpt, http_failure
+from streamfsm.adapters.replies import kept_headers
+from streamfsm.core.failure import BROKEN, UNREADABLE, ApiError
 from streamfsm.core.jsontext import JSON_ERRORS, nests_deeper
+from streamfsm.core.text import excerpt, quoted
+from streamfsm.core.upstream_errors import read_error
+from streamfsm.core.urls import join_url
 from streamfsm.gateway.agents import ModelInfo
 from streamfsm.gateway.config import Config
-from streamfsm.recovery import Target
-from streamfsm.request.notes import quoted
+from streamfsm.recovery.target import Target, request_headers
 from streamfsm.server import catalog, counting
 from streamfsm.server.auth import refusal
 from streamfsm.server.http_client.connection import Connection
@@ -67,16 +69,21 @@ async def fetch(
     timeout: float = 60,
     limit: int = 16 << 20,
 ) -> Fetched:
-    """POST `content`, or GET without it, and read the whole answer. Raises `Refused` if there is none."""
+    """POST `content`, or GET without it, and read the whole answer. Raises `ApiError` if there is none."""
     endpoint = pool.network.endpoint(target.url)
-    headers = target.headers_for(target.dialect, {}) if headers is None else headers
+    headers = request_headers(target, target.dialect, {}) if headers is None else headers
     ask = partial(
-        _ask, pool, endpoint.head(target.url_for(path), headers, content), content or b"", timeout, limit
+        _ask,
+        pool,
+        endpoint.head(join_url(target.url, path), headers, content),
+        content or b"",
+        timeout,
+        limit,
     )
     if kept := pool.take(endpoint):
         try:
             return await ask(kept)
-        except Refused as refused:  # the upstream may have closed it just before
+        except ApiError as refused:  # the upstream may have closed it just before
             if not kept.is_silent or refused.failure.status == 504:
                 raise
     return await ask(await pool.connect(endpoint))
@@ -101,7 +108,7 @@ async def _ask(
 
 async def _fetch_json(visit: "Visit", target: Target, path: str, content: bytes | None = None) -> Any:
     caller, settings = visit.caller, visit.proxy.settings
-    headers = visit.trace_headers() | target.headers_for(caller.dialect, caller.passable_headers())
+    headers = visit.trace_headers() | request_headers(target, caller.dialect, caller.passable_headers())
     visit.receipt.attempts = 1
     status, answered, body = await fetch(
         visit.proxy.pool,
@@ -113,7 +120,7 @@ async def _fetch_json(visit: "Visit", target: Target, path: str, content: bytes 
         limit=settings.limits.max_event_bytes,
     )
     if status >= 300 or body.lstrip().startswith(b"<"):
-        raise Refused(http_failure(status, visit.redact(body)), kept_headers(answered))
+        raise ApiError.of(read_error(visit.redact(body), status, answered), "", kept_headers(answered))
     try:
         if not nests_deeper(body, settings.limits.max_depth):
             return msgspec.json.decode(body)
@@ -168,7 +175,7 @@ async def _models(visit: "Visit") -> list[ModelInfo]:
     ask = partial(_fetch_json, visit, target)
     if not known:
         return await upstream_models(target, ask)
-    with suppress(Refused, TimeoutError):  # the one model is listed whether or not its window can be had
+    with suppress(ApiError, TimeoutError):  # the one model is listed whether or not its window can be had
         async with asyncio.timeout(_WINDOW_SECONDS):
             return [
                 model for model in await upstream_models(target, ask) if model.name == target.model

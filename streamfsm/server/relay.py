@@ -8,9 +8,9 @@ import asyncio
 import re
 from functools import partial
 
-from streamfsm.adapters.replies import CLIENT_LEFT, Refused, kept_headers, opens_stream, plain_reply
-from streamfsm.core.failure import BROKEN, Failure
-from streamfsm.exchange import convert_request
+from streamfsm.adapters.replies import kept_headers, opens_stream, plain_reply
+from streamfsm.core.failure import BROKEN, CLIENT_LEFT, ApiError, Failure
+from streamfsm.exchange import RequestError, convert_request
 from streamfsm.gateway.routing import RouteDecision
 from streamfsm.recovery import Recovery, Tried
 from streamfsm.recovery.attempts import DEFAULT_ATTEMPTS
@@ -83,7 +83,9 @@ class Relay:
             try:
                 await visit.guarded(self._make_attempts())
                 last = recovery.finish()
-            except Refused as refused:  # the proxy's own doing
+            except RequestError:
+                raise
+            except ApiError as refused:  # the proxy's own doing
                 last = self._abort(refused.failure)
             visit.timed = None
             self._put(last)
@@ -146,7 +148,7 @@ class Relay:
         self._again = None
         try:
             await self._visit.wait(self._connect(endpoint, head, body))
-        except Refused as refused:
+        except ApiError as refused:
             if self._visit.is_interrupted:
                 raise
             self._end_attempt(refused.failure)

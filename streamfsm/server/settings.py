@@ -7,7 +7,7 @@ from msgspec import Struct
 
 from streamfsm.adapters.pump import IDLE_TIMEOUT, KEEPALIVE
 from streamfsm.core.limits import DEFAULT_LIMITS, MIB, Limits
-from streamfsm.core.redaction import credentials, worth_hiding
+from streamfsm.core.text import fits_header
 from streamfsm.dialects import find_dialect
 from streamfsm.gateway.config import MOST_ATTEMPTS, Config, one_provider
 from streamfsm.recovery.target import check_headers, check_url
@@ -15,10 +15,6 @@ from streamfsm.server.config_file import load_config
 from streamfsm.store import Store
 
 _ONE_PROVIDER = ("upstream", "model", "key", "headers", "body_fields")
-
-
-def fits_header(value: str) -> bool:
-    return value.isascii() and value.isprintable()
 
 
 class Settings(Struct, frozen=True, kw_only=True):
@@ -79,14 +75,6 @@ class Settings(Struct, frozen=True, kw_only=True):
     def __repr__(self) -> str:  # the fields hold keys
         return f"<Settings for {urlsplit(self.upstream or '').hostname or self.config or self.profile}>"
 
-    @property
-    def holds_key(self) -> bool:
-        return bool(self._credentials())
-
-    def secrets(self, client_keys: list[str]) -> list[bytes]:
-        """What must appear in no log, error or recording. Longest first, since one may hold another."""
-        return [s.encode() for s in worth_hiding([self.token or "", *client_keys, *self._credentials()])]
-
     def configuration(self) -> Config:
         """The providers, models and routes, whether a file or the other fields describe them."""
         if self.config is not None:
@@ -101,9 +89,3 @@ class Settings(Struct, frozen=True, kw_only=True):
             headers=self.headers,
             body_fields=self.body_fields,
         )
-
-    def _credentials(self) -> list[str]:
-        if self.config is not None:
-            return list(self.configuration().secrets)
-        others = credentials(self.upstream or "", self.headers, self.body_fields)
-        return [self.key, *others] if self.key else others

@@ -7,16 +7,16 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 import msgspec
 
-from streamfsm.adapters.replies import SHUTTING_DOWN, Refused, error_headers
-from streamfsm.core.failure import INVALID_REQUEST, Failure
+from streamfsm.adapters.replies import error_headers
+from streamfsm.core.failure import INVALID_REQUEST, SHUTTING_DOWN, ApiError, Failure
 from streamfsm.core.redaction import Redactor
+from streamfsm.core.text import fits_header
 from streamfsm.dialects import find_dialect
 from streamfsm.exchange import RequestError
 from streamfsm.server.access_log import Receipt
 from streamfsm.server.auth import Caller, refusal
 from streamfsm.server.offload import THREAD_BYTES
 from streamfsm.server.response_sender import Outlet
-from streamfsm.server.settings import fits_header
 from streamfsm.server.ticker import Timed
 
 if TYPE_CHECKING:
@@ -92,7 +92,7 @@ class Visit:
                 self.receipt.reason = "client_stalled"
                 return self._interrupt(ClientLeft(), even_a_send=True)
         if now >= closing_at:
-            self._interrupt(Refused(SHUTTING_DOWN))
+            self._interrupt(ApiError.of(SHUTTING_DOWN))
         elif self._is_uploading:
             if now - self._heard_at >= settings.idle_timeout or now - self.started >= settings.answer_timeout:
                 self._interrupt(refusal(408, "The request's body did not arrive in time.", "request_timeout"))
@@ -146,7 +146,7 @@ class Visit:
                     raise refusal(413, f"The request is larger than {limit} bytes.", "request_too_large")
                 if not self.proxy.budget.make_room(max(0, expected - self._reserved)):
                     failure = Failure("overloaded", "The proxy is reading too many large requests.", 503)
-                    raise Refused(failure, {"retry-after": "1"})
+                    raise ApiError.of(failure, "", {"retry-after": "1"})
                 if not more and self._reserved > THREAD_BYTES:  # a copy that large lets go of the GIL
                     return await asyncio.to_thread(b"".join, pieces)
                 if not more:
@@ -189,7 +189,7 @@ class Visit:
         self.receipt.outcome = "completed"
         await self.reply(body, 200, headers)
 
-    async def refuse(self, error: RequestError | Refused) -> None:
+    async def refuse(self, error: RequestError | ApiError) -> None:
         """Answer with an error in the client's shape."""
         receipt = self.receipt
         receipt.outcome = "failed" if receipt.attempts else "rejected"

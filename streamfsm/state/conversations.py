@@ -6,8 +6,9 @@ from typing import Any
 
 from msgspec import Raw, Struct
 
+from streamfsm.core.jsontext import Json
 from streamfsm.state.errors import not_found
-from streamfsm.state.items import ItemHead, Json, id_prefix, listed, listing, new_id, page
+from streamfsm.state.items import ItemHead, id_prefix, listed, listing, new_id, page
 from streamfsm.state.owner_store import OwnerStore, cas_attempts, unpack
 
 

@@ -10,8 +10,8 @@ from msgspec import Meta, Raw, Struct
 from msgspec.json import decode, encode
 
 from streamfsm.core.failure import Failure
-from streamfsm.core.jsontext import JSON_ERRORS
-from streamfsm.state.items import Json, heads_of, join, new_id, split
+from streamfsm.core.jsontext import JSON_ERRORS, Json
+from streamfsm.state.items import heads_of, join, new_id, split
 from streamfsm.state.reading import top_level
 from streamfsm.translator import Translator
 from streamfsm.wire.sse import Framer, NotAFrame, parse_frame

@@ -7,10 +7,9 @@ from typing import Any
 import msgspec
 from msgspec import Raw, Struct
 
+from streamfsm.core.jsontext import Json
 from streamfsm.state.copying import Piece, concatenate
 from streamfsm.state.errors import invalid, not_found
-
-Json = dict[str, Any]
 
 _ID_PREFIXES = {"message": "msg", "reasoning": "rs", "function_call": "fc", "compaction": "cmp"}
 _PAGE, _LONGEST_PAGE = 20, 100

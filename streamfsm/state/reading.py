@@ -6,11 +6,12 @@ from typing import Any, TypeVar
 import msgspec
 from msgspec import Raw, Struct
 
+from streamfsm.core.failure import ApiError
 from streamfsm.core.jsontext import JSON_ERRORS, nests_deeper
 from streamfsm.core.limits import Limits
 from streamfsm.request.decoding import decode_body
-from streamfsm.request.notes import Notes, Refusal
-from streamfsm.state.errors import Malformed, invalid
+from streamfsm.request.notes import Notes
+from streamfsm.state.errors import invalid, state_error
 from streamfsm.state.items import ItemHead, heads_of, split
 
 T = TypeVar("T")
@@ -100,8 +101,8 @@ def _members(body: Mapping[str, Any] | bytes, limits: Limits) -> dict[str, Raw]:
         pass  # the full decoder mends it, or says what is wrong
     try:
         whole = decode_body(body, limits, Notes())
-    except Refusal as refusal:
-        raise Malformed("", refusal.message, refusal.status) from None
+    except ApiError as refusal:
+        raise state_error("", refusal.message, refusal.status) from None
     if not isinstance(whole, dict):
-        raise Malformed("", "The request must be a JSON object.")
+        raise state_error("", "The request must be a JSON object.")
     return top_level(msgspec.json.encode(whole))

@@ -14,10 +14,12 @@ import msgspec
 from msgspec import Raw, Struct, field
 from msgspec.structs import replace
 
+from streamfsm.core.jsontext import Json
+from streamfsm.exchange import RequestError
 from streamfsm.state.conversations import ConversationMark, Conversations, name_of
 from streamfsm.state.copying import GAP, around
-from streamfsm.state.errors import StateError, not_found, parent_not_found
-from streamfsm.state.items import Json, heads_of, id_prefix, listed, listing, page, split
+from streamfsm.state.errors import not_found, parent_not_found, state_error
+from streamfsm.state.items import heads_of, id_prefix, listed, listing, page, split
 from streamfsm.state.owner_store import OwnerStore, cas_attempts, packed, unpack
 
 # Every 8th increment names its last 8 ancestors, and so on. A walk then takes a few reads, not one
@@ -89,7 +91,7 @@ class ResponseRepository:
             conversation, _ = self.conversations.open(mark.id)
             ids = conversation.ids(mark.length)
             array = Raw(msgspec.json.encode(self.conversations.read(conversation, ids)))
-        except StateError as error:
+        except RequestError as error:
             raise parent_not_found(response_id, _LOST) if error.status == 404 else error from None
         if len(ids) != mark.length - mark.deleted:
             raise parent_not_found(response_id, _LOST)
@@ -118,11 +120,11 @@ class ResponseRepository:
         """All that the model was given, inherited items too."""
         try:
             history = self.chain(response_id)
-        except StateError as error:
+        except RequestError as error:
             if error.status != 400:
                 raise
             self.response(response_id)
-            raise StateError("", f"The input cannot be listed. {_LOST}", 404, "not_found") from None
+            raise state_error("", f"The input cannot be listed. {_LOST}", 404, "not_found") from None
         own = history.arrays[-2 * len(history.response_ids) : -1]
         items = dict(zip(history.conversation_ids, split(history.arrays[0]), strict=False))
         for position, array in enumerate(own):

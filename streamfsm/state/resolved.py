@@ -9,10 +9,11 @@ from msgspec import Raw
 from msgspec.json import encode
 
 from streamfsm.core.failure import Failure
+from streamfsm.core.jsontext import Json
+from streamfsm.exchange import RequestError
 from streamfsm.state.copying import GAP, around, concatenate
-from streamfsm.state.errors import StateError
 from streamfsm.state.frames import Amender
-from streamfsm.state.items import Json, join, remembered
+from streamfsm.state.items import join, remembered
 from streamfsm.state.local import ChainLink, LocalChains
 from streamfsm.state.repository import History, Increment, ResponseRepository
 from streamfsm.state.summary import Compaction
@@ -57,7 +58,7 @@ class Resolved:
         self.stream = stream
         self.asks_model = asks_model  # if not, `conclude` gives the whole answer
         self.status: str | None = None  # the response's, once it has ended
-        self.store_error: StateError | None = None
+        self.store_error: RequestError | None = None
         self._fields = fields
         self._history = history
         self.size = len(history)  # by which to judge how long `body` takes
@@ -170,7 +171,7 @@ class Resolved:
     def _end(self, held: bytes, response: Json) -> bytes:
         try:
             self._save(response)
-        except StateError as error:
+        except RequestError as error:
             self.status = "failed"
             return self._amender.fail(held, response, error.failure)
         return held + self._amender.end(response)
@@ -187,7 +188,7 @@ class Resolved:
             try:
                 keeping.repository.save(response if keeping.stores else None, increment, history, appends)
                 is_stored = keeping.stores
-            except StateError as error:
+            except RequestError as error:
                 self.store_error = error
                 if keeping.is_required:
                     raise

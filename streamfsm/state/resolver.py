@@ -7,12 +7,13 @@ from typing import Any
 from msgspec import Raw
 from msgspec.json import encode
 
+from streamfsm.core.jsontext import Json
 from streamfsm.core.limits import DEFAULT_LIMITS, Limits
+from streamfsm.core.text import quoted
 from streamfsm.exchange import RequestError
-from streamfsm.request.notes import quoted
 from streamfsm.state import routes
-from streamfsm.state.errors import StateError, invalid, parent_not_found
-from streamfsm.state.items import Json, heads_of, join, split
+from streamfsm.state.errors import invalid, parent_not_found, state_error
+from streamfsm.state.items import heads_of, join, split
 from streamfsm.state.local import LocalChains
 from streamfsm.state.owner_store import OwnerStore, expecting_damage
 from streamfsm.state.reading import TopLevel
@@ -138,7 +139,7 @@ class Resolver:
             return self._repository.chain(asking.parent)
         if asking.conversation:
             if self._repository is None:
-                raise StateError("conversation", routes.NO_STORE)
+                raise state_error("conversation", routes.NO_STORE)
             return self._repository.conversation(asking.conversation)
         return History()
 
@@ -164,7 +165,7 @@ class Resolver:
         compaction = Compaction(history, asking.model, window, stands_alone=not is_asked_for)
         if is_asked_for:
             if compaction.is_empty:
-                raise StateError("input", "input: There is nothing to compact.")
+                raise state_error("input", "input: There is nothing to compact.")
             return compaction
         default = window * 4 // 5 if window else _DEFAULT_THRESHOLD
         threshold = min(entry.compact_threshold or default for entry in asking.management or ())
@@ -189,4 +190,4 @@ def _refuse_stray_results(own: OwnInput, history: History) -> None:
         strays -= {str(head.call_id) for head in heads_of(arrays.pop()) if head.is_call}
     if strays:
         message = f"No tool call found for function call output with call_id {quoted(min(strays))}."
-        raise StateError("input", message)
+        raise state_error("input", message)

@@ -7,8 +7,10 @@ from typing import Literal, NamedTuple
 from msgspec import Raw
 from msgspec.json import encode
 
-from streamfsm.state.errors import StateError, invalid
-from streamfsm.state.items import ItemHead, Json, heads_of
+from streamfsm.core.jsontext import Json
+from streamfsm.exchange import RequestError
+from streamfsm.state.errors import invalid, state_error
+from streamfsm.state.items import ItemHead, heads_of
 from streamfsm.state.reading import TopLevel
 from streamfsm.state.repository import ResponseRepository
 
@@ -49,13 +51,13 @@ class _Lookup(NamedTuple):
 def _retrieve(lookup: _Lookup) -> Json:
     response = lookup.repository.response(lookup.id)
     if lookup.query.get("stream", "false").lower() != "false":
-        raise StateError("stream", "Only a response made in background mode can be streamed again.")
+        raise state_error("stream", "Only a response made in background mode can be streamed again.")
     return response
 
 
 def _cancel(lookup: _Lookup) -> Json:
     lookup.repository.response(lookup.id)
-    raise StateError("", "Only a response made in background mode can be cancelled.")
+    raise state_error("", "Only a response made in background mode can be cancelled.")
 
 
 _RESPONSE, _CONVERSATION = "/responses/(?P<id>[^/]+)", "/conversations/(?P<id>[^/]+)"
@@ -104,15 +106,15 @@ def serve(
             if method not in handlers:
                 raise _wrong_method(*handlers)
             if repository is None:
-                raise StateError("", NO_STORE, 404, "not_found")
+                raise state_error("", NO_STORE, 404, "not_found")
             named = match.groupdict()
             return handlers[method](
                 _Lookup(repository, named.get("id", ""), named.get("item_id", ""), query, body)
             )
-    raise StateError("", "No such route.", 404, "not_found")
+    raise state_error("", "No such route.", 404, "not_found")
 
 
-def _wrong_method(*allowed: str) -> StateError:
-    error = StateError("", f"This route takes {' or '.join(allowed)}.", 405)
+def _wrong_method(*allowed: str) -> RequestError:
+    error = state_error("", f"This route takes {' or '.join(allowed)}.", 405)
     error.headers["allow"] = ", ".join(allowed)
     return error

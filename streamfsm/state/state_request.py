@@ -7,7 +7,7 @@ from msgspec import Raw, Struct
 from msgspec.json import encode
 
 from streamfsm.core.limits import Limits
-from streamfsm.state.errors import StateError
+from streamfsm.state.errors import state_error
 from streamfsm.state.items import ItemHead
 from streamfsm.state.reading import TopLevel
 from streamfsm.state.routes import Purpose
@@ -43,17 +43,17 @@ class StateRequest:
         self.purpose = purpose
         if body.get("background", bool, "a boolean"):
             message = "Background mode is not supported: responses are made while their request is open."
-            raise StateError("background", message, 400, "unsupported_parameter")
+            raise state_error("background", message, 400, "unsupported_parameter")
         self.model = body.get("model", str, "a string")
         if purpose == "compact" and not self.model:
-            raise StateError("model", "model: This field is required.", 400, "missing_required_parameter")
+            raise state_error("model", "model: This field is required.", 400, "missing_required_parameter")
         self.store = body.get("store", bool, "a boolean")
         self.parent = body.get("previous_response_id", str, "a string") or None
         named: Any = body.get("conversation", str | _Named, "a string, or an object with an id")  # type: ignore[arg-type]
         self.conversation: str | None = getattr(named, "id", named) or None
         if self.parent and self.conversation:
             message = "Give either `previous_response_id` or `conversation`, not both."
-            raise StateError("conversation", message, 400, "mutually_exclusive_parameters")
+            raise state_error("conversation", message, 400, "mutually_exclusive_parameters")
         self.management = body.get("context_management", list[_Management], "entries of type 'compaction'")
         items, heads = body.items("input")
         body.members.pop("input", None)

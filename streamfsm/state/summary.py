@@ -6,11 +6,13 @@ from typing import Any
 from msgspec.json import decode, encode
 
 from streamfsm.core.compaction import Digest, encode_digest, expand, is_standing
-from streamfsm.core.failure import CONTEXT_OVERFLOW, Failure, read_failure
-from streamfsm.core.jsontext import JSON_ERRORS
-from streamfsm.state.errors import StateError, not_summarised
+from streamfsm.core.failure import CONTEXT_OVERFLOW, Failure
+from streamfsm.core.jsontext import JSON_ERRORS, Json
+from streamfsm.core.upstream_errors import read_error
+from streamfsm.exchange import RequestError
+from streamfsm.state.errors import not_summarised, state_error
 from streamfsm.state.frames import final_response, sum_usage
-from streamfsm.state.items import Json, listed, new_id
+from streamfsm.state.items import listed, new_id
 from streamfsm.state.transcript import characters_for, is_summary, tokens_in, transcript
 
 PROMPT = """\
@@ -40,9 +42,9 @@ class Compaction:
         try:
             items: list[Json] = [item for _, item in expand(decode(history))]
         except (ValueError, *JSON_ERRORS) as error:
-            raise StateError("input", f"input: {error}") from None
+            raise state_error("input", f"input: {error}") from None
         if not all(isinstance(item, dict) for item in items):
-            raise StateError("input", "input: A compaction item is damaged.")
+            raise state_error("input", "input: A compaction item is damaged.")
         self._items = items
         self._model = model
         self._stands_alone = stands_alone
@@ -86,13 +88,13 @@ class Compaction:
 
     def take(self, status: int, answer: bytes, headers: Mapping[str, str]) -> None:
         if not 200 <= status < 300:
-            return self._refused(read_failure(answer, status), headers)
+            return self._refused(read_error(answer, status), headers)
         response = final_response(answer)
         if response is None:
             raise not_summarised("the summary was cut off.")
         self.usage = sum_usage(self.usage, response.get("usage"))
         if response["status"] == "failed":
-            return self._refused(read_failure(response["error"]), {})
+            return self._refused(read_error(response["error"]), {})
         if response["status"] != "completed":
             reason = (response.get("incomplete_details") or {}).get("reason")
             raise not_summarised(f"the summary was cut off ({reason}).")
@@ -104,7 +106,7 @@ class Compaction:
 
     def _refused(self, failure: Failure, headers: Mapping[str, str]) -> None:
         if failure.code != CONTEXT_OVERFLOW and failure.status != 413:
-            error = StateError("", failure.message, failure.status, failure.code)
+            error = state_error("", failure.message, failure.status, failure.code)
             error.headers |= {
                 name: value for name, value in headers.items() if name.startswith("retry-after")
             }
@@ -143,6 +145,6 @@ def _is_request(item: Mapping[str, Any]) -> bool:
     return item.get("role") == "user" and not is_summary(dict(item))
 
 
-def _too_long() -> StateError:
+def _too_long() -> RequestError:
     message = "The history could not be compacted: it exceeds the context window even in small parts."
-    return StateError("input", message, 400, CONTEXT_OVERFLOW)
+    return state_error("input", message, 400, CONTEXT_OVERFLOW)

@@ -6,10 +6,9 @@ from typing import Any
 from msgspec.json import encode
 
 from streamfsm.core.compaction import SUMMARY_HEADING
-from streamfsm.state.items import Json
+from streamfsm.core.jsontext import Json
+from streamfsm.core.tokens import MEDIUM_TOKENS, WEIGHT_OF_TOKEN, estimate_text, weight
 
-_BYTES_PER_TOKEN = 4
-_TOKENS_PER_ATTACHMENT = 1500
 _ATTACHMENT = "[an attachment, not shown]"
 _BOOKKEEPING = ("type", "id", "status", "call_id", "name", "encrypted_content")
 
@@ -19,12 +18,12 @@ def transcript(items: Iterable[Json]) -> str:
 
 
 def tokens_in(text: str) -> int:
-    return len(text.encode()) // _BYTES_PER_TOKEN + text.count(_ATTACHMENT) * _TOKENS_PER_ATTACHMENT
+    return estimate_text(text) + text.count(_ATTACHMENT) * MEDIUM_TOKENS
 
 
 def characters_for(tokens: int, text: str) -> int:
     """How much of `text` makes about that many tokens."""
-    return tokens * _BYTES_PER_TOKEN * len(text) // max(len(text.encode()), 1)
+    return tokens * WEIGHT_OF_TOKEN * len(text) // max(weight(text), 1)
 
 
 def is_summary(item: Json) -> bool:

@@ -1,7 +1,6 @@
 """From the value of `--store` to a store."""
 
 import os
-import sys
 from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
@@ -49,17 +48,17 @@ def choose(flag: str | None, workers: int = 1) -> tuple[str, str]:
         open_store(flag)
         url = urlsplit(flag)
         return flag, f"Responses are stored at {url.scheme}://{url.netloc.rpartition('@')[2]}{url.path}."
-    path = Path(os.path.expanduser(flag or state_folder() / "streamfsm" / "responses.sqlite3")).absolute()
+    path = Path(os.path.expanduser(flag or state_folder() / "responses.sqlite3")).absolute()
     if not _is_writable(path):
         return "none", f"Responses are not stored, as {path} cannot be written. Choose a place with --store."
     return str(path), f"Responses are stored in {path}."
 
 
 def state_folder() -> Path:
-    if os.path.isabs(folder := os.environ.get("XDG_STATE_HOME", "")):
-        return Path(folder)
-    usual = {"win32": os.environ.get("LOCALAPPDATA"), "darwin": "~/Library/Application Support"}
-    return Path(usual.get(sys.platform) or "~/.local/state")
+    """Where the commands keep what outlives them."""
+    import platformdirs  # It is in the `server` extra, and a store with a path of its own does not need it.
+
+    return platformdirs.user_state_path("streamfsm", appauthor=False)
 
 
 def _is_writable(path: Path) -> bool:

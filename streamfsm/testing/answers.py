@@ -7,7 +7,8 @@ from collections.abc import Mapping, Sequence
 from os import PathLike
 from typing import Any, Literal, NamedTuple, Self
 
-from streamfsm.core.failure import SERVER_ERROR, Failure, read_failure
+from streamfsm.core.failure import SERVER_ERROR, Failure
+from streamfsm.core.upstream_errors import read_error
 from streamfsm.dialects import DIALECTS, find_dialect
 from streamfsm.testing.points import POINTS, after_events, named_point
 from streamfsm.testing.recordings import Recording, read_recording
@@ -153,7 +154,7 @@ class Script(Playable):
         if not 400 <= status <= 599:
             raise ValueError(f"{status} is not the status of an error")
         script = cls()
-        failure = read_failure({"message": message}, status)._replace(status=status)
+        failure = read_error({"message": message}, status)._replace(status=status)
         script._error = failure, _sendable(headers or {})
         return script
 

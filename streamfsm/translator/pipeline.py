@@ -6,8 +6,9 @@ from enum import Enum
 from typing import TYPE_CHECKING, Any
 
 from streamfsm.core.context import Context
-from streamfsm.core.failure import Failure, StreamFault, read_failure
+from streamfsm.core.failure import Failure, StreamFault
 from streamfsm.core.limits import Size
+from streamfsm.core.upstream_errors import read_error
 from streamfsm.dialects import find_dialect
 from streamfsm.filters.chain import attempt_filters, note_missed_filters
 from streamfsm.filters.custom import Filter
@@ -129,7 +130,7 @@ class Pipeline:
         try:
             if status >= 300:
                 text = as_json(value) if not isinstance(value, str) else value.encode(errors="replace")
-                raise StreamFault(*read_failure(self.output.redact(text), status))
+                raise StreamFault(*read_error(self.output.redact(text), status))
             self._decoder.feed_payload(as_json(value), whole)
         except StreamFault as fault:
             self.attempt.stop(fault_cause(fault), fault.failure)
@@ -206,7 +207,8 @@ class Pipeline:
         self._upstream = upstream
         output, side = self.output, find_dialect(upstream).streams()
         self.attempt = attempt = Attempt(self.response, sink, output.context, upstream == self._client)
-        attempt.sink = attempt_filters(attempt, output, side.think_tags, self._starts_in_think, prefill)
+        starts_in_think = self._starts_in_think or output.context.starts_in_think
+        attempt.sink = attempt_filters(attempt, output, side.think_tags, starts_in_think, prefill)
         self._decoder = EventDecoder(side, attempt, self._writer, self._fast_path)
 
     def _take(self) -> bytes:

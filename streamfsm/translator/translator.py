@@ -16,6 +16,7 @@ from streamfsm.machine.outcome import Outcome, Usage
 from streamfsm.machine.output import Output
 from streamfsm.machine.step import Step
 from streamfsm.machine.table import State
+from streamfsm.machine.writer import failure_of
 from streamfsm.translator.pipeline import Pipeline
 
 if TYPE_CHECKING:
@@ -98,6 +99,13 @@ class Translator:
     def outcome(self) -> Outcome | None:
         """None until the terminal event has been written."""
         return self.stream.outcome()
+
+    @property
+    def failure(self) -> Failure | None:
+        """The error that a client which does not stream is told, if the ending is one."""
+        outcome, reported = self.outcome, self.pipeline.attempt.failure
+        failure = failure_of(outcome) if outcome else None
+        return reported if failure and reported and reported.code == failure.code else failure
 
     @property
     def notes(self) -> list[Note]:

@@ -3,7 +3,8 @@
 from collections.abc import Callable, Mapping
 from enum import Enum
 
-from streamfsm.core.failure import BROKEN, OVER_LIMIT, Failure, http_failure
+from streamfsm.core.failure import BROKEN, OVER_LIMIT, Failure
+from streamfsm.core.upstream_errors import read_error
 from streamfsm.translator import Translator
 from streamfsm.wire.sniffing import BodyFormat, FormatSniffer, is_markup
 
@@ -83,7 +84,7 @@ class UpstreamResponse:
                 self.refusal = broke or Failure(BROKEN, "There was no answer.")
             else:  # The status stands even if its body broke off.
                 self.error_body = self._redact(self.error_body)
-                self.refusal = http_failure(self.status, self.error_body)
+                self.refusal = read_error(self.error_body, self.status, self.headers)
             return b""
         if broke is not None:
             return translator.stream.fail(broke)

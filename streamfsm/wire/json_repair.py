@@ -8,8 +8,9 @@ from typing import Any
 
 import msgspec
 
-from streamfsm.core.failure import UNREADABLE, StreamFault, excerpt
+from streamfsm.core.failure import UNREADABLE, StreamFault
 from streamfsm.core.jsontext import JSON_ERRORS
+from streamfsm.core.text import excerpt
 from streamfsm.wire.payloads import PINGS
 
 _MENDABLE = re.compile(rb"\\u[dD][89a-fA-F]|Infinity|NaN")

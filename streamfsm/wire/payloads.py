@@ -7,8 +7,10 @@ from typing import Any
 
 import msgspec
 
-from streamfsm.core.failure import UNREADABLE, Failure, StreamFault, excerpt, read_failure
+from streamfsm.core.failure import UNREADABLE, Failure, StreamFault
 from streamfsm.core.jsontext import JSON_ERRORS, is_unclosed
+from streamfsm.core.text import excerpt
+from streamfsm.core.upstream_errors import read_error
 from streamfsm.wire.sse import NotAFrame, parse_frame
 
 PINGS = (b"ping", b"keepalive", b"keep-alive", b"heartbeat")
@@ -21,7 +23,7 @@ def payload_of(frame: bytes, redact: Callable[[bytes], bytes]) -> bytes:
     except NotAFrame as error:
         raise StreamFault(*_not_a_stream(redact(error.text))) from None
     if name == b"error":
-        raise StreamFault(*read_failure(redact(payload)))
+        raise StreamFault(*read_error(redact(payload)))
     return b"" if name in PINGS else payload
 
 
@@ -49,7 +51,7 @@ def _not_a_stream(text: bytes) -> Failure:
         body = msgspec.json.decode(text)
         first = body[0] if isinstance(body, list) and body else body
         if isinstance(first, dict) and (first.get("error") or first.get("message") or first.get("detail")):
-            return read_failure(body)
+            return read_error(body)
     kind = {b"{": "JSON", b"[": "JSON", b"<": "HTML"}.get(text[:1], "text")
     return Failure(
         UNREADABLE, f"The upstream sent {kind} where an event stream was expected: {excerpt(text)}"

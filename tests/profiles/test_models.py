@@ -3,7 +3,6 @@
 import pickle
 
 import pytest
-from msgspec.structs import replace
 
 from streamfsm import Profile, convert_request, convert_tool_choice, load_profile
 from streamfsm.profiles import built_in
@@ -187,7 +186,7 @@ class TestRules:
         )
         resolved = profile.for_model("BIG-2")
         assert (resolved.context_window, resolved.images, profile.for_model("y").images) == (2, False, True)
-        assert replace(resolved, images=True).for_model("big-2").images
+        assert resolved.updated({"images": True}).for_model("big-2").images
         assert convert_request(minimal("chat"), "chat", profile=profile, model="big-2").profile == resolved
 
     def test_a_profile_s_own_field_beats_a_family_s(self, tmp_path):

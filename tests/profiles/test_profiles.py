@@ -3,8 +3,8 @@ from pathlib import Path
 
 import pytest
 
-from streamfsm import Profile, convert_request, load_profile
-from streamfsm.profiles import built_in
+from streamfsm import convert_request, load_profile
+from streamfsm.profiles import FIELDS, built_in
 from tests.request.support import PNG_URL, SCHEMA, call, codes, function, minimal, output, responses, say
 
 DOCS = Path(__file__).parents[2] / "docs" / "providers.md"
@@ -21,7 +21,7 @@ def test_every_profile_and_field_is_documented_with_its_sources():
         sources = load_profile(name).sources
         assert f"| `{name}` |" in docs and (sources or name == "default")
         assert all(source in docs for source in sources)
-    assert [field for field in Profile.__struct_fields__ if f"`{field}`" not in docs] == []
+    assert [field for field in FIELDS if f"`{field}`" not in docs] == []
 
 
 def test_a_file_extends_a_built_in_profile(tmp_path):

@@ -11,8 +11,8 @@ import pytest
 
 from streamfsm import Limits, Profile, RequestError, Usage, convert_request, parse_events
 from streamfsm.core.failure import Failure
+from streamfsm.core.upstream_errors import read_error
 from streamfsm.recovery import Price, Recovery
-from streamfsm.recovery.policy import retry_after
 from tests.recovery.drive import (
     BODIES,
     END,
@@ -161,11 +161,15 @@ def test_a_short_retry_after_is_waited_for_and_a_long_one_is_passed_on(clock):
     ],
 )
 def test_reading_retry_after(headers, page, seconds):
-    assert retry_after(headers, page) == seconds
+    assert read_error(page, 429, headers).retry_after == seconds
 
 
 def test_retry_after_as_a_date():
-    assert 3000 < retry_after({"retry-after": formatdate(time.time() + 3600, usegmt=True)}) <= 3600
+    assert (
+        3000
+        < read_error(b"", 429, {"retry-after": formatdate(time.time() + 3600, usegmt=True)}).retry_after
+        <= 3600
+    )
 
 
 def test_the_deadline_runs_from_the_first_trouble_and_restarts_on_progress(clock):
@@ -182,7 +186,7 @@ def test_the_deadline_runs_from_the_first_trouble_and_restarts_on_progress(clock
 def test_when_all_fail_the_last_status_is_kept_and_nothing_was_sent():
     series = Series(refused(500), NO_CONNECTION, refused(529, "Busy."), targets=POOL)
     assert (series.output, series.recovery.translator, series.recovery.keepalive()) == (b"", None, b"")
-    assert series.recovery.failure[1:] == ("Busy.", 529)
+    assert series.recovery.failure[1:3] == ("Busy.", 529)
     assert [tried.status for tried in series.recovery.tried] == [500, None, 529]
     late = Reply(status=None, broke=Failure("upstream_error", "Too slow.", 504))
     assert Series(late, attempts=1).recovery.outcome.http_status == 504

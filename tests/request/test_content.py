@@ -208,7 +208,7 @@ def test_formats_that_a_provider_lacks():
 def test_a_schema_is_echoed_as_it_was_asked_for():
     form = {"type": "json_schema", "name": "n", "description": "d", "schema": SCHEMA, "strict": True}
     answer = {"choices": [{"message": {"content": "{}"}, "finish_reason": "stop"}]}
-    assert convert_request(responses(text={"format": form})).convert_response(answer)["text"] == {
+    assert convert_request(responses(text={"format": form})).convert_answer(answer).body["text"] == {
         "format": form
     }
 

@@ -5,7 +5,7 @@ import pickle
 import pytest
 
 from streamfsm import Profile, convert_request
-from streamfsm.core.failure import read_failure
+from streamfsm.core.upstream_errors import read_error
 from tests.request.strict_others import CHECKS
 from tests.request.support import DIALECTS, PNG_URL, SCHEMA, call, minimal, output, responses, say, strings
 
@@ -111,7 +111,7 @@ def test_the_url():
 
 
 def cure(message, body, status=400, **options):
-    return convert_request(body, **options).cure(read_failure({"error": {"message": message}}, status))
+    return convert_request(body, **options).cure(read_error({"error": {"message": message}}, status))
 
 
 @pytest.mark.parametrize(

@@ -7,7 +7,8 @@ import pytest
 
 from streamfsm import Limits, RequestError, convert_request
 from streamfsm.core.compaction import Digest, encode_digest
-from streamfsm.core.failure import http_failure, read_failure, retry_headers
+from streamfsm.core.failure import retry_headers
+from streamfsm.core.upstream_errors import read_error
 from tests.request.support import DIALECTS, function, minimal, noted, responses, say
 from tests.support.streams import corpus_files
 
@@ -175,7 +176,7 @@ def test_an_error_of_any_depth_is_read(key):
     deep = []
     for _ in range(300_000):  # past the stack limit of every Python, which differs by version
         deep = [deep]
-    assert read_failure({"error": {key: deep}}, 503) == (
+    assert read_error({"error": {key: deep}}, 503)[:3] == (
         "server_error",
         "The upstream answered HTTP 503.",
         503,
@@ -191,7 +192,7 @@ def test_an_error_of_any_depth_is_read(key):
     ],
 )
 def test_a_spent_quota_is_not_retried(error):
-    failure = read_failure({"error": error}, 429)
+    failure = read_error({"error": error}, 429)
     assert failure.code == "insufficient_quota"
     assert retry_headers(failure, {"retry-after": "1"}) == {"x-should-retry": "false"}
 
@@ -209,7 +210,7 @@ def test_a_spent_quota_is_not_retried(error):
     ],
 )
 def test_a_rate_limit_always_says_when_to_retry(status, message, sent, wait):
-    headers = retry_headers(read_failure({"message": message}, status), sent)
+    headers = retry_headers(read_error({"message": message}, status, sent or {}), sent or {})
     assert headers.get("retry-after") == wait and "server" not in headers
 
 
@@ -232,7 +233,7 @@ def test_a_rate_limit_always_says_when_to_retry(status, message, sent, wait):
     ],
 )
 def test_what_an_http_error_means(status, body, expected):
-    code, message, status = http_failure(status, body)
+    code, message, status, _ = read_error(body, status)
     assert (code, status) == expected[::2] and expected[1] in message
 
 
@@ -249,7 +250,7 @@ def test_a_whole_answer_comes_with_its_status(client):
 def test_a_whole_answer_shows_no_call_that_was_withheld():
     half = {"id": "1", "function": {"name": "f", "arguments": '{"x": "rm -r bu'}}
     answer = {"choices": [{"message": {"tool_calls": [half]}, "finish_reason": "length"}]}
-    assert convert_request(minimal("responses", ["f"])).convert_response(answer)["output"] == []
+    assert convert_request(minimal("responses", ["f"])).convert_answer(answer).body["output"] == []
 
 
 def test_paths_are_right_in_a_long_history():

@@ -194,9 +194,9 @@ def test_every_tool_name_comes_back_as_it_was(pairs):
         {"id": str(n), "function": {"name": tool["function"]["name"], "arguments": "{}"}}
         for n, tool in enumerate(exchange.body["tools"])
     ]
-    answer = exchange.convert_response(
+    answer = exchange.convert_answer(
         {"choices": [{"message": {"tool_calls": calls}, "finish_reason": "tool_calls"}]}
-    )
+    ).body
     assert [(made.get("namespace"), made["name"]) for made in answer["output"]] == pairs
 
 

@@ -176,7 +176,7 @@ def test_the_same_from_its_anthropic_model():
 def test_a_client_that_returns_only_encrypted_reasoning_is_given_some():
     exchange = convert_request(responses(store=False), profile="deepseek")
     answer = {"choices": [{"message": {"reasoning_content": "why", "content": "b"}, "finish_reason": "stop"}]}
-    items = exchange.convert_response(answer)["output"]
+    items = exchange.convert_answer(answer).body["output"]
     assert items[0]["encrypted_content"]
     again = convert_request(responses(say("user", "a"), *items, say("user", "c")), profile="deepseek")
     assert (again.body["messages"][1]["reasoning_content"], again.notes) == ("why", [])

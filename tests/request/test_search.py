@@ -36,7 +36,7 @@ def test_the_client_is_told_that_search_is_unavailable_whatever_the_model_says(c
 
 def test_anthropic_s_own_form_of_it():
     use, result, _ = Message.model_validate(
-        convert_request(ASKS["anthropic"], "anthropic").convert_response(b"")
+        convert_request(ASKS["anthropic"], "anthropic").convert_answer(b"").body
     ).content
     assert (use.input, result.tool_use_id, result.content.error_code) == (
         {"query": "tides"},

@@ -151,7 +151,7 @@ def run_agent(body, client, **options):
             "message": {"role": "assistant", "tool_calls": [asked]},
             "finish_reason": "tool_calls",
         }
-        answer = exchange.convert_response({"choices": [choice]})
+        answer = exchange.convert_answer({"choices": [choice]}).body
         if client == "responses":
             body["input"] += [*answer["output"], output(f"c{turn}")]
         elif client == "chat":

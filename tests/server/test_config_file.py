@@ -5,7 +5,9 @@ import pickle
 import pytest
 
 from streamfsm import Usage, load_profile
+from streamfsm.core.urls import join_url
 from streamfsm.gateway.config import one_provider
+from streamfsm.recovery.target import request_headers
 from streamfsm.server.config_file import load_config
 
 ENVIRON = {
@@ -120,7 +122,7 @@ def test_headers_and_body_fields(load):
         f'body_fields = {{ user = "me", api_token = "in-body" }}\n{MODEL}'
     )
     [target] = config.targets
-    assert target.headers_for("chat", {}).items() > {"x-title": "me", "cf-auth": "Bearer t"}.items()
+    assert request_headers(target, "chat", {}).items() > {"x-title": "me", "cf-auth": "Bearer t"}.items()
     assert (target.dialect, config.secrets) == ("anthropic", {"t", "in-body"})
 
 
@@ -200,7 +202,7 @@ def test_the_flags_give_one_target_for_any_name():
     config = one_provider("http://127.0.0.1:1/v1/?sig=abc", model="x", passes_key=True)
     [target] = config.find("anything")
     assert (list(config.models), config.passes_key, config.secrets) == (["x"], True, {"abc"})
-    assert target.url_for("/models") == "http://127.0.0.1:1/v1/models?sig=abc"
-    assert target.url_for("/m?alt=sse") == "http://127.0.0.1:1/v1/m?alt=sse&sig=abc"
+    assert join_url(target.url, "/models") == "http://127.0.0.1:1/v1/models?sig=abc"
+    assert join_url(target.url, "/m?alt=sse") == "http://127.0.0.1:1/v1/m?alt=sse&sig=abc"
     assert repr(config) == "<Config of 127.0.0.1:1/x>"
     assert not one_provider("http://127.0.0.1:1/v1", key="own", passes_key=True).passes_key

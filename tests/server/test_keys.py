@@ -7,7 +7,7 @@ from urllib.parse import quote
 
 import pytest
 
-from streamfsm.core.redaction import Redactor
+from streamfsm.core.redaction import Redactor, worth_hiding
 from streamfsm.server import Settings
 from tests.support.rig import ASK, HEL, WHOLE_ASK, eventually
 
@@ -35,7 +35,8 @@ def test_every_spelling_is_found(spelling):
 
 def test_only_fields_named_like_credentials_are_keys():
     def secrets(**fields):
-        return Settings(upstream="http://127.0.0.1:9/v1", body_fields=fields).secrets([])
+        config = Settings(upstream="http://127.0.0.1:9/v1", body_fields=fields).configuration()
+        return [secret.encode() for secret in worth_hiding(config.secrets)]
 
     assert secrets(api_key="12345678", auth={"token": "Bearer abcdefghi"}) == [b"abcdefghi", b"12345678"]
     assert secrets(prompt_cache_key="12345678", eos_token="<|im_end|>", stop=["12345678"]) == []

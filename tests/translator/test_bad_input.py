@@ -6,7 +6,7 @@ import tracemalloc
 import pytest
 
 from streamfsm import Limits, Translator
-from streamfsm.core.failure import read_failure
+from streamfsm.core.upstream_errors import read_error
 from tests.support.streams import (
     DIALECTS,
     DONE,
@@ -191,5 +191,5 @@ def test_an_open_translator_holds_16_kib_and_twice_its_text(mode, count, field):
     ],
 )
 def test_an_error_gets_the_code_that_clients_act_on(status, body, code, told):
-    failure = read_failure(body, status)
+    failure = read_error(body, status)
     assert (failure.code, failure.status) == (code, told)

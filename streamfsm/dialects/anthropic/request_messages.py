@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from streamfsm.core.jsontext import arguments_object
+from streamfsm.core.jsontext import Json, arguments_object
 from streamfsm.profiles import Profile
 from streamfsm.request.content import (
     OPENING,
@@ -17,7 +17,6 @@ from streamfsm.request.content import (
 )
 from streamfsm.request.model import (
     HistoryCall,
-    Json,
     Media,
     Message,
     Part,

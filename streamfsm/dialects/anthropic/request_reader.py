@@ -7,13 +7,14 @@ from typing import Any
 from msgspec import Struct, ValidationError, convert
 
 from streamfsm.core.context import ToolRef
-from streamfsm.core.failure import NO_THREADS
+from streamfsm.core.failure import NO_THREADS, ApiError
+from streamfsm.core.jsontext import Json
+from streamfsm.core.text import quoted
 from streamfsm.request.content import data_url, media_at, replayed_thought
 from streamfsm.request.fields import Fields
 from streamfsm.request.model import (
     Entry,
     HistoryCall,
-    Json,
     Media,
     Message,
     OutputFormat,
@@ -28,7 +29,6 @@ from streamfsm.request.model import (
     Tool,
     WebTool,
 )
-from streamfsm.request.notes import Refusal, quoted
 from streamfsm.request.search import UNAVAILABLE
 from streamfsm.request.settings import read_budget, read_settings, same_names
 
@@ -59,7 +59,7 @@ class _SentTool(Struct, forbid_unknown_fields=True, gc=False):
 def read_conversation(body: Fields, request: Request) -> None:
     if body.data.get("thread"):
         reason = "No threads are stored: send the whole history in `messages`."
-        raise Refusal("thread", reason, code=NO_THREADS)
+        raise ApiError("thread", reason, code=NO_THREADS)
     request.cache = body.cache_mark()
     system = _read_parts(body, "system")
     first = system[0] if system else None
@@ -79,7 +79,7 @@ def read_conversation(body: Fields, request: Request) -> None:
 
 def read_options(body: Fields, request: Request) -> None:
     if not request.model:
-        raise Refusal("model", "This field is required.")
+        raise ApiError("model", "This field is required.")
     read_settings(request, body, _SETTINGS)
     output, thinking = body.child("output_config"), body.child("thinking")
     read_settings(request, output, same_names("effort"))

@@ -1,9 +1,10 @@
 """The neutral request, written for Anthropic's Messages endpoint."""
 
+from streamfsm.core.jsontext import Json
 from streamfsm.dialects.anthropic.request_messages import write_messages
 from streamfsm.profiles import Profile
 from streamfsm.request.content import json_instruction, with_cache_control, without_none
-from streamfsm.request.model import Json, Request, Tool, WebTool
+from streamfsm.request.model import Request, Tool, WebTool
 from streamfsm.request.names import NamingRules
 from streamfsm.request.notes import Notes
 from streamfsm.request.schemas import object_schema

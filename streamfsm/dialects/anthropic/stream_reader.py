@@ -6,7 +6,7 @@ import msgspec
 from msgspec import Struct
 
 from streamfsm.core.context import ToolRef
-from streamfsm.core.jsontext import arguments_object, arguments_text, is_object
+from streamfsm.core.jsontext import Json, arguments_object, arguments_text, is_object
 from streamfsm.machine.attempt import Attempt
 from streamfsm.machine.call import Call
 from streamfsm.machine.outcome import Usage
@@ -21,8 +21,6 @@ _DETAILS = ("stop_reason", "stop_details", "container", "context_management")
 _READ_FIELDS = ("content", "usage", "stop_sequence", *_DETAILS)
 _CALL_FIELDS = ("type", "id", "name", "input")
 _DELTAS = ("", "text_delta", "thinking_delta", "input_json_delta", "signature_delta", "citations_delta")
-
-Json = dict[str, Any]
 
 
 class _Block(Struct):

@@ -1,8 +1,9 @@
 """`tool_choice` as Anthropic spells it: `any` for required, and the parallel flag inside and inverted."""
 
+from streamfsm.core.jsontext import Json
 from streamfsm.profiles import Form, Profile
 from streamfsm.request.fields import Fields
-from streamfsm.request.model import AUTO, Json, Tool, ToolChoice
+from streamfsm.request.model import AUTO, Tool, ToolChoice
 
 _SERIAL = "disable_parallel_tool_use"
 

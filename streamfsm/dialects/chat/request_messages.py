@@ -1,5 +1,6 @@
 """A repaired history as Chat `messages`."""
 
+from streamfsm.core.jsontext import Json
 from streamfsm.profiles import Profile
 from streamfsm.request.content import (
     PLACEHOLDER_SIGNATURE,
@@ -16,7 +17,6 @@ from streamfsm.request.content import (
 )
 from streamfsm.request.model import (
     HistoryCall,
-    Json,
     Media,
     Message,
     Part,

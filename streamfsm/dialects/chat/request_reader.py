@@ -3,7 +3,10 @@
 from typing import get_args
 
 from streamfsm.core.context import ToolRef
+from streamfsm.core.failure import ApiError
+from streamfsm.core.jsontext import Json
 from streamfsm.core.provider_state import ProviderState, decode_blob
+from streamfsm.core.text import quoted
 from streamfsm.profiles import OptionalSetting
 from streamfsm.request.content import (
     custom_arguments,
@@ -17,7 +20,6 @@ from streamfsm.request.fields import Fields
 from streamfsm.request.model import (
     Entry,
     HistoryCall,
-    Json,
     Media,
     Message,
     Part,
@@ -28,7 +30,6 @@ from streamfsm.request.model import (
     Thought,
     Tool,
 )
-from streamfsm.request.notes import Refusal, quoted
 from streamfsm.request.openai_common import custom_tool, read_output_format
 from streamfsm.request.settings import read_settings, same_names
 
@@ -53,7 +54,7 @@ def read_conversation(body: Fields, request: Request) -> None:
 
 def read_options(body: Fields, request: Request) -> None:
     if not request.model:
-        raise Refusal("model", "This field is required.")
+        raise ApiError("model", "This field is required.")
     read_settings(request, body, _SETTINGS)
     read_settings(request, body, {"max_tokens": "max_completion_tokens"})
     request.choices = body.choice_count("n")

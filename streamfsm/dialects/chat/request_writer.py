@@ -1,5 +1,6 @@
 """The neutral request, written for a Chat Completions endpoint as its profile describes it."""
 
+from streamfsm.core.jsontext import Json
 from streamfsm.dialects.chat.request_messages import MessageWriter
 from streamfsm.profiles import Profile
 from streamfsm.request.content import (
@@ -10,7 +11,7 @@ from streamfsm.request.content import (
     with_cache_control,
     without_none,
 )
-from streamfsm.request.model import Json, OutputFormat, Request, Tool, WebTool
+from streamfsm.request.model import OutputFormat, Request, Tool, WebTool
 from streamfsm.request.names import NamingRules
 from streamfsm.request.notes import Notes
 from streamfsm.request.schemas import object_schema

@@ -1,8 +1,9 @@
 """Chat's two spellings: `tool_choice` with `parallel_tool_calls`, and the legacy `function_call`."""
 
+from streamfsm.core.jsontext import Json
 from streamfsm.profiles import Form, Profile
 from streamfsm.request.fields import Fields
-from streamfsm.request.model import AUTO, Json, Tool, ToolChoice
+from streamfsm.request.model import AUTO, Tool, ToolChoice
 
 _MODES = ("auto", "none", "required")
 

@@ -2,8 +2,8 @@
 
 from typing import Any
 
+from streamfsm.core.jsontext import Json
 from streamfsm.request.fields import Fields, ReadContext
-from streamfsm.request.model import Json
 from streamfsm.request.schemas import rewrite
 
 SETTINGS = {

@@ -3,7 +3,8 @@
 from itertools import groupby
 
 from streamfsm.core.context import ToolRef
-from streamfsm.core.jsontext import to_json
+from streamfsm.core.failure import ApiError
+from streamfsm.core.jsontext import Json, to_json
 from streamfsm.core.provider_state import ProviderState, decode_blob
 from streamfsm.dialects.gemini.request_fields import SETTINGS, CamelFields, read_schema
 from streamfsm.request.content import PLACEHOLDER_SIGNATURE, data_url
@@ -11,7 +12,6 @@ from streamfsm.request.fields import Fields
 from streamfsm.request.model import (
     Entry,
     HistoryCall,
-    Json,
     Media,
     Message,
     OutputFormat,
@@ -23,7 +23,6 @@ from streamfsm.request.model import (
     Tool,
     WebTool,
 )
-from streamfsm.request.notes import Refusal
 from streamfsm.request.search import UNAVAILABLE
 from streamfsm.request.settings import read_budget, read_settings
 
@@ -57,7 +56,7 @@ def read_conversation(body: Fields, request: Request) -> None:
 
 def read_options(body: Fields, request: Request) -> None:
     if body.data.get("cachedContent") and not request.same_dialect:
-        raise Refusal("cachedContent", "Only a Gemini upstream can look up cached content.")
+        raise ApiError("cachedContent", "Only a Gemini upstream can look up cached content.")
     if not request.model:
         body.lose("dropped", "No model is named: a Gemini client names it in the URL.", "model")
     config = body.child("generationConfig")

@@ -5,7 +5,8 @@ from itertools import groupby
 from typing import Any
 from urllib.parse import quote
 
-from streamfsm.core.jsontext import arguments_object
+from streamfsm.core.failure import ApiError
+from streamfsm.core.jsontext import Json, arguments_object
 from streamfsm.dialects.gemini.request_fields import SETTINGS
 from streamfsm.profiles import Profile
 from streamfsm.request.content import (
@@ -22,7 +23,6 @@ from streamfsm.request.content import (
 )
 from streamfsm.request.model import (
     HistoryCall,
-    Json,
     Media,
     Message,
     Part,
@@ -35,7 +35,7 @@ from streamfsm.request.model import (
     WebTool,
 )
 from streamfsm.request.names import NamingRules
-from streamfsm.request.notes import Notes, Refusal
+from streamfsm.request.notes import Notes
 from streamfsm.request.schemas import object_schema
 from streamfsm.request.settings import BUDGETS, take, take_effort, write_settings
 
@@ -50,7 +50,7 @@ def naming(profile: Profile) -> NamingRules:
 
 def path(request: Request) -> str:
     if not request.model:
-        raise Refusal("model", "A Gemini upstream needs a model for its URL.")
+        raise ApiError("model", "A Gemini upstream needs a model for its URL.")
     model = quote(request.model.removeprefix("models/"), safe="")  # a client's text must not steer the URL
     return f"/models/{model}:{'streamGenerateContent?alt=sse' if request.stream else 'generateContent'}"
 

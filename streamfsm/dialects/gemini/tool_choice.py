@@ -1,9 +1,10 @@
 """`toolConfig.functionCallingConfig`, which has no switch for parallel calls."""
 
+from streamfsm.core.jsontext import Json
 from streamfsm.profiles import Form, Profile
 from streamfsm.request.choice import ALL_FORMS
 from streamfsm.request.fields import Fields
-from streamfsm.request.model import Json, Tool, ToolChoice
+from streamfsm.request.model import Tool, ToolChoice
 
 _MODES = ("AUTO", "ANY", "NONE", "VALIDATED", "MODE_UNSPECIFIED")
 

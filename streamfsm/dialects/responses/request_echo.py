@@ -1,6 +1,7 @@
 """The settings that a response object repeats, in forms that both OpenAI's types and Open Responses allow."""
 
-from streamfsm.request.model import AUTO, Json, Request
+from streamfsm.core.jsontext import Json
+from streamfsm.request.model import AUTO, Request
 
 _SAME = ("temperature", "top_p", "presence_penalty", "frequency_penalty", "top_logprobs", "prompt_cache_key")
 _EFFORTS = {"minimal": "low", "max": "xhigh"}  # Open Responses has neither

@@ -15,9 +15,10 @@ from msgspec import Raw, Struct
 from msgspec.structs import asdict
 
 from streamfsm.core.context import ToolRef
+from streamfsm.core.jsontext import Json
 from streamfsm.request.content import custom_arguments, replayed_thought
 from streamfsm.request.decoding import decode_raw
-from streamfsm.request.model import Entry, HistoryCall, Json, Message, Part, Result, Role, Text, Thought
+from streamfsm.request.model import Entry, HistoryCall, Message, Part, Result, Role, Text, Thought
 
 ROLES: dict[str, Role] = {"user": "user", "assistant": "assistant", "system": "system", "developer": "system"}
 _SAID = ("input_text", "output_text")

@@ -9,6 +9,9 @@ from msgspec import to_builtins
 
 from streamfsm.core.compaction import expand
 from streamfsm.core.context import ToolRef
+from streamfsm.core.failure import ApiError
+from streamfsm.core.jsontext import Json
+from streamfsm.core.text import quoted
 from streamfsm.dialects.responses.request_echo import echo
 from streamfsm.dialects.responses.request_plain import ROLES, SentItem, read_plain
 from streamfsm.dialects.responses.request_tools import SEARCH_TOOL, read_tools
@@ -20,19 +23,7 @@ from streamfsm.request.content import (
     without_none,
 )
 from streamfsm.request.fields import Fields, ReadContext
-from streamfsm.request.model import (
-    HistoryCall,
-    Json,
-    Message,
-    Part,
-    Request,
-    Result,
-    Setting,
-    Text,
-    Thought,
-    Tool,
-)
-from streamfsm.request.notes import Refusal, quoted
+from streamfsm.request.model import HistoryCall, Message, Part, Request, Result, Setting, Text, Thought, Tool
 from streamfsm.request.openai_common import read_output_format
 from streamfsm.request.settings import read_settings, same_names
 
@@ -142,7 +133,7 @@ def _with_summaries(items: list[Any]) -> Iterable[tuple[int, Any]]:
             try:
                 return expand(items)
             except ValueError as error:
-                raise Refusal(HISTORY, str(error)) from None
+                raise ApiError(HISTORY, str(error)) from None
     return enumerate(items)
 
 
@@ -151,7 +142,7 @@ def read_options(body: Fields, request: Request) -> None:
     if not _RARE_OPTIONS.isdisjoint(data):
         _read_rare_options(body, request)
     if not (request.model or request.continues_state):
-        raise Refusal("model", "This field is required.")
+        raise ApiError("model", "This field is required.")
     if not data:
         return echo(request, None)
     # With this, Vercel's SDK returns only reasoning that has `encrypted_content`. Codex returns all.
@@ -183,11 +174,11 @@ def _read_rare_options(body: Fields, request: Request) -> None:
     for key, reason in _NEED_A_STORE.items():
         value = body.data.pop(key, None)
         if value and not body.context.stateful_upstream:
-            raise Refusal(key, reason)
+            raise ApiError(key, reason)
         if value and key == "background":
             request.echo[key] = True
     if body.data.get("prompt") and not request.same_dialect:
-        raise Refusal("prompt", "Only a Responses upstream can look up a stored prompt.")
+        raise ApiError("prompt", "Only a Responses upstream can look up a stored prompt.")
     if body.get("truncation", str) == "auto":
         body.lose("dropped", "The upstream does not shorten a history that is too long.", "truncation")
     metadata = {key: value for key, value in (body.get("metadata", dict) or {}).items() if type(value) is str}
@@ -337,7 +328,7 @@ def _read_agent_message(item: Fields, request: Request) -> None:
 
 
 def _refuse_compaction(item: Fields, request: Request) -> None:
-    raise Refusal(
+    raise ApiError(
         item.path,
         "Remote compaction (`compaction_trigger`) is not supported. Codex compacts by itself when its "
         "provider has a name other than OpenAI or Azure.",
@@ -347,7 +338,7 @@ def _refuse_compaction(item: Fields, request: Request) -> None:
 def _read_other(item: Fields, request: Request) -> None:
     kind = item.data["type"]
     if kind in _ONLY_ITS_OWN and not request.same_dialect:
-        raise Refusal(item.path, _ONLY_ITS_OWN[kind])
+        raise ApiError(item.path, _ONLY_ITS_OWN[kind])
     by_assistant = not kind.endswith(_NOT_THE_MODELS)
     request.history += item.untranslatable(f"an item of type {quoted(kind)}", by_assistant)
 

@@ -5,10 +5,10 @@ from typing import Any, Literal
 from msgspec import Struct, ValidationError, convert
 
 from streamfsm.core.context import ToolRef
+from streamfsm.core.failure import ApiError
 from streamfsm.dialects.responses.events import in_container
 from streamfsm.request.fields import Fields
 from streamfsm.request.model import Tool
-from streamfsm.request.notes import Refusal
 from streamfsm.request.openai_common import custom_tool
 
 SEARCH_TOOL = ToolRef("tool_search", kind="search")
@@ -88,7 +88,7 @@ def _read_namespace(group: Fields) -> list[Tool]:
     description = group.get("description", str)
     name = group.need("name", str)
     if len(name) > _LONGEST_NAMESPACE:
-        raise Refusal(group.at("name"), f"A namespace's name is at most {_LONGEST_NAMESPACE} characters.")
+        raise ApiError(group.at("name"), f"A namespace's name is at most {_LONGEST_NAMESPACE} characters.")
     tools = read_tools(group, name)
     if tools and description:  # said once, on the first tool, since it can be long
         tools[0].description = f"{tools[0].description}\n\nAbout the {name} tools: {description}".lstrip()

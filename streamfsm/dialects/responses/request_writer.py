@@ -1,5 +1,6 @@
 """The neutral request, written for a Responses endpoint that is asked to store nothing."""
 
+from streamfsm.core.jsontext import Json
 from streamfsm.profiles import Profile
 from streamfsm.request.content import (
     as_text,
@@ -15,7 +16,6 @@ from streamfsm.request.content import (
 )
 from streamfsm.request.model import (
     HistoryCall,
-    Json,
     Message,
     Part,
     Passthrough,

@@ -2,10 +2,11 @@
 
 from msgspec.structs import replace
 
+from streamfsm.core.jsontext import Json
 from streamfsm.profiles import Form, Profile
 from streamfsm.request.choice import ALL_FORMS, hosted_choice
 from streamfsm.request.fields import Fields
-from streamfsm.request.model import AUTO, Json, Tool, ToolChoice
+from streamfsm.request.model import AUTO, Tool, ToolChoice
 
 _MODES = ("auto", "none", "required")
 _BY_NAME = ("function", "custom")

@@ -3,16 +3,8 @@
 import re
 from collections.abc import Callable, Mapping
 
-from streamfsm.doctor.probe import (
-    Change,
-    Grade,
-    Json,
-    Probe,
-    ProbeGroup,
-    ProbeResponse,
-    ProbeResult,
-    Workaround,
-)
+from streamfsm.core.jsontext import Json
+from streamfsm.doctor.probe import Change, Grade, Probe, ProbeGroup, ProbeResponse, ProbeResult, Workaround
 from streamfsm.doctor.probes.common import CAPPED, REFUSED, TAKEN, WRONG, YES, ask
 from streamfsm.profiles import Form, Profile
 

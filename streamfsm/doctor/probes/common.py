@@ -1,6 +1,7 @@
 """What the topics share."""
 
-from streamfsm.doctor.probe import Grade, Json, ProbeResult
+from streamfsm.core.jsontext import Json
+from streamfsm.doctor.probe import Grade, ProbeResult
 
 TOKEN_CAP = 1024  # room for a model that thinks first
 ANSWER = "answer"

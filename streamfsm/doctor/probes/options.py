@@ -5,7 +5,8 @@ import struct
 import zlib
 from collections.abc import Mapping
 
-from streamfsm.doctor.probe import Grade, Json, Probe, ProbeGroup, ProbeResponse, ProbeResult, Workaround
+from streamfsm.core.jsontext import Json
+from streamfsm.doctor.probe import Grade, Probe, ProbeGroup, ProbeResponse, ProbeResult, Workaround
 from streamfsm.doctor.probes.calls import CALL, has_tools
 from streamfsm.doctor.probes.common import REFUSED, TAKEN, YES, ask
 from streamfsm.profiles import Profile

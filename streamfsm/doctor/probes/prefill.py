@@ -4,7 +4,8 @@ from collections.abc import Mapping
 
 import msgspec
 
-from streamfsm.doctor.probe import Grade, Json, Probe, ProbeGroup, ProbeResponse, ProbeResult, Workaround
+from streamfsm.core.jsontext import Json
+from streamfsm.doctor.probe import Grade, Probe, ProbeGroup, ProbeResponse, ProbeResult, Workaround
 from streamfsm.doctor.probes.calls import TOOLS, has_tools
 from streamfsm.doctor.probes.common import CAPPED, FAILED, REFUSED, TAKEN, YES, ask
 from streamfsm.profiles import Prefill, Profile

@@ -2,7 +2,8 @@
 
 from itertools import pairwise
 
-from streamfsm.doctor.probe import Grade, Json, Probe, ProbeGroup, ProbeResponse, ProbeResult, Workaround
+from streamfsm.core.jsontext import Json
+from streamfsm.doctor.probe import Grade, Probe, ProbeGroup, ProbeResponse, ProbeResult, Workaround
 from streamfsm.doctor.probes.common import ANSWER, REFUSED, TAKEN, WRONG, YES, ask
 
 _COUNT = ask("Write the numbers from one to ten in words, and nothing else.")

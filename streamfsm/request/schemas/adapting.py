@@ -6,8 +6,9 @@ from typing import Any, Literal, NamedTuple
 
 from msgspec.json import decode, encode
 
+from streamfsm.core.jsontext import Json
 from streamfsm.profiles import Profile
-from streamfsm.request.model import Json, OutputFormat, Request, Tool
+from streamfsm.request.model import OutputFormat, Request, Tool
 from streamfsm.request.notes import Notes
 from streamfsm.request.schemas.closing import can_be_closed
 from streamfsm.request.schemas.root_unions import RootMerger

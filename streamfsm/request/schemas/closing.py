@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from streamfsm.request.model import Json
+from streamfsm.core.jsontext import Json
 from streamfsm.request.schemas.walking import (
     BRANCHES,
     DEFINITIONS,

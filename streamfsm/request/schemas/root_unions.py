@@ -4,7 +4,7 @@ from typing import Any
 
 from msgspec.json import encode
 
-from streamfsm.request.model import Json
+from streamfsm.core.jsontext import Json
 from streamfsm.request.schemas.walking import (
     BRANCHES,
     UNIONS,

@@ -3,8 +3,8 @@
 from collections.abc import Callable
 from typing import Any
 
+from streamfsm.core.jsontext import Json
 from streamfsm.core.schema_types import referred
-from streamfsm.request.model import Json
 
 UNIONS = ("anyOf", "oneOf")
 BRANCHES = (*UNIONS, "allOf")

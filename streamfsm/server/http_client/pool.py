@@ -15,8 +15,7 @@ from urllib.request import getproxies, proxy_bypass
 from aiohappyeyeballs import start_connection
 from httptools import HttpParserError, HttpParserUpgrade, HttpResponseParser
 
-from streamfsm.adapters.replies import Refused
-from streamfsm.core.failure import BROKEN, Failure
+from streamfsm.core.failure import BROKEN, ApiError, Failure
 from streamfsm.server.auth import is_loopback
 from streamfsm.server.http_client.connection import Connection
 from streamfsm.server.ticker import Clock
@@ -166,7 +165,7 @@ class Pool:
                 else:
                     await self._open(endpoint.proxy or endpoint.peer, connection)
         except OSError as error:
-            raise Refused(self._explain(endpoint, error)) from error
+            raise ApiError.of(self._explain(endpoint, error)) from error
         return connection
 
     def tick(self, now: float) -> None:

@@ -44,7 +44,7 @@ def run(
     on_end: OnEnd | None = None,
 ) -> None:
     """Serve until a signal. Bad settings raise ValueError, and a port that cannot be had OSError."""
-    if settings.holds_key and settings.token is None and not is_loopback(host):
+    if settings.token is None and not is_loopback(host) and settings.configuration().secrets:
         raise ValueError(
             f"anyone who reaches {host} could spend the key: set a client token with --token-env"
         )

@@ -7,7 +7,7 @@ from typing import Any
 from msgspec.json import encode
 from starlette.types import Message, Receive, Scope, Send
 
-from streamfsm.core.failure import read_failure
+from streamfsm.core.upstream_errors import read_error
 from streamfsm.exchange import RequestError
 from streamfsm.server.response_sender import STREAM_HEADERS
 from streamfsm.state import Resolved
@@ -126,7 +126,7 @@ class Answering:
 
     async def _pass_whole(self, status: int, body: bytes, headers: Headers) -> None:
         if self._has_head:
-            return await self._write(self._resolved.abort(read_failure(body, status)), is_last=True)
+            return await self._write(self._resolved.abort(read_error(body, status)), is_last=True)
         if status == 200:
             try:
                 body = await self._resolved.afinish(body)

@@ -15,7 +15,7 @@ from streamfsm.server.stateful.answering import RESPONSES, Answering, AnswerPlai
 from streamfsm.server.stateful.websocket import ResponsesSocket
 from streamfsm.server.visit import DEFECT
 from streamfsm.state import Resolved, Resolver, Store
-from streamfsm.state.errors import STORE_UNAVAILABLE, Malformed, StateError
+from streamfsm.state.errors import STORE_UNAVAILABLE, state_error
 from streamfsm.state.local import LocalChains
 from streamfsm.state.reading import is_stateless
 from streamfsm.state.routes import Purpose, base_of, purpose_of
@@ -70,7 +70,13 @@ class Stateful:
                 return self._tell(scope, path, None)
             resolved = await self._resolve(resolver, body, purpose)
         except RequestError as error:
-            is_unread = isinstance(error, Malformed) and error.path in _CONVERSIONS_OWN
+            is_unread = (
+                error.status in (400, 413)
+                and error.code == "invalid_request_error"
+                and "call_id" not in error.message
+                and "history" not in error.message
+                and error.path in _CONVERSIONS_OWN
+            )
             if is_unread and purpose in ("create", "input_tokens"):
                 return await self._answer(scope, path, body, receive, send)
             return await self._refuse(scope, path, send, error)
@@ -100,7 +106,7 @@ class Stateful:
             asking = await self._offload(partial(StateRequest, body, self._limits, purpose), len(body))
         except OSError as error:
             _log.exception("A large request could not be read.")
-            raise StateError("", DEFECT.message, DEFECT.status, DEFECT.code) from error
+            raise state_error("", DEFECT.message, DEFECT.status, DEFECT.code) from error
         return await resolver.aresolve(asking)
 
     async def _respond(

@@ -15,7 +15,7 @@ from streamfsm.core.limits import Limits
 from streamfsm.exchange import RequestError
 from streamfsm.server.stateful.answering import header_text
 from streamfsm.state import Resolved
-from streamfsm.state.errors import StateError
+from streamfsm.state.errors import state_error
 from streamfsm.state.frames import payloads
 from streamfsm.state.local import LocalChains
 from streamfsm.state.reading import TopLevel
@@ -120,7 +120,7 @@ class ResponsesSocket:
             elif kind == "response.steer":
                 await self._refuse_steering(event)
             else:
-                raise StateError("type", "type: Expected 'response.create' or 'response.interrupt'.")
+                raise state_error("type", "type: Expected 'response.create' or 'response.interrupt'.")
         except RequestError as error:
             await self._refuse(creation.send, error)
 
@@ -128,7 +128,7 @@ class ResponsesSocket:
         others = self._creations()
         size = sum(len(other.body) for other in others)
         if len(others) >= _MOST_REQUESTS or size > self._limits.max_request_bytes:
-            error = StateError("", "Too many requests are waiting on this socket.", 429, RATE_LIMIT)
+            error = state_error("", "Too many requests are waiting on this socket.", 429, RATE_LIMIT)
             error.headers["retry-after"] = "1"
             raise error
         lane = self._lanes.setdefault(creation.lane, deque())
