@@ -8,10 +8,11 @@ from contextlib import suppress
 from functools import partial
 from itertools import count
 
-from fuzz.options import Options
-from streamfsm import RequestError, convert_request
 from streamfsm.server.stateful.answering import send_error
 from streamfsm.server.stateful.layer import Stateful
+
+from fuzz.options import Options
+from streamfsm import RequestError, convert_request
 from streamfsm.state import Resolver, Store
 
 _CALL = {"index": 0, "id": "call_1", "function": {"name": "f", "arguments": "{}"}}

@@ -15,6 +15,7 @@ from streamfsm.version import __version__ as __version__
 if TYPE_CHECKING:
     from streamfsm.check import Fault, check_stream
     from streamfsm.exchange import Exchange, RequestError, convert_request, convert_tool_choice
+    from streamfsm.gateway.gateway import Gateway
     from streamfsm.profiles import Profile, load_profile
     from streamfsm.recovery import Recovery, Target
     from streamfsm.wire.events import Event, parse_events
@@ -24,6 +25,7 @@ else:
         "parse_events": ".wire.events",
         "Profile": ".profiles",
         "load_profile": ".profiles",
+        "Gateway": ".gateway.gateway",
         "Fault": ".check",
         "check_stream": ".check",
         "Recovery": ".recovery",
@@ -43,6 +45,7 @@ __all__ = [
     "Exchange",
     "Fault",
     "Filter",
+    "Gateway",
     "Limits",
     "Note",
     "Outcome",

@@ -1,8 +1,23 @@
-"""Run a translator over real I/O.
+"""Drivers that run a translator over real I/O.
 
 `streamfsm.adapters.starlette` and `streamfsm.adapters.httpx` are imported by name, since each needs an extra.
 """
 
-from streamfsm.adapters.iterators import atranslate, translate
+from typing import TYPE_CHECKING
+
+from streamfsm.adapters.blocking import translate
+
+if TYPE_CHECKING:
+    from streamfsm.adapters.pump import atranslate
+else:
+
+    def __getattr__(name):
+        """`atranslate` loads on first use, so that blocking code does not pay for anyio."""
+        if name != "atranslate":
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        from streamfsm.adapters.pump import atranslate
+
+        return atranslate
+
 
 __all__ = ["atranslate", "translate"]

@@ -4,177 +4,151 @@ They are for httpx2, which the openai, anthropic and google-genai SDKs use. To t
 that you already hold, from httpx or httpx2, give it to `translate` or `atranslate`.
 """
 
-from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Iterable, Iterator, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Iterator, Sequence
+from copy import copy
 from functools import partial
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 import httpx2
-import msgspec
+from msgspec.structs import replace
 
-from streamfsm.adapters.loop import BlockingInlet, Inlet, at_once, blocking, read_loop
-from streamfsm.adapters.replies import opens_stream, plain_reply
-from streamfsm.dialects import find_dialect
-from streamfsm.dialects.routes import KEY_HEADERS, Route, client_keys, find_route
-from streamfsm.exchange import Body, Exchange, RequestError, convert_request
+from streamfsm.adapters.awaiting import AsyncDriver
+from streamfsm.adapters.blocking import BlockingDriver
+from streamfsm.adapters.driver import Driver, Output, raise_if_ours
+from streamfsm.dialects.routes import KEY_HEADERS, find_route
 from streamfsm.filters.custom import Filter
+from streamfsm.gateway.commands import Done, Head, Post
+from streamfsm.gateway.gateway import Gateway
+from streamfsm.gateway.relay import Relay
+from streamfsm.gateway.reply import RETRY_HEADERS
+from streamfsm.gateway.request import ClientRequest, Grant
 from streamfsm.profiles import Profile, load_profile
-from streamfsm.recovery import Outgoing, Recovery, Target
-from streamfsm.recovery.attempts import DEFAULT_ATTEMPTS
-from streamfsm.translator import Translator
+from streamfsm.recovery import Target
+
+if TYPE_CHECKING:
+    from streamfsm.state import Store
 
 __all__ = ["AsyncTranslatingTransport", "TranslatingTransport"]
 
 _BODY_HEADERS = ("content-encoding", "content-length", "content-type", "transfer-encoding")
 _SDK_LIMITS = httpx2.Limits(max_connections=1000, max_keepalive_connections=100)
-_CONVERSION_OPTIONS = ("strict", "reset_tool_choice", "cache_prompt")
 
 _Filters = Callable[[], Iterable[Filter]]
 
 
-class _Translating:
-    """All that the two transports share, which is all but the I/O."""
+class SdkGateway:
+    """A gateway whose provider is wherever each SDK request was going. It does no I/O."""
 
     def __init__(
         self,
         upstream: str | None,
         profile: str | Profile,
         model: str | None,
-        attempts: int | None,
         fallbacks: Sequence[Target],
-        filters: _Filters | None,
-        options: dict[str, Any],
+        **options: Any,
     ) -> None:
-        self._profile = load_profile(profile) if isinstance(profile, str) else profile
-        self._upstream = find_dialect(upstream or self._profile.dialect).name
-        self._model = model
-        self._retry_refusals = attempts is not None
-        if attempts is None:
-            attempts = 1 if options["calls"] == "streamed" else DEFAULT_ATTEMPTS
-        self._attempts = attempts
+        if fallbacks and (options["attempts"] or (1 if options["calls"] == "streamed" else None)) == 1:
+            raise ValueError("attempts must be above 1 if there are fallbacks")
+        profile = load_profile(profile)
+        self._gateway = Gateway(profile, upstream=upstream, **options)
+        self._gateway.options.resolves_state = False
+        self._target = partial(Target, model=model, dialect=upstream, profile=profile)
         self._fallbacks = fallbacks
-        self._filters = filters
-        self._conversion = {name: options.pop(name) for name in _CONVERSION_OPTIONS if name in options}
-        if "limits" in options:
-            self._conversion["limits"] = options["limits"]
-        self._options = options
-        # So that a mistake shows here, and not inside an SDK that takes it for a connection error.
-        Translator(**options)
-        if attempts < 1 or (fallbacks and attempts == 1):
-            raise ValueError("attempts must be at least 1, and above 1 if there are fallbacks")
-        if filters is not None and not callable(filters):
-            raise TypeError("a Filter serves one answer, so give a function that makes the list")
+        self._owner: str | None = None
 
-    def route(self, request: httpx2.Request) -> Route | None:
-        """None for a request that passes unchanged."""
-        if not isinstance(request, httpx2.Request):
-            raise TypeError(
-                "This transport is for httpx2, which the SDKs use. Give it to an httpx2 client, or pass "
-                "an httpx response to streamfsm.adapters.translate."
-            )
-        route = find_route(request.url.path) if request.method == "POST" else None
-        return None if route is None or route.counts_tokens else route
+    def storing(self, store: "Store | None", owner: str | None) -> "SdkGateway":
+        """The same, but that keeps the state itself instead of leaving it to the provider."""
+        other = copy(self)
+        other._gateway, other._owner = copy(self._gateway), owner
+        other._gateway.options = replace(self._gateway.options, store=store, resolves_state=True)
+        return other
 
-    async def answer(
-        self,
-        request: httpx2.Request,
-        route: Route,
-        inlet_type: type[Inlet],
-        send: Callable[[httpx2.Request], Any],
-    ) -> httpx2.Response:
-        own = self._own_target(request, route)
-
-        def convert(body: Body, issuer: str = "", **options: Any) -> Exchange:
-            """The SDK's own provider keeps its state, of which a fallback knows nothing."""
-            options = {"model": route.model, "stream": route.stream} | self._conversion | options
-            return convert_request(body, issuer=issuer, stateful_upstream=issuer == own.name, **options)
-
-        recovery = Recovery(
-            request.content,
-            [own, *self._fallbacks],
-            route.dialect,
-            attempts=self._attempts,
-            headers=request.headers,
-            retry_refusals=self._retry_refusals,
-            convert=convert,
-            filters=list(self._filters()) if self._filters else (),
-            **self._options,
-        )
-
-        def post(outgoing: Outgoing) -> Any:
-            headers = httpx2.Headers()
-            if (
-                outgoing.target.deployment == own.deployment
-            ):  # the SDK's other headers may hold credentials too
-                headers = _without(request.headers, *KEY_HEADERS, *_BODY_HEADERS)
-            headers.update(outgoing.headers)
-            sent = {"headers": headers, "content": outgoing.content, "extensions": request.extensions}
-            return send(httpx2.Request("POST", outgoing.url, **sent))  # type: ignore[arg-type]
-
-        inlet = inlet_type(post, recovery)
-        frames = read_loop(recovery, inlet)
-        try:
-            async for first in frames:
-                if opens_stream(recovery):
-                    headers = _answered(recovery) | {"content-type": "text/event-stream"}
-                    return _response(recovery, 200, headers, stream=_Frames(first, frames))
-        except RequestError as error:
-            return httpx2.Response(error.status, json=error.body(route.dialect))
-        if inlet.error and not recovery.translator:
-            raise inlet.error  # the SDK has its own class for it, and its own retries
-        status, body, headers = plain_reply(recovery, route.dialect, _answered(recovery))
-        headers["content-type"] = "application/json"
-        return _response(recovery, status, headers, content=msgspec.json.encode(body))
-
-    def _own_target(self, request: httpx2.Request, route: Route) -> Target:
-        url = request.url
-        keys = client_keys(route.dialect, request.headers, url.params)
+    def open(self, request: httpx2.Request, base: str) -> tuple[Relay, Callable[[Post], httpx2.Request]]:
+        """The relay for a request that has been read, and what turns each of its posts into a request."""
+        url, gateway = request.url, self._gateway
+        asked = ClientRequest(request.method, url.path, url.query.decode(), request.headers, gateway.secrets)
         query = str(url.params.remove("key").remove("alt").remove("beta")).encode()
-        return Target(
-            str(url.copy_with(path=route.base or "/", query=query or None, userinfo=b"")),
-            self._model,
-            keys[0] if keys else None,
-            dialect=self._upstream,
-            profile=self._profile,
+        own = self._target(
+            str(url.copy_with(path=base or "/", query=query or None, userinfo=b"")),
+            key=asked.passed_key,
             name=url.host if self._fallbacks else "",
         )
+        own.keeps_state = not gateway.options.resolves_state
+        asked.body, asked.given_owner = request.content, self._owner
+        asked.allow(Grant("", [own, *self._fallbacks]))
+
+        def to_request(post: Post) -> httpx2.Request:
+            headers, outgoing = httpx2.Headers(), post.outgoing
+            # A fallback gets none of the SDK's headers, since any of them may hold a credential.
+            if outgoing is None or outgoing.target.deployment == own.deployment:
+                dropped = (*KEY_HEADERS, *_BODY_HEADERS)
+                headers = httpx2.Headers(
+                    [h for h in request.headers.raw if h[0].decode().lower() not in dropped]
+                )
+            headers.update(outgoing.headers if outgoing else post.headers)
+            return httpx2.Request(
+                "POST", post.url, headers=headers, content=post.content, extensions=request.extensions
+            )
+
+        return gateway.relay(asked), to_request
 
 
-def _without(headers: httpx2.Headers, *names: str) -> httpx2.Headers:
-    return httpx2.Headers(
-        [(name, value) for name, value in headers.raw if name.decode().lower() not in names]
+def _base_if_answer(request: httpx2.Request) -> str | None:
+    """The base of a request for an answer. Any other passes unchanged."""
+    if not isinstance(request, httpx2.Request):
+        raise TypeError(
+            "This transport is for httpx2, which the SDKs use. Give it to an httpx2 client, or pass "
+            "an httpx response to streamfsm.adapters.translate."
+        )
+    route = find_route(request.url.path) if request.method == "POST" else None
+    return None if route is None or route.counts_tokens else route.base
+
+
+def _response(driver: Driver, head: Head, **body: Any) -> httpx2.Response:
+    reply = driver.relay.reply
+    recovery = reply.recovery
+    if driver.error and not (recovery and recovery.translator):
+        raise driver.error  # The SDK has its own class for it, and its own retries.
+    dropped = _BODY_HEADERS + RETRY_HEADERS if head.status >= 400 else _BODY_HEADERS
+    headers = {name: value for name, value in reply.upstream_headers.items() if not name.startswith(dropped)}
+    extensions = (
+        {"streamfsm_notes": recovery.request_notes, "streamfsm_recovery": recovery} if recovery else {}
     )
+    sent = httpx2.Headers(headers | head.headers, "utf-8")
+    return httpx2.Response(head.status, headers=sent, extensions=extensions, **body)
 
 
-def _answered(recovery: Recovery) -> dict[str, str]:
-    return {name: value for name, value in recovery.upstream_headers.items() if name not in _BODY_HEADERS}
+class _Frames(httpx2.SyncByteStream):
+    """A response's body, from a blocking driver."""
 
-
-def _response(recovery: Recovery, status: int, headers: dict[str, str], **body: Any) -> httpx2.Response:
-    extensions = {"streamfsm_notes": recovery.request_notes, "streamfsm_recovery": recovery}
-    return httpx2.Response(status, headers=httpx2.Headers(headers, "utf-8"), extensions=extensions, **body)
-
-
-class _Frames(httpx2.SyncByteStream, httpx2.AsyncByteStream):
-    """No keep-alives: the reader is in this process, and its own read timeout watches the upstream."""
-
-    def __init__(self, first: bytes, rest: AsyncGenerator[bytes, None]) -> None:
-        self._first = first
-        self._rest = rest
+    def __init__(self, driver: BlockingDriver, outputs: Iterator[Output]) -> None:
+        self._driver = driver
+        self._outputs = outputs
 
     def __iter__(self) -> Iterator[bytes]:
-        yield self._first
-        yield from blocking(self._rest)
-
-    async def __aiter__(self) -> AsyncIterator[bytes]:
-        yield self._first
-        async for frames in self._rest:
-            yield frames
+        return self._driver.frames(self._outputs)
 
     def close(self) -> None:
-        at_once(self._rest.aclose())
+        self._driver.close()
+
+
+class _AsyncFrames(httpx2.AsyncByteStream):
+    """A response's body, from an async driver."""
+
+    def __init__(self, driver: AsyncDriver) -> None:
+        self._driver = driver
+
+    async def __aiter__(self) -> AsyncIterator[bytes]:
+        try:
+            while not isinstance(output := await self._driver.step(), Done):
+                if output and isinstance(output, bytes):
+                    yield output
+            raise_if_ours(output)
+        finally:
+            await self._driver.aclose()
 
     async def aclose(self) -> None:
-        await self._rest.aclose()
+        await self._driver.aclose()
 
 
 class TranslatingTransport(httpx2.BaseTransport):
@@ -199,8 +173,9 @@ class TranslatingTransport(httpx2.BaseTransport):
         filters: _Filters | None = None,
         **options: Any,
     ) -> None:
-        options["calls"] = calls
-        self._shared = _Translating(upstream, profile, model, attempts, fallbacks, filters, options)
+        self.gateway = SdkGateway(
+            upstream, profile, model, fallbacks, calls=calls, attempts=attempts, filters=filters, **options
+        )
         self._send: Callable[[httpx2.Request], httpx2.Response]
         if transport is None:  # only a client reads the proxy variables
             client = httpx2.Client(limits=_SDK_LIMITS)
@@ -209,10 +184,24 @@ class TranslatingTransport(httpx2.BaseTransport):
             self._send, self._close = transport.handle_request, transport.close
 
     def handle_request(self, request: httpx2.Request) -> httpx2.Response:
-        if (route := self._shared.route(request)) is None:
-            return self._send(request)
+        base = _base_if_answer(request)
+        return self._send(request) if base is None else self.answer(request, base, self.gateway)
+
+    def answer(self, request: httpx2.Request, base: str, gateway: SdkGateway) -> httpx2.Response:
+        """Drive one of that gateway's relays as far as its head. The SDK's reading drives the rest."""
         request.read()
-        return at_once(self._shared.answer(request, route, BlockingInlet, self._send))
+        relay, to_request = gateway.open(request, base)
+        driver = BlockingDriver(relay, lambda post: self._send(to_request(post)))
+        outputs = iter(driver)
+        try:
+            head = next(outputs)
+            assert isinstance(head, Head), "a gateway answers every request"
+            if head.is_stream:
+                return _response(driver, head, stream=_Frames(driver, outputs))
+            return _response(driver, head, content=b"".join(driver.frames(outputs)))
+        except BaseException:
+            driver.close()
+            raise
 
     def close(self) -> None:
         self._close()
@@ -234,8 +223,9 @@ class AsyncTranslatingTransport(httpx2.AsyncBaseTransport):
         filters: _Filters | None = None,
         **options: Any,
     ) -> None:
-        options["calls"] = calls
-        self._shared = _Translating(upstream, profile, model, attempts, fallbacks, filters, options)
+        self.gateway = SdkGateway(
+            upstream, profile, model, fallbacks, calls=calls, attempts=attempts, filters=filters, **options
+        )
         self._send: Callable[[httpx2.Request], Awaitable[httpx2.Response]]
         if transport is None:
             client = httpx2.AsyncClient(limits=_SDK_LIMITS)
@@ -244,10 +234,23 @@ class AsyncTranslatingTransport(httpx2.AsyncBaseTransport):
             self._send, self._close = transport.handle_async_request, transport.aclose
 
     async def handle_async_request(self, request: httpx2.Request) -> httpx2.Response:
-        if (route := self._shared.route(request)) is None:
-            return await self._send(request)
+        base = _base_if_answer(request)
+        return await (self._send(request) if base is None else self.answer(request, base, self.gateway))
+
+    async def answer(self, request: httpx2.Request, base: str, gateway: SdkGateway) -> httpx2.Response:
+        """Drive one of that gateway's relays as far as its head. The SDK's reading drives the rest."""
         await request.aread()
-        return await self._shared.answer(request, route, Inlet, self._send)
+        relay, to_request = gateway.open(request, base)
+        driver = AsyncDriver(relay, lambda post: self._send(to_request(post)))
+        try:
+            while not isinstance(head := await driver.step(), Head):
+                pass
+            if head.is_stream:
+                return _response(driver, head, stream=_AsyncFrames(driver))
+            return _response(driver, head, content=b"".join([data async for data in _AsyncFrames(driver)]))
+        except BaseException:
+            await driver.aclose()
+            raise
 
     async def aclose(self) -> None:
         await self._close()

@@ -1,36 +1,39 @@
-"""The read loop with a clock: keep-alives and an idle timeout.
+"""The async driver with a clock: keep-alives, timeouts and shutdown.
 
-A chunk costs a read, a feed and a send, all in one task, which is also what gives back-pressure.
-Time is kept by one watchdog a stream, which counts ticks that the chunks reset: no timer, cancel
-scope or clock reading is made for a chunk.
+A chunk costs a read, a feed and a send, all in one task, which is also what gives back-pressure. A second
+task ticks the relay, so no timer, cancel scope or clock reading is made for a chunk.
 """
 
-import math
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Mapping
-from contextlib import aclosing, asynccontextmanager, contextmanager
-from typing import TYPE_CHECKING, Any
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import asynccontextmanager
+from math import inf
+from typing import TYPE_CHECKING
 
 import anyio
 from anyio.abc import TaskGroup
-from anyio.lowlevel import checkpoint_if_cancelled
 
-from streamfsm.adapters.loop import Broke, Inlet, OneAnswer, abort, read_loop
-from streamfsm.core.failure import BROKEN, CLIENT_LEFT, Failure
+from streamfsm.adapters import sources
+from streamfsm.adapters.awaiting import AsyncDriver
+from streamfsm.adapters.driver import raise_if_ours, wrapped
+from streamfsm.core.failure import Failure
+from streamfsm.gateway.commands import Done, Head
+from streamfsm.gateway.relay import IDLE_TIMEOUT, KEEPALIVE, Timing
+from streamfsm.translator import Translator
 
 if TYPE_CHECKING:
-    from streamfsm.recovery import Recovery
+    from streamfsm.recovery import Outgoing, Recovery
 
-KEEPALIVE = 15.0
-IDLE_TIMEOUT = 300.0
+Send = Callable[[Head | bytes], Awaitable[None]]
 
-_LONGEST_TICK = 2.0  # Progress on a held call is due after a few seconds.
-_TICKS = 4  # in the shorter of the two periods, so either fires at most a quarter late
 
-Send = Callable[[bytes], Awaitable[None]]
+def timing_of(keepalive: float | None, idle_timeout: float | None) -> Timing:
+    """For the adapters' two options, in which None means never."""
+    periods = (inf if period is None else period for period in (keepalive, idle_timeout))
+    return Timing(*periods, answer_timeout=None).checked()  # type: ignore[misc]
 
 
 @asynccontextmanager
-async def helpers() -> AsyncIterator[TaskGroup]:
+async def background_tasks() -> AsyncIterator[TaskGroup]:
     """A task group whose tasks end with its body, and which leaves a lone exception unwrapped."""
     try:
         async with anyio.create_task_group() as group:
@@ -45,115 +48,141 @@ async def helpers() -> AsyncIterator[TaskGroup]:
     raise error
 
 
-class Pump(Inlet):
+class Pump:
+    """Runs a driver to its end, and gives each of its outputs to `send`, one at a time.
+
+    `why_stop` is asked at each tick, with the time, whether the answer must end now.
+    """
+
     def __init__(
-        self, origin: Any, series: "OneAnswer | Recovery", keepalive: float | None, idle_timeout: float | None
+        self, driver: AsyncDriver, send: Send, why_stop: Callable[[float], Failure | None] = lambda now: None
     ) -> None:
-        self._keepalive = math.inf if keepalive is None else keepalive
-        self._idle_timeout = math.inf if idle_timeout is None else idle_timeout
-        if not (self._keepalive > 0 and self._idle_timeout > 0):
-            raise ValueError("keepalive and idle_timeout must be positive, or None for never")
-        super().__init__(origin, series)
-        self._series = series
-        self._reading: anyio.CancelScope | None = None  # of the attempt under way
-        self._ticks_since_read = self._ticks_since_sent = 0
+        self._driver = driver
+        self._send = send
+        self._why_stop = why_stop
+        self._waiting: anyio.CancelScope | None = None  # Cancelling it ends the wait for an upstream.
         self._is_sending = False
-        self._is_pausing = False  # between attempts
-        self._keepalive_sent: anyio.Event | None = None  # while one is on its way
-        self._is_halted = False
-        self._why_halted = CLIENT_LEFT
-        self._ending = b""
+        self._clock_sent: anyio.Event | None = None  # It exists while the clock's task is sending.
 
-    async def run(self, send: Send) -> None:
-        """Send every frame through the terminal event. The source is closed however this ends."""
+    async def run(self) -> Done:
+        """The source is closed however this ends."""
         try:
-            async with helpers() as group, aclosing(read_loop(self._series, self)) as answer:
-                group.start_soon(self._watch, send)
-                async for frames in answer:
-                    await self._send(frames, send)
-                await self._send(self._ending, send)
+            async with background_tasks() as group:
+                group.start_soon(self._keep_time)
+                while not (done := await self._until_interrupted()):
+                    pass
         finally:
-            await self.close()
+            await self._driver.aclose()
+        return done
 
-    def halt(self, why: Failure) -> None:
-        """End the stream as failed. A send is never interrupted, since its frames would be lost."""
-        self._why_halted, self._is_halted = why, True
-        if self._reading and not self._is_sending:
-            self._reading.cancel()
+    async def _until_interrupted(self) -> Done | None:
+        step, send = self._driver.step, self._send
+        with anyio.CancelScope() as waiting:
+            self._waiting = waiting
+            while not waiting.cancel_called:
+                if output := await step():
+                    self._is_sending = True
+                    if self._clock_sent is not None:
+                        await self._clock_sent.wait()
+                    if isinstance(output, Done):
+                        return output
+                    await send(output)
+                    self._is_sending = False
+        return None
 
-    @contextmanager
-    def attempt(self) -> Iterator[None]:
-        """The scope spans the loop's yields, which is safe since it is never cancelled during one."""
-        self._ticks_since_read = 0
-        with anyio.CancelScope() as self._reading:
-            if self._is_halted:
-                self._reading.cancel()
-            yield
-        is_cut_short, self._reading = self._reading.cancelled_caught, None
-        if self._is_halted:
-            self._ending += abort(self._series, self._why_halted)
-        elif is_cut_short:
-            raise Broke(
-                Failure(BROKEN, f"The upstream sent nothing for {self._idle_timeout:g} seconds.", 504)
-            )
-
-    async def open(self, request: Any) -> tuple[int, Mapping[str, str]]:
-        head = await super().open(request)
-        await checkpoint_if_cancelled()
-        return head
-
-    async def read(self) -> bytes | None:
-        chunk = None if self._is_halted else await super().read()
-        if self._reading and self._reading.cancel_called:  # just as the chunk came; it must not reach a send
-            await checkpoint_if_cancelled()
-        self._ticks_since_read = 0
-        return chunk
-
-    async def _pause(self, seconds: float) -> None:
-        self._is_pausing = True
+    async def _keep_time(self) -> None:
+        relay = self._driver.relay
         try:
-            await super()._pause(seconds)
-        finally:
-            self._is_pausing = False
-
-    async def _send(self, frames: bytes, send: Send) -> None:
-        if self._is_halted:
-            await checkpoint_if_cancelled()
-        self._is_sending = True
-        if self._keepalive_sent is not None:
-            await self._keepalive_sent.wait()
-        if frames:
-            await send(frames)
-            self._ticks_since_sent = 0
-        self._is_sending = False
-
-    async def _watch(self, send: Send) -> None:
-        try:
-            await self._keep_time(send)
+            while True:
+                await anyio.sleep(relay.tick_period)
+                relay.tick(now := anyio.current_time(), self._is_sending)
+                if why := self._why_stop(now):
+                    relay.stop(why)
+                if not self._is_sending:  # A send is never interrupted, since its frames would be lost.
+                    await self._take_commands()
         finally:
             # On asyncio, anyio passes over a task whose wait has just ended. Under load the reader's always
             # has, so it would read on after its client left. This task does get cancelled, and tells it.
-            self._is_halted = True
+            relay.stop()
 
-    def _is_keepalive_due(self, tick: float) -> bool:
-        translator, silence = self._series.translator, self._ticks_since_sent * tick
-        if translator is None or self._keepalive == math.inf:
-            return False
-        return translator.is_keepalive_due(silence, self._keepalive)
+    async def _take_commands(self) -> None:
+        """Send what a tick has written, while the other task goes on waiting unless that is now useless."""
+        commands, outputs = self._driver.relay.commands, []
+        while commands and isinstance(first := commands[0], Head | bytes):
+            outputs.append(first)
+            commands.popleft()
+        if self._waiting and self._driver.is_released:
+            self._waiting.cancel()
+        if outputs:
+            self._clock_sent = sent = anyio.Event()
+            for output in outputs:
+                await self._send(output)
+            self._clock_sent = None
+            sent.set()
 
-    async def _keep_time(self, send: Send) -> None:
-        tick = min(min(self._keepalive, self._idle_timeout) / _TICKS, _LONGEST_TICK)
-        while True:
-            await anyio.sleep(tick)
-            if self._is_sending:  # waiting for a slow client is not the upstream's silence
-                continue
-            if self._reading and self._ticks_since_read * tick >= self._idle_timeout:
-                self._reading.cancel()
-            elif self._is_keepalive_due(tick) and (frames := self._series.keepalive()):
-                self._keepalive_sent = sent = anyio.Event()
-                await send(frames)
-                self._keepalive_sent = None
-                self._ticks_since_sent = 0
-                sent.set()
-            self._ticks_since_read += not self._is_pausing
-            self._ticks_since_sent += 1
+
+class _Handoff:
+    """Frames on their way from the pump to the embedder's loop. A read that is cancelled loses none."""
+
+    def __init__(self) -> None:
+        self._frames = b""
+        self._is_closed = False
+        self._changed = anyio.Event()
+
+    async def send(self, output: Head | bytes) -> None:
+        if isinstance(output, bytes):
+            self._frames = output
+            self._notify()
+            while self._frames:
+                await self._changed.wait()
+
+    def close(self) -> None:
+        self._is_closed = True
+        self._notify()
+
+    def __aiter__(self) -> "_Handoff":
+        return self
+
+    async def __anext__(self) -> bytes:
+        while not self._frames:
+            if self._is_closed:
+                raise StopAsyncIteration
+            await self._changed.wait()
+        frames, self._frames = self._frames, b""
+        self._notify()
+        return frames
+
+    def _notify(self) -> None:
+        self._changed.set()
+        self._changed = anyio.Event()
+
+
+@asynccontextmanager
+async def atranslate(
+    source: "sources.AsyncSource | Callable[[Outgoing], Awaitable[sources.AsyncSource]]",
+    translator: "Translator | Recovery | None" = None,
+    *,
+    keepalive: float | None = KEEPALIVE,
+    idle_timeout: float | None = IDLE_TIMEOUT,
+) -> AsyncIterator[AsyncIterator[bytes]]:
+    """Like `translate`, on asyncio or trio, and also for an aiohttp response.
+
+        async with atranslate(source, translator) as frames:
+            async for frame in frames: ...
+
+    A keep-alive is yielded after `keepalive` seconds with no frame, and an attempt fails after
+    `idle_timeout` seconds with no byte. Leaving the block, by any way, closes the source.
+    """
+    driver = AsyncDriver(*wrapped(source, translator, timing_of(keepalive, idle_timeout)))
+    handoff = _Handoff()
+
+    async def produce() -> None:
+        raise_if_ours(await Pump(driver, handoff.send).run())
+        handoff.close()
+
+    try:
+        async with background_tasks() as group:
+            group.start_soon(produce)
+            yield handoff
+    finally:
+        await driver.aclose()  # The block may have been left before the pump began.

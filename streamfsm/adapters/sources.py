@@ -8,10 +8,6 @@ from collections.abc import AsyncGenerator, AsyncIterable, AsyncIterator, Iterab
 from contextlib import suppress
 from typing import Any, Protocol
 
-import anyio
-
-_CLOSE_SECONDS = 5
-
 
 class _HttpxResponse(Protocol):
     def iter_bytes(self) -> Iterable[bytes]: ...
@@ -72,15 +68,20 @@ async def _aiohttp_chunks(content: Any) -> AsyncGenerator[bytes, None]:
         raise
 
 
-def close(source: Source | AsyncSource) -> None:
+def is_response(source: Any) -> bool:
+    """Whether it is read from a connection that its HTTP client could keep."""
+    return hasattr(body := _unwrap(source), "iter_bytes") or hasattr(body, "release")
+
+
+def close(source: Source | AsyncSource | None) -> None:
+    """A failure to close is dropped: the answer is decided by then, and must still get its ending."""
     if hasattr(body := _unwrap(source), "close"):
-        body.close()
+        with suppress(Exception):
+            body.close()
 
 
 async def aclose(source: AsyncSource) -> None:
-    """Close the source, even in a task that has been cancelled."""
-    if hasattr(body := _unwrap(source), "aclose"):
-        with anyio.move_on_after(_CLOSE_SECONDS, shield=True):
-            await body.aclose()
-    else:
-        close(source)
+    if not hasattr(body := _unwrap(source), "aclose"):
+        return close(source)
+    with suppress(Exception):
+        await body.aclose()

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from math import ceil
-from typing import Any, NamedTuple, Self
+from typing import NamedTuple, Self
 
 CONTEXT_OVERFLOW = "context_length_exceeded"
 RATE_LIMIT = "rate_limit_exceeded"
@@ -59,12 +59,14 @@ class ApiError(ValueError):
         self.path = path
         self.failure = Failure(code, f"{path}: {reason}" if path else reason, status)
         self.headers: dict[str, str] = {}
+        self.is_about_request = True  # If not, it tells of an upstream, of the store or of a stop.
 
     @classmethod
     def of(cls, failure: Failure, path: str = "", headers: Mapping[str, str] = {}) -> Self:
         """An error with exactly this failure's words, to be sent with these HTTP headers."""
         error = cls(path, failure.message, failure.status)
         error.failure, error.headers = failure, dict(headers)
+        error.is_about_request = failure.code == INVALID_REQUEST
         return error
 
     @property
@@ -92,11 +94,3 @@ def retry_headers(failure: Failure, sent: Mapping[str, str] = {}) -> dict[str, s
         wait = failure.retry_after
         headers["retry-after"] = str(_DEFAULT_WAIT if wait is None else max(ceil(wait), 1))
     return headers
-
-
-def openai_error_body(failure: Failure, param: str | None = None) -> dict[str, Any]:
-    """The shape that both of OpenAI's dialects use."""
-    kind = SERVER_ERROR if failure.status >= 500 else INVALID_REQUEST
-    if failure.code in (QUOTA, RATE_LIMIT):
-        kind = failure.code
-    return {"error": {"message": failure.message, "type": kind, "param": param, "code": failure.code}}

@@ -1,4 +1,6 @@
-"""The one join of a provider's base URL and a path."""
+"""Small things about URLs and hosts."""
+
+from functools import lru_cache
 
 
 def join_url(base_url: str, path: str, other_base: str = "") -> str:
@@ -8,3 +10,14 @@ def join_url(base_url: str, path: str, other_base: str = "") -> str:
     if other_base:
         address = address.removesuffix("/v1").removesuffix(other_base) + other_base
     return f"{address}{path}{'&' if '?' in path else '?'}{query}" if query else address + path
+
+
+@lru_cache(64)
+def is_loopback(host: str) -> bool:
+    from ipaddress import ip_address  # Only servers come here, so the library does not load it.
+
+    try:
+        address = ip_address(host)
+    except ValueError:
+        return host == "localhost"
+    return (getattr(address, "ipv4_mapped", None) or address).is_loopback

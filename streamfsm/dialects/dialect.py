@@ -5,10 +5,11 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 from msgspec import Struct
 
+import streamfsm.dialects.openai_api as openai_api
 from streamfsm.core.failure import Failure
+from streamfsm.core.jsontext import Json
 
 if TYPE_CHECKING:
-    from streamfsm.core.jsontext import Json
     from streamfsm.machine.reader import Reader
     from streamfsm.machine.writer import Writer
     from streamfsm.profiles import Form, Profile
@@ -96,5 +97,10 @@ class Dialect(Struct, frozen=True, kw_only=True):
     wire: Wire
     mark: bytes  # a pattern for what only its events and answers hold, to tell its files
     error_body: ErrorBody
+    model_entry: Callable[[str, int | None], Json] = openai_api.model_entry  # From a name and a window.
+    model_list: Callable[[list[Json]], Json] = openai_api.model_list
+    token_count: Callable[[int], Json] | None = None  # The answer of its route for token counts.
+    # The path and the body that ask an upstream for that count, given a client's body and the model.
+    count_request: Callable[[Json, str | None], tuple[str, Json]] | None = None
     streams: Callable[[], StreamSide]
     requests: Callable[[], RequestSide]

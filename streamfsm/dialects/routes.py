@@ -35,6 +35,15 @@ def find_route(path: str) -> Route | None:
     return None
 
 
+def likely_dialect(path: str, headers: Mapping[str, str]) -> str:
+    """For a route that several dialects share, such as the list of models."""
+    for name, wire in WIRES.items():
+        has_own_base = wire.base != WIRES["responses"].base and f"{wire.base}/" in path
+        if has_own_base or any(header in headers for header in wire.required_headers):
+            return name
+    return "responses"
+
+
 def client_keys(dialect: str, headers: Mapping[str, str], query: Mapping[str, str]) -> list[str]:
     """Every key that a request carries, beginning with the one in its dialect's own header."""
     keys = []

@@ -5,8 +5,6 @@ from collections.abc import Awaitable, Callable, Iterable, Iterator
 from functools import partial
 from typing import Any
 
-import msgspec
-
 from streamfsm.core.failure import UNUSABLE_CALL, ApiError
 from streamfsm.core.jsontext import Json
 from streamfsm.doctor.probe import Grade, Probe, ProbeGroup, ProbeResponse, ProbeResult, Workaround
@@ -15,9 +13,10 @@ from streamfsm.exchange import RequestError, convert_request
 from streamfsm.machine.outcome import Outcome
 from streamfsm.profiles import Profile
 from streamfsm.recovery import Outgoing, Recovery, Target
-from streamfsm.server.queries import Fetched
+from streamfsm.server.http_client.request import Response
+from streamfsm.wire.events import parse_events
 
-Send = Callable[[Outgoing], Awaitable[Fetched]]
+Send = Callable[[Outgoing], Awaitable[Response]]
 
 _SHORT_CAP = 128  # for a model that does not think first, and may ramble
 _LEAST_CAP = 16  # OpenAI refuses less
@@ -41,7 +40,7 @@ class Examination:
         self._options: Json = options
         self._marks: dict[str, ProbeResult] = {}
         self._heard: dict[str, ProbeResponse] = {}
-        self._answers: dict[tuple[str, bytes], Fetched | ApiError] = {}
+        self._answers: dict[tuple[str, bytes], Response | ApiError] = {}
 
     @property
     def answers(self) -> bool:
@@ -108,7 +107,7 @@ class Examination:
             attempt.outcome, tuple(output or ()), tuple(_deltas(frames)), tuple(attempt.notes)
         )
 
-    async def _answer(self, outgoing: Outgoing) -> Fetched | ApiError:
+    async def _answer(self, outgoing: Outgoing) -> Response | ApiError:
         """The same request is never sent twice."""
         asked = outgoing.url, outgoing.content
         if asked not in self._answers:
@@ -143,5 +142,4 @@ def _graded(probe: Probe, response: ProbeResponse) -> ProbeResult:
 
 
 def _deltas(frames: bytes) -> Iterable[str]:
-    events = (msgspec.json.decode(line[5:]) for line in frames.splitlines() if line.startswith(b"data: {"))
-    return (event["delta"] for event in events if event["type"] == "response.output_text.delta")
+    return (data["delta"] for kind, data in parse_events(frames) if kind == "response.output_text.delta")

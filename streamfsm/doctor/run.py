@@ -14,7 +14,7 @@ from streamfsm.launch.models import first_model, opened_pool, survey, with_conte
 from streamfsm.profiles import Profile
 from streamfsm.recovery import Outgoing, Target
 from streamfsm.server import Settings
-from streamfsm.server.queries import Fetched, fetch
+from streamfsm.server.http_client.request import Response, fetch
 
 Write = Callable[[str, bool], None]  # some text, and whether the line ends
 
@@ -64,11 +64,9 @@ def _announcement(models: list[list[Target]]) -> str:
     )
 
 
-async def _send(settings: Settings, outgoing: Outgoing) -> Fetched:
-    # A connection each: llama-server drops one after a stream, without saying that it will.
+async def _send(settings: Settings, outgoing: Outgoing) -> Response:
     async with opened_pool(settings.connect_timeout) as pool:
-        place, timeout = Target(outgoing.url), settings.answer_timeout
-        return await fetch(pool, place, "", outgoing.content, headers=outgoing.headers, timeout=timeout)
+        return await fetch(pool, outgoing.url, outgoing.headers, outgoing.content, settings.answer_timeout)
 
 
 async def _diagnose(

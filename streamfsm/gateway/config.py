@@ -13,12 +13,15 @@ _LONGEST_NAME = 512  # Patterns are matched against a name that the client chose
 
 
 class Config(Struct, frozen=True, kw_only=True):
+    """Providers, models and routes, whether a file or the flags have described them."""
+
     models: dict[str, tuple[Target, ...]]  # in order of use, with a target for each key
     routes: dict[str, tuple[Target, ...]] = {}  # by pattern
     for_any_name: tuple[Target, ...] = ()  # set where the name makes no difference
     attempts: int | None = None
     deadline: float = DEADLINE
     passes_key: bool = False  # each client's own key goes upstream
+    is_complete: bool = True  # If not, the provider is asked which models it has.
     secrets: frozenset[str] = frozenset()
     variables: frozenset[str] = frozenset()
 
@@ -48,5 +51,6 @@ def one_provider(url: str | None, *, passes_key: bool = False, **options: Any) -
         models={target.model: (target,)} if target.model else {},
         for_any_name=(target,),
         passes_key=passes_key and target.key is None,
+        is_complete=False,
         secrets=frozenset(secrets_of([target])),
     )

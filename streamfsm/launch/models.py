@@ -3,8 +3,7 @@
 import asyncio
 from collections.abc import AsyncIterator, Iterable
 from contextlib import asynccontextmanager
-from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import msgspec
 from msgspec.structs import replace
@@ -12,12 +11,15 @@ from msgspec.structs import replace
 from streamfsm.core.failure import ApiError
 from streamfsm.core.jsontext import JSON_ERRORS
 from streamfsm.core.text import suggestion
+from streamfsm.core.urls import join_url
+from streamfsm.gateway.catalog import ModelPages
 from streamfsm.gateway.config import Config
 from streamfsm.launch.agent import CannotLaunch
 from streamfsm.recovery import Target
+from streamfsm.recovery.target import request_headers
 from streamfsm.server.http_client.pool import Network, Pool
-from streamfsm.server.queries import fetch, upstream_models
-from streamfsm.server.ticker import Clock
+from streamfsm.server.http_client.request import NoConnection, fetch
+from streamfsm.server.ticker import Ticker
 
 _LIST_SECONDS = 5
 _NAMES_SHOWN = 12
@@ -30,13 +32,9 @@ class ModelListing(NamedTuple):
     obstacle: str = ""  # why no request to it can work
 
 
-class _Obstacle(Exception):
-    pass
-
-
 @asynccontextmanager
 async def opened_pool(connect_timeout: float) -> AsyncIterator[Pool]:
-    pool = Pool(Network(), Clock(1), connect_timeout)
+    pool = Pool(Network(), Ticker(1), connect_timeout)
     try:
         yield pool
     finally:
@@ -51,31 +49,23 @@ async def survey(pool: Pool, targets: Iterable[Target]) -> dict[str, ModelListin
 
 
 async def _survey(pool: Pool, target: Target) -> ModelListing:
+    pages, headers = ModelPages(target), request_headers(target, target.dialect, {})
     try:
         async with asyncio.timeout(_LIST_SECONDS):
-            models = await upstream_models(target, partial(_page, pool, target))
-    except _Obstacle as obstacle:
-        return ModelListing({}, str(obstacle))
-    except (ApiError, TimeoutError):  # many providers answer well and have no list
+            while path := pages.next_path():
+                status, _, body = await fetch(pool, join_url(target.url, path), headers, None, _LIST_SECONDS)
+                # With a key the status proves nothing: some keys may ask for answers and not for the list.
+                if status == 401 and not (target.key or target.headers):
+                    how = f"key_env in [providers.{target.name}]" if target.name else "--key-env VAR"
+                    return ModelListing(
+                        {}, f"The provider wants a key: name the variable that holds it with {how}."
+                    )
+                pages.take(msgspec.json.decode(body) if status == 200 else None)
+    except NoConnection as error:
+        return ModelListing({}, f"{error.message.rstrip('.')}. Start it, or check its URL.")
+    except (ApiError, TimeoutError, *JSON_ERRORS):  # Many providers answer well and have no list.
         return ModelListing({})
-    return ModelListing({model.name: model.window for model in models if model.name.isprintable()})
-
-
-async def _page(pool: Pool, target: Target, path: str) -> Any:
-    try:
-        status, _, body = await fetch(pool, target, path)
-    except ApiError as error:
-        if isinstance(error.__cause__, OSError):
-            raise _Obstacle(f"{error.failure.message.rstrip('.')}. Start it, or check its URL.") from None
-        raise
-    # With a key the status proves nothing: some keys may ask for answers and not for the list.
-    if status == 401 and not (target.key or target.headers):
-        how = f"key_env in [providers.{target.name}]" if target.name else "--key-env VAR"
-        raise _Obstacle(f"The provider wants a key: name the variable that holds it with {how}.")
-    try:
-        return msgspec.json.decode(body) if status == 200 else None
-    except JSON_ERRORS:
-        return None
+    return ModelListing({model.name: model.window for model in pages.models if model.name.isprintable()})
 
 
 def with_listed_models(
@@ -97,7 +87,7 @@ def with_listed_models(
         models.setdefault(name, tuple(with_context_window(target, surveys) for target in targets))
     routes = {pattern: models[name_of(config, targets)] for pattern, targets in config.routes.items()}
     routes.setdefault("*", models[start])
-    return replace(config, models=models, routes=routes, for_any_name=())
+    return replace(config, models=models, routes=routes, for_any_name=(), is_complete=True)
 
 
 def first_model(config: Config, surveys: dict[str, ModelListing], wanted: str | None) -> tuple[Target, ...]:

@@ -12,6 +12,7 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
+from streamfsm.gateway.catalog import configured_models
 from streamfsm.gateway.config import Config
 from streamfsm.launch.agent import CannotLaunch, Invocation, ProxyInfo, client_environment, take_option
 from streamfsm.launch.claude import CLAUDE
@@ -22,7 +23,6 @@ from streamfsm.launch.process import drop_held_signals, run_client, signals_held
 from streamfsm.launch.sidecar import Sidecar
 from streamfsm.recovery.attempts import DEFAULT_ATTEMPTS
 from streamfsm.server import Settings
-from streamfsm.server.queries import configured_models
 from streamfsm.store.choice import state_folder
 
 AGENTS = {"codex": CODEX, "claude": CLAUDE, "gemini": GEMINI}

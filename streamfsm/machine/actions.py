@@ -8,7 +8,7 @@ from streamfsm.core.provider_state import ProviderState
 from streamfsm.machine.outcome import Outcome
 from streamfsm.machine.output import ITEM_COST, OTHER_LOGPROBS, Citation, Delivery, Item, Output
 from streamfsm.machine.sink import ReasoningSpans, Sink
-from streamfsm.machine.writer import Writer
+from streamfsm.machine.writer import Mark, Writer
 
 QuotingState = tuple[ProviderState, ReasoningSpans | None]
 End = tuple[Outcome, list[Item]]  # with the calls to release
@@ -32,6 +32,9 @@ class Actions(Sink):
         # A held call whose place matters, and all the items after it. Anthropic, for one, refuses a
         # history in which signed blocks have moved.
         self._queue: list[Item] = []
+        # Where the release and the terminal event began, in case the response cannot be stored.
+        self._before_release: Mark | None = None
+        self._before_end: Mark | None = None
 
     def start(self, _: Any) -> None:
         self.writer.start()
@@ -86,6 +89,8 @@ class Actions(Sink):
 
     def release_calls(self, end: End) -> None:
         released = end[1]
+        if released:
+            self._before_release = self.writer.mark()
         if self._queue:
             queued = set(self._queue)
             for call in released:
@@ -101,13 +106,21 @@ class Actions(Sink):
     def withhold_calls(self, _: Any) -> None:
         self._empty_queue([])
 
+    def discard_open(self, _: Any) -> None:
+        """The items that are not closed are left out of the response."""
+        self.current, self._late = _NO_ITEM, None
+        self._queue.clear()
+        for item in self.output.items:
+            if item.status == "in_progress":
+                item.delivery = _HIDDEN
+
     def conclude(self, end: End) -> None:
         for item in self.output.items:
             if item.status == "in_progress":
                 item.status = "incomplete"
         if self._citations:
             self.output.dropped("annotations", "Citations without text")
-        self.outcome = end[0]
+        self.outcome, self._before_end = end[0], self.writer.mark()
         self.writer.end(end[0])
 
     def refuse(self, _: Any) -> None:

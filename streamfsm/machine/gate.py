@@ -5,6 +5,7 @@ changes nothing, and `commit` writes it. Between the last two, another attempt m
 """
 
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 
 from msgspec.structs import replace
 
@@ -24,7 +25,7 @@ from streamfsm.machine.call import Call, CallInput, CallState
 from streamfsm.machine.custom_input import WRAPPER_CLOSE, unwrap
 from streamfsm.machine.endings import GATE, Content, Ending
 from streamfsm.machine.outcome import Outcome, Status, Usage, summed
-from streamfsm.machine.output import LENGTH, Delivery, Item, Output
+from streamfsm.machine.output import INTERRUPTED, LENGTH, Delivery, Item, Output
 from streamfsm.machine.phases import Cause, Signal, Verdict
 from streamfsm.machine.response import Response
 from streamfsm.machine.step import Step
@@ -151,6 +152,24 @@ class Gate:
                 self._withhold(call)
         self._response.end(decision.outcome, released)
 
+    def interrupt(self, attempt: Attempt) -> None:
+        """End at the client's wish, with the items that are closed."""
+        with suppress(StreamFault):  # What the filters hold back is discarded anyway.
+            attempt.sink.flush()
+        self._response.discard()
+        outcome = Outcome("incomplete", INTERRUPTED, self.usage(attempt), "The client interrupted it.")
+        self.commit(attempt, Decision(_SHORT, self._content(attempt), Ending.SHORT, outcome))
+
+    def end_again(self, failure: Failure | None) -> None:
+        """Rewrite an ending that has not left. With a failure it becomes that, and releases no call."""
+        outcome = self._response.outcome
+        assert outcome is not None, "the response has ended"
+        self._response.roll_back(keeps_calls=failure is None)
+        if failure is not None:
+            words = {"reason": failure.code, "message": failure.message, "http_status": failure.status}
+            outcome = replace(outcome, status="failed", **words)
+        self._response.end(outcome, [])
+
     def pass_over(self, attempt: Attempt, decision: Decision) -> None:
         """Another attempt takes this one's place, in place of a commit."""
         self._report(decision)
@@ -209,7 +228,7 @@ class Gate:
                 if content in found:
                     return content
         has_words = attempt.last_output not in ("", "call")
-        for item in self._output.items:
+        for item in self._output.model_items():
             if has_words:
                 break
             has_words = item.has_words()

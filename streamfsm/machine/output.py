@@ -21,6 +21,7 @@ CLEAN = "stop"
 LENGTH = "max_output_tokens"
 FILTERED = "content_filter"
 PAUSED = "pause_turn"  # a hosted tool's loop was suspended, and the answer with it
+INTERRUPTED = "interrupted"  # The client asked for the stop.
 
 OTHER_LOGPROBS = "Logprobs of anything but text"
 ITEM_COST = 256  # charged to the output limit, so that a flood of tiny items reaches it too
@@ -115,6 +116,10 @@ class Output:
         self.had_calls = False  # shown or not
         self.usage: Usage | None = None  # As the client is told it, with one prompt's input.
         self.envelope: dict[str, Any] = {}  # The provider's own id and top-level fields, where those pass.
+        # What the state layer adds: fields that beat all others, items before the model's, and their cost.
+        self.own_fields: dict[str, Any] = {}
+        self.own_items: Size = 0
+        self.own_usage: Usage | None = None
         self.stop_sequence: str | None = None
         self.details: dict[str, Any] = {}  # of the finish, for a client of the upstream's own dialect
         self.notes: list[Note] = []
@@ -141,6 +146,9 @@ class Output:
 
     def dropped(self, path: str, what: str) -> None:
         self.note(path, "output_dropped", f"{what} cannot be carried.")
+
+    def model_items(self) -> list[Item]:
+        return self.items[self.own_items :] if self.own_items else self.items
 
     def hides_calls(self) -> bool:
         """Whether the model made calls, and the client has seen none of them."""

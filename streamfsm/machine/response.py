@@ -151,13 +151,29 @@ class Response(Actions):
     def end(self, outcome: Outcome, released: list[Item]) -> None:
         self._step(ENDING_INPUTS[outcome.status], (outcome, released))
 
+    def discard(self) -> None:
+        self._step(Input.DISCARD, None)
+
+    def roll_back(self, keeps_calls: bool) -> None:
+        """Undo an ending that has not left, so that the response can end otherwise."""
+        mark = self._before_end if keeps_calls else self._before_release or self._before_end
+        assert mark is not None, "the response has ended"
+        output = self.output
+        if not keeps_calls:
+            del output.items[mark[2] :]
+            output.calls = {name: call for name, call in output.calls.items() if call.index < mark[2]}
+            for call in output.calls.values():
+                call.status = "in_progress"
+        self.writer.rewind(mark)
+        self.state, self.outcome, self._before_release = State.WAITING, None, None
+
     def fast_path_target(self, kind: ItemKind) -> FastPathTarget | None:
         item = self._item_for(kind)
         return None if item is None else FastPathTarget(item)
 
     def absorb(self, kind: ItemKind, text: str) -> None:
         item = self._item_for(kind)
-        assert item is not None, "deltas come only where there is a lane for them"
+        assert item is not None, "deltas come only where there is an item for them"
         self._append(item, text)
 
     def absorb_arguments(self, text: str, call: Item) -> None:

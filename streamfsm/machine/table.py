@@ -42,6 +42,7 @@ class Input(StrEnum):
     OPAQUE = auto()
     PASSTHROUGH = auto()  # a whole item in the upstream's own words
     BOUNDARY = auto()  # what follows is a new item, even if of the same kind
+    DISCARD = auto()  # the client has no use for what is unfinished
     CALL = auto()
     ARGUMENTS = auto()
     KEEPALIVE = auto()
@@ -58,15 +59,16 @@ _S, _I = State, Input
 def _leaving(*close: Action) -> Rows:
     """The inputs that move on from a state, after `close` has closed its item."""
     return {
-        _I.THOUGHT:    ((*close, Do.open_reasoning),                _S.REASONING),
-        _I.TEXT:       ((*close, Do.open_text, Do.place_citations), _S.SPEAKING),
-        _I.REFUSAL:    ((*close, Do.open_refusal),                  _S.REFUSING),
-        _I.CALL:       (close,                                      _S.CALLING),
-        _I.PASSTHROUGH:     (close,                                      _S.WAITING),
-        _I.BOUNDARY:   (close,                                      _S.WAITING),
-        _I.COMPLETE:   ((*close, Do.release_calls, Do.conclude),    _S.COMPLETED),
-        _I.STOP_SHORT: ((Do.withhold_calls, Do.conclude),           _S.INCOMPLETE),
-        _I.FAIL:       ((Do.conclude,),                             _S.FAILED),  # so a retry starts clean
+        _I.THOUGHT:     ((*close, Do.open_reasoning),                _S.REASONING),
+        _I.TEXT:        ((*close, Do.open_text, Do.place_citations), _S.SPEAKING),
+        _I.REFUSAL:     ((*close, Do.open_refusal),                  _S.REFUSING),
+        _I.CALL:        (close,                                      _S.CALLING),
+        _I.PASSTHROUGH: (close,                                      _S.WAITING),
+        _I.BOUNDARY:    (close,                                      _S.WAITING),
+        _I.DISCARD:     ((Do.discard_open,),                         _S.WAITING),
+        _I.COMPLETE:    ((*close, Do.release_calls, Do.conclude),    _S.COMPLETED),
+        _I.STOP_SHORT:  ((Do.withhold_calls, Do.conclude),           _S.INCOMPLETE),
+        _I.FAIL:        ((Do.conclude,),                             _S.FAILED),  # so a retry starts clean
     }  # fmt: skip
 
 

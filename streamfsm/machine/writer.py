@@ -21,6 +21,8 @@ class DeltaFrame:
 
 NO_FRAME = DeltaFrame(b"", b"", b"")
 
+Mark = tuple[int, int, int]  # How many pieces, events and items a writer has written.
+
 
 class Writer:
     """A dialect's side of a response. Each method appends whole frames to `out`, maybe in pieces.
@@ -70,6 +72,23 @@ class Writer:
     def body(self, outcome: Outcome) -> dict[str, Any]:
         """The ended answer as a non-streaming body."""
         raise NotImplementedError
+
+    # These four are for a dialect whose responses can be stored.
+
+    def response_id(self) -> str:
+        raise NotImplementedError
+
+    def to_store(self, outcome: Outcome) -> tuple[bytes, bytes]:
+        """The JSON of the ended response, and of those of its items that a later turn gets as history."""
+        raise NotImplementedError
+
+    def mark(self) -> Mark:
+        return len(self.out), self.sequence, len(self.output.items)
+
+    def rewind(self, mark: Mark) -> None:
+        """Forget what was written since the mark. None of it has been taken from `out`."""
+        del self.out[mark[0] :]
+        self.sequence = mark[1]
 
     def delta_frame(self, item: Item) -> DeltaFrame | None:
         """What `delta` writes, if that is all it does. The fast path then writes it instead."""

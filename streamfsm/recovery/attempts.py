@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from enum import Enum
-from functools import partial
 from time import monotonic
 from typing import Any
 
@@ -10,6 +9,7 @@ from msgspec import Struct
 
 from streamfsm.core.failure import BROKEN, CONTEXT_OVERFLOW, FILTER_FAILED, OVER_LIMIT, Failure
 from streamfsm.core.notes import Note
+from streamfsm.core.redaction import Redactor
 from streamfsm.exchange import Body, Exchange, convert_request
 from streamfsm.filters.joining import Method
 from streamfsm.machine.endings import Ending
@@ -22,11 +22,11 @@ from streamfsm.recovery.policy import (
     FailureKind,
     NextStep,
     Tried,
-    trouble_of_answer,
-    trouble_of_failure,
+    kind_of_answer,
+    kind_of_failure,
 )
 from streamfsm.recovery.resumption import Resumption
-from streamfsm.recovery.target import Target, request_headers, without_secrets
+from streamfsm.recovery.target import Target, request_headers, secrets_of
 from streamfsm.translator import Translator
 from streamfsm.translator.upstream_response import UpstreamResponse
 
@@ -79,35 +79,6 @@ class Recovery:
     `Translator`'s.
     """
 
-    __slots__ = (
-        "_attempts",
-        "_backoff",
-        "_began",
-        "_body",
-        "_client",
-        "_convert",
-        "_deadline",
-        "_headers",
-        "_index",
-        "_notes",
-        "_on_attempt",
-        "_options",
-        "_response",
-        "_resumption",
-        "_retry_refusals",
-        "_size_before",
-        "_state",
-        "_targets",
-        "_trouble",
-        "_turns",
-        "_unsent",
-        "cost",
-        "exchange",
-        "failure",
-        "translator",
-        "tried",
-    )  # fmt: skip
-
     def __init__(
         self,
         body: Body,
@@ -126,7 +97,7 @@ class Recovery:
             raise ValueError("a recovery needs a target, and at least one attempt")
         self._body = body
         self._targets = targets
-        self._client = client
+        self.client = client
         self._attempts = attempts
         self._deadline = deadline
         self._retry_refusals = retry_refusals
@@ -135,7 +106,9 @@ class Recovery:
         self._on_attempt = on_attempt
         self._options = options
         if not options.get("redact"):
-            options["redact"] = partial(without_secrets, targets)
+            options["redact"] = Redactor(secrets_of(targets))
+        self.redact: Callable[[bytes], bytes] = options["redact"]
+        self.open_translator: Callable[..., Translator] = Exchange.translator  # The state layer has its own.
         if attempts > 1:  # A call that the client has seen could not be taken back.
             options["calls"] = "held"
 
@@ -157,7 +130,7 @@ class Recovery:
         # Of those before it.
         self._backoff: Backoff | None = None
         self._turns: list[tuple[int, float]] = []  # who may be next and from when; at first, all at once
-        self._trouble: FailureKind | None = None
+        self._failure_kind: FailureKind | None = None
         self._resumption: Resumption | None = None
         self._notes: list[Note] = []
 
@@ -216,7 +189,7 @@ class Recovery:
             return None
         targets = [self._targets[index] for index, _ in self._turns] if self._turns else self._targets
         retry = self._resumption.request_options() if self._resumption else {}
-        return Conversion(self._convert, self._body, self._client, targets, retry)
+        return Conversion(self._convert, self._body, self.client, targets, retry)
 
     def next_request(self, converted: Converted | None = None) -> Outgoing | None:
         """None when it is over. The first call raises `RequestError` if no target can take the request."""
@@ -234,15 +207,15 @@ class Recovery:
         self.exchange = exchange
         if exchange.is_answered:
             self._state, self.failure = RecoveryState.OVER, None
-            self.translator = self.translator or exchange.translator(**self._options)
+            self.translator = self.translator or self.open_translator(exchange, **self._options)
             return None
         choice = len(converted.refusals)
         self._index, ready = self._turns[choice] if self._turns else (choice, 0.0)
         target, number, now = self._targets[self._index], len(self.tried) + 1, monotonic()
         if number > 1:
-            self._note_sequel(self.tried[-1], target, exchange)
+            self._note_next_step(self.tried[-1], target, exchange)
         self._state, self._began = RecoveryState.IN_ATTEMPT, max(now, ready)
-        self._response = UpstreamResponse(self._accept, self._options["redact"])
+        self._response = UpstreamResponse(self._accept, self.redact)
         if number == self._attempts:
             self.stop_retrying()
         return Outgoing(
@@ -251,7 +224,7 @@ class Recovery:
             target,
             exchange.path,
             exchange.url(target.url),
-            request_headers(target, self._client, self._headers),
+            request_headers(target, self.client, self._headers),
             converted.content,
             exchange.stream,
             exchange,
@@ -279,7 +252,7 @@ class Recovery:
             self._answered(response.translator)
         elif response.refusal is not None:
             self.failure, outcome = response.refusal, _failed(response.refusal)
-            self._decide(outcome, trouble_of_failure(outcome), response.refusal.retry_after)
+            self._decide(outcome, kind_of_failure(outcome), response.refusal.retry_after)
         return frames + self.finish() if self.is_over else frames
 
     def keepalive(self) -> bytes:
@@ -304,9 +277,15 @@ class Recovery:
         if translator is None:
             return b""
         self._state, frames = RecoveryState.OVER, self._take_unsent()
-        if failure is not None and (self._trouble not in _OUR_DOING or failure.code == CONTEXT_OVERFLOW):
+        if failure is not None and (self._failure_kind not in _OUR_DOING or failure.code == CONTEXT_OVERFLOW):
             return frames + translator.stream.abort(failure)
         return frames + translator.close() + translator.pipeline.commit()
+
+    def refusal_as_stream(self) -> bytes:
+        """If no upstream took the request, a stream that says so."""
+        if self.translator or not (self.exchange and self.failure):
+            return b""
+        return self.exchange.translator(**self._options).stream.refuse(self.failure)
 
     def _accept(self) -> Translator:
         """The translator for an answer that has begun."""
@@ -320,7 +299,7 @@ class Recovery:
             self._size_before = earlier.pipeline.output.size()
             return earlier
         options = self._options if exchange.stream else self._options | {"calls": "held"}
-        self.translator = translator = exchange.translator(**options)
+        self.translator = translator = self.open_translator(exchange, **options)
         if earlier is not None and resumption is not None:
             resumption.start_over(earlier.pipeline, translator.pipeline)
         if self.may_ask_again and translator.stream is translator.pipeline:
@@ -348,66 +327,66 @@ class Recovery:
         if pipeline.decision is None or translator.stream is not pipeline:
             assert translator.outcome is not None
             return self._record(translator.outcome, FailureKind.NONE, None, None)
-        outcome, trouble = translator.outcome or pipeline.decision.outcome, trouble_of_answer(pipeline)
-        if trouble is FailureKind.NONE or translator.outcome or not pipeline.attempt.can_be_followed:
-            return self._record(outcome, trouble, None, None)
+        outcome, kind = translator.outcome or pipeline.decision.outcome, kind_of_answer(pipeline)
+        if kind is FailureKind.NONE or translator.outcome or not pipeline.attempt.can_be_followed:
+            return self._record(outcome, kind, None, None)
         resumption = self._resumption = self._resumption or Resumption()
         before = len(resumption.text)
         resumption.note_break(pipeline, was_sent=self._unsent is None)
-        is_stall = trouble is FailureKind.DOWN and self._retry_refusals
-        if (trouble is FailureKind.BROKEN or is_stall) and len(resumption.text) > before:
-            trouble = FailureKind.CUT
+        is_stall = kind is FailureKind.DOWN and self._retry_refusals
+        if (kind is FailureKind.BROKEN or is_stall) and len(resumption.text) > before:
+            kind = FailureKind.CUT
         if self._backoff and pipeline.output.size() > self._size_before:
             self._backoff.made_progress()
         failure = pipeline.attempt.failure
-        self._decide(outcome, trouble, failure.retry_after if failure else None)
+        self._decide(outcome, kind, failure.retry_after if failure else None)
 
-    def _decide(self, outcome: Outcome, trouble: FailureKind, pause: float | None) -> None:
+    def _decide(self, outcome: Outcome, kind: FailureKind, pause: float | None) -> None:
         assert self.exchange is not None and self._response is not None
         target, then = self._targets[self._index], None
         if (
-            trouble is FailureKind.CUT is self._trouble
+            kind is FailureKind.CUT is self._failure_kind
             and self.tried[-1].target.deployment == target.deployment
         ):
-            trouble = FailureKind.BROKEN
+            kind = FailureKind.BROKEN
         was_turned_away = 400 <= (self._response.status or 0) < 500
         if self.may_ask_again and (self.exchange.is_repeatable or was_turned_away):
-            if trouble is FailureKind.REFUSED or trouble is FailureKind.MISMATCH:
-                trouble = self._try_to_cure(outcome, trouble, target)
+            if kind is FailureKind.REFUSED or kind is FailureKind.MISMATCH:
+                kind = self._try_to_cure(outcome, kind, target)
             self._backoff = self._backoff or Backoff(
                 self._targets, self._deadline, monotonic, self._retry_refusals
             )
-            self._turns = self._backoff.after(self._index, trouble, pause)
+            self._turns = self._backoff.after(self._index, kind, pause)
             if self._turns:
-                then = self._sequel(trouble, target)
-        self._record(outcome, trouble, pause, then)
+                then = self._next_step(kind, target)
+        self._record(outcome, kind, pause, then)
 
-    def _try_to_cure(self, outcome: Outcome, trouble: FailureKind, target: Target) -> FailureKind:
+    def _try_to_cure(self, outcome: Outcome, kind: FailureKind, target: Target) -> FailureKind:
         """A cure is another profile, for this provider's model and this request alone."""
         assert self.exchange is not None
         exchange = self.exchange
         cured: Profile | None = None
-        if trouble is FailureKind.REFUSED:
+        if kind is FailureKind.REFUSED:
             cured = exchange.cure(Failure(outcome.reason or "", outcome.message, outcome.http_status))
         if cured is not None:
-            trouble = FailureKind.CURABLE
+            kind = FailureKind.CURABLE
         elif exchange.continuation == "prefill" and outcome.reason not in _FINAL_CODES:
-            cured, trouble = exchange.profile.updated({"prefill": None}), FailureKind.NO_PREFILL
+            cured, kind = exchange.profile.updated({"prefill": None}), FailureKind.NO_PREFILL
         else:
-            return trouble
+            return kind
         self._targets = [
             t.using(t.key, cured) if t.deployment == target.deployment else t for t in self._targets
         ]
-        return trouble
+        return kind
 
-    def _sequel(self, trouble: FailureKind, last: Target) -> NextStep:
-        if trouble is FailureKind.CURABLE:
+    def _next_step(self, kind: FailureKind, last: Target) -> NextStep:
+        if kind is FailureKind.CURABLE:
             return "cure"
         if self._resumption and self._resumption.text.strip():
             return "continue"
         return "retry" if self._targets[self._turns[0][0]].deployment == last.deployment else "fallback"
 
-    def _note_sequel(self, last: Tried, target: Target, exchange: Exchange) -> None:
+    def _note_next_step(self, last: Tried, target: Target, exchange: Exchange) -> None:
         assert last.then is not None
         outcome = last.outcome
         why = f"{outcome.reason}: {outcome.message[:_LONGEST_QUOTE]}" if outcome.reason else "empty"
@@ -416,21 +395,21 @@ class Recovery:
             how = "with a cure"
         elif exchange.continuation == "prefill":
             how = "to go on from a prefill"
-        elif self._trouble is FailureKind.CAPPED_CALL:
+        elif self._failure_kind is FailureKind.CAPPED_CALL:
             how = "for a shorter call"
         message = f"Attempt {last.number}, at {last.target}, fell short ({why}), so {target} was asked {how}."
         self._notes.append(Note("$", _NOTE_CODES[last.then], message))
 
     def _record(
-        self, outcome: Outcome, trouble: FailureKind, pause: float | None, then: NextStep | None
+        self, outcome: Outcome, kind: FailureKind, pause: float | None, then: NextStep | None
     ) -> None:
         assert self._response is not None
         target, seconds = self._targets[self._index], max(0.0, monotonic() - self._began)
         if self._response.translator is not None:
             self._add_cost(self._response.translator, target)
-        self._trouble = trouble
+        self._failure_kind = kind
         self._state = RecoveryState.OVER if then is None else RecoveryState.READY
-        number, blame = len(self.tried) + 1, RETRY_RULES[trouble].blame
+        number, blame = len(self.tried) + 1, RETRY_RULES[kind].blame
         self.tried.append(
             tried := Tried(number, target, self._response.status, outcome, seconds, blame, pause, then)
         )

@@ -52,6 +52,8 @@ class Conversion(Struct):
             options["model"] = target.model
         if target.name:
             options["issuer"] = target.name
+        if target.keeps_state:
+            options["stateful_upstream"] = True
         return self.convert(
             self.body,
             client=self.client,

@@ -112,24 +112,24 @@ _BY_ENDING = {
 }
 
 
-def trouble_of_failure(outcome: Outcome) -> FailureKind:
+def kind_of_failure(outcome: Outcome) -> FailureKind:
     by_class = FailureKind.DOWN if outcome.http_status >= 500 else FailureKind.REFUSED
     return _BY_CODE.get(outcome.reason or "") or _BY_STATUS.get(outcome.http_status, by_class)
 
 
-def trouble_of_answer(pipeline: Pipeline) -> FailureKind:
+def kind_of_answer(pipeline: Pipeline) -> FailureKind:
     """What was wrong with an attempt that its upstream accepted, as the gate has decided."""
     decision, attempt = pipeline.decision, pipeline.attempt
     assert decision is not None, "the attempt has stopped"
     if decision.ending is Ending.COMPLETED:
         has_output = attempt.calls or any(
-            item.kind != "reasoning" and item.has_words() for item in pipeline.output.items
+            item.kind != "reasoning" and item.has_words() for item in pipeline.output.model_items()
         )
         return FailureKind.NONE if has_output or pipeline.sink.text_so_far().strip() else FailureKind.EMPTY
     if decision.ending is Ending.FAILED:
-        trouble = trouble_of_failure(decision.outcome)
+        kind = kind_of_failure(decision.outcome)
         is_timeout = attempt.cause is Cause.BREAK and decision.outcome.http_status == GATEWAY_TIMEOUT
-        return FailureKind.BROKEN if trouble is FailureKind.DOWN and not is_timeout else trouble
+        return FailureKind.BROKEN if kind is FailureKind.DOWN and not is_timeout else kind
     if decision.ending is Ending.SHORT and is_capped_call(pipeline):
         return FailureKind.CAPPED_CALL
     return _BY_ENDING[decision.ending]
@@ -160,26 +160,26 @@ class Backoff:
     def made_progress(self) -> None:
         self._deadline = self._clock() + self._allowance
 
-    def after(self, index: int, trouble: FailureKind, asked_pause: float | None) -> list[tuple[int, float]]:
+    def after(self, index: int, kind: FailureKind, asked_pause: float | None) -> list[tuple[int, float]]:
         """The targets to try after that one's trouble, best first, each with the time it is ready."""
-        rule = RETRY_RULES[trouble]
-        if self._applied.count(trouble) >= rule.times:
+        rule = RETRY_RULES[kind]
+        if self._applied.count(kind) >= rule.times:
             return []
-        self._applied.append(trouble)
+        self._applied.append(kind)
         now = self._clock()
         if rule.clients_retry and not self._retry_refusals:
             if not rule.blame:
                 return []
             rule, asked_pause = rule._replace(comes_back=False), None
         if rule.blame:
-            self._rest(index, rule, now, asked_pause)
+            self._back_off(index, rule, now, asked_pause)
         count = len(self._targets)
         from_here = [
             (other % count, max(now, self._ready[other % count])) for other in range(index, index + count)
         ]
         return sorted((turn for turn in from_here if turn[1] <= self._deadline), key=lambda turn: turn[1])
 
-    def _rest(self, index: int, rule: RetryRule, now: float, asked_pause: float | None) -> None:
+    def _back_off(self, index: int, rule: RetryRule, now: float, asked_pause: float | None) -> None:
         self._failures[index] += 1
         if asked_pause is not None:  # the jitter keeps a crowd from coming back at once
             pause = asked_pause + random.uniform(0.001, min(1, 0.01 + asked_pause / 10))

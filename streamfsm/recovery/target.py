@@ -8,7 +8,7 @@ from urllib.parse import urlsplit
 
 from msgspec import Meta, Struct
 
-from streamfsm.core.redaction import Redactor, credentials
+from streamfsm.core.redaction import credentials
 from streamfsm.core.text import fits_header
 from streamfsm.dialects import find_dialect
 from streamfsm.dialects.routes import upstream_headers
@@ -44,6 +44,8 @@ class Target:
     `url` and `dialect` default to the profile's, and `model` to the client's. `name` is the provider's:
     signed state that it issues goes back only to a target of that name. In `body_fields`, None removes one.
     """
+
+    keeps_state = False  # The client's state is with this provider, so its ids pass both ways.
 
     def __init__(
         self,
@@ -108,11 +110,6 @@ def secrets_of(targets: Iterable[Target]) -> list[str]:
         for secret in (target.key, *credentials(target.url, target.headers, target.body_fields))
         if secret
     ]
-
-
-def without_secrets(targets: Iterable[Target], data: bytes) -> bytes:
-    """Providers quote a key that they refuse."""
-    return Redactor(secrets_of(targets))(data)
 
 
 def check_url(url: str) -> str:

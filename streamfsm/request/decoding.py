@@ -9,7 +9,7 @@ from typing import Any
 import msgspec
 
 from streamfsm.core.failure import ApiError
-from streamfsm.core.jsontext import nests_deeper
+from streamfsm.core.jsontext import Json, nests_deeper
 from streamfsm.core.limits import LARGEST_SIZE, Limits
 from streamfsm.request.notes import Notes
 
@@ -22,8 +22,12 @@ _HIGH, _LOW = rb"\\ud[89ab][\da-f]{2}", rb"\\ud[c-f][\da-f]{2}"
 _LONE_SURROGATE = re.compile(b"%b(?!%b)|(?<!%b)%b" % (_HIGH, _LOW, _HIGH, _LOW), re.IGNORECASE)
 
 
-def decode_body(body: Any, limits: Limits, notes: Notes) -> Any:
-    return decode_text(body_text(body, limits), limits, notes)
+def decode_object(body: Any, limits: Limits) -> Json:
+    """A whole body, for what looks at it without converting it."""
+    fields = decode_text(body_text(body, limits), limits, Notes())
+    if not isinstance(fields, dict):
+        raise ApiError("", "The request must be a JSON object.")
+    return fields
 
 
 def body_text(body: Any, limits: Limits) -> bytes:

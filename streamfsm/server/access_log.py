@@ -1,17 +1,15 @@
-"""What is known of a request when it ends, and its log line."""
+"""The log's lines for a request and for an attempt."""
 
 import json
 import logging
 import re
-from collections.abc import Callable, Sequence
-from typing import Literal
+from collections.abc import Callable
 
-from msgspec import Struct
-
-from streamfsm.core.notes import Note
+from streamfsm.core.failure import ApiError
 from streamfsm.core.redaction import Redactor
-from streamfsm.machine.outcome import Usage
+from streamfsm.gateway.receipt import Receipt, note_codes
 from streamfsm.recovery import Tried
+from streamfsm.state.errors import STORE_UNAVAILABLE
 
 log = logging.getLogger("streamfsm.server")
 
@@ -19,49 +17,9 @@ _LONGEST_VALUE = 300
 _is_plain = re.compile(rf"[!#-<>-\[\]-~]{{1,{_LONGEST_VALUE}}}").fullmatch  # no space, quote, = or backslash
 
 
-class Receipt(Struct):
-    """How one request ended. Times are in seconds, and no field holds a key."""
-
-    request_id: str
-    path: str
-    client: str  # its dialect
-    tenant: str | None = None
-    is_answer: bool = False  # as against a list of models, a token count or a wrong route
-    status: int | None = None  # None if the client left before it was sent
-    outcome: Literal["completed", "incomplete", "failed", "rejected", "disconnected"] = "disconnected"
-    reason: str | None = None
-    message: str | None = None
-    model: str | None = None
-    provider: str | None = None  # of the last attempt, if it has a name
-    attempts: int = 0
-    usage: Usage | None = None  # so far, and summed over the attempts
-    cost: float | None = None
-    notes: Sequence[Note] = ()
-    first_token: float | None = None
-    seconds: float = 0
-    recording: str | None = None
-    usage_is_partial: bool = False  # One of several attempts did not report all of its usage.
-
-
 def quote(value: str) -> str:
     """Text that cannot forge a field or a line, or steer a terminal."""
     return value if _is_plain(value) else json.dumps(value[:_LONGEST_VALUE])
-
-
-def note_codes(notes: Sequence[Note]) -> str:
-    codes: dict[str, int] = {}
-    for note in notes:
-        codes[note.code] = codes.get(note.code, 0) + 1
-    return ",".join(code if count == 1 else f"{code}*{count}" for code, count in codes.items())
-
-
-def hide_keys(receipt: Receipt, redact: Redactor) -> None:
-    """Redact what a client or an upstream wrote, before any of it is shortened."""
-    named = f"{receipt.request_id} {receipt.path} {receipt.model}"
-    if receipt.reason or receipt.message or any(map(named.__contains__, redact.secrets)):
-        for field in ("request_id", "path", "model", "reason", "message"):
-            if value := getattr(receipt, field):
-                setattr(receipt, field, redact.text(value))
 
 
 def line(receipt: Receipt) -> str:
@@ -108,6 +66,15 @@ def log_request(receipt: Receipt, redact: Redactor, write: Callable[[str], None]
         for note in receipt.notes:
             said = (quote(redact.text(text)) for text in (note.code, note.path, note.message))
             log.debug("note=%s at=%s message=%s", *said)
+
+
+def log_error(error: Exception, request_id: str) -> None:
+    """What went wrong on our side. Other errors are told by the request's own line."""
+    if not isinstance(error, ApiError):
+        log.error("Request %s met a defect.", request_id, exc_info=error)
+    elif error.code == STORE_UNAVAILABLE:  # The operator may know its address, which the client is not told.
+        cause = error.__cause__ and error.__cause__.__cause__
+        log.warning("%s", f"{error} {str(cause)!r}" if cause else error)
 
 
 def log_attempt(tried: Tried, request_id: str, redact: Redactor) -> None:

@@ -2,39 +2,29 @@
 
 import re
 from collections.abc import AsyncIterator, Awaitable
-from contextlib import asynccontextmanager, suppress
-from functools import partial
+from contextlib import asynccontextmanager
 
 from starlette.applications import Starlette
-from starlette.responses import JSONResponse
 from starlette.routing import Route, WebSocketRoute
-from starlette.types import Receive, Scope, Send
+from starlette.types import Message, Receive, Scope, Send
 
-from streamfsm.core.failure import ApiError, Failure
-from streamfsm.core.redaction import Redactor
-from streamfsm.dialects import find_dialect
-from streamfsm.dialects.routes import WIRES
-from streamfsm.exchange import RequestError
-from streamfsm.server import metrics, queries
-from streamfsm.server.access_log import Receipt, log
-from streamfsm.server.auth import Caller, refusal
-from streamfsm.server.offload import INLINE_BYTES
-from streamfsm.server.proxy import Authorize, OnEnd, Proxy
-from streamfsm.server.relay import Relay
-from streamfsm.server.response_sender import SOCKET, Outlet
+from streamfsm.adapters.asgi import body_message, start_message
+from streamfsm.core.failure import ApiError
+from streamfsm.gateway.commands import Head
+from streamfsm.gateway.gateway import BASES, NO_ROUTE
+from streamfsm.gateway.request import ClientRequest
+from streamfsm.server import metrics
+from streamfsm.server.driver import CallbackDriver
+from streamfsm.server.proxy import METRICS, Authorize, OnEnd, Proxy
+from streamfsm.server.response_sender import TRANSPORT, ResponseSender
 from streamfsm.server.settings import Settings
-from streamfsm.server.stateful import Stateful
-from streamfsm.server.stateful.answering import RESPONSES
-from streamfsm.server.visit import DEFECT, ClientLeft, Visit
-from streamfsm.state.reading import is_stateless
-from streamfsm.store import open_store
+from streamfsm.server.upload import Upload
+from streamfsm.server.websocket import ResponsesSocket
 
-_BASES = {wire.base for wire in WIRES.values()}
-_MODELS = re.compile(f"(?:{'|'.join(_BASES)})/models(?:/(?P<name>.+))?")
-_PROBES = {"/health", "/api/hello"}  # the second is Claude Code's, which it sends with no token
-_STATEFUL_PATHS = (RESPONSES, "/v1/conversations")
-_UPLOAD = "streamfsm.upload"  # the key in the scope of the visit that read the body
-_NO_WEBSOCKET = "No WebSocket is served here: use HTTP POST."  # on a 426, Codex falls back at once
+_OTHER_ROUTES = re.compile(rf"(?:{'|'.join(BASES)})/(?:models|responses|conversations)(?:/|\Z)")
+_PROBES = {"/health", "/api/hello"}  # The second is Claude Code's, which it sends with no token.
+_SOCKET_PATH = "/v1/responses"
+_NO_WEBSOCKET = "No WebSocket is served here: use HTTP POST."  # On a 426, Codex falls back at once.
 
 
 def create_app(
@@ -52,7 +42,7 @@ def create_app(
         try:
             yield
         finally:
-            await app.aclose()
+            await app.proxy.aclose()
 
     return Starlette(
         routes=[Route("/{path:path}", app), WebSocketRoute("/{path:path}", app)], lifespan=lifespan
@@ -60,155 +50,68 @@ def create_app(
 
 
 class ProxyApp:
-    """`serve` runs this as it is, without Starlette's layers around it."""
+    """The proxy's ASGI entry. `serve` runs it as it is, without Starlette's layers around it."""
 
     def __init__(self, proxy: Proxy) -> None:
         self.proxy = proxy
-        settings = proxy.settings
-        self._stateful = Stateful(
-            self._answer_resolved,
-            open_store(settings.store, days=settings.store_days, max_bytes=settings.store_bytes),
-            limits=settings.limits,
-            keepalive=settings.keepalive,
-            window=lambda model: proxy.config.window(model),
-            tell=self._tell,
-            offload=lambda job, size: proxy.offloader.run(job, size),
-        )
-
-    async def aclose(self) -> None:
-        await self.proxy.aclose()
-        await self._stateful.aclose()
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        proxy = self.proxy
-        proxy.prepare()
-        mounted = scope.get("path_params")
+        proxy, mounted = self.proxy, scope.get("path_params")
         path = "/" + mounted["path"] if mounted else scope["path"]
         if scope["type"] == "websocket":
-            return await self._open_socket(Caller(scope, path), receive, send)
-        # Only these have a body that may be written in chunks.
-        is_direct = not mounted and scope["http_version"] == "1.1" and scope["method"] != "HEAD"
-        outlet = Outlet(proxy.clock.loop, receive, send, scope["state"].get(SOCKET) if is_direct else None)
+            return await self._open_socket(scope, path, receive, send)
         if path in _PROBES and scope["method"] in ("GET", "HEAD"):
-            return await outlet.reply(200, b'{"status":"ok"}', b"application/json", {})
-        visit = Visit(proxy, Caller(scope, path), outlet)
-        if (body := await self._attend(visit, self._dispatch(visit))) is not None:
-            scope = {**visit.caller.granted_scope(), _UPLOAD: visit}
-            try:
-                await self._stateful.serve(scope, path, body, receive, send, keys=visit.caller.keys)
-            finally:
-                visit.free_body()
-
-    async def _attend(self, visit: Visit, work: Awaitable[bytes | None]) -> bytes | None:
-        """See a request to its end, and account for it. A body from `work` is for the stateful layer."""
-        proxy, handed_on = self.proxy, None
-        is_counted = visit.caller.path != "/metrics"
-        proxy.clock.add(visit)
-        if is_counted:
-            proxy.metrics.count_open(1)
+            return await _send_text(send, b'{"status":"ok"}', "application/json")
+        state, request, refusal = proxy.loop_state(), proxy.new_request(scope, path), None
+        proxy.metrics.count_open(1)
         try:
-            try:
-                handed_on = await visit.guarded(work)
-            except (RequestError, ApiError) as error:
-                await visit.guarded(visit.refuse(error))
-        except ClientLeft:
-            visit.receipt.outcome = "disconnected"
+            if request.headers.get("upgrade", "").lower() == "websocket":
+                raise ApiError("", _NO_WEBSOCKET, 426)
+            await proxy.authenticate(request, scope)
+            if path != METRICS:
+                _check_base(request)
+                if request.method == "POST":
+                    request.body = await Upload(proxy, state).read(request, receive)
         except Exception as error:
-            log.exception("Request %s met a defect.", visit.receipt.request_id)
-            if visit.outlet.status is None:
-                with suppress(ClientLeft):
-                    await visit.guarded(visit.refuse(ApiError.of(DEFECT)))
-            visit.receipt.outcome, visit.receipt.reason = "failed", type(error).__name__
+            refusal = error
+        except BaseException:
+            proxy.gateway.options.budget.release(request)
+            raise
         finally:
-            proxy.clock.remove(visit)
-            visit.outlet.close()
-            if handed_on is None:
-                visit.free_body()
-            if is_counted:
-                proxy.metrics.count_open(-1)
-                if handed_on is None:
-                    proxy.conclude(visit)
-        return handed_on
-
-    async def _dispatch(self, visit: Visit) -> bytes | None:
-        proxy, caller = self.proxy, visit.caller
-        method, route = caller.scope["method"], caller.route
-        if "upgrade" in caller.headers and caller.headers["upgrade"].lower() == "websocket":
-            raise refusal(426, _NO_WEBSOCKET)
-        await proxy.admit(caller)
-        if caller.path == "/metrics":
-            await visit.outlet.reply(200, proxy.metrics.render(), metrics.CONTENT_TYPE, {})
-            return None
-        if method == "GET" and route is None and (models := _MODELS.fullmatch(caller.path)):
-            visit.watch_client()
-            await visit.succeed(await queries.describe_models(visit, models["name"]))
-            return None
-        is_routed = route is not None and route.base in _BASES
-        has_body = method == "POST" and (is_routed or caller.path.startswith(_STATEFUL_PATHS))
-        body = await visit.read_body() if has_body else b""
-        if len(body) > INLINE_BYTES and caller.path == RESPONSES:  # even a glance would hold up the others
-            glance = partial(is_stateless, body, proxy.settings.store != "none")
-            is_stateful = not await proxy.offloader.run(glance, len(body))
-            del glance
-        else:
-            is_stateful = self._stateful.wants(method, caller.path, body)
-        if is_stateful:
-            return body
-        if not is_routed:
-            raise refusal(404, "No such route. The base URL is /v1, or /v1beta for Gemini.", "not_found")
-        if method != "POST":
-            error = refusal(405, "This route takes POST.")
-            error.headers["allow"] = "POST"
-            raise error
-        answering = self._answer(visit, body)
-        del body  # or it would live as long as the stream
-        await answering
-        return None
-
-    async def _answer(self, visit: Visit, body: bytes) -> None:
-        caller = visit.caller
-        assert caller.route is not None
-        if caller.scope["type"] == "websocket":  # which may outlive its tenant's credit
-            await self.proxy.admit(caller)
-        if caller.route.stream and caller.query.get("alt") != "sse":
-            raise refusal(400, "Streams are served as server-sent events only: add ?alt=sse to the URL.")
-        visit.watch_client()
-        if caller.route.counts_tokens:
-            return await visit.succeed(*await queries.count_tokens(visit, body))
-        visit.receipt.is_answer = True
-        relay = Relay(visit, body, await self.proxy.route(visit, body))
-        del body
-        await relay.run()
-
-    async def _answer_resolved(
-        self, scope: Scope, path: str, body: bytes, receive: Receive, send: Send
-    ) -> None:
-        """The same path, for a request whose history the stateful layer has filled in."""
-        self.proxy.prepare()
-        visit = Visit(self.proxy, Caller(scope, path), Outlet(self.proxy.clock.loop, receive, send, None))
-        if upload := scope.get(_UPLOAD):
-            visit.take_over_body(upload)
-        await self._attend(visit, self._answer(visit, body))
-
-    async def _open_socket(self, caller: Caller, receive: Receive, send: Send) -> None:
-        try:
-            if caller.path != RESPONSES:
-                raise refusal(426, _NO_WEBSOCKET)
-            await self.proxy.admit(caller)
-        except ApiError as refused:
-            failure = refused.failure
-            self._tell(caller.scope, caller.path, failure)
-            denial = JSONResponse(find_dialect(caller.dialect).error_body(failure), failure.status)
-            return await denial(caller.scope, receive, send)
-        await self._stateful.socket(caller.granted_scope(), receive, send, keys=caller.keys)
-
-    def _tell(self, scope: Scope, path: str, failure: Failure | None) -> None:
-        """Account for a request that went to no upstream, and had no `Visit` to its end."""
-        caller = Caller(scope, path)
-        receipt = Receipt(
-            caller.request_id(), path, caller.dialect, caller.tenant, status=200, outcome="completed"
+            proxy.metrics.count_open(-1)
+        if path == METRICS and refusal is None:
+            return await _send_text(send, proxy.metrics.render(), metrics.CONTENT_TYPE)
+        # Only these requests have a response that may be written in chunks, straight to the socket.
+        is_direct = not mounted and scope["http_version"] == "1.1" and request.method != "HEAD"
+        sender = ResponseSender(
+            state.ticker.loop, receive, send, scope["state"].get(TRANSPORT) if is_direct else None
         )
-        if failure:
-            receipt.reason, receipt.message, receipt.status = failure[:3]
-            receipt.outcome = "rejected" if failure.status < 500 else "failed"
-        self.proxy.account(receipt, Redactor([*self.proxy.secrets, *caller.keys]))
+        await CallbackDriver(proxy, state, proxy.gateway.relay(request, refusal), sender).run()
+
+    async def _open_socket(self, scope: Scope, path: str, receive: Receive, send: Send) -> None:
+        proxy = self.proxy
+        request = proxy.new_request(scope, path)
+
+        def deny(message: Message) -> Awaitable[None]:
+            return send({**message, "type": f"websocket.{message['type']}"})
+
+        try:
+            if path != _SOCKET_PATH:
+                raise ApiError("", _NO_WEBSOCKET, 426)
+            await proxy.authenticate(request, scope)
+        except Exception as refusal:
+            state = proxy.loop_state()
+            sender = ResponseSender(state.ticker.loop, receive, deny, None)
+            return await CallbackDriver(proxy, state, proxy.gateway.relay(request, refusal), sender).run()
+        await ResponsesSocket(proxy, scope, path, send).run(receive)
+
+
+def _check_base(request: ClientRequest) -> None:
+    """A gateway takes its routes under any base, and the proxy only under the APIs' own."""
+    if not (request.route.base in BASES if request.route else _OTHER_ROUTES.match(request.path)):
+        raise ApiError("", NO_ROUTE, 404, code="not_found")
+
+
+async def _send_text(send: Send, body: bytes, kind: str) -> None:
+    await send(start_message(Head(200, {"content-type": kind, "content-length": str(len(body))}, False)))
+    await send(body_message(body, False))

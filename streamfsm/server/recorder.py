@@ -15,7 +15,9 @@ from typing import BinaryIO
 import msgspec
 
 from streamfsm.core.failure import Failure
+from streamfsm.core.jobs import Run
 from streamfsm.core.redaction import Redactor
+from streamfsm.gateway.reply import kept_headers
 from streamfsm.server.access_log import log
 
 
@@ -24,24 +26,34 @@ def _create(path: str) -> BinaryIO:
 
 
 class Recorder:
-    """A recording that cannot be written is logged and given up; the answer goes on."""
+    """The files of one request. If they cannot be written, that is logged and the answer goes on."""
 
     def __init__(self, directory: str, client: str, redact: Redactor) -> None:
         self.name = f"{datetime.now(UTC):%Y%m%dT%H%M%S.%f}-{client}-{token_hex(3)}"
         self._stem = self._attempt = str(Path(directory, self.name))
         self._redact = redact
+        self._awaits_head = False
         self._reach = 0
         self._unwritten = b""  # may end in the first half of a key
         self._file: BinaryIO | None = None
 
-    def save_request(self, body: bytes) -> None:
-        self._save(f"{self._stem}.request.json", body)
+    def saving(self, number: int, original: bytes, converted: bytes) -> Run:
+        """The job that saves an attempt's request, and with the first also the client's own."""
+        self._attempt = attempt = self._stem if number == 1 else f"{self._stem}.{number}"
+        self._awaits_head = True
 
-    def save_attempt(self, number: int, body: bytes) -> None:
-        self._attempt = self._stem if number == 1 else f"{self._stem}.{number}"
-        self._save(f"{self._attempt}.upstream.json", body)
+        def save() -> None:
+            if number == 1:
+                self._save(f"{self._stem}.request.json", original)
+            self._save(f"{attempt}.upstream.json", converted)
+
+        return Run(save, len(converted))
 
     def begin(self, status: int, headers: Mapping[str, str]) -> None:
+        if not self._awaits_head:
+            return
+        self._awaits_head = False
+        headers = {"content-type": headers.get("content-type", ""), **kept_headers(headers)}
         self._reach = self._redact.reach
         try:
             self._file = _create(f"{self._attempt}.sse")
@@ -62,12 +74,10 @@ class Recorder:
         except OSError as error:
             self._give_up(error)
 
-    def save_failure(self, failure: Failure) -> None:
-        """Stands for an attempt that got no HTTP answer, so that a series has no gap."""
-        self.begin(failure.status, {"content-type": "application/json"})
-        self.write(msgspec.json.encode({"error": {"code": failure.code, "message": failure.message}}))
-
-    def end(self) -> None:
+    def end(self, failure: Failure | None) -> None:
+        if failure and self._awaits_head:  # An error stands in for the response, so that a series has no gap.
+            self.begin(failure.status, {"content-type": "application/json"})
+            self.write(msgspec.json.encode({"error": {"code": failure.code, "message": failure.message}}))
         if self._file is not None:
             try:
                 self._file.write(self._unwritten)

@@ -5,11 +5,12 @@ from urllib.parse import urlsplit
 
 from msgspec import Struct
 
-from streamfsm.adapters.pump import IDLE_TIMEOUT, KEEPALIVE
-from streamfsm.core.limits import DEFAULT_LIMITS, MIB, Limits
+from streamfsm.core.limits import DEFAULT_LIMITS, Limits
 from streamfsm.core.text import fits_header
 from streamfsm.dialects import find_dialect
 from streamfsm.gateway.config import MOST_ATTEMPTS, Config, one_provider
+from streamfsm.gateway.gateway import BODY_BUDGET
+from streamfsm.gateway.relay import ANSWER_TIMEOUT, IDLE_TIMEOUT, KEEPALIVE
 from streamfsm.recovery.target import check_headers, check_url
 from streamfsm.server.config_file import load_config
 from streamfsm.store import Store
@@ -36,7 +37,7 @@ class Settings(Struct, frozen=True, kw_only=True):
     starts_in_think: bool = False
     connect_timeout: float = 10
     idle_timeout: float = IDLE_TIMEOUT
-    answer_timeout: float = 600
+    answer_timeout: float = ANSWER_TIMEOUT
     keepalive: float = KEEPALIVE
     shutdown_grace: float = 5
     limits: Limits = DEFAULT_LIMITS
@@ -44,7 +45,7 @@ class Settings(Struct, frozen=True, kw_only=True):
     calls: Literal["held", "streamed"] = "held"
     attempts: int | None = None  # None takes the configuration's, or else heals only broken answers
     config: str | Config | None = None  # a file is read again when it changes
-    body_budget: int = 256 * MIB  # bytes, of all the requests being read or kept for a retry
+    body_budget: int = BODY_BUDGET  # bytes, of all the requests being read or kept for a retry
     store: str | Store = "memory"  # or "none", a SQLite file's path, or a valkey:// URL
     store_days: float = 30
     store_bytes: int | None = None  # None takes that store's own cap

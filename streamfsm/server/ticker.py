@@ -5,11 +5,13 @@ from typing import Protocol
 
 
 class Timed(Protocol):
+    """What a ticker calls."""
+
     def tick(self, now: float) -> None: ...
 
 
-class Clock:
-    """Runs only while something is timed, so an idle proxy is never woken."""
+class Ticker:
+    """A periodic timer. It runs only while something is timed, so an idle proxy is never woken."""
 
     def __init__(self, period: float) -> None:
         self.period = period

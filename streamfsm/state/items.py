@@ -59,17 +59,6 @@ def id_prefix(kind: Any) -> str:
     return _ID_PREFIXES.get(str(kind or "message"), "item")
 
 
-def remembered(response: Mapping[str, Any]) -> list[Raw]:
-    """The output that later turns get as history: all but the calls that were withheld."""
-    output = response["output"]
-    completed = response["status"] == "completed"
-    return [
-        item
-        for item, head in zip(split(output), heads_of(output), strict=True)
-        if not head.is_call or (completed and head.status in ("completed", None))
-    ]
-
-
 def listed(text: bytes | Raw, item_id: str) -> Json:
     """An input item with all that its output form requires."""
     item = msgspec.json.decode(text, type=Json)

@@ -4,54 +4,19 @@ from collections.abc import Mapping
 from typing import Any, TypeVar
 
 import msgspec
-from msgspec import Raw, Struct
+from msgspec import Raw
 
 from streamfsm.core.failure import ApiError
 from streamfsm.core.jsontext import JSON_ERRORS, nests_deeper
 from streamfsm.core.limits import Limits
-from streamfsm.request.decoding import decode_body
-from streamfsm.request.notes import Notes
-from streamfsm.state.errors import invalid, state_error
+from streamfsm.exchange import RequestError
+from streamfsm.request.decoding import decode_object
+from streamfsm.state.errors import invalid
 from streamfsm.state.items import ItemHead, heads_of, split
 
 T = TypeVar("T")
 
 top_level = msgspec.json.Decoder(dict[str, Raw]).decode
-
-
-class _Kind(Struct, gc=False):
-    type: str | None = None
-    role: Raw = Raw()
-
-
-class _Glance(Struct, gc=False):
-    store: Any = None
-    previous_response_id: Any = None
-    conversation: Any = None
-    context_management: Any = None
-    background: Any = None
-    input: list[_Kind] | str | None = None
-
-
-_glance = msgspec.json.Decoder(_Glance).decode
-
-
-def is_stateless(body: bytes, has_store: bool = True) -> bool:
-    """Whether a request to create a response may go straight to conversion. It is skimmed, not parsed."""
-    try:
-        seen = _glance(body)
-    except JSON_ERRORS:
-        return False
-    if seen.context_management or seen.background:
-        return False
-    if has_store and (seen.store is not False or seen.previous_response_id or seen.conversation):
-        return False
-    if type(seen.input) is list:
-        for item in seen.input:
-            kind = item.type
-            if kind == "item_reference" or kind == "compaction_trigger" or not (kind or item.role):
-                return False
-    return True
 
 
 class TopLevel:
@@ -100,9 +65,6 @@ def _members(body: Mapping[str, Any] | bytes, limits: Limits) -> dict[str, Raw]:
     except JSON_ERRORS:
         pass  # the full decoder mends it, or says what is wrong
     try:
-        whole = decode_body(body, limits, Notes())
-    except ApiError as refusal:
-        raise state_error("", refusal.message, refusal.status) from None
-    if not isinstance(whole, dict):
-        raise state_error("", "The request must be a JSON object.")
-    return top_level(msgspec.json.encode(whole))
+        return top_level(msgspec.json.encode(decode_object(body, limits)))
+    except ApiError as error:
+        raise RequestError.of(error.failure) from None

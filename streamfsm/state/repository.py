@@ -137,7 +137,7 @@ class ResponseRepository:
         return listing([listed(items[item_id], item_id) for item_id in ids], has_more)
 
     def save(
-        self, response: Mapping[str, Any] | None, increment: Increment, history: History, appends: bool
+        self, response_id: str, response: Raw | None, increment: Increment, history: History, appends: bool
     ) -> None:
         """Store a `response`, if any, and append to the conversation if told to, in one write."""
         for _ in cas_attempts():
@@ -145,7 +145,8 @@ class ResponseRepository:
             expect: dict[str, bytes | None] = {}
             renew = history.names
             if response is not None:
-                self._add_response(response, increment, history, entries, expect)
+                entries[f"response:{response_id}"] = response
+                self._add_increment(response_id, increment, history, entries, expect)
             if appends and history.conversation:
                 conversation, unchanged = self.conversations.open(history.conversation.id, "conversation")
                 renew = renew + conversation.names(conversation.ids())
@@ -155,9 +156,9 @@ class ResponseRepository:
             if self._store.write(entries, renew, expect):
                 break
 
-    def _add_response(
+    def _add_increment(
         self,
-        response: Mapping[str, Any],
+        response_id: str,
         increment: Increment,
         history: History,
         entries: dict[str, Any],
@@ -166,10 +167,7 @@ class ResponseRepository:
         depth = len(history.response_ids)
         increment.ancestors = history.response_ids[: next(each for each in _STRIDES if depth % each == 0)]
         increment.conversation = history.conversation
-        entries[f"response:{response['id']}"] = response
-        entries[f"increment:{response['id']}"] = packed(
-            around(replace(increment, input=GAP), increment.input)
-        )
+        entries[f"increment:{response_id}"] = packed(around(replace(increment, input=GAP), increment.input))
         for item, head in zip(split(increment.output), heads_of(increment.output), strict=True):
             entries[f"item:{head.id}"] = item
         if depth:

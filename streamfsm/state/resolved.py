@@ -1,84 +1,93 @@
 """One request with its history filled in, from then until its response is saved."""
 
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from functools import partial
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 from msgspec import Raw
 from msgspec.json import encode
 
+from streamfsm.core.context import Context
 from streamfsm.core.failure import Failure
+from streamfsm.core.jobs import Run
 from streamfsm.core.jsontext import Json
-from streamfsm.exchange import RequestError
+from streamfsm.core.limits import Limits
+from streamfsm.core.upstream_errors import read_error
+from streamfsm.exchange import Exchange, RequestError
+from streamfsm.machine.outcome import Usage
+from streamfsm.offload import offload
 from streamfsm.state.copying import GAP, around, concatenate
-from streamfsm.state.frames import Amender
-from streamfsm.state.items import join, remembered
+from streamfsm.state.items import join
 from streamfsm.state.local import ChainLink, LocalChains
 from streamfsm.state.repository import History, Increment, ResponseRepository
 from streamfsm.state.summary import Compaction
-from streamfsm.state.threads import by_size, in_thread
+from streamfsm.translator import Translator
+from streamfsm.translator.pipeline import PipelineState
 
-T = TypeVar("T")
+_NO_OUTPUT = b'{"status":"completed","output":[]}'
 
 
 class SavePlan(NamedTuple):
     """Where a response goes, and what it adds to."""
 
-    repository: ResponseRepository | None = None
-    blocks: bool = False
-    stores: bool = False
-    is_required: bool = False  # else a failure to store it only turns `store` false
-    history: History | None = None
-    input: bytes = b"[]"
-    chains: LocalChains | None = None
-    link: ChainLink | None = None  # the parent, if it is in `chains`
-    is_warm_up: bool = False
+    repository: ResponseRepository | None
+    blocks: bool  # The store may make its caller wait.
+    stores: bool
+    is_required: bool  # If not, a failure to store the response only turns `store` false.
+    history: History
+    input: bytes
+    chains: LocalChains | None
+    link: ChainLink | None  # The parent, if it is in `chains`.
+    is_warm_up: bool
+
+    @property
+    def writes(self) -> bool:
+        return self.stores or self.history.conversation is not None
 
 
 class Resolved:
-    """Convert `body` and ask the model, and pass the answer through `feed`, or `finish` if it is whole.
+    """A request that needs no more state, and the means to save its response. `Resolver.resolve` makes one.
 
-    Those two save the response, and so may wait for the store. `afeed` and `afinish` wait in a thread.
+    Convert `body` and ask the model, and pass the answer through `feed`, or `finish` if it is whole. Those
+    two save the response, and so may wait for the store. `afeed` and `afinish` wait in a thread.
     """
 
     def __init__(
         self,
         fields: Json,
-        history: bytes,
+        items: bytes,
         *,
         stream: bool,
-        echo: Json,
-        settings: Json,
-        keeping: SavePlan,
-        compaction: Compaction | None = None,
-        asks_model: bool = True,
-        is_compact_route: bool = False,
+        own_fields: Json,
+        settings: Context,
+        plan: SavePlan,
+        limits: Limits,
+        compaction: Compaction | None,
+        asks_model: bool,
+        is_compact_route: bool,
     ) -> None:
         self.stream = stream
-        self.asks_model = asks_model  # if not, `conclude` gives the whole answer
-        self.status: str | None = None  # the response's, once it has ended
+        self.asks_model = asks_model  # If not, `conclude` gives the whole answer.
+        self.is_compact_route = is_compact_route
+        self.size = len(items)  # By this, a caller can judge how long `body` takes.
+        self.has_history = len(items) > len(plan.input)
         self.store_error: RequestError | None = None
         self._fields = fields
-        self._history = history
-        self.size = len(history)  # by which to judge how long `body` takes
-        self._settings = settings
-        self._keeping = keeping
+        self._items = items
+        self._own_fields = own_fields
+        self._settings = settings  # What a response repeats of its request, before an upstream is known.
+        self._plan = plan
+        self._limits = limits
         self._compaction = compaction
-        self._is_compact_route = is_compact_route
-        self._amender = Amender(echo)
-        self._unsent = b""
-        self.is_interrupted = False
+        self._compaction_item: bytes | None = None
+        self._own_usage: Usage | None = None
+        self._own_translator: Translator | None = None
 
     @property
     def body(self) -> bytes:
         """A request that needs no state, for `convert_request`."""
-        return concatenate(around(self._fields | {"input": GAP}, self._history))
-
-    @property
-    def response_id(self) -> str | None:
-        """Known from the first frame."""
-        return (self._amender.response and self._amender.response["id"]) or None
+        return concatenate(around(self._fields | {"input": GAP}, self._items))
 
     def summary_request(self) -> bytes | None:
         """While a compaction needs one: a streaming request to answer, and to give to `take_summary`."""
@@ -88,116 +97,162 @@ class Resolved:
         if request := compaction.request():
             return request
         item = compaction.item()
-        if self._is_compact_route:
-            self._history = encode([*compaction.kept(), item])
-        else:
-            self._history = encode([item])
-        self._unsent += self._amender.open(self._settings) if self._amender.response is None else b""
-        self._unsent += self._amender.lead_with(item, compaction.usage)
-        self._compaction = None
+        self._items = encode([*compaction.kept(), item] if self.is_compact_route else [item])
+        self._compaction_item, self._own_usage, self._compaction = encode(item), compaction.usage, None
+        self.has_history = True
         return None
 
     def take_summary(self, status: int, answer: bytes, headers: Mapping[str, str] | None = None) -> None:
         """The HTTP status and all bytes of the Responses answer. A bad one raises `RequestError`."""
-        if self._compaction is not None:
-            self._compaction.take(status, answer, headers or {})
-
-    def keepalive(self) -> bytes:
-        """Frames for a client that waits for a summary. After them, report any error through `abort`."""
-        return self._release(self._amender.open(self._settings))
+        if not 200 <= status < 300:
+            return self.take_summary_from(None, read_error(answer, status, headers or {}))
+        translator = Translator("responses", "responses", limits=self._limits)
+        translator.feed(answer)
+        translator.close()
+        self.take_summary_from(translator, None)
 
     def feed(self, frames: bytes) -> bytes:
-        """Whole Responses frames in, and those for the client out."""
-        frames, response = self._take(frames)
-        return frames if response is None else self._end(frames, response)
+        """Responses frames in, and those for the client out."""
+        translator, frames = self._retranslate(frames)
+        return frames + self._save_now(translator)
 
     async def afeed(self, frames: bytes) -> bytes:
-        frames, response = self._take(frames)
-        return frames if response is None else await self._wait(partial(self._end, frames, response))
+        translator, frames = self._retranslate(frames)
+        return frames + await self._save_later(translator)
 
     def finish(self, response: Mapping[str, Any] | bytes) -> bytes:
         """A whole response in, and the client's JSON out. It raises `RequestError` if saving fails."""
-        amended = self._amender.amend(response if isinstance(response, bytes) else encode(response))
-        self.status = amended["status"]
-        self._save(amended)
-        return encode(amended)
+        translator = self._following()
+        translator.feed_response(response)
+        self._save_now(translator)
+        return self._whole(translator)
 
     async def afinish(self, response: Mapping[str, Any] | bytes) -> bytes:
-        return await self._wait(partial(self.finish, response))
+        translator = self._following()
+        translator.feed_response(response)
+        await self._save_later(translator)
+        return self._whole(translator)
 
     def conclude(self) -> bytes:
-        """The rest of an answer that the model has no part in, or no further part: frames, or JSON."""
-        if self._amender.response is None:
-            self._unsent += self._amender.open(self._settings)
-        if self.is_interrupted:
-            response = self._amender.ending("incomplete", incomplete_details={"reason": "interrupted"})
-        else:
-            response = self._amender.ending("completed")
-        self.status = response["status"]
-        if self._is_compact_route:
-            fields = {"id": response["id"], "object": "response.compaction", "created_at": int(time.time())}
-            return encode(fields | {"output": Raw(self._history), "usage": response["usage"]})
-        if self.stream:
-            return self._end(self._release(b""), response)
-        self._save(response)
-        return encode(response)
+        """The whole answer to a request that asks no model: its frames, or its JSON."""
+        translator = self.own_translator()
+        frames = self.complete(translator) + self._save_now(translator)
+        return frames if self.stream else self._whole(translator)
 
     async def aconclude(self) -> bytes:
-        return await self._wait(self.conclude)
+        translator = self.own_translator()
+        frames = self.complete(translator) + await self._save_later(translator)
+        return frames if self.stream else self._whole(translator)
 
-    def interrupt(self) -> bool:
-        """Ignore the model from now on, unless it has ended. `conclude` then gives the last frame."""
-        self.is_interrupted = self.status is None
-        return self.is_interrupted
+    # The rest is for the gateway, whose own translator writes the response that is stored.
 
-    def abort(self, failure: Failure) -> bytes:
-        """The last frames of a stream that began with `keepalive`, and cannot go on."""
-        self.status = "failed"
-        return self._amender.fail(self._release(b""), self._amender.ending("failed"), failure)
+    def take_body(self) -> bytes:
+        """`body`, for the last time. The history would otherwise live as long as the stream."""
+        body, self._fields, self._items = self.body, {}, b"[]"
+        return body
 
-    def _take(self, frames: bytes) -> tuple[bytes, Json | None]:
-        if self.status or self.is_interrupted:
-            return b"", None
-        frames, response = self._amender.take(frames)
-        if response is not None:
-            self.status = response["status"]
-        return self._release(frames), response
+    def take_summary_from(self, translator: Translator | None, refusal: Failure | None) -> None:
+        if self._compaction is not None:
+            self._compaction.take(translator, refusal)
 
-    def _release(self, frames: bytes) -> bytes:
-        if self._unsent:
-            frames, self._unsent = self._unsent + frames, b""
-        return frames
+    def own_translator(self, **options: Any) -> Translator:
+        """The translator of a response that begins before any upstream is asked for it."""
+        if self._own_translator is None:
+            options = {"limits": self._limits, "context": self._settings} | options
+            self._own_translator = self._equip(Translator("responses", "responses", **options))
+        return self._own_translator
 
-    def _end(self, held: bytes, response: Json) -> bytes:
-        try:
-            self._save(response)
-        except RequestError as error:
-            self.status = "failed"
-            return self._amender.fail(held, response, error.failure)
-        return held + self._amender.end(response)
+    def open_translator(self, exchange: Exchange, **options: Any) -> Translator:
+        """The translator for an upstream's answer to `body`."""
+        if translator := self._own_translator:
+            translator.pipeline.attach(exchange.upstream, exchange.context)
+        else:
+            translator = self._equip(exchange.translator(**options))
+        return self._lead(translator)
 
-    def _save(self, response: Json) -> None:
-        keeping, history = self._keeping, self._keeping.history or History()
-        own = [Raw(keeping.input), Raw(encode(remembered(response)))]
-        appends = history.conversation is not None and response["status"] != "failed"
-        is_stored = False
-        if keeping.repository is not None and (keeping.stores or appends):
+    def complete(self, translator: Translator) -> bytes:
+        """End a response that no model has a part in."""
+        self._own_usage = self._own_usage or Usage()
+        return self._lead(translator).feed_response(_NO_OUTPUT)
+
+    def compacted(self, translator: Translator) -> Json:
+        """The answer of `/responses/compact`."""
+        response = translator.response()
+        fields = {"id": response["id"], "object": "response.compaction", "created_at": int(time.time())}
+        return fields | {"output": Raw(self._items), "usage": response["usage"]}
+
+    def saving(self, translator: Translator) -> Run | None:
+        """The job that saves the response, if its ending is waiting for that. `ending` comes after it."""
+        outcome, writer, plan = translator.outcome, translator.pipeline.response.writer, self._plan
+        if outcome is None or translator.pipeline.state is not PipelineState.SAVING:
+            return None
+        save = partial(
+            self._save, writer.response_id(), outcome.status == "failed", *writer.to_store(outcome)
+        )
+        return Run(save, len(plan.input), waits=plan.blocks and plan.writes)
+
+    def ending(self, translator: Translator) -> bytes:
+        error = self.store_error
+        return translator.pipeline.saved(
+            not error, error.failure if error and self._plan.is_required else None
+        )
+
+    def _equip(self, translator: Translator) -> Translator:
+        translator.pipeline.output.own_fields = self._own_fields
+        translator.pipeline.saves = self._plan.writes or self._plan.chains is not None
+        return translator
+
+    def _lead(self, translator: Translator) -> Translator:
+        translator.pipeline.output.own_usage = self._own_usage
+        if self._compaction_item:
+            translator.pipeline.lead_with(self._compaction_item)
+        return translator
+
+    def _following(self) -> Translator:
+        """A translator that follows the embedder's own, and keeps its ids."""
+        if self._own_translator is None:
+            context = Context(model=self._settings.model, echo=self._settings.echo, stateful_upstream=True)
+            self._lead(self.own_translator(context=context))
+        return self.own_translator()
+
+    def _retranslate(self, frames: bytes) -> tuple[Translator, bytes]:
+        translator = self._following()
+        written = translator.feed(frames)
+        is_keepalive = not written and frames.startswith(b"event: response.in_progress")
+        return translator, translator.keepalive() if is_keepalive else written
+
+    def _save_now(self, translator: Translator) -> bytes:
+        if saving := self.saving(translator):
+            saving.job()
+        return self.ending(translator)
+
+    async def _save_later(self, translator: Translator) -> bytes:
+        if saving := self.saving(translator):
+            await offload(saving)
+        return self.ending(translator)
+
+    def _whole(self, translator: Translator) -> bytes:
+        if self.store_error and self._plan.is_required:
+            raise self.store_error
+        return encode(self.compacted(translator) if self.is_compact_route else translator.response())
+
+    def _save(self, response_id: str, has_failed: bool, response: bytes, output: bytes) -> None:
+        plan, history = self._plan, self._plan.history
+        own = [Raw(plan.input), Raw(output)]
+        appends = history.conversation is not None and not has_failed
+        if plan.repository is not None and (plan.stores or appends):
             # A parent that lives only in a socket cannot be referred to, so its history is copied.
-            given = Raw(join([*history.arrays, own[0]])) if keeping.link else own[0]
-            increment = Increment(given, own[1], is_warm_up=keeping.is_warm_up)
+            given = Raw(join([*history.arrays, own[0]])) if plan.link else own[0]
+            increment = Increment(given, own[1], is_warm_up=plan.is_warm_up)
             try:
-                keeping.repository.save(response if keeping.stores else None, increment, history, appends)
-                is_stored = keeping.stores
+                plan.repository.save(
+                    response_id, Raw(response) if plan.stores else None, increment, history, appends
+                )
             except RequestError as error:
                 self.store_error = error
-                if keeping.is_required:
-                    raise
-                response["store"] = False
-        if keeping.chains is not None and not is_stored and response["status"] != "failed":
-            arrays = own if keeping.link else [*history.arrays, *own]
-            keeping.chains.keep(response["id"], keeping.link, arrays, keeping.is_warm_up)
-
-    async def _wait(self, work: Callable[[], T]) -> T:
-        keeping = self._keeping
-        writes = keeping.stores or (keeping.history is not None and keeping.history.conversation is not None)
-        return await in_thread(work) if keeping.blocks and writes else await by_size(work, len(keeping.input))
+        is_lost = self.store_error is not None and plan.is_required
+        is_stored = plan.stores and self.store_error is None
+        if plan.chains is not None and not (is_stored or is_lost or has_failed):
+            plan.chains.keep(
+                response_id, plan.link, own if plan.link else [*history.arrays, *own], plan.is_warm_up
+            )

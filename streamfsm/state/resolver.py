@@ -7,10 +7,13 @@ from typing import Any
 from msgspec import Raw
 from msgspec.json import encode
 
+from streamfsm.core.context import Context
+from streamfsm.core.jobs import Run
 from streamfsm.core.jsontext import Json
 from streamfsm.core.limits import DEFAULT_LIMITS, Limits
 from streamfsm.core.text import quoted
 from streamfsm.exchange import RequestError
+from streamfsm.offload import offload
 from streamfsm.state import routes
 from streamfsm.state.errors import invalid, parent_not_found, state_error
 from streamfsm.state.items import heads_of, join, split
@@ -23,9 +26,9 @@ from streamfsm.state.routes import Purpose
 from streamfsm.state.state_request import OwnInput, StateRequest
 from streamfsm.state.storage import Store
 from streamfsm.state.summary import Compaction
-from streamfsm.state.threads import by_size, in_thread
 
 _DEFAULT_THRESHOLD = 100_000  # tokens, where neither the request nor a window tells
+_NO_SETTINGS = Context()
 _OWN_FIELDS = ("previous_response_id", "conversation", "context_management")
 _SOCKET_FIELDS = ("type", "stream_id", "generate")
 
@@ -56,20 +59,21 @@ class Resolver:
         """Fill in a request's history, or raise `RequestError`. `purpose` names the route."""
         return self._resolve(StateRequest(body, self._limits, purpose))
 
-    async def aresolve(
-        self, body: Mapping[str, Any] | bytes | StateRequest, purpose: Purpose = "create"
-    ) -> Resolved:
-        if isinstance(body, StateRequest):  # read already, wherever the caller saw fit
-            asking = body
-        else:
-            size = len(body) if isinstance(body, bytes) else 0
-            asking = await by_size(partial(StateRequest, body, self._limits, purpose), size)
-        link = self._chains.find(asking.parent or "") if self._chains else None
-        work = partial(self._resolve, asking)
+    async def aresolve(self, body: Mapping[str, Any] | bytes, purpose: Purpose = "create") -> Resolved:
+        resolved: Resolved = await offload(self.resolving(await offload(self.reading(body, purpose))))
+        return resolved
+
+    def reading(self, body: Mapping[str, Any] | bytes, purpose: Purpose) -> Run:
+        """The first half of `resolve`, as a job that needs no store."""
+        size = len(body) if isinstance(body, bytes) else 0
+        return Run(partial(StateRequest, body, self._limits, purpose), size, is_picklable=True)
+
+    def resolving(self, request: StateRequest) -> Run:
+        """The second half, given the result of the first."""
+        link = self._chains.find(request.parent or "") if self._chains else None
         # Even from a store that never waits, the smallest request may bring the longest history.
-        if asking.conversation or asking.input.has_references or (asking.parent and not link):
-            return await in_thread(work)
-        return await by_size(work, len(asking.input.text))
+        reads = bool(request.conversation or request.input.has_references or (request.parent and not link))
+        return Run(partial(self._resolve, request), len(request.input.text), waits=reads)
 
     @expecting_damage()
     def serve(
@@ -83,69 +87,68 @@ class Resolver:
     async def aserve(
         self, method: str, path: str, query: Mapping[str, str] | None = None, body: bytes = b""
     ) -> Json:
-        return await in_thread(partial(self.serve, method, path, query, body))
+        found: Json = await offload(Run(partial(self.serve, method, path, query, body), waits=True))
+        return found
 
     @expecting_damage()
-    def _resolve(self, asking: StateRequest) -> Resolved:
-        body, repository, on_socket = asking.body, self._repository, self._chains is not None
-        link = self._chains.find(asking.parent) if self._chains and asking.parent else None
-        history = link.history() if link else self._stored_past(asking)
-        own = self._own_input(asking, history)
+    def _resolve(self, request: StateRequest) -> Resolved:
+        body, repository, on_socket = request.body, self._repository, self._chains is not None
+        link = self._chains.find(request.parent) if self._chains and request.parent else None
+        history = link.history() if link else self._stored_history(request)
+        own = self._own_input(request, history)
         items = join([*history.arrays, own.text])
         if len(items) > self._limits.max_request_bytes:
             reason = f"With its history, the request is larger than {self._limits.max_request_bytes} bytes."
             raise RequestError("input", reason, 413)
-        if (asking.parent or asking.conversation) and not history.is_warm_up:
+        if (request.parent or request.conversation) and not history.is_warm_up:
             _refuse_stray_results(own, history)
 
-        creates = asking.purpose == "create"
-        stores = creates and repository is not None and asking.store is not False
+        creates = request.purpose == "create"
+        stores = creates and repository is not None and request.store is not False
         is_warm_up = on_socket and body.get("generate", bool, "a boolean") is False
-        only_compacts = not is_warm_up and (asking.purpose == "compact" or (creates and asking.is_triggered))
-        compaction = self._compaction(asking, items, only_compacts) if not is_warm_up else None
+        only_compacts = not is_warm_up and (
+            request.purpose == "compact" or (creates and request.is_triggered)
+        )
+        compaction = self._compaction(request, items, only_compacts) if not is_warm_up else None
         taken = _OWN_FIELDS + _SOCKET_FIELDS if on_socket else _OWN_FIELDS
         fields: Json = {name: value for name, value in body.members.items() if name not in taken}
         fields |= {"store": False} if stores else {}
         fields |= {"stream": True} if on_socket else {}
-        echo: Json = {"store": stores, "previous_response_id": asking.parent}
-        echo |= {"conversation": {"id": asking.conversation}} if asking.conversation else {}
-        is_required = bool(asking.store or history.response_ids or history.conversation)
+        own_fields: Json = {"store": stores, "previous_response_id": request.parent}
+        own_fields |= {"conversation": {"id": request.conversation}} if request.conversation else {}
+        is_required = bool(request.store or history.response_ids or history.conversation)
+        if not on_socket:  # Only a socket's chains need the history again, so it is let go.
+            history.arrays = []
+        plan = SavePlan(
+            repository, self._blocks, stores, is_required, history, own.text, self._chains, link, is_warm_up
+        )
         return Resolved(
             fields,
             items,
             stream=creates and (on_socket or bool(body.get("stream", bool, "a boolean"))),
-            echo=echo,
-            settings=_settings(asking) if compaction or is_warm_up else {},
-            keeping=SavePlan(
-                repository,
-                self._blocks,
-                stores,
-                is_required,
-                history,
-                own.text,
-                self._chains,
-                link,
-                is_warm_up,
-            ),
+            own_fields=own_fields,
+            settings=_settings(request) if compaction or is_warm_up else _NO_SETTINGS,
+            plan=plan,
+            limits=self._limits,
             compaction=compaction,
             asks_model=not (is_warm_up or only_compacts),
-            is_compact_route=asking.purpose == "compact",
+            is_compact_route=request.purpose == "compact",
         )
 
-    def _stored_past(self, asking: StateRequest) -> History:
-        if asking.parent:
+    def _stored_history(self, request: StateRequest) -> History:
+        if request.parent:
             if self._repository is None:
-                raise parent_not_found(asking.parent, routes.NO_STORE)
-            return self._repository.chain(asking.parent)
-        if asking.conversation:
+                raise parent_not_found(request.parent, routes.NO_STORE)
+            return self._repository.chain(request.parent)
+        if request.conversation:
             if self._repository is None:
                 raise state_error("conversation", routes.NO_STORE)
-            return self._repository.conversation(asking.conversation)
+            return self._repository.conversation(request.conversation)
         return History()
 
-    def _own_input(self, asking: StateRequest, history: History) -> OwnInput:
+    def _own_input(self, request: StateRequest, history: History) -> OwnInput:
         """Less the items that its conversation already has, and with its references looked up."""
-        own, known = asking.input, set(history.conversation_ids if history.conversation else ())
+        own, known = request.input, set(history.conversation_ids if history.conversation else ())
         if self._repository is None or not (known or own.has_references):
             return own
         pairs = zip(split(own.text), heads_of(own.text), strict=True)
@@ -158,28 +161,28 @@ class Resolver:
         items = [next(found) if head.is_reference else item for item, head in new]
         return OwnInput.of(items, heads_of(encode(items)))
 
-    def _compaction(self, asking: StateRequest, history: bytes, is_asked_for: bool) -> Compaction | None:
-        if not (is_asked_for or (asking.management and asking.purpose == "create")):
+    def _compaction(self, request: StateRequest, history: bytes, is_asked_for: bool) -> Compaction | None:
+        if not (is_asked_for or (request.management and request.purpose == "create")):
             return None
-        window = self._window(asking.model or "") if self._window else None
-        compaction = Compaction(history, asking.model, window, stands_alone=not is_asked_for)
+        window = self._window(request.model or "") if self._window else None
+        compaction = Compaction(history, request.model, window, stands_alone=not is_asked_for)
         if is_asked_for:
             if compaction.is_empty:
                 raise state_error("input", "input: There is nothing to compact.")
             return compaction
         default = window * 4 // 5 if window else _DEFAULT_THRESHOLD
-        threshold = min(entry.compact_threshold or default for entry in asking.management or ())
-        other_bytes = sum(len(asking.body.members.get(name, b"")) for name in ("instructions", "tools"))
+        threshold = min(entry.compact_threshold or default for entry in request.management or ())
+        other_bytes = sum(len(request.body.members.get(name, b"")) for name in ("instructions", "tools"))
         return compaction if compaction.would_shorten(threshold, other_bytes) else None
 
 
-def _settings(asking: StateRequest) -> Json:
+def _settings(request: StateRequest) -> Context:
     """What a response of our own repeats of its request."""
-    return {
-        "model": asking.model or "",
-        "instructions": asking.body.get("instructions", str, "a string"),
-        "metadata": asking.body.get("metadata", dict[str, str], "an object of strings") or {},
+    echo = {
+        "instructions": request.body.get("instructions", str, "a string"),
+        "metadata": request.body.get("metadata", dict[str, str], "an object of strings") or {},
     }
+    return Context(model=request.model or "", echo=echo)
 
 
 def _refuse_stray_results(own: OwnInput, history: History) -> None:

@@ -6,14 +6,14 @@ from typing import Any
 from msgspec.json import decode, encode
 
 from streamfsm.core.compaction import Digest, encode_digest, expand, is_standing
-from streamfsm.core.failure import CONTEXT_OVERFLOW, Failure
+from streamfsm.core.failure import CONTEXT_OVERFLOW, TRUNCATED, Failure, retry_headers
 from streamfsm.core.jsontext import JSON_ERRORS, Json
-from streamfsm.core.upstream_errors import read_error
 from streamfsm.exchange import RequestError
+from streamfsm.machine.outcome import Usage, summed
 from streamfsm.state.errors import not_summarised, state_error
-from streamfsm.state.frames import final_response, sum_usage
 from streamfsm.state.items import listed, new_id
 from streamfsm.state.transcript import characters_for, is_summary, tokens_in, transcript
+from streamfsm.translator import Translator
 
 PROMPT = """\
 You write the memory of an assistant whose conversation has grown too long. It will lose the transcript \
@@ -36,7 +36,10 @@ _FOREIGN = ("compaction", "compaction_summary")
 
 
 class Compaction:
-    """Call `request` and `take` in turn until there is no request. Then `item` is the result."""
+    """The summary of one history. Call `request` and `take` in turn until there is no request.
+
+    Then `item` is the result.
+    """
 
     def __init__(self, history: bytes, model: str | None, window: int | None, stands_alone: bool) -> None:
         try:
@@ -62,7 +65,7 @@ class Compaction:
         if window:  # some servers silently drop what does not fit
             self._part = min(self._part, max(characters_for(window * 2 // 3, self._text), _SMALLEST_PART))
         self._summary = ""
-        self.usage: Json | None = None
+        self.usage: Usage | None = None
 
     @property
     def is_empty(self) -> bool:
@@ -86,31 +89,26 @@ class Compaction:
         fields = {"instructions": PROMPT, "input": items, "stream": True, "store": False}
         return encode({"model": self._model} | fields)
 
-    def take(self, status: int, answer: bytes, headers: Mapping[str, str]) -> None:
-        if not 200 <= status < 300:
-            return self._refused(read_error(answer, status), headers)
-        response = final_response(answer)
-        if response is None:
-            raise not_summarised("the summary was cut off.")
-        self.usage = sum_usage(self.usage, response.get("usage"))
-        if response["status"] == "failed":
-            return self._refused(read_error(response["error"]), {})
-        if response["status"] != "completed":
-            reason = (response.get("incomplete_details") or {}).get("reason")
-            raise not_summarised(f"the summary was cut off ({reason}).")
-        parts = (part for item in response["output"] if item["type"] == "message" for part in item["content"])
-        self._summary = "".join(part.get("text", "") for part in parts).strip()
+    def take(self, translator: Translator | None, refusal: Failure | None) -> None:
+        """The ended answer to the last request, or why no upstream accepted it."""
+        if translator is None or translator.outcome is None:
+            assert refusal is not None
+            return self._refused(refusal)
+        outcome, output = translator.outcome, translator.pipeline.output
+        if output.usage:
+            self.usage = summed(self.usage or Usage(), output.usage)
+        if outcome.status == "failed" and outcome.reason != TRUNCATED and translator.failure:
+            return self._refused(translator.failure)
+        if outcome.status != "completed":
+            raise not_summarised(f"the summary was cut off ({outcome.reason}).")
+        self._summary = output.text_of("text").strip()
         if not self._summary:
             raise not_summarised("the model wrote no summary.")
         self._done += self._part
 
-    def _refused(self, failure: Failure, headers: Mapping[str, str]) -> None:
+    def _refused(self, failure: Failure) -> None:
         if failure.code != CONTEXT_OVERFLOW and failure.status != 413:
-            error = state_error("", failure.message, failure.status, failure.code)
-            error.headers |= {
-                name: value for name, value in headers.items() if name.startswith("retry-after")
-            }
-            raise error
+            raise RequestError.of(failure, headers=retry_headers(failure))
         self._part = min(self._part, len(self._text) - self._done) // 2
         if self._part < _SMALLEST_PART:
             raise _too_long()

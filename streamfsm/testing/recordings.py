@@ -24,11 +24,16 @@ class RecordingError(ValueError):
 
 
 class Recording(NamedTuple):
+    """An upstream's saved response. The adapters can read it as a source."""
+
     status: int
     headers: dict[str, str]
     whole: bool  # the body is one JSON value, such as a non-streaming answer or an HTTP error
     dialect: str | None  # where it is plain from the first event
     body: Iterator[bytes]
+
+    def iter_bytes(self) -> Iterator[bytes]:
+        return self.body
 
 
 def read_recording(

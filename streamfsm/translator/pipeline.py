@@ -37,17 +37,20 @@ class PipelineState(Enum):
 
     READING = "an attempt"
     PAUSED = "between the gate's decision and its commit, so that another attempt can follow"
+    SAVING = "the ending has been written, and is held back until the response has been stored"
     ENDED = "the terminal event has been written"
 
 
 _READING, _PAUSED, _ENDED = PipelineState.READING, PipelineState.PAUSED, PipelineState.ENDED
+_SAVING = PipelineState.SAVING
 _COMPLETED = Ending.COMPLETED
 
 
 class Pipeline:
     """What a `Translator` does, with the pause that `Recovery` needs. `Translator` describes the methods.
 
-    If `pauses` is set, it waits after each attempt for `commit` or `retry`.
+    If `pauses` is set, it waits after each attempt for `commit` or `retry`. If `saves` is set, its ending
+    waits for `saved`. It is apart from `Translator` only because the public class must be plain Python.
     """
 
     attempt: Attempt
@@ -67,6 +70,7 @@ class Pipeline:
         self.output = output
         self.state: PipelineState = _READING
         self.pauses = False
+        self.saves = False
         self.decision: Decision | None = None  # of the last attempt that has stopped
         self._writer: Writer = find_dialect(client).streams().writer(output)
         reviews: Sequence[Review] = ()
@@ -84,7 +88,7 @@ class Pipeline:
             self.response = TracedResponse(output, self._writer, holds_calls, output.trace)
         self.gate = Gate(self.response, reviews, truncation_fails)
         self.sink: Sink = user.rewriters(filters, self.response, output) if filters else self.response
-        self._client = client
+        self.client = client
         self._starts_in_think = starts_in_think
         self._fast_path: bool = fast_path and output.trace is None
         self._past_hits: Size = 0
@@ -146,15 +150,22 @@ class Pipeline:
         """End the attempt with an error that did not come in its stream."""
         return self._stop(Cause.ERROR, failure)
 
+    def interrupt(self) -> bytes:
+        if self.response.outcome is not None:
+            return b""
+        self._decoder.close()
+        self.gate.interrupt(self.attempt)
+        return self._ended()
+
     def abort(self, failure: Failure) -> bytes:
-        if self.state is _ENDED:
+        if self.response.outcome is not None:
             return b""
         self.pauses = False
         self.attempt.stop(Cause.ERROR, failure)
         return self._end()
 
     def keepalive(self) -> bytes:
-        if self.state is _ENDED:
+        if self.response.outcome is not None:
             return b""
         self._decoder.catch_up()
         held_before, self._held_before = self._held_before, self.attempt.sink.held_size()
@@ -171,11 +182,33 @@ class Pipeline:
         decision = self.decision
         if self.state is not _PAUSED or decision is None:
             return b""
-        self.state = _ENDED
+        self.state = _ENDED  # A filter that is called from here on must find no stream to feed.
         self.gate.commit(self.attempt, decision)
         if decision.ending is _COMPLETED:
             note_missed_filters(self.output)
+        return self._ended()
+
+    def saved(self, is_stored: bool = True, failure: Failure | None = None) -> bytes:
+        """The ending that was held back. If the response was not stored, it says so, or is that failure."""
+        if self.state is not _SAVING:
+            return b""
+        self.state = _ENDED
+        if not is_stored:
+            self.output.own_fields = self.output.own_fields | {"store": False}
+            self._writer.renamed()
+            self.gate.end_again(failure)
         return self._take()
+
+    def lead_with(self, item: Buffer) -> None:
+        """Before any input, write an item of our own. It leaves with the next frames."""
+        self.response.passthrough(item)
+        self.output.own_items += 1
+
+    def attach(self, upstream: Name, context: Context) -> None:
+        """Before any input, name the upstream of a response that was begun without one."""
+        self.output.context = context
+        self._writer.renamed()
+        self._begin(upstream, self.sink, "")
 
     def retry(self, upstream: Name, context: Context, join: Callable[[], "Joiner"], prefill: Name) -> Any:
         """After a pause, read another attempt through the filter that `join` makes, and return that.
@@ -206,10 +239,14 @@ class Pipeline:
     def _begin(self, upstream: Name, sink: Sink, prefill: Name) -> None:
         self._upstream = upstream
         output, side = self.output, find_dialect(upstream).streams()
-        self.attempt = attempt = Attempt(self.response, sink, output.context, upstream == self._client)
+        self.attempt = attempt = Attempt(self.response, sink, output.context, upstream == self.client)
         starts_in_think = self._starts_in_think or output.context.starts_in_think
         attempt.sink = attempt_filters(attempt, output, side.think_tags, starts_in_think, prefill)
         self._decoder = EventDecoder(side, attempt, self._writer, self._fast_path)
+
+    def _ended(self) -> bytes:
+        self.state = _SAVING if self.saves else _ENDED
+        return b"" if self.saves else self._take()
 
     def _take(self) -> bytes:
         out = self._writer.out

@@ -118,7 +118,7 @@ class Translator:
     @property
     def has_output(self) -> bool:
         """Whether any reasoning, text, refusal or call has begun."""
-        return bool(self._output.items) or self._output.had_calls
+        return bool(self._output.model_items()) or self._output.had_calls
 
     @property
     def fast_path_hits(self) -> int:

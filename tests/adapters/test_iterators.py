@@ -11,10 +11,10 @@ import httpx_sse
 import pytest
 import trio
 import trio.testing
+from streamfsm.adapters.loop import OneAnswer
 
 from streamfsm import Limits, Translator, parse_events
 from streamfsm.adapters import atranslate, translate
-from streamfsm.adapters.loop import OneAnswer
 from streamfsm.adapters.pump import Pump
 from tests.support.rig import DONE, HEL, HELLO, LO, STOP, ending, text_of, whole
 

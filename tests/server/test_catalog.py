@@ -4,10 +4,10 @@ import subprocess
 import tomllib
 
 import pytest
+from streamfsm.server.catalog import listed, model_entry, model_list, next_page, read_listing
 
 from streamfsm import Profile
 from streamfsm.gateway.agents import ModelInfo, claude_variables, ready_settings
-from streamfsm.server.catalog import listed, model_entry, model_list, next_page, read_listing
 
 MODELS = [ModelInfo("org/coder:free", 32_000, images=False, efforts=("low", "high")), ModelInfo("plain")]
 

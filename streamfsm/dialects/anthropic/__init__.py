@@ -2,7 +2,7 @@
 
 from functools import cache
 
-from streamfsm.dialects.anthropic.errors import error_body
+from streamfsm.dialects.anthropic import api
 from streamfsm.dialects.dialect import Dialect, RequestSide, StreamSide, Wire
 
 
@@ -32,7 +32,11 @@ DIALECT = Dialect(
         kept_headers=("anthropic-version", "anthropic-beta"),
     ),
     mark=rb'"type"\s*:\s*"(?:message_start|content_block_)|"stop_sequence"\s*:',
-    error_body=error_body,
+    error_body=api.error_body,
+    model_entry=api.model_entry,
+    model_list=api.model_list,
+    token_count=api.token_count,
+    count_request=api.count_request,
     streams=_streams,
     requests=_requests,
 )

@@ -14,7 +14,7 @@ from msgspec.json import decode, encode
 
 from streamfsm.core.jsontext import arguments_object
 from streamfsm.core.provider_state import encode_blob
-from streamfsm.dialects.anthropic.errors import error_body
+from streamfsm.dialects.anthropic.api import error_body
 from streamfsm.machine.outcome import Outcome, Usage
 from streamfsm.machine.output import FILTERED, LENGTH, PAUSED, Citation, Item, Output
 from streamfsm.machine.writer import DeltaFrame, Writer, failure_of

@@ -2,7 +2,7 @@
 
 from functools import cache
 
-from streamfsm.core.failure import openai_error_body
+import streamfsm.dialects.openai_api as openai_api
 from streamfsm.dialects.dialect import Dialect, RequestSide, StreamSide, Wire
 
 
@@ -31,7 +31,7 @@ DIALECT = Dialect(
         kept_headers=("openai-beta", "openai-organization", "openai-project"),
     ),
     mark=rb'"choices"\s*:',
-    error_body=openai_error_body,
+    error_body=openai_api.error_body,
     streams=_streams,
     requests=_requests,
 )

@@ -12,8 +12,8 @@ import msgspec
 from msgspec.json import encode
 
 from streamfsm.core.context import Context
-from streamfsm.core.failure import openai_error_body as error_body
 from streamfsm.core.provider_state import encode_blob
+from streamfsm.dialects.openai_api import error_body
 from streamfsm.machine.custom_input import unwrap
 from streamfsm.machine.outcome import Outcome, Usage
 from streamfsm.machine.output import FILTERED, LENGTH, Item

@@ -3,7 +3,7 @@
 from functools import cache
 
 from streamfsm.dialects.dialect import Dialect, RequestSide, StreamSide, Wire
-from streamfsm.dialects.gemini.errors import error_body
+from streamfsm.dialects.gemini import api
 
 
 @cache
@@ -30,7 +30,11 @@ DIALECT = Dialect(
         token_count="/models/(?P<model>.{1,256}):countTokens",
     ),
     mark=rb'"(?:candidates|promptFeedback)"\s*:',
-    error_body=error_body,
+    error_body=api.error_body,
+    model_entry=api.model_entry,
+    model_list=api.model_list,
+    token_count=api.token_count,
+    count_request=api.count_request,
     streams=_streams,
     requests=_requests,
 )

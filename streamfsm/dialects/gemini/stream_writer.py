@@ -9,7 +9,7 @@ from msgspec.json import decode, encode
 
 from streamfsm.core.jsontext import arguments_object
 from streamfsm.core.provider_state import ProviderState, encode_blob
-from streamfsm.dialects.gemini.errors import error_body
+from streamfsm.dialects.gemini.api import error_body
 from streamfsm.machine.outcome import Outcome, Usage
 from streamfsm.machine.output import FILTERED, LENGTH, Item
 from streamfsm.machine.writer import NO_FRAME, DeltaFrame, Writer, failure_of

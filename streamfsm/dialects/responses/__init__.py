@@ -2,7 +2,7 @@
 
 from functools import cache
 
-from streamfsm.core.failure import openai_error_body
+import streamfsm.dialects.openai_api as openai_api
 from streamfsm.dialects.dialect import Dialect, RequestSide, StreamSide, Wire
 
 
@@ -32,7 +32,8 @@ DIALECT = Dialect(
         kept_headers=("openai-beta", "openai-organization", "openai-project"),
     ),
     mark=rb'"type"\s*:\s*"response\.|"object"\s*:\s*"response"',
-    error_body=openai_error_body,
+    error_body=openai_api.error_body,
+    token_count=lambda total: {"object": "response.input_tokens", "input_tokens": total},
     streams=_streams,
     requests=_requests,
 )

@@ -11,11 +11,11 @@ from msgspec.json import decode, encode
 from streamfsm.core.jsontext import arguments_object
 from streamfsm.core.limits import Size
 from streamfsm.core.provider_state import ProviderState, encode_blob
-from streamfsm.machine.outcome import Outcome, Usage
-from streamfsm.machine.output import Citation, Item, Output
+from streamfsm.machine.outcome import Outcome, Usage, summed
+from streamfsm.machine.output import Citation, Delivery, Item, Output
 from streamfsm.machine.reader import count
 from streamfsm.machine.unwrapping import Unwrapper, whole_input
-from streamfsm.machine.writer import NO_FRAME, DeltaFrame, Writer
+from streamfsm.machine.writer import NO_FRAME, DeltaFrame, Mark, Writer
 from streamfsm.wire.fastpath import Template
 
 # Every field that the openai SDK or the Open Responses schema requires, and that a request may set.
@@ -113,6 +113,7 @@ _FUNCTION_CALL = Template(_ITEM + b'"function_call","call_id":%b,"name":%b%b,"ar
 _CUSTOM_CALL = Template(_ITEM + b'"custom_tool_call","call_id":%b,"name":%b%b,"input":%b}')
 _SEARCH_CALL = Template(_ITEM + b'"tool_search_call","call_id":%b,"execution":"client","arguments":%b}')
 
+_HIDDEN = Delivery.HIDDEN
 _LARGEST_KEPT: Size = 1024
 # An item's text stands in five events. A longer one than this is put in only when they are joined.
 _LARGEST_COPIED: Size = 1 << 16
@@ -185,6 +186,7 @@ class ResponsesWriter(Writer):
         self._upstream_ids: set[str] = set()  # of the items that pass as they came
         self._id: bytes = b'"resp_' + self._token + b'"'
         self._created = output.created
+        self._completed_at = -1
         self._model = b""
         self._settings = b""  # the end of the response object
 
@@ -204,6 +206,8 @@ class ResponsesWriter(Writer):
             echo = {**echo, **self.output.envelope}
             for name in _WRITTEN_FIRST:
                 echo.pop(name, None)
+        if self.output.own_fields:
+            echo = {**echo, **self.output.own_fields}
         self._model = encode(self.output.model_name())
         self._settings = (
             encode(dict(echo))[1:-1] + _other_settings(tuple(echo)) if echo else _DEFAULT_SETTINGS
@@ -305,6 +309,25 @@ class ResponsesWriter(Writer):
             body["error"] = {"code": outcome.reason, "message": outcome.message}
         return body
 
+    def response_id(self) -> str:
+        return decode(self._id, type=str)
+
+    def to_store(self, outcome: Outcome) -> tuple[bytes, bytes]:
+        pieces: list[bytes] = []
+        self._write_ended(outcome, pieces)
+        history = []
+        for written in self._written:
+            item = written.item
+            if item.delivery is not _HIDDEN and (item.kind != "call" or item.status == "completed"):
+                history.append(b"".join(self._whole(written)))
+        return b"".join(pieces), b"[" + b",".join(history) + b"]"
+
+    def rewind(self, mark: Mark) -> None:
+        Writer.rewind(self, mark)
+        del self._written[mark[2] :]
+        for written in self._written:
+            written.whole = written.long_text = b""
+
     def has_stop_reason(self, reason: str | None) -> bool:
         return True  # `incomplete` takes any
 
@@ -379,11 +402,14 @@ class ResponsesWriter(Writer):
             return _SEARCH_CALL % (written.id, status, encode(item.call_id), arguments)
         return bytes(item.content) if quoted else _announced(item)
 
-    def _whole(self, written: _Written) -> bytes:
+    def _whole(self, written: _Written) -> list[bytes]:
+        """The item as it is now, in pieces."""
+        if written.long_text:
+            return _with_text(written.whole, written.long_text)
         if written.whole:
-            return written.whole
+            return [written.whole]
         quoted = encode(self._text(written))
-        return self._item(written, quoted, _part(written.item, quoted))
+        return [self._item(written, quoted, _part(written.item, quoted))]
 
     def _running(self) -> bytes:
         return _RUNNING % (self._id, self._created, self._model, self._settings)
@@ -394,22 +420,24 @@ class ResponsesWriter(Writer):
         if self.output.envelope:  # The terminal event's fields are newer than the first one's.
             self.renamed()
         if status == "completed":
-            pieces.append(_COMPLETED % (id, created, int(self.output.clock()), self._model))
+            if self._completed_at < 0:
+                self._completed_at = int(self.output.clock())
+            pieces.append(_COMPLETED % (id, created, self._completed_at, self._model))
         else:
             error = {"code": outcome.reason, "message": outcome.message} if status == "failed" else None
             details = None if error else {"reason": outcome.reason}
             pieces.append(
                 _UNFINISHED % (id, created, _STATUSES[status], self._model, encode(error), encode(details))
             )
+        before = len(pieces)
         for number in range(len(self._written)):
-            if number:
-                pieces.append(b",")
             written: _Written = self._written[number]
-            if written.long_text:
-                pieces += _with_text(written.whole, written.long_text)
-            else:
-                pieces.append(self._whole(written))
-        pieces.append(_usage(self.output.usage))
+            if written.item.delivery is not _HIDDEN:
+                if len(pieces) > before:
+                    pieces.append(b",")
+                pieces += self._whole(written)
+        usage, own = self.output.usage, self.output.own_usage
+        pieces.append(_usage(summed(usage, own) if usage and own else usage or own))
         pieces.append(self._settings)
 
 

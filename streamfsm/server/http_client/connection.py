@@ -7,6 +7,8 @@ from typing import Protocol, cast
 
 from httptools import HttpParserError, HttpParserUpgrade, HttpResponseParser
 
+from streamfsm.core.failure import Failure
+
 _LONGEST_HEAD = 1 << 18  # of anything that is not the body
 _SLICE_BYTES = 1 << 16  # unpacked in one turn of the event loop
 _GZIP_OR_ZLIB = 32 + zlib.MAX_WBITS
@@ -14,12 +16,17 @@ _BODILESS = (204, 304)
 
 
 class Receiver(Protocol):
+    """What a response is reported to."""
+
     def head_received(self, status: int, headers: dict[str, str]) -> None: ...
 
     def body_received(self, data: bytes) -> None: ...
 
-    def body_ended(self, problem: str | None) -> None:
-        """Called once, also when no head came. A `problem` never quotes the upstream's bytes."""
+    def body_ended(self, problem: Failure | str | None) -> None:
+        """Called once, also when no head came, and with a `Failure` if no connection could be had.
+
+        A `problem` never quotes the upstream's bytes.
+        """
 
 
 class Connection(asyncio.Protocol):
@@ -34,7 +41,7 @@ class Connection(asyncio.Protocol):
         self._parser.set_dangerous_leniencies(
             lenient_headers=True, lenient_optional_cr_before_lf=True, lenient_spaces_after_chunk_size=True
         )
-        self._receiver: Receiver | None = None
+        self.receiver: Receiver | None = None
         self._is_wanted = True  # false once the connection must not be used again
         self._is_paused = self._is_released = False
         self._reset()
@@ -62,7 +69,7 @@ class Connection(asyncio.Protocol):
 
     def ask(self, head: bytes, body: bytes, receiver: Receiver) -> None:
         self._reset()
-        self._receiver = receiver
+        self.receiver = receiver
         if self.is_open:
             self._transport.writelines((head, body))
         else:
@@ -79,13 +86,13 @@ class Connection(asyncio.Protocol):
 
     def release(self) -> None:
         """The receiver has all that it needs. What is left of the body is read and dropped."""
-        self._receiver = None
+        self.receiver = None
         self._is_plain = self._is_paused = False
         self._is_released = True
         self._dispatch()
 
     def close(self) -> None:
-        self._receiver = None
+        self.receiver = None
         self._is_plain = self._is_wanted = False
         self._transport.abort()
 
@@ -103,8 +110,8 @@ class Connection(asyncio.Protocol):
         pieces = self._pieces
         if pieces:
             self._overhead = 0
-            if self._is_plain and len(pieces) == 1 and self._receiver:
-                return self._receiver.body_received(pieces.pop())
+            if self._is_plain and len(pieces) == 1 and self.receiver:
+                return self.receiver.body_received(pieces.pop())
         else:
             self._overhead += len(data)
             if self._overhead > _LONGEST_HEAD:
@@ -151,16 +158,16 @@ class Connection(asyncio.Protocol):
 
     def _dispatch(self) -> None:
         """Tell the receiver what is new. It may release or close the connection from any of its methods."""
-        if self._receiver and self._status and not self._is_head_told:
+        if self.receiver and self._status and not self._is_head_told:
             self._begin_body()
-            self._receiver.head_received(self._status, self._headers)
+            self.receiver.head_received(self._status, self._headers)
         data = b"".join(self._pieces)
         self._pieces.clear()
-        if self._receiver and self._unpacker:
+        if self.receiver and self._unpacker:
             data = self._unpack(data)
-        if self._receiver and data:
-            self._receiver.body_received(data)
-        if not self._receiver:
+        if self.receiver and data:
+            self.receiver.body_received(data)
+        if not self.receiver:
             self._packed, self._unpacker = b"", None
         if self._packed:
             if not self._is_paused:
@@ -204,8 +211,8 @@ class Connection(asyncio.Protocol):
         self._pieces.clear()
 
     def _finish(self) -> None:
-        if receiver := self._receiver:
-            self._receiver = None
+        if receiver := self.receiver:
+            self.receiver = None
             receiver.body_ended(self._problem)
         if not self._is_released:
             return

@@ -16,9 +16,9 @@ from aiohappyeyeballs import start_connection
 from httptools import HttpParserError, HttpParserUpgrade, HttpResponseParser
 
 from streamfsm.core.failure import BROKEN, ApiError, Failure
-from streamfsm.server.auth import is_loopback
+from streamfsm.core.urls import is_loopback
 from streamfsm.server.http_client.connection import Connection
-from streamfsm.server.ticker import Clock
+from streamfsm.server.ticker import Ticker
 from streamfsm.version import __version__
 
 _IDLE_SECONDS = 4  # many servers drop a connection at 5
@@ -31,6 +31,8 @@ _FRAMING_HEADERS = ("content-length", "transfer-encoding")
 
 
 class Peer(NamedTuple):
+    """The other end of a connection."""
+
     host: str
     port: int
     is_secure: bool
@@ -47,13 +49,13 @@ class Peer(NamedTuple):
 
 
 class Endpoint:
-    """A base URL, and how it is reached."""
+    """A URL, and how it is reached."""
 
-    def __init__(self, base_url: str, proxies: Mapping[str, str]) -> None:
-        url = urlsplit(base_url)
+    def __init__(self, address: str, proxies: Mapping[str, str]) -> None:
+        url = urlsplit(address)
         self.peer = peer = Peer.of(url)
         self.name = peer.authority.removesuffix(":443" if peer.is_secure else ":80")
-        self._prefix = ""
+        self._target = quote(f"{url.path}?{url.query}" if url.query else url.path, _URL_CHARACTERS)
         self._headers = {"host": self.name, **_DEFAULT_HEADERS}
         self.proxy: Peer | None = None
         self.proxy_headers: dict[str, str] = {}
@@ -63,24 +65,17 @@ class Endpoint:
                 login = f"{unquote(proxy.username)}:{unquote(proxy.password or '')}"
                 self.proxy_headers["proxy-authorization"] = f"Basic {b64encode(login.encode()).decode()}"
             if not peer.is_secure:  # no tunnel: the proxy is asked for the whole URL
-                self._prefix = f"http://{self.name}"
+                self._target = f"http://{self.name}{self._target}"
                 self._headers |= self.proxy_headers
 
-    def head(self, url: str, headers: Mapping[str, str], body: bytes | None) -> bytes:
-        """A POST of `body`, or a GET without one. `url` is on this host, and `headers` have been checked."""
-        path = _request_target(url)
+    def head(self, headers: Mapping[str, str], body: bytes | None) -> bytes:
+        """A POST of `body`, or a GET without one. The `headers` have been checked."""
         sent = {**self._headers, **headers}
         for name in _FRAMING_HEADERS:
             sent.pop(name, None)
         if body is not None:
             sent["content-length"] = str(len(body))
-        return _head("GET" if body is None else "POST", self._prefix + path, sent)
-
-
-@lru_cache(64)
-def _request_target(url: str) -> str:
-    parts = urlsplit(url)
-    return quote(f"{parts.path}?{parts.query}" if parts.query else parts.path, _URL_CHARACTERS)
+        return _head("GET" if body is None else "POST", self._target, sent)
 
 
 def _head(method: str, target: str, headers: Mapping[str, str]) -> bytes:
@@ -106,8 +101,8 @@ class Network:
         self.tls: ssl.SSLContext | None = None
         self.endpoint = lru_cache(_KNOWN_URLS)(self._endpoint)
 
-    def _endpoint(self, base_url: str) -> Endpoint:
-        endpoint = Endpoint(base_url, self._proxies)
+    def _endpoint(self, address: str) -> Endpoint:
+        endpoint = Endpoint(address, self._proxies)
         if self.tls is None and (endpoint.peer.is_secure or (endpoint.proxy and endpoint.proxy.is_secure)):
             self.tls = _tls_context()
         return endpoint
@@ -128,9 +123,10 @@ def _tls_context() -> ssl.SSLContext:
 class Pool:
     """The connections of one event loop that no request is using."""
 
-    def __init__(self, network: Network, clock: Clock, connect_timeout: float) -> None:
+    def __init__(self, network: Network, ticker: Ticker, connect_timeout: float) -> None:
         self.network = network
-        self._clock = clock
+        self.loop = ticker.loop
+        self._ticker = ticker
         self._connect_timeout = connect_timeout
         self._idle: dict[Peer, dict[Connection, float]] = {}  # with the time when each became so
         self._draining: dict[Connection, bool] = {}  # and whether a tick has seen it
@@ -140,7 +136,7 @@ class Pool:
         idle = self._idle.get(endpoint.peer)
         while idle:
             connection, since = idle.popitem()
-            if connection.is_open and self._clock.loop.time() - since < _IDLE_SECONDS:
+            if connection.is_open and self.loop.time() - since < _IDLE_SECONDS:
                 return connection
             connection.close()
         return None
@@ -148,14 +144,14 @@ class Pool:
     def release(self, connection: Connection) -> None:
         """Keep a connection whose answer is whole, if the end of its body follows within a tick or two."""
         self._draining[connection] = False
-        self._clock.add(self)
+        self._ticker.add(self)
         connection.release()
 
     async def connect(self, endpoint: Endpoint) -> Connection:
         def keep(connection: Connection) -> None:
             self._draining.pop(connection, None)
-            self._idle.setdefault(endpoint.peer, {})[connection] = self._clock.loop.time()
-            self._clock.add(self)
+            self._idle.setdefault(endpoint.peer, {})[connection] = self.loop.time()
+            self._ticker.add(self)
 
         connection = Connection(keep)
         try:
@@ -181,14 +177,14 @@ class Pool:
             if not idle:
                 del self._idle[peer]
         if not (self._idle or self._draining):
-            self._clock.remove(self)
+            self._ticker.remove(self)
 
     def close(self) -> None:
         for connection in chain(self._draining, *self._idle.values()):
             connection.close()
         self._draining.clear()
         self._idle.clear()
-        self._clock.remove(self)
+        self._ticker.remove(self)
 
     async def _open(self, peer: Peer, protocol: asyncio.Protocol) -> asyncio.Transport:
         addresses = await self._look_up(peer)
@@ -196,7 +192,7 @@ class Pool:
         opened = await start_connection(addresses, happy_eyeballs_delay=delay)
         tls: dict[str, Any] = {"ssl": self.network.tls, "server_hostname": peer.host}
         try:
-            transport, _ = await self._clock.loop.create_connection(
+            transport, _ = await self.loop.create_connection(
                 lambda: protocol, sock=opened, **(tls if peer.is_secure else {})
             )
         except BaseException:
@@ -206,7 +202,7 @@ class Pool:
 
     async def _look_up(self, peer: Peer) -> Any:
         """Requests that start together share one look-up."""
-        loop = self._clock.loop
+        loop = self.loop
         until, found = self._addresses.get(peer, (0, None))
         if found is None or loop.time() > until or (found.done() and found.exception()):
             if len(self._addresses) > _KNOWN_URLS:
@@ -217,7 +213,7 @@ class Pool:
 
     async def _tunnel(self, endpoint: Endpoint, proxy: Peer, connection: Connection) -> None:
         assert self.network.tls is not None
-        loop, target = self._clock.loop, endpoint.peer.authority
+        loop, target = self.loop, endpoint.peer.authority
         tunnel = _Tunnel(loop.create_future())
         transport = await self._open(proxy, tunnel)
         try:

@@ -15,13 +15,13 @@ from typing import cast
 import uvicorn
 
 from streamfsm.adapters.descriptors import allow_many_connections
+from streamfsm.core.urls import is_loopback
 from streamfsm.server.app import ProxyApp
-from streamfsm.server.auth import is_loopback
+from streamfsm.server.driver import LAST_EVENT_SECONDS
 from streamfsm.server.proxy import OnEnd, Proxy
-from streamfsm.server.run.http_protocol import ClientSocket
+from streamfsm.server.run.http_protocol import HttpProtocol
 from streamfsm.server.run.logs import log_to_stderr, write_line
 from streamfsm.server.settings import Settings
-from streamfsm.server.visit import LAST_EVENT_SECONDS
 
 SIGNALS = [
     getattr(signal, name) for name in ("SIGINT", "SIGTERM", "SIGHUP", "SIGBREAK") if hasattr(signal, name)
@@ -60,15 +60,15 @@ def run(
 
             return supervise(settings, listener, workers, level, on_end, lambda: announce(url))
         server = ProxyServer(proxy)
-        with taking_signals(server.obey):
+        with taking_signals(server.on_signal):
             announce(url)
             server.run_alone(listener)
 
 
 @contextmanager
-def taking_signals(obey: Callable[[int], object]) -> Iterator[None]:
+def taking_signals(on_signal: Callable[[int], object]) -> Iterator[None]:
     def handle(number: int, frame: FrameType | None) -> None:
-        obey(number)
+        on_signal(number)
 
     before = {}
     for number in SIGNALS if threading.current_thread() is threading.main_thread() else ():
@@ -82,18 +82,20 @@ def taking_signals(obey: Callable[[int], object]) -> Iterator[None]:
 
 
 class ProxyServer(uvicorn.Server):
-    """uvicorn would cut streams at a second Ctrl-C, and sockets at the first. Here each gets its ending."""
+    """uvicorn with our own shutdown.
+
+    It would cut streams at a second Ctrl-C, and sockets at the first. Here each gets its ending.
+    """
 
     def __init__(self, proxy: Proxy) -> None:
         self._proxy = proxy
-        self._app = ProxyApp(proxy)
         self._grace = proxy.settings.shutdown_grace
         self._must_reload = False
         config = uvicorn.Config(
-            self._app,
+            ProxyApp(proxy),
             interface="asgi3",
             http=cast(
-                type[ClientSocket], partial(ClientSocket, proxy.settings.idle_timeout + LAST_EVENT_SECONDS)
+                type[HttpProtocol], partial(HttpProtocol, proxy.settings.idle_timeout + LAST_EVENT_SECONDS)
             ),
             ws="websockets-sansio",
             ws_max_size=proxy.settings.limits.max_request_bytes,
@@ -117,7 +119,7 @@ class ProxyServer(uvicorn.Server):
         gc.set_threshold(_YOUNG_OBJECTS)
         self.run([listener])
 
-    def obey(self, number: int) -> None:
+    def on_signal(self, number: int) -> None:
         """Take a signal. It only sets flags, so it is safe in a handler or another thread."""
         if number == getattr(signal, "SIGHUP", None) and isinstance(self._proxy.settings.config, str):
             self._must_reload = True
@@ -130,10 +132,6 @@ class ProxyServer(uvicorn.Server):
     def capture_signals(self) -> Iterator[None]:
         yield
 
-    async def startup(self, sockets: list[socket.socket] | None = None) -> None:
-        self._proxy.prepare()
-        await super().startup(sockets)
-
     async def on_tick(self, counter: int) -> bool:
         must_reload, self._must_reload = self._must_reload, False
         if must_reload or counter % _TICKS_A_SECOND == 0:
@@ -144,11 +142,11 @@ class ProxyServer(uvicorn.Server):
         for server in self.servers:
             server.close()
         for connection in tuple(self.server_state.connections):
-            if isinstance(connection, ClientSocket):
+            if isinstance(connection, HttpProtocol):
                 connection.shutdown()  # closes it now if it is idle, and else after its response
         while self._proxy.metrics.open_requests:
-            self._proxy.close_in(self._grace)
+            self._proxy.loop_state().close_in(self._grace)
             await asyncio.sleep(_POLL_SECONDS)
-        self._proxy.close_in(0)
+        self._proxy.loop_state().close_in(0)
         await super().shutdown(sockets)
-        await self._app.aclose()
+        await self._proxy.aclose()

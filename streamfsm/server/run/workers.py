@@ -89,15 +89,15 @@ def _work(
     directory = os.environ[SHARED_DIRECTORY]
     with open(Path(directory, _ROUTER_FILE), "r+b") as file:
         server = ProxyServer(Proxy(settings, on_end=on_end, memory=mmap(file.fileno(), 0)))
-    signal.signal(signal.SIGTERM, lambda number, frame: server.obey(number))
+    signal.signal(signal.SIGTERM, lambda number, frame: server.on_signal(number))
     orphaned = threading.Event()
 
     def take_orders() -> None:
         with suppress(EOFError, OSError):
             while True:
-                server.obey(orders.recv())
+                server.on_signal(orders.recv())
         orphaned.set()
-        server.obey(signal.SIGTERM)
+        server.on_signal(signal.SIGTERM)
 
     threading.Thread(target=take_orders, daemon=True).start()
     server.run_alone(listener)

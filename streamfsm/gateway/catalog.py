@@ -4,8 +4,12 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 from urllib.parse import urlencode
 
+from streamfsm.core.failure import UNREADABLE, ApiError, Failure
+from streamfsm.dialects import find_dialect
 from streamfsm.gateway.agents import ModelInfo, codex_catalog
+from streamfsm.gateway.config import Config
 from streamfsm.profiles import Profile
+from streamfsm.recovery import Target
 
 # Where lists give a model's window. The size that the server runs with comes before the size trained for.
 _WINDOW_FIELDS = (
@@ -18,7 +22,7 @@ _WINDOW_FIELDS = (
     ("max_input_tokens",),  # Anthropic
     ("inputTokenLimit",),  # Gemini
 )
-_GEMINI_METHODS = ["generateContent", "countTokens"]
+_MOST_PAGES = 100
 
 
 def listed(name: str, profile: Profile) -> ModelInfo:
@@ -49,35 +53,48 @@ def next_page(listing: Any) -> str | None:
     return None
 
 
-def model_list(
-    models: Sequence[ModelInfo | str], client: str, query: Mapping[str, str] | None = None
-) -> dict[str, Any]:
-    """The whole list on one page. A bare name is a model of which nothing more is known."""
-    known = [ModelInfo(model) if isinstance(model, str) else model for model in models]
-    if query and "client_version" in query:  # only Codex sends it
-        return codex_catalog(known)
-    entries = [model_entry(model, client) for model in known]
-    if client == "gemini":
-        return {"models": entries}
-    if client == "anthropic":
-        first, last = (known[0].name, known[-1].name) if known else (None, None)
-        return {"data": entries, "has_more": False, "first_id": first, "last_id": last}
-    return {"object": "list", "data": entries}
+class ModelPages:
+    """Gathers every page of an upstream's list. The profile fills in what the list does not say."""
+
+    def __init__(self, target: Target) -> None:
+        self._profile = target.profile
+        self._models: dict[str, ModelInfo] = {}
+        self._asked: set[str] = set()
+        self._query = ""
+
+    @property
+    def models(self) -> list[ModelInfo]:
+        return list(self._models.values())
+
+    def next_path(self) -> str | None:
+        if self._query in self._asked or len(self._asked) >= _MOST_PAGES:
+            return None
+        self._asked.add(self._query)
+        return f"/models?{self._query}" if self._query else "/models"
+
+    def take(self, listing: Any) -> None:
+        """The JSON at the last path. Raises `ApiError` if it is no list."""
+        if (page := read_listing(listing)) is None:
+            raise ApiError.of(Failure(UNREADABLE, "The upstream's answer holds no list of models."))
+        for model in page:
+            known = listed(model.name, self._profile.for_model(model.name))
+            self._models[model.name] = known._replace(window=known.window or model.window)
+        self._query = next_page(listing) or ""
 
 
-def model_entry(model: ModelInfo, client: str) -> dict[str, Any]:
-    name = model.name
-    entry: dict[str, Any]
-    if client == "gemini":
-        entry = {"name": f"models/{name}", "supportedGenerationMethods": _GEMINI_METHODS}
-        window_field = "inputTokenLimit"
-    elif client == "anthropic":
-        entry = {"id": name, "display_name": name, "type": "model", "created_at": "1970-01-01T00:00:00Z"}
-        window_field = "max_input_tokens"
-    else:
-        entry = {"id": name, "object": "model", "created": 0, "owned_by": "upstream"}
-        window_field = "context_window"
-    return entry | ({window_field: model.window} if model.window else {})
+def configured_models(config: Config) -> list[ModelInfo]:
+    return [
+        listed(name, targets[0].profile)._replace(window=config.window(name))
+        for name, targets in config.models.items()
+    ]
+
+
+def model_list(models: Sequence[ModelInfo], client: str, query: Mapping[str, str] = {}) -> dict[str, Any]:
+    """The whole list on one page."""
+    if "client_version" in query:  # Only Codex sends it.
+        return codex_catalog(models)
+    dialect = find_dialect(client)
+    return dialect.model_list([dialect.model_entry(model.name, model.window) for model in models])
 
 
 def _window(entry: dict[str, Any]) -> int | None:

@@ -1,0 +1,21 @@
+"""Work that may take long, as a value that says where it can run."""
+
+from collections.abc import Callable
+from typing import Any
+
+from msgspec import Struct
+
+INLINE_BYTES = 1 << 18  # Work on less than this takes about a millisecond.
+
+
+class Run(Struct, frozen=True):
+    """A blocking job. Whoever runs it on an event loop sends it to a thread or another process."""
+
+    job: Callable[[], Any]
+    size: int = 0  # The bytes that it works on.
+    waits: bool = False  # It waits for something, such as a store.
+    is_picklable: bool = False  # So is its result, and it changes nothing.
+
+    @property
+    def is_quick(self) -> bool:
+        return not self.waits and self.size <= INLINE_BYTES

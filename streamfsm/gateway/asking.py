@@ -1,0 +1,99 @@
+"""The steps that ask a model: choose the targets, and then make the attempts."""
+
+from collections.abc import Callable, Generator
+from functools import partial
+from typing import Any, TypeVar
+
+from streamfsm.core.failure import ApiError
+from streamfsm.core.text import quoted
+from streamfsm.exchange import convert_request
+from streamfsm.gateway.attempts import make_attempts, post_of
+from streamfsm.gateway.commands import Post, Run
+from streamfsm.gateway.options import Options
+from streamfsm.gateway.peek import Peek, peek
+from streamfsm.gateway.relay import Fetch
+from streamfsm.gateway.request import ClientRequest
+from streamfsm.gateway.routing import RouteDecision
+from streamfsm.recovery import Outgoing, Recovery, Tried
+from streamfsm.recovery.attempts import DEFAULT_ATTEMPTS
+from streamfsm.recovery.target import secrets_of
+from streamfsm.translator import Translator
+
+T = TypeVar("T")
+StepsGiving = Generator[Fetch | Run, Any, T]
+
+
+def peek_at(request: ClientRequest, options: Options) -> Run:
+    return Run(partial(peek, request.body, options.limits), len(request.body), is_picklable=True)
+
+
+def choose_targets(request: ClientRequest, options: Options, seen: Peek | None) -> StepsGiving[RouteDecision]:
+    """`seen` is the body's `Peek`, if it has been taken. It is taken here only if the choice needs it."""
+    model = request.route.model if request.route else None
+    granted = request.grant.upstreams if request.grant else None
+    if granted is None:
+        if seen is None and options.router.needs_peek:
+            seen = yield peek_at(request, options)
+        return options.router.route(seen, model, request.passed_key)
+    if callable(granted):
+        model = model or (seen or (yield peek_at(request, options))).model
+        granted = granted(model)
+    if not granted:
+        raise ApiError("model", f"There is no model {quoted(model or '')}.", 404)
+    request.reply.redact.secrets += secrets_of(granted)
+    return RouteDecision(granted)
+
+
+def translator_options(request: ClientRequest, options: Options) -> dict[str, Any]:
+    """For one answer, since a filter serves only one."""
+    makers = options.filters, request.grant and request.grant.filters
+    filters = [each for make in makers if make for each in make()]
+    return {"redact": request.reply.redact, **options.translation, "filters": filters}
+
+
+def ask_model(
+    request: ClientRequest,
+    options: Options,
+    seen: Peek | None = None,
+    *,
+    open_translator: Callable[..., Translator] | None = None,
+    is_for_client: bool = True,
+) -> StepsGiving[Recovery]:
+    """Send the request's body to a model, in as many attempts as it takes."""
+    targets, learn = yield from choose_targets(request, options, seen)
+    config, reply, route, size = options.router.config, request.reply, request.route, len(request.body)
+    attempts, report = options.attempts or config.attempts, request.on_attempt
+
+    def on_attempt(tried: Tried) -> None:
+        if learn:
+            learn(tried)
+        if report:
+            report(tried, reply)
+
+    def to_post(outgoing: Outgoing) -> Post:
+        body, request.body = request.body, b""
+        if not (recovery.may_ask_again and options.budget.keep(request, size, recovery.stop_retrying)):
+            recovery.stop_retrying()
+            options.budget.release(request)
+        return post_of(outgoing, request.trace_headers(), body)
+
+    in_url: dict[str, Any] = {"model": route.model, "stream": route.stream} if route else {}
+    recovery = Recovery(
+        request.body,
+        targets,
+        request.dialect,
+        attempts=attempts or (1 if options.translation.get("calls") == "streamed" else DEFAULT_ATTEMPTS),
+        retry_refusals=attempts is not None,
+        deadline=config.deadline,
+        headers=request.headers,
+        convert=partial(convert_request, **in_url, **options.conversion),
+        on_attempt=on_attempt,
+        **translator_options(request, options),
+    )
+    if open_translator:
+        recovery.open_translator = open_translator
+    try:
+        yield from make_attempts(recovery, reply, size=size, to_post=to_post, is_for_client=is_for_client)
+    finally:
+        options.budget.release(request)
+    return recovery

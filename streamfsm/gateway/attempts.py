@@ -1,0 +1,91 @@
+"""The steps that take a `Recovery` through its attempts."""
+
+from collections.abc import Callable, Mapping
+from typing import TYPE_CHECKING
+
+from streamfsm.core.failure import ApiError
+from streamfsm.gateway.commands import Post, Run
+from streamfsm.gateway.relay import Fetch, Steps
+from streamfsm.gateway.reply import Reply, failure_in
+from streamfsm.machine.outcome import summed
+from streamfsm.translator import Translator
+
+if TYPE_CHECKING:
+    from streamfsm.recovery import Outgoing, Recovery
+
+
+def post_of(outgoing: "Outgoing", headers: Mapping[str, str] = {}, converted_from: bytes = b"") -> Post:
+    """The command for an attempt, with further `headers`."""
+    return Post(
+        outgoing.url,
+        outgoing.path,
+        {**headers, **outgoing.headers},
+        outgoing.content,
+        outgoing.delay,
+        outgoing.exchange.is_repeatable,
+        outgoing,
+        converted_from,
+    )
+
+
+def make_attempts(
+    recovery: "Recovery",
+    reply: Reply,
+    *,
+    size: int = 0,
+    to_post: Callable[["Outgoing"], Post] = post_of,
+    is_for_client: bool = True,
+    always_streams: bool = False,
+) -> Steps:
+    """Ask until the recovery is over, and add what it used to the receipt. `size` is that of its body."""
+
+    def fetch(outgoing: "Outgoing") -> Fetch:
+        is_sent = is_for_client and (outgoing.stream or always_streams)
+        return Fetch(to_post(outgoing), recovery, outgoing.stream, is_sent)
+
+    reply.recovery = recovery
+    try:
+        while conversion := recovery.conversion():
+            requests = [recovery.next_request((yield Run(conversion, size, is_picklable=True)))]
+            del conversion  # Neither body may live in this frame for as long as the stream does.
+            if requests[0] is not None:
+                reply.receipt.attempts += 1
+                yield fetch(requests.pop())  # type: ignore[arg-type]
+        last = recovery.finish()
+        exchange, translator = recovery.exchange, recovery.translator
+        if is_for_client and exchange and translator and (exchange.stream or always_streams):
+            reply.open_stream(translator)
+            reply.write(last)
+    except Exception as error:
+        failure = failure_in(error)
+        if is_for_client and always_streams and recovery.translator:
+            reply.write(recovery.abort(failure.message, failure.code, failure.status))
+        elif is_for_client:
+            reply.cut_stream(failure)
+        recovery.abort(failure.message, failure.code, failure.status)
+        raise
+    finally:
+        _account(recovery, reply)
+
+
+def answer_of(recovery: "Recovery") -> Translator:
+    """The translator of a recovery that is over. If no upstream accepted the request, this raises why."""
+    if recovery.translator is None:
+        assert recovery.failure is not None, "an attempt was made"
+        raise ApiError.of(recovery.failure)
+    return recovery.translator
+
+
+def _account(recovery: "Recovery", reply: Reply) -> None:
+    receipt = reply.receipt
+    if recovery.exchange:
+        receipt.model = recovery.exchange.model
+    if recovery.tried:
+        receipt.provider = recovery.tried[-1].target.name or None
+    if outcome := recovery.outcome:
+        before, usage = receipt.usage, outcome.usage
+        receipt.usage = summed(before, usage) if before and usage else before or usage
+        receipt.usage_is_partial |= outcome.usage_is_partial
+    if recovery.cost is not None:
+        receipt.cost = (receipt.cost or 0) + recovery.cost
+    receipt.notes = [*receipt.notes, *recovery.notes]
