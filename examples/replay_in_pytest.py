@@ -7,7 +7,7 @@ import pytest
 
 from streamfsm import parse_events
 from streamfsm.adapters import translate
-from streamfsm.server import replay
+from streamfsm.testing import replay
 
 RECORDING = Path(__file__).parent / "recordings" / "tool-call.sse"
 BEFORE_THE_FINISH = RECORDING.read_bytes().rindex(b'"tool_calls"')

@@ -6,13 +6,13 @@ import re
 from collections import Counter
 from contextlib import suppress
 from functools import partial
-from itertools import count
-
-from streamfsm.server.stateful.answering import send_error
-from streamfsm.server.stateful.layer import Stateful
+from unittest.mock import patch
 
 from fuzz.options import Options
 from streamfsm import RequestError, convert_request
+from streamfsm.server import Settings, driver
+from streamfsm.server.proxy import Proxy
+from streamfsm.server.websocket import ResponsesSocket
 from streamfsm.state import Resolver, Store
 
 _CALL = {"index": 0, "id": "call_1", "function": {"name": "f", "arguments": "{}"}}
@@ -59,21 +59,26 @@ def socket(data: bytes) -> None:
 
 
 async def _talk(frames: list[bytes], options: Options) -> list[dict]:
-    events, serials, last_id = [], count(1), b"none"
+    events, last_id = [], b"none"
     patience, is_whole = options.pick(1000, 0, 1, 2, 3), options.pick(True, True, False)
     waiting = iter([{"type": "websocket.connect"}, *frames])
 
-    async def answer(scope, path, body, receive, send):
-        try:
-            exchange = convert_request(body)
-        except RequestError as error:
-            return await send_error(send, error)
-        translator = exchange.translator(new_id=lambda: str(next(serials)))
-        await send({"type": "http.response.start", "status": 200, "headers": []})
-        for chunk in _ANSWER if is_whole else _ANSWER[:2]:
-            await send({"type": "http.response.body", "body": translator.feed(chunk), "more_body": True})
-            await asyncio.sleep(0)
-        await send({"type": "http.response.body", "body": translator.close()})
+    class Request:
+        """Stands in for the HTTP client, and answers a chunk in each turn of the loop."""
+
+        def __init__(self, pool, url, headers, content, receiver, is_repeatable):
+            self.task = asyncio.create_task(self.answer(receiver))
+            self.pause = self.resume = self.tick = lambda *_: None
+
+        async def answer(self, receiver):
+            receiver.head_received(200, {})
+            for chunk in _ANSWER if is_whole else _ANSWER[:2]:
+                receiver.body_received(chunk)
+                await asyncio.sleep(0)
+            receiver.body_ended(None)
+
+        def close(self, is_reusable):
+            self.task.cancel()
 
     async def receive():
         frame = next(waiting, None)
@@ -92,11 +97,10 @@ async def _talk(frames: list[bytes], options: Options) -> list[dict]:
             events.append(event := json.loads(message["text"].encode(), parse_int=str))
             last_id = event["response"]["id"].encode() if "response" in event else last_id
 
-    store = options.pick(_Entries({}), None)
-    layer = Stateful(
-        answer, store, limits=options.limits(), keepalive=60, window=lambda _: None, tell=lambda *_: None
-    )
-    await layer.socket({}, receive, send, keys=[])
+    store = options.pick(_Entries({}), "none")
+    proxy = Proxy(Settings(upstream="http://upstream", store=store, limits=options.limits(), attempts=1))
+    with patch.object(driver, "Request", Request):
+        await ResponsesSocket(proxy, {"headers": []}, "/v1/responses", send).run(receive)
     return events
 
 

@@ -5,8 +5,9 @@ import tempfile
 from contextlib import suppress
 
 from fuzz.options import Options
-from streamfsm import Recovery, RequestError
+from streamfsm import Recovery
 from streamfsm.core.arguments import normalise
+from streamfsm.core.failure import ApiError
 from streamfsm.filters.markup import MarkupReader
 from streamfsm.gateway.routing import Router
 from streamfsm.server.config_file import load_config
@@ -64,8 +65,8 @@ def configuration(data: bytes) -> None:
             return
     for model in [*config.models, "a-haiku"]:
         body = {"model": model, "input": "Hi"}
-        with suppress(RequestError):
-            for target in Router(config).route(body).targets:
+        with suppress(ApiError):
+            for target in Router(config).route(None, model).targets:
                 request = Recovery(body, [target]).next_request()
                 json.loads(request.content)
                 assert all(map(str.isprintable, [request.url, *request.headers, *request.headers.values()]))

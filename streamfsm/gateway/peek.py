@@ -22,7 +22,7 @@ class Peek(NamedTuple):
     # The client's own name for the conversation. Some give all of theirs the same, so it is not enough.
     conversation_name: str
     first_words: str
-    uses_store: bool  # It is to be stored, or goes on from what is.
+    uses_store: bool  # It is to be stored, if there is a store.
     needs_resolving: bool  # With or without a store, it cannot go straight to conversion.
 
 
@@ -59,7 +59,9 @@ def peek(body: bytes, limits: Limits = DEFAULT_LIMITS) -> Peek:
     except JSON_ERRORS:
         seen = _decode_slowly(body, limits)
     user = seen.metadata.get("user_id") if isinstance(seen.metadata, dict) else None
-    needs_resolving = bool(seen.context_management or seen.background)
+    needs_resolving = bool(
+        seen.previous_response_id or seen.conversation or seen.context_management or seen.background
+    )
     for item in seen.input if type(seen.input) is list else ():
         if item.type in _RESOLVED_ITEMS or not (item.type or item.role):
             needs_resolving = True
@@ -67,7 +69,7 @@ def peek(body: bytes, limits: Limits = DEFAULT_LIMITS) -> Peek:
         _text(seen.model),
         _text(seen.prompt_cache_key or user),
         _text(_opening(seen.messages or seen.input or seen.contents or [])),
-        seen.store is not False or bool(seen.previous_response_id or seen.conversation),
+        seen.store is not False,
         needs_resolving,
     )
 

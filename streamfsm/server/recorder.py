@@ -74,7 +74,7 @@ class Recorder:
         except OSError as error:
             self._give_up(error)
 
-    def end(self, failure: Failure | None) -> None:
+    def end(self, failure: Failure | None = None) -> None:
         if failure and self._awaits_head:  # An error stands in for the response, so that a series has no gap.
             self.begin(failure.status, {"content-type": "application/json"})
             self.write(msgspec.json.encode({"error": {"code": failure.code, "message": failure.message}}))

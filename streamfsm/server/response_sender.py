@@ -56,8 +56,8 @@ class ResponseSender:
     """Sends one response. It queues what callbacks write, and pauses their source if the client lags."""
 
     __slots__ = (
-        "_direct", "_head", "_is_full", "_is_sending", "_listener", "_loop", "_on_leaving", "_receive", "_send",
-        "_socket", "_source", "_waiting", "_waiting_bytes", "_waker", "blocked_since", "has_left",
+        "_direct", "_head", "_is_full", "_is_sending", "_listener", "_loop", "_on_leaving", "_receive",
+        "_send", "_socket", "_source", "_waiting", "_waiting_bytes", "_waker", "blocked_since", "has_left",
     )  # fmt: skip
 
     def __init__(

@@ -11,11 +11,12 @@ import httpx_sse
 import pytest
 import trio
 import trio.testing
-from streamfsm.adapters.loop import OneAnswer
 
 from streamfsm import Limits, Translator, parse_events
 from streamfsm.adapters import atranslate, translate
-from streamfsm.adapters.pump import Pump
+from streamfsm.adapters.awaiting import AsyncDriver
+from streamfsm.adapters.driver import wrapped
+from streamfsm.adapters.pump import Pump, timing_of
 from tests.support.rig import DONE, HEL, HELLO, LO, STOP, ending, text_of, whole
 
 COMPLETED = ("response.completed", None)
@@ -241,7 +242,7 @@ def test_cancellation_reaches_a_source_that_is_never_idle():
     async def main():
         nonlocal scope
         with anyio.CancelScope() as scope:
-            await Pump(busy(), OneAnswer(translator), None, None).run(send)
+            await Pump(AsyncDriver(*wrapped(busy(), translator, timing_of(None, None))), send).run()
 
     scope, translator = None, Translator()
     asyncio.run(main())

@@ -5,9 +5,11 @@ from collections import Counter
 
 import pytest
 
-from streamfsm import Outcome, RequestError
+from streamfsm import Outcome
+from streamfsm.core.failure import ApiError
 from streamfsm.gateway.config import Config, one_provider
-from streamfsm.gateway.routing import CONVERSATION_SECONDS, MEMORY_BYTES, Router, skim
+from streamfsm.gateway.peek import peek
+from streamfsm.gateway.routing import CONVERSATION_SECONDS, MEMORY_BYTES, Router
 from streamfsm.recovery import Tried
 from tests.recovery.drive import URL, target
 
@@ -29,12 +31,12 @@ class Rig:
 
     def order(self, words="Hi"):
         body = ask(words) if isinstance(words, str) else words
-        return [target.name + (target.key or "") for target in self.router.route(body).targets]
+        return [target.name + (target.key or "") for target in self.router.route(peek(body)).targets]
 
     def tell(self, name, blame=None, retry_after=None, words="Hi", seconds=0):
         outcome = FAILED if blame else SERVED
         tried = Tried(1, target(name[0], name[1:] or None), None, outcome, seconds, blame, retry_after)
-        self.router.route(ask(words)).learn(tried)
+        self.router.route(peek(ask(words))).learn(tried)
 
     def rest_of(self, name):
         began = self.now
@@ -75,9 +77,7 @@ def test_every_turn_of_a_conversation_gets_the_same_key_from_any_router(form):
     for number in range(20):
         first, later = ({"model": "m"} | body for body in turns(f"Task {number}")[form])
         assert one.order(json.dumps(first).encode()) == other.order(json.dumps(later).encode())
-        assert one.order(first) == other.order(json.dumps(later).encode())
-        assert one.order(skim(json.dumps(later).encode())) == one.order(first)
-        keys.add(one.order(first)[0])
+        keys.add(one.order(json.dumps(first).encode())[0])
     assert len(keys) == 3
 
 
@@ -137,7 +137,7 @@ def test_a_conversation_leaves_on_its_own_failure_or_on_two_of_others():
 
 def test_a_refused_request_teaches_nothing():
     rig = Rig("a", "b")
-    rig.router.route(ask("Hi")).learn(Tried(1, target("b"), 400, FAILED, 0))
+    rig.router.route(peek(ask("Hi"))).learn(Tried(1, target("b"), 400, FAILED, 0))
     assert rig.order() == ["a", "b"]
 
 
@@ -171,7 +171,7 @@ def test_a_flood_of_conversations_evicts_the_oldest_and_no_rest(monkeypatch):
     ids=range(5),
 )
 def test_a_request_that_cannot_be_routed(body, status, said):
-    with pytest.raises(RequestError) as caught:
+    with pytest.raises(ApiError) as caught:
         Rig("a", "b").order(body)
     assert (caught.value.status, said in caught.value.message) == (status, True)
 
@@ -190,10 +190,11 @@ def test_what_conversion_will_mend_or_explain_is_routed(body):
 
 
 def test_a_model_named_in_the_url_wins():
-    assert len(Rig("a", "b").router.route(b'{"model": "other"}', "m").targets) == 2
+    assert len(Rig("a", "b").router.route(peek(b'{"model": "other"}'), "m").targets) == 2
 
 
 def test_one_provider_reads_no_body_and_only_it_gets_the_clients_key():
     router = Router(one_provider(URL, passes_key=True))
-    assert [router.route(b"not JSON", client_key=key).targets[0].key for key in ("k", None)] == ["k", None]
-    assert [target.key for target in Rig("a").router.route(ask("Hi"), client_key="k").targets] == [None]
+    assert not router.needs_peek
+    assert [router.route(None, client_key=key).targets[0].key for key in ("k", None)] == ["k", None]
+    assert [target.key for target in Rig("a").router.route(peek(ask("Hi")), client_key="k").targets] == [None]

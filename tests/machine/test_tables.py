@@ -50,6 +50,7 @@ class Driver:
             "opaque": lambda: r.opaque(ProviderState("anthropic", {"signature": "s"}), None),
             "passthrough": lambda: r.passthrough(self.passthrough.replace(b"@", b"%d" % written)),
             "boundary": lambda: r.boundary(None),
+            "discard": r.discard,
             "call": lambda: r.call(self.calls[-1], False, self.keeps_places),
             "arguments": lambda: r.arguments(" " if self.calls[-1].content else '{"a":1}', self.calls[-1]),
             "late_thought": lambda: r._step(Input.LATE_THOUGHT, None),
@@ -103,6 +104,7 @@ def specified(state, name):
     return {
         "call": ("calling", [start, close, "output_item.added"]),
         "boundary": ("waiting", [start, close]),
+        "discard": ("waiting", [start]),
         "passthrough": ("waiting", [start, close, "output_item.added output_item.done"]),
         "arguments": (stay, ["function_call_arguments.delta"]),
         "logprobs": (stay, [start, "output_text.delta" * (state == "speaking")]),
@@ -184,7 +186,7 @@ def test_an_ended_response_takes_nothing(ending, name):
     [*product(DIALECTS, [False], [False]), *product(["responses", "anthropic"], [True], [False, True])],
 )
 def test_every_sequence_keeps_the_invariants(client, held, keeps_places):
-    moving = [name for name in Input if name not in (*ENDED, "late_thought", "start", "keepalive")]
+    moving = [name for name in Input if name not in (*ENDED, "late_thought", "start", "keepalive", "discard")]
     for path, ending in product(
         [path for depth in range(4) for path in product(moving, repeat=depth)], ENDED
     ):

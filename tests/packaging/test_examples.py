@@ -11,7 +11,7 @@ import pytest
 from aiohttp.test_utils import TestClient, TestServer
 
 from streamfsm import parse_events
-from streamfsm.server import replay
+from streamfsm.testing import replay
 from tests.support.rig import ASK, eventually, running
 
 EXAMPLES = Path(__file__).parents[2] / "examples"

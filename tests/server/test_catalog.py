@@ -4,10 +4,11 @@ import subprocess
 import tomllib
 
 import pytest
-from streamfsm.server.catalog import listed, model_entry, model_list, next_page, read_listing
 
 from streamfsm import Profile
+from streamfsm.dialects import find_dialect
 from streamfsm.gateway.agents import ModelInfo, claude_variables, ready_settings
+from streamfsm.gateway.catalog import listed, model_list, next_page, read_listing
 
 MODELS = [ModelInfo("org/coder:free", 32_000, images=False, efforts=("low", "high")), ModelInfo("plain")]
 
@@ -40,7 +41,10 @@ def test_reads_its_own_lists(client):
     listing = model_list(MODELS, client)
     assert read_listing(listing) == [ModelInfo("org/coder:free", 32_000), ModelInfo("plain")]
     assert next_page(listing) is None
-    assert model_entry(MODELS[0], client) == listing["models" if client == "gemini" else "data"][0]
+    assert (
+        find_dialect(client).model_entry(MODELS[0].name, MODELS[0].window)
+        == listing["models" if client == "gemini" else "data"][0]
+    )
     assert read_listing(model_list([], client)) == []
 
 

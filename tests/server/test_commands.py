@@ -18,7 +18,8 @@ from streamfsm import parse_events
 from streamfsm.cli import main
 from streamfsm.cli.options import settings_from
 from streamfsm.cli.serve import serve
-from streamfsm.server import create_app, replay
+from streamfsm.server import create_app
+from streamfsm.testing import replay
 from tests.support.rig import ASK, CALLING, DONE, HEL, HELLO, LO, STOP, command, ending, eventually, text_of
 
 UPSTREAM = ["--upstream", "http://127.0.0.1:9/v1"]  # never connected to

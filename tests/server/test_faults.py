@@ -8,7 +8,8 @@ import time
 import pytest
 
 from streamfsm import Limits, parse_events
-from streamfsm.server import relay, replay
+from streamfsm.gateway.relay import Relay
+from streamfsm.testing import replay
 from tests.support.rig import (
     ASK,
     CALL_BEGUN,
@@ -230,7 +231,7 @@ def test_an_upstream_that_hangs_up_or_stalls_on_a_side_question(upstream, proxy)
 
 def test_a_defect_still_ends_the_answer(upstream, proxy, monkeypatch, caplog):
     upstream.script = lambda h: (h.begin(), h.write(HEL), h.stall())
-    monkeypatch.setattr(relay.Relay, "_feed_with_care", lambda *_: 1 / 0)
+    monkeypatch.setattr(Relay, "_feed_first", lambda *_: 1 / 0)
     client = proxy()
     assert ending(client.post("/v1/responses", json=ASK).content) == ("response.failed", "The proxy failed.")
     assert error_of(client.post("/v1/responses", json=WHOLE_ASK)) == (500, "The proxy failed.")

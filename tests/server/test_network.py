@@ -8,7 +8,7 @@ import subprocess
 
 import pytest
 
-from streamfsm.server import relay
+from streamfsm.server.http_client import request
 from tests.support.rig import ASK, DONE, HEL, HELLO, STOP, Upstream, chunk, ending, eventually, text_of
 
 
@@ -115,7 +115,7 @@ def test_a_kept_connection_that_turns_out_closed_costs_no_attempt(
         assert answer.status_code == 200 and "failed" not in answer.text
         return dropped
 
-    monkeypatch.setattr(relay, "_STALE_SECONDS", 60)
+    monkeypatch.setattr(request, "_STALE_SECONDS", 60)
     upstream.script, dropped, client = once_a_connection, [], proxy()
     eventually(ask)
     assert all(receipt.attempts == 1 for receipt in receipts)

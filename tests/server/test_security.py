@@ -133,6 +133,7 @@ def test_recordings_are_private_readable_and_keyless(upstream, proxy, tmp_path):
 
 def test_a_key_split_between_chunks_is_not_recorded(tmp_path):
     recorder = Recorder(str(tmp_path), "chat", Redactor([KEY]))
+    recorder.saving(1, b"", b"")
     recorder.begin(200, {"content-type": "text/event-stream"})
     for letter in f"before {KEY} after":
         recorder.write(letter.encode())

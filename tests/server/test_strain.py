@@ -8,8 +8,9 @@ from functools import partial
 import anyio
 import pytest
 
-from streamfsm import Limits
-from streamfsm.server import counting, offload, relay
+from streamfsm import Limits, offload
+from streamfsm.core.jobs import INLINE_BYTES, Run
+from streamfsm.gateway import asking, counting
 from streamfsm.store.memory import MemoryStore
 from tests.support.rig import (
     ASK,
@@ -24,12 +25,12 @@ from tests.support.rig import (
     text_of,
 )
 
-LARGE = "x" * (offload.INLINE_BYTES + 1)
+LARGE = "x" * (INLINE_BYTES + 1)
 
 
 @pytest.mark.parametrize(
     ("path", "module", "slow"),
-    [("/v1/messages", relay, "convert_request"), ("/v1/messages/count_tokens", counting, "estimate_tokens")],
+    [("/v1/messages", asking, "convert_request"), ("/v1/messages/count_tokens", counting, "estimate_tokens")],
 )
 def test_others_are_served_while_a_large_request_is_worked_on(proxy, monkeypatch, path, module, slow):
     began, may_end, real = threading.Event(), threading.Event(), getattr(module, slow)
@@ -50,7 +51,7 @@ def test_others_are_served_while_a_large_request_is_worked_on(proxy, monkeypatch
 
 
 def test_a_huge_request_is_converted_in_another_process(upstream, proxy, monkeypatch, tmp_path):
-    monkeypatch.setattr(offload, "THREAD_BYTES", offload.INLINE_BYTES)
+    monkeypatch.setattr(offload, "THREAD_BYTES", INLINE_BYTES)
     client = proxy(record=str(tmp_path))
     tool = {"type": "function", "name": "a.b", "parameters": {"type": "object"}}
     assert (
@@ -62,8 +63,10 @@ def test_a_huge_request_is_converted_in_another_process(upstream, proxy, monkeyp
 
 def test_a_helper_process_that_dies_is_an_error(proxy, monkeypatch):
     with pytest.raises(ChildProcessError):
-        anyio.run(offload.Offloader().run, partial(os._exit, 1), offload.THREAD_BYTES + 1)
-    monkeypatch.setattr(offload, "THREAD_BYTES", offload.INLINE_BYTES)
+        anyio.run(
+            partial(offload.offload, may_spawn=True), Run(partial(os._exit, 1), 1 << 30, is_picklable=True)
+        )
+    monkeypatch.setattr(offload, "THREAD_BYTES", INLINE_BYTES)
     monkeypatch.setattr(offload, "_CHILD", os.devnull)
     client = proxy()
     for path in "/v1/responses", "/v1/responses/compact":

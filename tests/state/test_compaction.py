@@ -4,9 +4,9 @@ import json
 import openai
 import pytest
 
-from streamfsm import RequestError, Translator, convert_request
+from streamfsm import Gateway, Translator, convert_request
 from streamfsm.core.compaction import Digest, encode_digest, expand
-from streamfsm.core.failure import Failure
+from streamfsm.gateway.relay import RelayState
 from streamfsm.state import Resolver
 from tests.state.model import SUMMARY, TOOL, calls, is_summary_request, says, spoken
 from tests.state.support import RESULT, say, user
@@ -171,22 +171,22 @@ def test_a_known_window_sets_the_threshold_and_the_size_of_parts():
     assert len(sizes) > 2 and max(sizes) < 3000
 
 
-def test_a_stream_kept_alive_while_it_waits_ends_legally_either_way():
+@pytest.mark.parametrize("status", [200, 400])
+def test_a_stream_kept_alive_while_it_waits_ends_legally_either_way(status):
     body = {"model": "m", "input": HISTORY, "stream": True, "context_management": EAGER}
-    for is_answered in True, False:
-        resolved = Resolver(None).resolve(body)
-        resolved.summary_request()
-        frames = resolved.keepalive() + resolved.keepalive()
-        with pytest.raises(RequestError, match="cut off"):
-            resolved.take_summary(200, Translator().feed(text("Half")))
-        resolved.take_summary(200, answered(says(SUMMARY)))
-        assert resolved.summary_request() is None
-        frames += (
-            resolved.feed(answered(says("Yes.")))
-            if is_answered
-            else resolved.abort(Failure("server_error", "No."))
-        )
-        assert check_stream(frames)["status"] == ("completed" if is_answered else "failed")
+    relay = Gateway().open("POST", "/v1/responses", {}, json.dumps(body).encode())
+    for now in 0, 20, 40:
+        relay.tick(now)
+    frames = [command for command in relay.commands if isinstance(command, bytes)]
+    assert len(frames) == 2
+    relay.commands.clear()
+    for status_now, words in (200, SUMMARY), (status, "Yes."):
+        relay.head(status_now, {})
+        frames.append(relay.feed(b"".join(says(words))))
+        if status_now != 200 or relay.state is RelayState.READING:
+            relay.end()
+    frames += [command for command in relay.commands if isinstance(command, bytes)]
+    assert check_stream(b"".join(frames))["status"] == ("completed" if status == 200 else "failed")
 
 
 def test_the_transcript_tells_of_every_kind_of_item(sdk, model):

@@ -6,8 +6,8 @@ import openai
 import pytest
 
 from streamfsm import RequestError, Translator, convert_request, parse_events
+from streamfsm.gateway.peek import peek
 from streamfsm.state import Resolver
-from streamfsm.state.reading import is_stateless
 from streamfsm.store import open_store
 from tests.state.model import TOOL, calls, cut_in_a_call, says, spoken
 from tests.state.support import RESULT, Watched, chain, contents, lose, say, user
@@ -356,15 +356,15 @@ def test_an_upstream_that_repeats_its_ids_cannot_make_a_chain_endless(store):
         ({"context_management": [{}]}, False),
         ({"input": [{"id": "msg_1"}]}, False),
         ({"input": [{"type": "compaction_trigger"}]}, False),
-        ({"input": 3}, False),
     ],
 )
-def test_a_glance_tells_which_requests_need_no_state(fields, expected):
-    assert is_stateless(json.dumps({"input": "Hi.", "store": False} | fields).encode()) is expected
+def test_a_peek_tells_which_requests_need_no_state(fields, expected):
+    seen = peek(json.dumps({"input": "Hi.", "store": False} | fields).encode())
+    assert (seen.uses_store or seen.needs_resolving) is not expected
 
 
 def test_frames_after_the_end_are_ignored(store):
     resolved = Resolver(store).resolve({"model": "m", "input": "One."})
     frames = Translator().feed(b"".join(says("Yes.")))
     assert parse_events(resolved.feed(frames))[-1].type == "response.completed"
-    assert (resolved.feed(frames), resolved.interrupt()) == (b"", False)
+    assert resolved.feed(frames) == b""

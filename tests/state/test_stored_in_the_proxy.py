@@ -10,8 +10,8 @@ from contextlib import ExitStack
 
 import pytest
 
-from streamfsm import parse_events
-from streamfsm.server import offload
+from streamfsm import offload, parse_events
+from streamfsm.core.jobs import INLINE_BYTES
 from streamfsm.state import StoreError
 from streamfsm.state.reading import TopLevel
 from tests.state.model import SUMMARY, says, spoken
@@ -88,7 +88,7 @@ def test_a_body_that_conversion_refuses_gets_the_same_error_stored_or_not(proxy)
 
 
 def test_a_huge_request_is_read_in_another_process_and_stored_whole(proxy, monkeypatch):
-    monkeypatch.setattr(offload, "THREAD_BYTES", offload.INLINE_BYTES)
+    monkeypatch.setattr(offload, "THREAD_BYTES", INLINE_BYTES)
     words, readers = "".join(map(str, range(400_000))), []
     monkeypatch.setattr(TopLevel, "items", lambda *_: readers.append("this process"))
     first = proxy.post(input=words).json()
@@ -150,7 +150,7 @@ def test_a_store_that_hangs_and_then_fails_stops_only_those_who_need_it(caplog):
             assert (unsaved["store"], line.ask("Two.", unsaved)["status"]) == (False, "completed")
         for refused in waiting.result(), proxy.post(input="One.", store=True):
             assert (refused.status_code, refused.json()["error"]["code"]) == (503, "store_unavailable")
-            assert "detail" not in refused.text
+            assert "operator" not in refused.text
         assert check_stream(proxy.post(input="One.", store=True, stream=True).content)["status"] == "failed"
         assert proxy.post(input="One.").json()["store"] is False
     assert "the operator's detail" in caplog.text
