@@ -2,6 +2,7 @@
 
 import argparse
 import asyncio
+import json
 import resource
 import shutil
 import subprocess
@@ -20,6 +21,7 @@ from benchmarks.proxy_upstream import Plan, agent_request, check_answers, new_se
 from streamfsm.wire.fastpath import COMPILED
 from tests.support.processes import Server, report, serve, started
 
+STORED = 1.2  # The most that a chunk of a stored response may cost, as a multiple of an unstored one.
 NOISE = 1.3  # how far past a target --quick lets a ratio go
 JSON = {"content-type": "application/json"}
 
@@ -77,6 +79,16 @@ async def compare(ours: Server, theirs: Server, name: str, work: Workload, round
     return report(line, median(ratios) <= work.target * slack)
 
 
+async def compare_stored(proxy: Server, name: str, work: Workload, rounds: int, slack: float) -> bool:
+    """The SDKs leave `store` unset, and then the response is stored."""
+    body = json.loads(request_for(work.plan, "responses")[1])
+    del body["store"]
+    stored = work._replace(body=json.dumps(body).encode())
+    ratio = median([await cost(proxy, stored) / await cost(proxy, work) for _ in range(rounds)])
+    line = f"CPU a stored {name}: {ratio:.2f} times an unstored one, at most {STORED * slack:.3g}"
+    return report(line, ratio <= STORED * slack)
+
+
 @contextmanager
 def fresh() -> Iterator[tuple[Server, Server]]:
     with TemporaryFile() as log, provider() as upstream, serve(upstream.url + "/v1", log=log) as proxy:
@@ -97,7 +109,10 @@ async def compare_all(options: argparse.Namespace) -> list[bool]:
         TemporaryFile() as log,
         started(options.relay, "--upstream", upstream.url + "/v1", log=log) as theirs,
     ):
-        return [await compare(proxy, theirs, name, work, rounds, slack) for name, work in chosen.items()]
+        verdicts = [await compare(proxy, theirs, name, work, rounds, slack) for name, work in chosen.items()]
+        if paced := chosen.get("paced chunk"):
+            verdicts.append(await compare_stored(proxy, "paced chunk", paced, rounds, slack))
+        return verdicts
 
 
 async def run(options: argparse.Namespace) -> bool:

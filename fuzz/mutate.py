@@ -23,11 +23,12 @@ _LOG = "tests.log"
 _SLOW_TO_IMPORT = ["anthropic", "google.genai", "hypothesis.strategies", "openai.resources.responses"]
 
 # The suites run in turn until one fails, so the quick ones come first.
-_ALL = ["tests/stream", "tests/request/test_intent.py", "tests/recovery"]
+_ALL = [*(f"tests/{name}" for name in ("machine", "dialects", "filters", "translator")), "tests/recovery"]
 _STREAM = [
-    [f"tests/stream/test_{name}.py" for name in ("endings", "evidence", "call_assembly", "responses_reader")],
+    [f"tests/machine/test_{name}.py" for name in ("endings", "evidence")],
+    [f"tests/dialects/test_{name}.py" for name in ("call_assembly", "responses_reader")],
     ["tests/recovery/test_joining.py", "tests/request/test_intent.py"],
-    [f"tests/stream/test_{name}.py" for name in ("gate", "filters", "choices", "chat_reader", "tables")],
+    ["tests/machine/test_gate.py", "tests/filters/test_filters.py", "tests/translator/test_choices.py"],
     _ALL,
 ]
 _RECOVERY = [[f"tests/recovery/test_{name}.py" for name in ("joining", "last_attempt", "policy")], _ALL[::-1]]

@@ -16,7 +16,7 @@ from streamfsm.core.upstream_errors import read_error
 from streamfsm.core.urls import join_url
 from streamfsm.dialects import DIALECTS, find_dialect
 from streamfsm.dialects.conversion import Retry, convert, fit_choice, wanted_choice
-from streamfsm.dialects.dialect import RequestSide
+from streamfsm.dialects.dialect import RequestReader
 from streamfsm.dialects.sent import has_effects, token_cap, value_at
 from streamfsm.profiles import Profile, load_profile
 from streamfsm.request.continuing import Continuation
@@ -41,6 +41,8 @@ class RequestError(ApiError):
 
 
 class _StatusAndBody(NamedTuple):
+    """The pair that a `ConvertedAnswer` unpacks to."""
+
     status: int
     body: Json
 
@@ -103,19 +105,19 @@ class Exchange(Struct, kw_only=True, eq=False, dict=True):
         """The body as it is to be sent. The exchange forgets it, or it would live as long as the stream."""
         self._read_body()
         body, self.body, context = self.body, {}, self.context
-        side = find_dialect(self.upstream).requests()
+        writer = find_dialect(self.upstream).request_writer()
         # A client that goes on from the provider's stored answer must have been given that very answer.
-        is_stored = context.stateful_upstream and side.stores_answers and body.get("store") is not False
-        self.is_repeatable = not (has_effects(body, side) or is_stored)
+        is_stored = context.stateful_upstream and writer.stores_answers and body.get("store") is not False
+        self.is_repeatable = not (has_effects(body, writer) or is_stored)
         return body
 
     def _read_body(self) -> None:
         """The token cap and the stop sequences that count are those of the body as it is now."""
         if not self.body:
             return
-        side, context = find_dialect(self.upstream).requests(), self.context
-        cap = token_cap(self.body, side)
-        is_told = side.stop_path and value_at(self.body, side.stop_path) if self._stop_sequences else True
+        writer, context = find_dialect(self.upstream).request_writer(), self.context
+        cap = token_cap(self.body, writer)
+        is_told = writer.stop_path and value_at(self.body, writer.stop_path) if self._stop_sequences else True
         stops = () if is_told else self._stop_sequences
         if cap != context.max_tokens or stops != context.stop_sequences:
             self.context = replace(context, max_tokens=cap, stop_sequences=stops)
@@ -208,7 +210,7 @@ def convert_request(
     """
     profile = load_profile(profile)
     upstream = upstream or profile.dialect
-    reader, writer = find_dialect(client).requests(), find_dialect(upstream).requests()
+    reader, writer = find_dialect(client).request_reader(), find_dialect(upstream).request_writer()
     notes = Notes()
     try:
         same_dialect = client == upstream
@@ -288,7 +290,7 @@ def convert_tool_choice(
     """Convert only a request's tool choice, for a proxy that converts the rest. Tools keep their names."""
     profile = load_profile(profile)
     upstream = upstream or profile.dialect
-    reader, writer = find_dialect(client).requests(), find_dialect(upstream).requests()
+    reader, writer = find_dialect(client).request_reader(), find_dialect(upstream).request_writer()
     notes, reading = Notes(), ReadContext(client, client == upstream, Notes(), limits)
     try:
         fields, request = _open(body, reader, reading), Request(same_dialect=reading.same_dialect)
@@ -317,13 +319,13 @@ def _request_error(error: ApiError | RecursionError) -> RequestError:
     return RequestError.of(error.failure, error.path)
 
 
-def _open(body: Body, reader: RequestSide, reading: ReadContext, raw_results: bool = False) -> Fields:
+def _open(body: Body, reader: RequestReader, reading: ReadContext, raw_results: bool = False) -> Fields:
     limits = reading.limits
     text = body_text(body, limits)
     decoded = decode_text(
         text, limits, reading.notes, None if reading.same_dialect else reader.decode, raw_results
     )
-    fields = reader.fields(decoded, "", reading)
+    fields = (reader.fields or Fields)(decoded, "", reading)
     if fields.data.get(reader.history) is None:
         _refuse_other_dialects(fields, reader.history)
     if len(text) > 2 * limits.max_depth:
@@ -331,13 +333,13 @@ def _open(body: Body, reader: RequestSide, reading: ReadContext, raw_results: bo
     return fields
 
 
-def _read_conversation(fields: Fields, reader: RequestSide, request: Request) -> None:
+def _read_conversation(fields: Fields, reader: RequestReader, request: Request) -> None:
     """Take the choice, the tools and the history."""
     request.choice = reader.read_choice(fields)
     reader.read_conversation(fields, request)
 
 
 def _refuse_other_dialects(body: Fields, missing: str) -> None:
-    likely = [name for name, dialect in DIALECTS.items() if body.data.get(dialect.requests().history)]
+    likely = [name for name, dialect in DIALECTS.items() if body.data.get(dialect.request_reader().history)]
     if likely:
         raise ApiError(missing, f"This field is missing. Is the client's dialect {' or '.join(likely)}?")

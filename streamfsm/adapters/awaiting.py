@@ -16,7 +16,9 @@ _CLOSE_SECONDS = 5
 
 
 class AsyncDriver(Driver):
-    """Carries out a relay's commands in the task that calls `step`. Any task may `aclose` it.
+    """The driver for async code.
+
+    It carries out a relay's commands in the task that calls `step`. Any task may `aclose` it.
 
     It has no clock of its own; `Pump` adds one.
     """

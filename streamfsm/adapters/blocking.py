@@ -18,7 +18,9 @@ if TYPE_CHECKING:
 
 
 class BlockingDriver(Driver):
-    """Carries out a relay's commands in the thread that iterates it. Any thread may `close` it.
+    """The driver for blocking code.
+
+    It carries out a relay's commands in the thread that iterates it. Any thread may `close` it.
 
     It has no clock, so there are no keep-alives, and a stall ends at the HTTP client's own timeout.
     """

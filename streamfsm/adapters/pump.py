@@ -49,7 +49,9 @@ async def background_tasks() -> AsyncIterator[TaskGroup]:
 
 
 class Pump:
-    """Runs a driver to its end, and gives each of its outputs to `send`, one at a time.
+    """An async driver with a clock.
+
+    It runs a driver to its end, and gives each of its outputs to `send`, one at a time.
 
     `why_stop` is asked at each tick, with the time, whether the answer must end now.
     """

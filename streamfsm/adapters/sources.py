@@ -10,14 +10,20 @@ from typing import Any, Protocol
 
 
 class _HttpxResponse(Protocol):
+    """A response of httpx or httpx2."""
+
     def iter_bytes(self) -> Iterable[bytes]: ...
 
 
 class _AiohttpResponse(Protocol):
+    """A response of aiohttp."""
+
     def release(self) -> Any: ...
 
 
 class _EventSource(Protocol):
+    """An event source of httpx-sse or httpx2."""
+
     @property
     def response(self) -> _HttpxResponse: ...
 

@@ -23,14 +23,16 @@ __all__ = ["TranslatedResponse"]
 
 
 class TranslatedResponse(EventSourceResponse):
-    """Streams the translation of `source`. It and `translator` are anything that `atranslate` takes.
+    """A streaming response for Starlette.
 
-    With a `Recovery` the head waits until an upstream has accepted the request, so a refusal keeps its
-    HTTP status, and one that does not stream gets its whole answer.
+    It streams the translation of `source`. It and `translator` are anything that `atranslate` takes.
 
-    When the server shuts down, the answer gets `shutdown_grace` seconds to finish and then ends
-    with a terminal event. When the client leaves, the source is closed at once. Either way the
-    outcome is known by the time that `background` runs.
+    With a `Recovery` the head waits until an upstream has accepted the request, so a refusal keeps its HTTP
+    status, and one that does not stream gets its whole answer.
+
+    When the server shuts down, the answer gets `shutdown_grace` seconds to finish and then ends with a
+    terminal event. When the client leaves, the source is closed at once. Either way the outcome is known by
+    the time that `background` runs.
     """
 
     def __init__(

@@ -21,6 +21,8 @@ _CUT_SHORT = ("max_tokens", "refusal", "model_context_window_exceeded", "pause_t
 
 @dataclass
 class Block:
+    """A content block, as far as the stream has shown it."""
+
     type: str
     name: str
     given: str | None = None  # the input in its start, which holds unless deltas follow
@@ -28,6 +30,8 @@ class Block:
 
 
 class AnthropicChecker(Checker):
+    """The rules of a Messages stream."""
+
     EFFECTS: ClassVar = {
         "json": "The anthropic SDK raises on an event that it can't parse.",
         "event-name": "The anthropic SDK dispatches on `event:`, and skips an event without it.",

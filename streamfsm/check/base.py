@@ -31,7 +31,10 @@ class Fault:
 
 
 class Checker(ABC):
-    """Reads one stream and never raises: a field of the wrong type is a fault, and then counts as empty."""
+    """The base of each dialect's rules.
+
+    It reads one stream and never raises: a field of the wrong type is a fault, and then counts as empty.
+    """
 
     #: Each rule of the dialect, and what its clients do when it is broken.
     EFFECTS: ClassVar[Mapping[str, str]]

@@ -18,11 +18,15 @@ _OTHER_FAILURES = (
 
 @dataclass
 class SeenChoice:
+    """A choice, as far as the stream has shown it."""
+
     finish_reason: str = ""
     calls: dict[int, tuple[str, list[str]]] = field(default_factory=dict)  # name and argument fragments
 
 
 class ChatChecker(Checker):
+    """The rules of a Chat Completions stream."""
+
     EFFECTS: ClassVar = {
         "json": "The openai SDK raises.",
         "field": "The openai SDK's stream helper raises, or builds a message with the field missing.",

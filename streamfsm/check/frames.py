@@ -10,6 +10,8 @@ _BOM = b"\xef\xbb\xbf"
 
 @dataclass(frozen=True, slots=True)
 class Frame:
+    """One SSE event, with its JSON decoded."""
+
     name: str | None  # the `event:` field
     data: bytes | None  # None for a comment
     value: Json | None = None  # the data, if it is a JSON object

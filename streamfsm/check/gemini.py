@@ -8,6 +8,8 @@ from streamfsm.check.frames import Json
 
 
 class GeminiChecker(Checker):
+    """The rules of a Gemini stream."""
+
     EFFECTS: ClassVar = {
         "json": "Gemini CLI stops with a parse error.",
         "comment": "Gemini CLI loses the rest of the stream, and asks again.",

@@ -29,6 +29,8 @@ _ENDINGS = ("completed", "incomplete", "failed")
 
 @dataclass
 class SeenItem:
+    """An output item, as far as the stream has shown it."""
+
     id: str
     type: str
     added: Json  # as it came, with an id or a type that may be no string
@@ -40,6 +42,8 @@ class SeenItem:
 
 
 class ResponsesChecker(Checker):
+    """The rules of a Responses stream."""
+
     EFFECTS: ClassVar = {
         "json": "The openai SDK raises, or stops at [DONE]; Codex loses the event.",
         "event-name": "A client that dispatches on `event:` runs the wrong handler.",

@@ -10,7 +10,7 @@ _COMMANDS = ["run", "doctor", "translate", "trace", "convert", "check", "serve",
 
 
 class _Commands(click.Group):
-    """Imports a command's module only when it is asked for."""
+    """The group of all commands. It imports a command's module only when it is asked for."""
 
     def list_commands(self, ctx: click.Context) -> list[str]:
         return _COMMANDS

@@ -18,10 +18,14 @@ EXIT_CODES = {"completed": 0, "incomplete": 3, "failed": 4}
 
 
 class Unreadable(click.ClickException):
+    """An input that a command cannot read."""
+
     exit_code = 5
 
 
 class _File(click.File):
+    """A file argument whose errors are `Unreadable`."""
+
     def fail(
         self, message: str, param: click.Parameter | None = None, ctx: click.Context | None = None
     ) -> NoReturn:

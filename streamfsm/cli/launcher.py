@@ -11,6 +11,8 @@ from streamfsm.core.text import printable
 
 
 class CannotStart(click.ClickException):
+    """An agent that `run` could not start."""
+
     exit_code = 2
 
 

@@ -20,6 +20,8 @@ SUMMARY_HEADING = (
 
 
 class Digest(msgspec.Struct, frozen=True, omit_defaults=True):
+    """What a compaction item holds: the summary, and the messages that are kept whole."""
+
     summary: str
     # A digest that stands alone replaces all that precedes it, so it carries what must stay word for word.
     stands_alone: bool = False

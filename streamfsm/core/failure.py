@@ -40,7 +40,10 @@ INTERNAL_ERROR = Failure(SERVER_ERROR, "The proxy failed.", 500)
 
 
 class StreamFault(Exception):
-    """Raised below the translator to end the stream as failed. It never reaches a caller."""
+    """The exception that carries a stream's failure.
+
+    Raised below the translator to end the stream as failed. It never reaches a caller.
+    """
 
     def __init__(
         self, code: str, message: str, status: int = BAD_GATEWAY, retry_after: float | None = None

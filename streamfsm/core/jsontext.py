@@ -25,7 +25,7 @@ _STEPS = bytes.maketrans(b"[{]}", b"\x01\x01\xff\xff")  # as signed bytes, +1 an
 
 
 class _AnyObject(msgspec.Struct):
-    """Decoding into this checks the syntax and builds nothing."""
+    """A JSON object with any members. Decoding into this checks the syntax and builds nothing."""
 
 
 _check_object = msgspec.json.Decoder(_AnyObject).decode

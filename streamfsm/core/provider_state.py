@@ -23,6 +23,8 @@ _PREFIX = b2a_base64(_VERSION, newline=False).decode()
 
 
 class ProviderState(msgspec.Struct, frozen=True, omit_defaults=True):
+    """Data that a provider wants back in the next request, such as a signature."""
+
     dialect: str = ""  # of the upstream that wants it back
     data: dict[str, Any] = {}
     text: str = ""  # the reasoning it belongs to, for clients that do not echo reasoning

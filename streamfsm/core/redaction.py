@@ -43,7 +43,10 @@ def worth_hiding(secrets: Iterable[str]) -> list[str]:
 
 
 class Redactor:
-    """Costs nothing until it is used, which for most requests is never."""
+    """A function that hides keys in bytes or text.
+
+    It costs nothing until it is used, which for most requests is never.
+    """
 
     __slots__ = ("secrets",)
 

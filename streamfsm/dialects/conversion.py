@@ -8,7 +8,7 @@ from streamfsm.core.context import ToolRef
 from streamfsm.core.failure import ApiError
 from streamfsm.core.jsontext import Json
 from streamfsm.core.text import quoted
-from streamfsm.dialects.dialect import RequestSide
+from streamfsm.dialects.dialect import RequestReader, RequestWriter
 from streamfsm.profiles import Profile
 from streamfsm.request.choice import call_request, fit, guard_loop, resolve, ruled_out
 from streamfsm.request.content import instruct, merge
@@ -53,8 +53,8 @@ class Retry(Struct, frozen=True):
 
 def convert(
     request: Request,
-    reader: RequestSide,
-    writer: RequestSide,
+    reader: RequestReader,
+    writer: RequestWriter,
     profile: Profile,
     notes: Notes,
     reset_choice: bool,
@@ -129,7 +129,7 @@ def wanted_choice(request: Request, reset: bool, notes: Notes) -> ToolChoice:
 
 
 def fit_choice(
-    wanted: ToolChoice, request: Request, writer: RequestSide, profile: Profile, notes: Notes
+    wanted: ToolChoice, request: Request, writer: RequestWriter, profile: Profile, notes: Notes
 ) -> Json:
     """Give the request the nearest choice that the upstream has, and return its fields."""
     request.choice, request.tools = fit(wanted, request.tools, writer.choice_forms(profile), notes)
@@ -145,7 +145,7 @@ def _without_tools(kinds: list[str]) -> str:
     )
 
 
-def _takes_stop(request: Request, writer: RequestSide, profile: Profile) -> bool:
+def _takes_stop(request: Request, writer: RequestWriter, profile: Profile) -> bool:
     if not writer.stop_path or writer.stop_path in profile.omit:
         return False
     return request.same_dialect or not writer.lists_settings or "stop" in profile.settings
@@ -169,8 +169,8 @@ def _quoted_calls(request: Request, schemas: dict[str, Json]) -> Set[tuple[str, 
 
 def _fit_search(
     request: Request,
-    reader: RequestSide,
-    writer: RequestSide,
+    reader: RequestReader,
+    writer: RequestWriter,
     profile: Profile,
     notes: Notes,
     written: Outbound,
@@ -203,7 +203,7 @@ def _fit_cap(request: Request, prompt_tokens: int, profile: Profile, notes: Note
         clamp(request, "max_tokens", 0, most, notes)
 
 
-def _write(request: Request, writer: RequestSide, profile: Profile, notes: Notes) -> Json:
+def _write(request: Request, writer: RequestWriter, profile: Profile, notes: Notes) -> Json:
     stale = fit_to_model(request, profile, notes) if request.settings else []
     body = writer.write_conversation(request, profile, notes)
     if request.same_dialect:
@@ -220,7 +220,7 @@ def _write(request: Request, writer: RequestSide, profile: Profile, notes: Notes
 
 
 def _with_own_options(
-    request: Request, body: Json, stale: list[str], writer: RequestSide, profile: Profile, notes: Notes
+    request: Request, body: Json, stale: list[str], writer: RequestWriter, profile: Profile, notes: Notes
 ) -> Json:
     """The client's options are already in the upstream's words, and only what had to change is written."""
     body = request.extra | body

@@ -1,6 +1,8 @@
 """Everything about one dialect, in one record."""
 
 from collections.abc import Callable, Mapping, Set
+from functools import cache
+from importlib import import_module
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 from msgspec import Struct
@@ -35,6 +37,8 @@ class Wire(NamedTuple):
 
 
 class StreamSide(Struct, frozen=True):
+    """How one dialect's streams are read and written."""
+
     reader: "type[Reader]"
     writer: "type[Writer]"
     shape: "Shape"  # the keys of its delta frames
@@ -45,53 +49,69 @@ def _type_of(tool: Any) -> str:
     return str(tool.get("type") or "") if isinstance(tool, dict) else ""
 
 
-class RequestSide(Struct, frozen=True, kw_only=True):
-    history: str  # the body's key for the conversation
-    prefills: bool = False  # a last assistant turn is the start of the answer
-    fields: "type[Fields]"
+class RequestReader(Struct, frozen=True, kw_only=True):
+    """How a client's request in one dialect is read into the neutral request."""
+
+    history: str  # The body's key for the conversation.
     read_conversation: "Callable[[Fields, Request], None]"
     read_options: "Callable[[Fields, Request], None]"
     read_choice: "Callable[[Fields], ToolChoice]"
 
-    naming: "Callable[[Profile], NamingRules]"
-    choice_forms: "Callable[[Profile], Set[Form]]"
-    write_choice: "Callable[[ToolChoice, list[Tool], Profile], Json]"
-    write_conversation: "Callable[[Request, Profile, Notes], Json]"
-    write_options: "Callable[[Request, Json, Profile, Notes], Json]"
-    finish: "Callable[[Request, Json, Profile, Notes], None]"
+    fields: "type[Fields] | None" = None  # A subclass, if its keys have more than one spelling.
+    decode: "FastDecoder | None" = None  # It is used when the upstream is of another dialect.
+    prefills: bool = False  # A last assistant turn is the start of the answer.
+    counts_prompt: bool = False  # Its answers open with the prompt's size.
+    no_search: "Callable[[str], Json] | None" = None  # The answer to a search where no upstream has one.
+
+
+class RequestWriter(Struct, frozen=True, kw_only=True):
+    """How the neutral request is written for an upstream of one dialect. Paths in a body have dots."""
+
     path: "Callable[[Request], str]"
-    cap_paths: tuple[str, ...] = ()  # Where its body may have the token cap, with dots. The first one counts.
-    stop_path: str = ""  # The same for stop sequences, if it has them.
-    # A pattern for the kinds of tool that the client runs, or that only read the web.
-    harmless_tools: str = ""
+    naming: "Callable[[Profile], NamingRules]"
+    write_conversation: "Callable[[Request, Profile, Notes], Json]"
+    write_options: "Callable[[Request, Json, Profile, Notes], Json]" = lambda *_: {}
+    choice_forms: "Callable[[Profile], Set[Form]]" = lambda _: frozenset()
+    write_choice: "Callable[[ToolChoice, list[Tool], Profile], Json]" = lambda *_: {}
+    finish: "Callable[[Request, Json, Profile, Notes], None]" = lambda *_: None
+    write_effort: "Callable[[Request, Json, Profile, Notes], Json] | None" = None
+    write_search: "Callable[[WebTool, Profile, Notes], Json] | None" = None  # The fields that make it search.
+    schemas: "SchemaRules | None" = None
+    lists_settings: bool = False  # Its providers differ in their settings, so a profile lists them.
+    writes_raw: bool = False  # It takes a `Result` that is still JSON.
+    takes_marks: "Callable[[Profile], bool] | None" = None  # Whether `cache_control` may be sent.
+    continues: "Callable[[Profile], bool] | None" = None  # Whether the profile's prefill works on this route.
+
+    # These tell what a finished body means.
+    cap_paths: tuple[str, ...] = ()  # Where it may have the token cap. The first one counts.
+    stop_path: str = ""  # Where it has stop sequences, if it can.
+    harmless_tools: str = (
+        ""  # A pattern for the kinds of tool that the client runs, or that only read the web.
+    )
     tool_kind: Callable[[Any], str] = _type_of
     effect_fields: tuple[str, ...] = ()  # Fields with which the provider runs tools or changes its state.
-
-    # The rest is what only some dialects have.
-    decode: "FastDecoder | None" = None  # used when the upstream is of another dialect
-    lists_settings: bool = False  # Its providers differ in their settings, so a profile lists them.
-    writes_raw: bool = False  # it takes a `Result` that is still JSON
-    schemas: "SchemaRules | None" = None
     stores_answers: bool = False  # A later request can go on from one of its answers, by that answer's id.
-    counts_prompt: bool = False  # its answers open with the prompt's size
-    takes_marks: "Callable[[Profile], bool] | None" = None  # `cache_control`
-    continues: "Callable[[Profile], bool] | None" = None  # whether the profile's prefill works on this route
-    # For a client of the same dialect: where its body has what may have to be written again, with dots.
+
+    # These are for a client of the same dialect, whose own options may have to be written again.
     effort_paths: tuple[str, ...] = ()
     format_paths: tuple[str, ...] = ()
-    refuses_effort: "Callable[[Json, Profile], bool] | None" = None  # in the form that the body has it
-    write_effort: "Callable[[Request, Json, Profile, Notes], Json] | None" = None
-    # Side requests: the fields that make this upstream search, if any, and the answer where none does.
-    write_search: "Callable[[WebTool, Profile, Notes], Json] | None" = None
-    no_search: "Callable[[str], Json] | None" = None
+    refuses_effort: "Callable[[Json, Profile], bool] | None" = None  # In the form that the body has it.
+
+
+def on_first_use(name: str) -> Callable[[], Any]:
+    """A function that imports `module:attribute` when it is first called."""
+    module, _, attribute = name.partition(":")
+    return cache(lambda: getattr(import_module(module), attribute))
 
 
 class ErrorBody(Protocol):
+    """A function that writes a failure as a dialect's error body."""
+
     def __call__(self, failure: Failure, param: str | None = None) -> dict[str, Any]: ...
 
 
 class Dialect(Struct, frozen=True, kw_only=True):
-    """The two sides are imported on first use, so a process pays only for what it speaks."""
+    """One LLM API. Its parts are imported on first use, so a process pays only for what it speaks."""
 
     name: str
     wire: Wire
@@ -103,4 +123,5 @@ class Dialect(Struct, frozen=True, kw_only=True):
     # The path and the body that ask an upstream for that count, given a client's body and the model.
     count_request: Callable[[Json, str | None], tuple[str, Json]] | None = None
     streams: Callable[[], StreamSide]
-    requests: Callable[[], RequestSide]
+    request_reader: Callable[[], RequestReader]
+    request_writer: Callable[[], RequestWriter]

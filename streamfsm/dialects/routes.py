@@ -19,6 +19,8 @@ _ROUTES = [
 
 
 class Route(NamedTuple):
+    """What a request's path asks for."""
+
     dialect: str
     base: str  # the path before the dialect's own part
     counts_tokens: bool

@@ -4,27 +4,27 @@ import re
 from typing import Any
 
 from streamfsm.core.jsontext import Json
-from streamfsm.dialects.dialect import RequestSide
+from streamfsm.dialects.dialect import RequestWriter
 
 
-def token_cap(body: Json, side: RequestSide) -> int:
+def token_cap(body: Json, writer: RequestWriter) -> int:
     """The cap on output tokens, or 0 if it has none."""
-    for path in side.cap_paths:
+    for path in writer.cap_paths:
         cap = value_at(body, path) if "." in path else body.get(path)
         if type(cap) is int:
             return max(cap, 0)
     return 0
 
 
-def has_effects(body: Json, side: RequestSide) -> bool:
+def has_effects(body: Json, writer: RequestWriter) -> bool:
     """Whether the provider may do more than answer, so that sending the request twice would do it twice."""
-    for name in side.effect_fields:
+    for name in writer.effect_fields:
         if body.get(name):
             return True
     tools = body.get("tools")
     for tool in tools if isinstance(tools, list) else ():
         kind = tool.get("type") if isinstance(tool, dict) else None
-        if kind != "function" and not re.fullmatch(side.harmless_tools, side.tool_kind(tool)):
+        if kind != "function" and not re.fullmatch(writer.harmless_tools, writer.tool_kind(tool)):
             return True
     return False
 

@@ -32,6 +32,8 @@ def request_counts(dialect: str) -> tuple[int, int]:
 
 
 class Examination:
+    """The probing of one model, and the profile that it has led to so far."""
+
     def __init__(self, target: Target, send: Send, **options: Any) -> None:
         """The options are the translator's."""
         self.profile = target.profile

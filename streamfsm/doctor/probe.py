@@ -37,6 +37,8 @@ class ProbeResponse(NamedTuple):
 
 
 class Grade(StrEnum):
+    """How a model did on a probe."""
+
     YES = "yes"
     WRONG = "no"  # it was taken, and the answer was not as asked
     REFUSED = "refused"
@@ -44,6 +46,8 @@ class Grade(StrEnum):
 
 
 class ProbeResult(NamedTuple):
+    """A grade, with any words for the user."""
+
     grade: Grade
     remark: str = ""
 
@@ -63,6 +67,8 @@ class Workaround(NamedTuple):
 
 
 class Probe(NamedTuple):
+    """One small request, and how its answer is judged."""
+
     label: str
     request: (
         Json | Callable[[Mapping[str, ProbeResponse]], Json]

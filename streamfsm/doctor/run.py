@@ -23,6 +23,8 @@ _LONGEST_REMARK = 200
 
 
 class Diagnosis(NamedTuple):
+    """What was found of one model."""
+
     target: Target  # as it was configured
     profile: Profile | None  # None if it gave no answer
     keys_work: bool = True

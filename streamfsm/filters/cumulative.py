@@ -6,6 +6,8 @@ from streamfsm.machine.sink import FastPathTarget, Sink
 
 
 class CumulativeText(Stage):
+    """A filter for providers whose every delta repeats all of the text so far."""
+
     def __init__(self, next: Sink, output: Output) -> None:
         super().__init__(next, output)
         self._so_far: dict[ItemKind, str] = {}

@@ -12,7 +12,10 @@ class ToolCall(Struct, frozen=True):
 
 
 class Filter:
-    """Override what you need. An instance serves one answer. If it raises, the stream fails."""
+    """An embedder's hook into an answer's text and calls.
+
+    Override what you need. An instance serves one answer. If it raises, the stream fails.
+    """
 
     def rewrite(self, text: str, kind: str) -> str:
         """What to send in place of a delta of "text", "reasoning" or "refusal". You may hold some back."""

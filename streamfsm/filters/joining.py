@@ -39,6 +39,8 @@ class Need(Enum):
 
 
 class _State(Enum):
+    """How far a further attempt's text has been matched with the text that the client has."""
+
     BLANK = "skipping white space that has been sent"
     REPEAT = "comparing with the text, which it must repeat"
     ECHO = "comparing with the prefill, which it may have echoed"

@@ -7,7 +7,9 @@ from streamfsm.machine.sink import FastPathTarget, Sink
 
 
 class StopSequences(Stage):
-    """Ends the text before the first stop sequence, and tells the attempt which it was.
+    """A filter for upstreams that take no stop sequences.
+
+    It ends the text before the first stop sequence, and tells the attempt which it was.
 
     The rest of the answer is dropped but still read, since its usage comes last.
     """

@@ -8,7 +8,9 @@ from streamfsm.machine.sink import FastPathTarget, Sink, WrittenCalls
 
 
 class TextCalls(Stage):
-    """Holds back markup that may end the answer, and gives it up as calls when the answer has finished.
+    """A filter for models that write their calls as text.
+
+    It holds back markup that may end the answer, and gives it up as calls when the answer has finished.
 
     `prefill` is the text that this attempt goes on from, which may have opened a quotation or a code block.
     """

@@ -23,7 +23,10 @@ _BEFORE, _BEFORE_INSIDE, _INSIDE, _AFTER = Place.BEFORE, Place.BEFORE_INSIDE, Pl
 
 
 class ThinkTags(Stage):
-    """Sends text on as reasoning or text, holding back only what may be the start of a tag."""
+    """A filter for models that leave their reasoning in `<think>` tags.
+
+    It sends text on as reasoning or text, holding back only what may be the start of a tag.
+    """
 
     def __init__(self, next: Sink, output: Output, starts_inside: bool) -> None:
         self.next = next

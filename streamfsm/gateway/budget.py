@@ -5,10 +5,12 @@ from threading import Lock
 
 
 class BodyBudget:
-    """Counts the bytes of the bodies that are being read, and of those that are kept for a retry.
+    """The memory that requests' bodies may take together.
 
-    Kept bodies take at most half, and give way to a request that is being read, so that healing never
-    costs a client its answer.
+    It counts the bytes of the bodies that are being read, and of those that are kept for a retry.
+
+    Kept bodies take at most half, and give way to a request that is being read, so that healing never costs a
+    client its answer.
     """
 
     def __init__(self, size: int) -> None:

@@ -40,7 +40,9 @@ _NO_ADDRESS = "http://localhost/v1"  # This stands in for a host that routes by 
 
 
 class Gateway:
-    """Answers HTTP calls in any dialect from providers of any other, and does no I/O itself.
+    """The translator of whole HTTP calls.
+
+    It answers HTTP calls in any dialect from providers of any other, and does no I/O itself.
 
     `profile`, `upstream` (a dialect), `url`, `model` and `key` name one provider; with no `key`, each
     client's own is passed on. A `config` names several instead. `clients` are the dialects to take. A broken

@@ -27,6 +27,8 @@ class Peek(NamedTuple):
 
 
 class _Turn(Struct, gc=False):
+    """One turn of a history, in any dialect."""
+
     type: Any = None
     role: Any = None
     content: Raw = Raw()

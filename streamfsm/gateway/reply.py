@@ -13,6 +13,7 @@ from streamfsm.core.redaction import Redactor
 from streamfsm.dialects import find_dialect
 from streamfsm.gateway.commands import Command, Done, Head
 from streamfsm.gateway.receipt import Receipt, hide_keys, note_codes
+from streamfsm.machine.outcome import Outcome
 from streamfsm.machine.output import INTERRUPTED
 from streamfsm.translator import Translator
 
@@ -82,7 +83,7 @@ class Reply:
             failure = translator.failure
             headers = self._error_headers(failure, {}) if failure else self._headers()
             self._send_body(failure.status if failure else 200, translator.response(), headers)
-        self._note_outcome(translator)
+        self.note_outcome(translator.outcome)
 
     def send_json(self, body: Any, headers: Mapping[str, str] = {}) -> None:
         self._send_body(200, body, {**self._headers(), **headers})
@@ -94,7 +95,7 @@ class Reply:
         if self.stream is not None:
             self.cut_stream(failure)
             self.write(self.stream.pipeline.saved(False, failure))
-            self._note_outcome(self.stream)
+            self.note_outcome(self.stream.outcome)
         else:
             path, headers = (error.path, error.headers) if isinstance(error, ApiError) else ("", {})
             body = find_dialect(receipt.client).error_body(failure, path or None)
@@ -111,8 +112,8 @@ class Reply:
         self.make_stream = None
         self.commands.append(Done(self.receipt, self.error))
 
-    def _note_outcome(self, translator: Translator) -> None:
-        outcome, receipt = translator.outcome, self.receipt
+    def note_outcome(self, outcome: Outcome | None) -> None:
+        receipt = self.receipt
         assert outcome is not None, "the answer has ended"
         receipt.outcome, receipt.reason, receipt.message = (
             outcome.status,

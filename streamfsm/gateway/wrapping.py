@@ -50,6 +50,7 @@ def _recover(recovery: "Recovery", reply: Reply, always_streams: bool) -> Steps:
         return
     if always_streams and recovery.translator is None:
         reply.commands.append(recovery.refusal_as_stream())
+        reply.note_outcome(recovery.outcome)
     else:
         reply.send_answer(answer_of(recovery))
 

@@ -15,7 +15,7 @@ _STRING_OR_COMMENT = re.compile(r'("(?:[^"\\]|\\.)*+"?)|//[^\n]*+|/\*.*?(?:\*/|\
 
 
 class CannotLaunch(Exception):
-    """Its message is one line that says what to do."""
+    """A reason why an agent cannot be started. Its message is one line that says what to do."""
 
 
 class ProxyInfo(NamedTuple):
@@ -29,6 +29,8 @@ class ProxyInfo(NamedTuple):
 
 
 class Invocation(NamedTuple):
+    """The arguments and the environment that an agent is started with."""
+
     arguments: list[str]
     environment: dict[str, str]
 

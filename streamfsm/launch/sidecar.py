@@ -26,6 +26,8 @@ _STOP_SECONDS = 10
 
 
 class Sidecar:
+    """The launcher's handle on the proxy's process."""
+
     def __init__(self, log: Path) -> None:
         """Starts the process, which loads while the caller works out its settings."""
         self._log = log

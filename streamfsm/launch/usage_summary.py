@@ -8,6 +8,8 @@ _LONGEST_FAILURE = 160
 
 
 class UsageSummary(Struct):
+    """The totals of one run's receipts."""
+
     requests: int = 0
     input_tokens: int = 0
     cached_tokens: int = 0

@@ -92,7 +92,10 @@ class Decision:
 
 
 class Gate:
-    """Ends one response, and alone releases its calls. With `truncation_fails`, a cut is a failure."""
+    """The one place where an answer's ending is decided.
+
+    It ends one response, and alone releases its calls. With `truncation_fails`, a cut is a failure.
+    """
 
     def __init__(self, response: Response, reviews: Sequence[Review], truncation_fails: bool) -> None:
         self._response = response

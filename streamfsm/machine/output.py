@@ -31,6 +31,8 @@ _LONGEST_MODEL: Size = 512  # some dialects repeat the name in every frame
 
 
 class Citation(Struct, frozen=True):
+    """A source that a span of the text refers to."""
+
     url: str
     title: str = ""
     start_index: int = 0

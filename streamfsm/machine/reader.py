@@ -11,7 +11,10 @@ _LARGEST_COUNT = 2**53
 
 
 class Reader:
-    """It says what it saw and decides nothing. It lets msgspec's errors through for bad JSON."""
+    """The base of each dialect's stream reader, which reports events to an attempt.
+
+    It says what it saw and decides nothing. It lets msgspec's errors through for bad JSON.
+    """
 
     def __init__(self, attempt: Attempt) -> None:
         self.attempt = attempt

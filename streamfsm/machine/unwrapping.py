@@ -17,7 +17,10 @@ _decode, _decode_start = _DECODER.decode, _DECODER.raw_decode
 
 
 class Unwrapper:
-    """Gives the text as its fragments arrive. What it gives is always a prefix of `whole_input`."""
+    """The reader of a custom tool's input, which a model writes inside a JSON object.
+
+    It gives the text as its fragments arrive. What it gives is always a prefix of `whole_input`.
+    """
 
     __slots__ = ("_held", "_inside")
 

@@ -23,6 +23,8 @@ _CHILD = os.path.join(os.path.dirname(__file__), "child.py")
 
 
 class _Limiters(NamedTuple):
+    """How many jobs of each kind may run at once, for one event loop."""
+
     waiting: CapacityLimiter  # These threads are our own, so that a slow store holds up none of the host's.
     computing: CapacityLimiter  # One at a time, since they share the GIL with the loop.
     processes: CapacityLimiter

@@ -67,15 +67,17 @@ class RecoveryState(Enum):
 
 
 class Recovery:
-    """Says what to send next, to whom and when, and joins the answers into one client stream.
+    """The attempts at one request.
 
-    For each `next_request()`: wait, POST, `begin`, `feed` while it `wants_more`, and `close`. Then
-    `finish`. Whatever these return goes to the client. If `translator` is still None at the end, no
-    upstream accepted the request, and `failure` says why.
+    It says what to send next, to whom and when, and joins the answers into one client stream.
 
-    No attempt starts later than `deadline` seconds after the first trouble, or after the last output.
-    Without `retry_refusals`, only a broken answer is asked for again from the same target. `headers` are
-    the client's. `convert` stands in for `convert_request`, to give it options. The other options are the
+    For each `next_request()`: wait, POST, `begin`, `feed` while it `wants_more`, and `close`. Then `finish`.
+    Whatever these return goes to the client. If `translator` is still None at the end, no upstream accepted
+    the request, and `failure` says why.
+
+    No attempt starts later than `deadline` seconds after the first failure, or after the last output. Without
+    `retry_refusals`, only a broken answer is asked for again from the same target. `headers` are the
+    client's. `convert` stands in for `convert_request`, to give it options. The other options are the
     `Translator`'s.
     """
 

@@ -56,7 +56,7 @@ class FailureKind(StrEnum):
 
 
 class RetryRule(NamedTuple):
-    """What follows one kind of trouble."""
+    """What follows one kind of failure."""
 
     blame: Blame | None = None  # a key is left for the next key, a provider for the next model
     times: float = math.inf  # how often it is applied for one request
@@ -136,9 +136,9 @@ def kind_of_answer(pipeline: Pipeline) -> FailureKind:
 
 
 class Backoff:
-    """Backoff state for one request: when each target may be retried. It is made at the first trouble.
+    """Backoff state for one request: when each target may be retried. It is made on the first failure.
 
-    Without `retry_refusals`, a trouble that clients retry themselves leads only to another target.
+    Without `retry_refusals`, a failure that clients retry themselves leads only to another target.
     """
 
     def __init__(
@@ -161,7 +161,7 @@ class Backoff:
         self._deadline = self._clock() + self._allowance
 
     def after(self, index: int, kind: FailureKind, asked_pause: float | None) -> list[tuple[int, float]]:
-        """The targets to try after that one's trouble, best first, each with the time it is ready."""
+        """The targets to try after that one's failure, best first, each with the time it is ready."""
         rule = RETRY_RULES[kind]
         if self._applied.count(kind) >= rule.times:
             return []

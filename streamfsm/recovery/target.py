@@ -20,7 +20,10 @@ _Rate = Annotated[float, Meta(ge=0, le=1e12)]
 
 
 class Price(Struct, frozen=True, forbid_unknown_fields=True):
-    """For a million tokens. The cache's tokens cost as other input unless they have a price."""
+    """What a model costs.
+
+    For a million tokens. The cache's tokens cost as other input unless they have a price.
+    """
 
     input: _Rate
     output: _Rate

@@ -18,6 +18,8 @@ Role = Literal["system", "user", "assistant"]
 
 
 class Text(Struct, gc=False):
+    """A part of a message that is text."""
+
     text: str
     extra: Json | None = None
     cache: Json | None = None
@@ -65,6 +67,8 @@ Part = Text | Media | Passthrough
 
 
 class Message(Struct, gc=False):
+    """A message of the system, the user or the assistant."""
+
     role: Role
     parts: list[Part]
     path: str
@@ -72,6 +76,8 @@ class Message(Struct, gc=False):
 
 
 class Thought(Struct, gc=False):
+    """The reasoning of an earlier answer, with any state that its provider wants back."""
+
     text: str
     states: list[ProviderState]
     path: str
@@ -79,6 +85,8 @@ class Thought(Struct, gc=False):
 
 
 class Result(Struct, frozen=True, gc=False):
+    """A tool's result."""
+
     call_id: str  # "" in dialects that pair by name
     parts: list[Part]
     path: str
@@ -94,6 +102,8 @@ UNANSWERED = Result("", [], "")
 
 
 class HistoryCall(Struct, gc=False):
+    """A tool call of an earlier answer."""
+
     id: str
     tool: ToolRef
     arguments: str  # JSON text; a custom tool's input is already wrapped
@@ -128,6 +138,8 @@ Turn = Message | Reply | Passthrough
 
 
 class Tool(Struct):
+    """A tool that the client declares."""
+
     ref: ToolRef
     description: str
     parameters: Json | None
@@ -182,11 +194,15 @@ class OutputFormat(Struct):
 
 
 class Setting(Struct):
+    """A sampling option's value, and where the client gave it."""
+
     value: Any
     path: str
 
 
 class Request(Struct, kw_only=True):
+    """The neutral request, which every dialect is read into and written from."""
+
     same_dialect: bool  # the upstream speaks the client's dialect
     model: str = ""
     stream: bool = False

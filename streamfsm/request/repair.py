@@ -73,6 +73,8 @@ def _next_unanswered(calls: deque[HistoryCall] | None) -> HistoryCall | None:
 
 
 class _Repair:
+    """One pass over a history, which turns it into turns that every provider accepts."""
+
     def __init__(self, names: ToolNames, accepted_id: re.Pattern[str], notes: Notes) -> None:
         self._names = names
         self._accepted_id = accepted_id

@@ -53,6 +53,8 @@ def load_config(path: str | os.PathLike[str], environ: Mapping[str, str] = os.en
 
 
 class _FileTable(Struct):
+    """The top level of a configuration file."""
+
     version: int = FORMAT_VERSION
     attempts: Annotated[int, Meta(ge=1, le=MOST_ATTEMPTS)] | None = None
     deadline: Annotated[float, Meta(gt=0, le=86400)] = DEADLINE
@@ -62,6 +64,8 @@ class _FileTable(Struct):
 
 
 class _ProviderTable(Struct):
+    """One `[providers.NAME]` table."""
+
     url: str | None = None
     profile: _Name | None = None
     key_env: str | list[str] | None = None
@@ -71,6 +75,8 @@ class _ProviderTable(Struct):
 
 
 class _ModelTable(Struct):
+    """One `[models.NAME]` table."""
+
     use: _Name | Annotated[list[_Name], Meta(min_length=1)]
     price: dict[str, Any] | None = None
 
@@ -84,7 +90,7 @@ class _Upstream(Struct):
 
 
 class _Misplaced(ValueError):
-    """Its message already names the key."""
+    """An error in the file. Its message already names the key."""
 
 
 # Where a provider is cannot differ by model.
@@ -92,6 +98,8 @@ _PROFILE_FIELDS = [name for name in FIELDS if name not in ("name", "sources", "u
 
 
 class _Loader:
+    """The reading of one file into a `Config`, with its keys taken from the environment."""
+
     def __init__(self, directory: Path, environ: Mapping[str, str]) -> None:
         self._directory = directory
         self._environ = environ

@@ -19,7 +19,10 @@ _STALLED = "client_stalled"
 
 
 class CallbackDriver:
-    """Runs one relay. The request's task only sends the head and the end; the rest happens in callbacks."""
+    """The proxy's driver.
+
+    It runs one relay. The request's task only sends the head and the end; the rest happens in callbacks.
+    """
 
     __slots__ = (
         "_done", "_feed", "_is_accounted", "_proxy", "_recorder", "_request", "_sender", "_state", "_task",

@@ -18,7 +18,7 @@ _FIRST_TOKEN_SECONDS = (0.1, 0.25, 0.5, 1, 2, 4, 8, 15, 30, 60, 120)
 
 
 class Metrics:
-    """Each app has a registry of its own, so an embedder's is left alone."""
+    """The proxy's Prometheus series. Each app has a registry of its own, so an embedder's is left alone."""
 
     def __init__(self) -> None:
         self._registry = registry = CollectorRegistry()

@@ -21,6 +21,8 @@ class ConversationMark(Struct, array_like=True):
 
 
 class Conversation(Struct):
+    """A stored conversation."""
+
     id: str
     created_at: int
     metadata: dict[str, str]
@@ -56,6 +58,8 @@ def name_of(conversation_id: str) -> str:
 
 
 class Conversations:
+    """One owner's conversations, and what the API can do with them."""
+
     def __init__(self, store: OwnerStore) -> None:
         self._store = store
 

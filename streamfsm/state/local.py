@@ -8,6 +8,8 @@ _MOST_RESPONSES = 256
 
 
 class ChainLink(Struct, eq=False):
+    """One response of a chain: its own items, and its parent."""
+
     parent: "ChainLink | None"
     arrays: list[Raw]
     size: int

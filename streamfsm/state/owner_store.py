@@ -21,7 +21,10 @@ _TRIES = 1000  # a write is lost only to one that wins, so this many writers may
 
 
 class OwnerStore:
-    """Names are `kind:id`. A value is the format's version, a colon and JSON."""
+    """One owner's view of a store.
+
+    Names are `kind:id`. A value is the format's version, a colon and JSON.
+    """
 
     def __init__(self, store: Store, owner: str) -> None:
         self._store = store

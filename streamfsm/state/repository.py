@@ -30,6 +30,8 @@ _LOST = "A part of its history has expired or was deleted."
 
 
 class Increment(Struct, omit_defaults=True, gc=False):
+    """What one stored response adds to its chain."""
+
     input: Raw
     output: Raw
     ancestors: list[str] = []  # the nearest first
@@ -49,6 +51,8 @@ class History(Struct):
 
 
 class ResponseRepository:
+    """One owner's stored responses, and the histories that they form."""
+
     def __init__(self, store: OwnerStore) -> None:
         self._store = store
         self.conversations = Conversations(store)

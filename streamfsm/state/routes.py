@@ -26,6 +26,8 @@ _PURPOSES: dict[str, Purpose] = {
 
 
 class _Lookup(NamedTuple):
+    """A request to a route that needs only the store."""
+
     repository: ResponseRepository
     id: str
     item_id: str

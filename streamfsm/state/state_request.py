@@ -14,10 +14,14 @@ from streamfsm.state.routes import Purpose
 
 
 class _Named(Struct):
+    """A conversation, where a request names it by an object."""
+
     id: str
 
 
 class _Management(Struct):
+    """One entry of `context_management`."""
+
     type: Literal["compaction"]
     compact_threshold: int | None = None
 
@@ -38,6 +42,8 @@ class OwnInput(Struct):
 
 
 class StateRequest:
+    """What a request says about state, read without the store."""
+
     def __init__(self, request: Mapping[str, Any] | bytes, limits: Limits, purpose: Purpose) -> None:
         self.body = body = TopLevel(request, limits)
         self.purpose = purpose

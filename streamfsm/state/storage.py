@@ -10,7 +10,9 @@ class StoreError(Exception):
 
 
 class Store(ABC):
-    """Methods may block, are called from several threads at once, and raise only `StoreError`.
+    """A key-value store for responses and conversations.
+
+    Methods may block, are called from several threads at once, and raise only `StoreError`.
 
     A store may forget any entry at any time, and should begin with those written or renewed longest ago.
     """

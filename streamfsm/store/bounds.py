@@ -14,6 +14,8 @@ _OVERHEAD = 100  # bytes that an entry takes besides its key and its value, roug
 
 
 class BoundedStore(Store):
+    """The base of our stores: expiry, a cap on size, and a circuit breaker for timeouts."""
+
     def __init__(self, days: float, max_bytes: int) -> None:
         if not (0 < days < math.inf and max_bytes > 0):
             raise ValueError("the store's lifetime and size must be positive")

@@ -11,12 +11,16 @@ from streamfsm.store.bounds import DAYS, BoundedStore
 
 
 class _Kept(NamedTuple):
+    """One entry."""
+
     value: bytes
     size: int
     expires: float
 
 
 class MemoryStore(BoundedStore):
+    """A store in this process's memory, which evicts its oldest entries when it is full."""
+
     blocks = False
 
     def __init__(self, *, days: float = DAYS, max_bytes: int = 128 * MIB) -> None:

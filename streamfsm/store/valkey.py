@@ -55,7 +55,10 @@ return 1
 
 
 class ValkeyStore(BoundedStore):
-    """`url` is valkey://, valkeys://, redis:// or rediss://. It connects at first use."""
+    """A store in Valkey or Redis.
+
+    `url` is valkey://, valkeys://, redis:// or rediss://. It connects at first use.
+    """
 
     def __init__(
         self, url: str, *, days: float = DAYS, max_bytes: int = MAX_BYTES, timeout: float = TIMEOUT

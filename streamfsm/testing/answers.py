@@ -37,6 +37,8 @@ class Served(NamedTuple):
 
 
 class Breakage(NamedTuple):
+    """How and where the fake provider breaks an answer."""
+
     kind: BreakKind
     point: str | None
     events: int | None

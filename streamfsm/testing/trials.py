@@ -14,6 +14,8 @@ _ERROR = {"error": {"message": "The model server stopped", "type": "server_error
 
 
 class Trial(NamedTuple):
+    """One answer that `check --url` puts to a proxy."""
+
     title: str
     answer: Playable  # a Script serves any upstream dialect, and a Replay only its own
     # The text and the calls' arguments that a client should get, or None if the answer is not whole.

@@ -30,7 +30,10 @@ _decode = Decoder(str).decode
 
 
 class EventDecoder:
-    """Frames go to the writer's `out`. Input that ends the attempt as failed raises `StreamFault`."""
+    """The reading of one attempt's bytes into events, by the fast path where it can.
+
+    Frames go to the writer's `out`. Input that ends the attempt as failed raises `StreamFault`.
+    """
 
     def __init__(self, side: StreamSide, attempt: Attempt, writer: Writer, fast_path: bool) -> None:
         self._attempt = attempt

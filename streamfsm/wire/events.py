@@ -8,7 +8,10 @@ from streamfsm.wire.sse import Framer, parse_frame
 
 
 class Event(NamedTuple):
-    """`type` is empty in the dialects that do not name their events, and "[DONE]" for Chat's end marker."""
+    """One event of a client's stream.
+
+    `type` is empty in the dialects that do not name their events, and "[DONE]" for Chat's end marker.
+    """
 
     type: str
     data: dict[str, Any]

@@ -18,7 +18,10 @@ _MOST_HELD = 64
 
 
 class JsonRepairer:
-    """Moves the first half of a split pair to the next frame's string at the same place."""
+    """The repair of surrogate pairs that are split between frames.
+
+    It moves the first half of a split pair to the next frame's string at the same place.
+    """
 
     def __init__(self, redact: Callable[[bytes], bytes]) -> None:
         self._redact = redact

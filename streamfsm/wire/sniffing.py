@@ -9,6 +9,8 @@ from streamfsm.core.jsontext import PADDING, is_unclosed
 
 
 class BodyFormat(Enum):
+    """The form in which an answer's bytes come."""
+
     SSE = "server-sent events, or whatever else is not JSON"
     BODY = "one JSON value"
     LINES = "one JSON event a line"

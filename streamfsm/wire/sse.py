@@ -20,7 +20,10 @@ class NotAFrame(ValueError):
 
 
 class Framer:
-    """Frames come out with LF line ends and their closing blank line, however the bytes were cut."""
+    """The splitter of an SSE stream into frames.
+
+    Frames come out with LF line ends and their closing blank line, however the bytes were cut.
+    """
 
     def __init__(self) -> None:
         self.buffer = bytearray()  # the frame in progress; never scanned twice

@@ -1,5 +1,6 @@
 import copy
 import json
+import re
 from unittest import mock
 
 import msgspec
@@ -162,6 +163,10 @@ def conversations(draw):
     )
 
 
+# How a note names a Chat field, where the other dialects have another word for it.
+NOTED_AS = {"parallel_tool_calls": "parallel", "tool_choice": "tool_choice|toolConfig|function_call"}
+
+
 @pytest.mark.parametrize("via", [spelling for spelling in SPELLINGS if spelling != "responses"])
 @quick
 @given(conversations())
@@ -172,9 +177,9 @@ def test_a_round_trip_keeps_the_meaning_or_leaves_a_note(via, body):
     again = convert_request(back.body, profile="openai").body
     if via != "legacy":  # which has no ids, and one call a message
         assert again["messages"] == direct["messages"]
-    assert {k: v for k, v in again.items() if k != "messages"} == {
-        k: v for k, v in direct.items() if k != "messages"
-    } or LOSSES & {*codes(there), *codes(back)}
+    lost = " ".join(f"{note.path} {note.message}" for note in there.notes + back.notes if note.code in LOSSES)
+    for field in {*again, *direct} - {"messages"}:
+        assert again.get(field) == direct.get(field) or re.search(NOTED_AS.get(field, field), lost), field
 
 
 @quick

@@ -3,7 +3,7 @@
 from functools import cache
 
 from streamfsm.dialects.anthropic import api
-from streamfsm.dialects.dialect import Dialect, RequestSide, StreamSide, Wire
+from streamfsm.dialects.dialect import Dialect, StreamSide, Wire, on_first_use
 
 
 @cache
@@ -12,13 +12,6 @@ def _streams() -> StreamSide:
     from streamfsm.dialects.anthropic.stream_writer import AnthropicWriter
 
     return StreamSide(AnthropicReader, AnthropicWriter, SHAPE)
-
-
-@cache
-def _requests() -> RequestSide:
-    from streamfsm.dialects.anthropic.request_side import REQUEST_SIDE
-
-    return REQUEST_SIDE
 
 
 DIALECT = Dialect(
@@ -38,5 +31,6 @@ DIALECT = Dialect(
     token_count=api.token_count,
     count_request=api.count_request,
     streams=_streams,
-    requests=_requests,
+    request_reader=on_first_use(f"{__name__}.request_reader:READER"),
+    request_writer=on_first_use(f"{__name__}.request_writer:WRITER"),
 )

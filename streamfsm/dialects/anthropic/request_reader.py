@@ -6,10 +6,12 @@ from typing import Any
 
 from msgspec import Struct, ValidationError, convert
 
+import streamfsm.dialects.anthropic.tool_choice as tool_choice
 from streamfsm.core.context import ToolRef
 from streamfsm.core.failure import NO_THREADS, ApiError
 from streamfsm.core.jsontext import Json
 from streamfsm.core.text import quoted
+from streamfsm.dialects.dialect import RequestReader
 from streamfsm.request.content import data_url, media_at, replayed_thought
 from streamfsm.request.fields import Fields
 from streamfsm.request.model import (
@@ -49,6 +51,8 @@ _SEARCH_PROMPT = "Perform a web search for the query: "
 
 
 class _SentTool(Struct, forbid_unknown_fields=True, gc=False):
+    """A plain function tool, as a client declares it."""
+
     name: str
     input_schema: dict  # type: ignore[type-arg]
     description: str = ""
@@ -273,3 +277,14 @@ def _read_source(block: Fields, assumed_mime: str) -> list[Part]:
         media.name = title
         return [*about, media]
     return [*about, block.stored_file("image" if assumed_mime == "image/*" else "file")]
+
+
+READER = RequestReader(
+    history=HISTORY,
+    prefills=True,
+    read_conversation=read_conversation,
+    read_options=read_options,
+    read_choice=tool_choice.read,
+    counts_prompt=True,
+    no_search=no_search,
+)

@@ -1,13 +1,16 @@
 """The neutral request, written for Anthropic's Messages endpoint."""
 
+import streamfsm.dialects.anthropic.tool_choice as tool_choice
 from streamfsm.core.jsontext import Json
 from streamfsm.dialects.anthropic.request_messages import write_messages
+from streamfsm.dialects.dialect import RequestWriter
 from streamfsm.profiles import Profile
 from streamfsm.request.content import json_instruction, with_cache_control, without_none
+from streamfsm.request.continuing import needs_no_switch
 from streamfsm.request.model import Request, Tool, WebTool
 from streamfsm.request.names import NamingRules
 from streamfsm.request.notes import Notes
-from streamfsm.request.schemas import object_schema
+from streamfsm.request.schemas import SchemaRules, object_schema
 from streamfsm.request.settings import BUDGETS, clamp, same_names, take, take_effort, write_settings
 
 _EFFORTS = ("low", "medium", "high", "xhigh", "max")
@@ -158,3 +161,26 @@ def _place_breakpoints(body: Json) -> None:
     for blocks in (body.get("tools"), body.get("system"), *by_user[-2:]):
         if blocks:
             blocks[-1]["cache_control"] = dict(_CACHE)
+
+
+WRITER = RequestWriter(
+    naming=naming,
+    choice_forms=tool_choice.forms,
+    write_choice=tool_choice.write,
+    write_conversation=write_conversation,
+    write_options=write_options,
+    finish=finish,
+    path=path,
+    cap_paths=("max_tokens",),
+    stop_path="stop_sequences",
+    harmless_tools=r"|custom|(bash|text_editor|computer|memory|web_search|tool_search)_\w+",
+    effect_fields=("mcp_servers", "container"),
+    schemas=SchemaRules(strict_subset=True),
+    takes_marks=lambda profile: True,
+    continues=needs_no_switch,
+    effort_paths=("thinking", "output_config.effort"),
+    format_paths=("output_format", "output_config.format"),
+    refuses_effort=refuses_effort,
+    write_effort=write_effort,
+    write_search=write_search,
+)

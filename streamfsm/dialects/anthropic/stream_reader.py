@@ -24,6 +24,8 @@ _DELTAS = ("", "text_delta", "thinking_delta", "input_json_delta", "signature_de
 
 
 class _Block(Struct):
+    """A content block of any type."""
+
     type: str = ""
     text: str | None = None
     thinking: str | None = None
@@ -36,11 +38,15 @@ class _Block(Struct):
 
 
 class _BlockDelta(_Block):
+    """The delta of a content block."""
+
     partial_json: str | None = None
     citation: Json | None = None
 
 
 class _AnthropicMessage(Struct):
+    """A message, whole or as `message_start` opens it."""
+
     type: str = ""
     model: str | None = None
     content: list[Json] | None = None
@@ -54,6 +60,8 @@ class _AnthropicMessage(Struct):
 
 
 class _AnthropicEvent(Struct):
+    """A stream event of any type."""
+
     type: str = ""
     index: int = 0
     delta: _BlockDelta | None = None
@@ -63,6 +71,8 @@ class _AnthropicEvent(Struct):
 
 
 class _Closing(Struct):
+    """A `message_delta` event."""
+
     delta: _AnthropicMessage | None = None
     usage: Json | None = None
     context_management: Any = None

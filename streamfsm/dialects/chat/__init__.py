@@ -3,7 +3,7 @@
 from functools import cache
 
 import streamfsm.dialects.openai_api as openai_api
-from streamfsm.dialects.dialect import Dialect, RequestSide, StreamSide, Wire
+from streamfsm.dialects.dialect import Dialect, StreamSide, Wire, on_first_use
 
 
 @cache
@@ -12,13 +12,6 @@ def _streams() -> StreamSide:
     from streamfsm.dialects.chat.stream_writer import ChatWriter
 
     return StreamSide(ChatReader, ChatWriter, SHAPE, think_tags=True)
-
-
-@cache
-def _requests() -> RequestSide:
-    from streamfsm.dialects.chat.request_side import REQUEST_SIDE
-
-    return REQUEST_SIDE
 
 
 DIALECT = Dialect(
@@ -33,5 +26,6 @@ DIALECT = Dialect(
     mark=rb'"choices"\s*:',
     error_body=openai_api.error_body,
     streams=_streams,
-    requests=_requests,
+    request_reader=on_first_use(f"{__name__}.request_reader:READER"),
+    request_writer=on_first_use(f"{__name__}.request_writer:WRITER"),
 )

@@ -24,6 +24,8 @@ _NO_FUNCTION = Function()
 
 
 class _Slot:
+    """One call that fragments are being added to."""
+
     def __init__(self, call: Call, id: str, index: int | None, completion: int) -> None:
         self.call = call
         self.id = id

@@ -12,16 +12,22 @@ from streamfsm.machine.reader import count
 
 
 class Function(Struct, gc=False):
+    """The function part of a call's fragment."""
+
     name: str | None = None
     arguments: Any = None
 
 
 class CustomCall(Struct, gc=False):
+    """The same part for a custom tool, whose input is free text."""
+
     name: str | None = None
     input: str | None = None
 
 
 class Fragment(Struct, gc=False):
+    """One entry of a delta's `tool_calls`."""
+
     index: int | None = None
     id: str | int | None = None
     function: Function | None = None
@@ -30,6 +36,8 @@ class Fragment(Struct, gc=False):
 
 
 class Delta(Struct, gc=False):
+    """A choice's delta, or its whole message, with every provider's spelling of reasoning."""
+
     content: str | list[Any] | None = None
     reasoning_content: Any = None
     reasoning: Any = None
@@ -47,6 +55,8 @@ class Delta(Struct, gc=False):
 
 
 class Choice(Struct, gc=False):
+    """One entry of a chunk's `choices`."""
+
     index: int | None = None
     delta: Delta | tuple[()] | None = None  # PHP writes an empty object as []
     finish_reason: str | None = None
@@ -63,6 +73,8 @@ class Choice(Struct, gc=False):
 
 
 class Chunk(Struct, gc=False):
+    """A Chat Completions chunk, or a whole completion."""
+
     id: Any = None
     choices: list[Choice] | None = None
     model: Any = None
@@ -74,16 +86,22 @@ class Chunk(Struct, gc=False):
 
 
 class _Alternative(Struct, gc=False):
+    """A token and its log probability."""
+
     token: str
     logprob: float
     bytes: list[int]
 
 
 class _Logprob(_Alternative, gc=False):
+    """A chosen token, with its alternatives."""
+
     top_logprobs: list[_Alternative] = []
 
 
 class _Logprobs(Struct, gc=False):
+    """A choice's `logprobs`."""
+
     content: list[_Logprob]
 
 

@@ -34,6 +34,8 @@ _STATE_FIELDS = ("reasoning_details", "extra_content")
 
 
 class MessageWriter:
+    """The writer of a request's `messages`, in the shapes that its profile accepts."""
+
     def __init__(self, request: Request, profile: Profile, notes: Notes) -> None:
         self._request = request
         self._profile = profile

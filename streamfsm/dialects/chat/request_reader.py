@@ -2,11 +2,13 @@
 
 from typing import get_args
 
+import streamfsm.dialects.chat.tool_choice as tool_choice
 from streamfsm.core.context import ToolRef
 from streamfsm.core.failure import ApiError
 from streamfsm.core.jsontext import Json
 from streamfsm.core.provider_state import ProviderState, decode_blob
 from streamfsm.core.text import quoted
+from streamfsm.dialects.dialect import RequestReader
 from streamfsm.profiles import OptionalSetting
 from streamfsm.request.content import (
     custom_arguments,
@@ -218,3 +220,11 @@ def _read_part(part: Fields) -> list[Part]:
         return [*part.untranslatable(f"a part of type {quoted(kind)}")]
     media.extra, media.cache = _rest(part), mark
     return [part.admit(media)]
+
+
+READER = RequestReader(
+    history=HISTORY,
+    read_conversation=read_conversation,
+    read_options=read_options,
+    read_choice=tool_choice.read,
+)

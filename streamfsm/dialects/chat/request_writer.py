@@ -1,7 +1,9 @@
 """The neutral request, written for a Chat Completions endpoint as its profile describes it."""
 
+import streamfsm.dialects.chat.tool_choice as tool_choice
 from streamfsm.core.jsontext import Json
 from streamfsm.dialects.chat.request_messages import MessageWriter
+from streamfsm.dialects.dialect import RequestWriter
 from streamfsm.profiles import Profile
 from streamfsm.request.content import (
     json_instruction,
@@ -14,7 +16,7 @@ from streamfsm.request.content import (
 from streamfsm.request.model import OutputFormat, Request, Tool, WebTool
 from streamfsm.request.names import NamingRules
 from streamfsm.request.notes import Notes
-from streamfsm.request.schemas import object_schema
+from streamfsm.request.schemas import SchemaRules, object_schema
 from streamfsm.request.settings import take, take_effort
 
 _CALL_IDS = {"any": r"(?s).{1,40}", "unlimited": r"(?s).+", "nine_alphanumerics": r"[A-Za-z0-9]{9}"}
@@ -189,3 +191,26 @@ def _instruct(line: str, messages: list[Json], profile: Profile) -> None:
         first["content"] += f"\n\n{line}"
     else:
         first["content"].append({"type": "text", "text": line})
+
+
+WRITER = RequestWriter(
+    naming=naming,
+    choice_forms=tool_choice.forms,
+    write_choice=tool_choice.write,
+    write_conversation=write_conversation,
+    write_options=write_options,
+    finish=finish,
+    path=path,
+    cap_paths=("max_completion_tokens", "max_tokens"),
+    stop_path="stop",
+    harmless_tools=r"|custom|(\w+:)?(web|browser)_search\w*",
+    lists_settings=True,
+    writes_raw=True,
+    schemas=SchemaRules("common"),
+    takes_marks=lambda profile: profile.cache_marks,
+    continues=lambda profile: True,
+    effort_paths=("reasoning_effort",),
+    format_paths=("response_format",),
+    write_effort=write_effort,
+    write_search=write_search,
+)

@@ -14,6 +14,8 @@ class _Pieces(list[str]):
 
 
 class PartialArguments:
+    """A call's arguments, built from the JSON paths in which Vertex streams them."""
+
     def __init__(self, attempt: Attempt, so_far: Any) -> None:
         self._root = so_far
         self._attempt = attempt

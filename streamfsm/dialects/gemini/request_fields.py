@@ -29,7 +29,10 @@ def _camel(key: str) -> str:
 
 
 class CamelFields(Fields):
-    """Only the keys of objects that are taken apart change case, never those of arguments or properties."""
+    """`Fields` that take snake case as well as camel case.
+
+    Only the keys of objects that are taken apart change case, never those of arguments or properties.
+    """
 
     __slots__ = ()
 

@@ -2,10 +2,12 @@
 
 from itertools import groupby
 
+import streamfsm.dialects.gemini.tool_choice as tool_choice
 from streamfsm.core.context import ToolRef
 from streamfsm.core.failure import ApiError
 from streamfsm.core.jsontext import Json, to_json
 from streamfsm.core.provider_state import ProviderState, decode_blob
+from streamfsm.dialects.dialect import RequestReader
 from streamfsm.dialects.gemini.request_fields import SETTINGS, CamelFields, read_schema
 from streamfsm.request.content import PLACEHOLDER_SIGNATURE, data_url
 from streamfsm.request.fields import Fields
@@ -207,3 +209,13 @@ def _read_media(part: CamelFields) -> list[Part]:
             parts.append(Media(uri, mime, part.path, stored.get("displayName", str)))
     part.rest(("thought",))
     return [part.admit(media) for media in parts]
+
+
+READER = RequestReader(
+    history=HISTORY,
+    fields=CamelFields,
+    read_conversation=read_conversation,
+    read_options=read_options,
+    read_choice=tool_choice.read,
+    no_search=no_search,
+)

@@ -5,8 +5,10 @@ from itertools import groupby
 from typing import Any
 from urllib.parse import quote
 
+import streamfsm.dialects.gemini.tool_choice as tool_choice
 from streamfsm.core.failure import ApiError
 from streamfsm.core.jsontext import Json, arguments_object
+from streamfsm.dialects.dialect import RequestWriter
 from streamfsm.dialects.gemini.request_fields import SETTINGS
 from streamfsm.profiles import Profile
 from streamfsm.request.content import (
@@ -21,6 +23,7 @@ from streamfsm.request.content import (
     text_of,
     without_none,
 )
+from streamfsm.request.continuing import needs_no_switch
 from streamfsm.request.model import (
     HistoryCall,
     Media,
@@ -36,7 +39,7 @@ from streamfsm.request.model import (
 )
 from streamfsm.request.names import NamingRules
 from streamfsm.request.notes import Notes
-from streamfsm.request.schemas import object_schema
+from streamfsm.request.schemas import SchemaRules, object_schema
 from streamfsm.request.settings import BUDGETS, take, take_effort, write_settings
 
 _LEVELS = ("low", "medium", "high")
@@ -212,3 +215,25 @@ def tool_kinds(group: Any) -> str:
     """The kinds in one entry of `tools`, each in lower case and with a space after it."""
     kinds = [kind for kind, value in group.items() if value is not None] if isinstance(group, dict) else []
     return "".join(f"{kind.replace('_', '').lower()} " for kind in kinds)
+
+
+WRITER = RequestWriter(
+    naming=naming,
+    choice_forms=tool_choice.forms,
+    write_choice=tool_choice.write,
+    write_conversation=write_conversation,
+    write_options=write_options,
+    finish=finish,
+    path=path,
+    cap_paths=("generationConfig.maxOutputTokens",),
+    stop_path="generationConfig.stopSequences",
+    harmless_tools=r"((functiondeclarations|googlesearch\w*|filesearch|retrieval|computeruse) )*",
+    tool_kind=tool_kinds,
+    schemas=SchemaRules(takes_its_own=True),
+    continues=needs_no_switch,
+    effort_paths=("generationConfig.thinkingConfig",),
+    format_paths=tuple(f"generationConfig.response{name}" for name in ("MimeType", "Schema", "JsonSchema")),
+    refuses_effort=refuses_effort,
+    write_effort=write_effort,
+    write_search=write_search,
+)

@@ -22,6 +22,8 @@ _ENVELOPE = ("responseId", "createTime")
 
 
 class _FunctionCall(Struct, rename="camel"):
+    """A part's `functionCall`."""
+
     id: str | None = None
     name: str | None = None
     args: Any = None
@@ -30,6 +32,8 @@ class _FunctionCall(Struct, rename="camel"):
 
 
 class _GeminiPart(Struct, rename="camel", forbid_unknown_fields=True):
+    """A part that holds only fields which we know."""
+
     text: str | None = None
     thought: bool | None = None
     thought_signature: str | None = None
@@ -37,25 +41,35 @@ class _GeminiPart(Struct, rename="camel", forbid_unknown_fields=True):
 
 
 class _Content(Struct):
+    """A candidate's `content`."""
+
     parts: list[Raw] | None = None
 
 
 class _Source(Struct):
+    """A web page that is cited."""
+
     uri: str | None = None
     title: str | None = None
 
 
 class _GroundingChunk(Struct):
+    """One result of a search."""
+
     web: _Source | None = None
 
 
 class _Sources(Struct, rename="camel"):
+    """A candidate's grounding or citation metadata."""
+
     grounding_chunks: list[_GroundingChunk] | None = None
     citation_sources: list[_Source] | None = None
     citations: list[_Source] | None = None
 
 
 class _Candidate(Struct, rename="camel"):
+    """One entry of a chunk's `candidates`."""
+
     index: int | None = None
     content: _Content | None = None
     finish_reason: str | None = None
@@ -67,6 +81,8 @@ class _Candidate(Struct, rename="camel"):
 
 
 class _Chunk(Struct, rename="camel"):
+    """A streamed chunk, or a whole response."""
+
     candidates: list[_Candidate] | None = None
     usage_metadata: dict[str, Any] | None = None
     prompt_feedback: dict[str, Any] | None = None

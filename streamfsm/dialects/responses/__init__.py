@@ -3,7 +3,7 @@
 from functools import cache
 
 import streamfsm.dialects.openai_api as openai_api
-from streamfsm.dialects.dialect import Dialect, RequestSide, StreamSide, Wire
+from streamfsm.dialects.dialect import Dialect, StreamSide, Wire, on_first_use
 
 
 @cache
@@ -12,13 +12,6 @@ def _streams() -> StreamSide:
     from streamfsm.dialects.responses.stream_writer import ResponsesWriter
 
     return StreamSide(ResponsesReader, ResponsesWriter, SHAPE)
-
-
-@cache
-def _requests() -> RequestSide:
-    from streamfsm.dialects.responses.request_side import REQUEST_SIDE
-
-    return REQUEST_SIDE
 
 
 DIALECT = Dialect(
@@ -35,5 +28,6 @@ DIALECT = Dialect(
     error_body=openai_api.error_body,
     token_count=lambda total: {"object": "response.input_tokens", "input_tokens": total},
     streams=_streams,
-    requests=_requests,
+    request_reader=on_first_use(f"{__name__}.request_reader:READER"),
+    request_writer=on_first_use(f"{__name__}.request_writer:WRITER"),
 )

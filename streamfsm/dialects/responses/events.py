@@ -7,6 +7,8 @@ from msgspec import Raw, Struct
 
 
 class OutputPart(Struct):
+    """A part of a message's content, or of a reasoning summary."""
+
     text: str | None = None
     refusal: str | None = None
     annotations: list[Any] | None = None
@@ -14,6 +16,8 @@ class OutputPart(Struct):
 
 
 class OutputItem(Struct):
+    """An output item of any type."""
+
     type: str = ""
     id: str | None = None
     status: str | None = None
@@ -30,6 +34,8 @@ class OutputItem(Struct):
 
 
 class ResponseBody(Struct):
+    """A response object, whole or inside an event."""
+
     model: str | None = None
     status: str | None = None
     error: Any = None
@@ -40,6 +46,8 @@ class ResponseBody(Struct):
 
 
 class ResponsesEvent(Struct):
+    """A stream event of any type."""
+
     type: str = ""
     output_index: int | None = None
     item_id: str | None = None

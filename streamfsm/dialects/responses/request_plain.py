@@ -27,6 +27,8 @@ _LONG_BODY = 4096  # below it, a decoding that fails would cost more than one th
 
 
 class _SentPart(Struct, forbid_unknown_fields=True, omit_defaults=True, gc=False):
+    """A part of an input item's content."""
+
     type: Literal["input_text", "output_text", "summary_text", "reasoning_text", "input_image"]
     text: str | None = None
     annotations: Any = None
@@ -36,6 +38,8 @@ class _SentPart(Struct, forbid_unknown_fields=True, omit_defaults=True, gc=False
 
 
 class SentItem(Struct, forbid_unknown_fields=True, omit_defaults=True, gc=False, kw_only=True):
+    """An input item of a usual shape, which msgspec decodes and checks in one pass."""
+
     id: str | None = None
     status: Any = None
     phase: Any = None
@@ -46,6 +50,8 @@ class SentItem(Struct, forbid_unknown_fields=True, omit_defaults=True, gc=False,
 
 
 class _SentMessage(SentItem, tag="message"):
+    """A `message` item."""
+
     role: Literal["user", "assistant", "system", "developer"]
     content: list[_SentPart] | str
 
@@ -65,6 +71,8 @@ class _SentMessage(SentItem, tag="message"):
 
 
 class _SentReasoning(SentItem, tag="reasoning"):
+    """A `reasoning` item."""
+
     summary: list[_SentPart]
     content: list[_SentPart] | None = None
     encrypted_content: Any = None
@@ -81,6 +89,8 @@ class _SentReasoning(SentItem, tag="reasoning"):
 
 
 class _SentCall(SentItem, tag="function_call"):
+    """A `function_call` item."""
+
     call_id: str
     name: str
     arguments: str
@@ -91,6 +101,8 @@ class _SentCall(SentItem, tag="function_call"):
 
 
 class _SentCustomCall(SentItem, tag="custom_tool_call"):
+    """A `custom_tool_call` item."""
+
     call_id: str
     name: str
     input: str
@@ -102,6 +114,8 @@ class _SentCustomCall(SentItem, tag="custom_tool_call"):
 
 
 class _SentOutput(SentItem, tag="function_call_output"):
+    """A `function_call_output` item."""
+
     call_id: str
     output: Any
     name: str | None = None
@@ -114,11 +128,14 @@ class _SentOutput(SentItem, tag="function_call_output"):
 
 
 class _SentCustomOutput(_SentOutput, tag="custom_tool_call_output"):
-    pass
+    """A `custom_tool_call_output` item."""
 
 
 class _RawOutput(_SentOutput, tag="function_call_output"):
-    """Results are most of a history, and decoding and encoding them most of the cost of converting it."""
+    """A `function_call_output` item whose output stays JSON.
+
+    Results are most of a history, and decoding and encoding them most of the cost of converting it.
+    """
 
     output: Raw
 
@@ -130,7 +147,7 @@ class _RawOutput(_SentOutput, tag="function_call_output"):
 
 
 class _RawCustomOutput(_RawOutput, tag="custom_tool_call_output"):
-    pass
+    """A `custom_tool_call_output` item whose output stays JSON."""
 
 
 def _any_of(keys: str) -> list[tuple[str, Any, None]]:

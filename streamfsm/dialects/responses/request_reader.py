@@ -7,11 +7,14 @@ from typing import Any
 
 from msgspec import to_builtins
 
+import streamfsm.dialects.responses.request_plain as request_plain
+import streamfsm.dialects.responses.tool_choice as tool_choice
 from streamfsm.core.compaction import expand
 from streamfsm.core.context import ToolRef
 from streamfsm.core.failure import ApiError
 from streamfsm.core.jsontext import Json
 from streamfsm.core.text import quoted
+from streamfsm.dialects.dialect import RequestReader
 from streamfsm.dialects.responses.request_echo import echo
 from streamfsm.dialects.responses.request_plain import ROLES, SentItem, read_plain
 from streamfsm.dialects.responses.request_tools import SEARCH_TOOL, read_tools
@@ -356,3 +359,12 @@ _ITEM_READERS: dict[str, Callable[[Fields, Request], None]] = {
     "agent_message": _read_agent_message,
     "compaction_trigger": _refuse_compaction,
 }
+
+
+READER = RequestReader(
+    history=HISTORY,
+    decode=request_plain.decode_plain,
+    read_conversation=read_conversation,
+    read_options=read_options,
+    read_choice=tool_choice.read,
+)

@@ -17,6 +17,8 @@ _BOOKKEEPING = ("defer_loading", "execution")  # a deferred tool is simply offer
 
 
 class _SentFunction(Struct, forbid_unknown_fields=True, gc=False):
+    """A plain function tool, as a client declares it."""
+
     type: Literal["function"]
     name: str
     description: str | None = None

@@ -1,6 +1,9 @@
 """The neutral request, written for a Responses endpoint that is asked to store nothing."""
 
+import streamfsm.dialects.responses.request_tools as request_tools
+import streamfsm.dialects.responses.tool_choice as tool_choice
 from streamfsm.core.jsontext import Json
+from streamfsm.dialects.dialect import RequestWriter
 from streamfsm.profiles import Profile
 from streamfsm.request.content import (
     as_text,
@@ -27,7 +30,7 @@ from streamfsm.request.model import (
 )
 from streamfsm.request.names import NamingRules
 from streamfsm.request.notes import Notes
-from streamfsm.request.schemas import object_schema
+from streamfsm.request.schemas import SchemaRules, object_schema
 from streamfsm.request.settings import clamp, same_names, take, write_settings
 
 _SETTINGS = {"max_tokens": "max_output_tokens"} | same_names(
@@ -198,3 +201,23 @@ def _output(call: HistoryCall, notes: Notes) -> Json:
         output = text_of(parts, notes) if is_text else [_part(part, notes) for part in parts]
         written = {"type": f"{kind}_output", "output": output}
     return written | (result.extra or {}) | {"call_id": call.id}
+
+
+WRITER = RequestWriter(
+    naming=naming,
+    choice_forms=tool_choice.forms,
+    write_choice=tool_choice.write,
+    write_conversation=write_conversation,
+    write_options=write_options,
+    finish=finish,
+    path=path,
+    cap_paths=("max_output_tokens",),
+    harmless_tools=r"custom|namespace|apply_patch|(local_)?shell|computer\w*|(web|file|tool|x)_search\w*",
+    tool_kind=request_tools.kind_of,
+    effect_fields=("conversation", "background", "prompt"),
+    stores_answers=True,
+    schemas=SchemaRules("common"),
+    effort_paths=("reasoning.effort",),
+    write_effort=write_effort,
+    write_search=write_search,
+)

@@ -11,6 +11,8 @@ from streamfsm.machine.call import Call
 
 
 class Seen(Struct, eq=False):
+    """An upstream's output item, as far as its stream has shown it."""
+
     type: str
     index: int | None = None
     id: str | None = None
@@ -27,6 +29,8 @@ class Seen(Struct, eq=False):
 
 
 class SeenItems:
+    """The items of one stream. It finds the one that an event means, by whichever id the event has."""
+
     def __init__(self, attempt: Attempt) -> None:
         self._attempt = attempt
         self._all: list[Seen] = []

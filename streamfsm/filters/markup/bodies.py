@@ -27,7 +27,10 @@ def declared(name: str, schemas: Schemas) -> str:
 
 
 class _CallObject(msgspec.Struct, forbid_unknown_fields=True):
-    """Any other key may be an argument out of place, which the call would lose."""
+    """A call that is written as one JSON object.
+
+    Any other key may be an argument out of place, which the call would lose.
+    """
 
     name: str
     arguments: msgspec.Raw = msgspec.Raw()
@@ -87,7 +90,9 @@ def python_calls(cursor: Cursor, _: str, schemas: Schemas) -> Parsing[WrittenCal
 
 
 class TaggedValues:
-    """Each argument as unescaped text between two tags, or else all as one JSON object.
+    """A syntax for a call's arguments.
+
+    Each argument as unescaped text between two tags, or else all as one JSON object.
 
     A value may hold anything, its own tags too. So a closing tag counts only before another argument or the
     call's tail, and not inside a call that the value quotes.
@@ -146,7 +151,10 @@ class TaggedValues:
 
 
 class NestedElements:
-    """Arguments as elements that are named after them, with a prefix before every tag."""
+    """A syntax for a call's arguments.
+
+    Arguments as elements that are named after them, with a prefix before every tag.
+    """
 
     def __init__(self, prefix: str) -> None:
         self._closer, self._opener = f"{prefix}</$key>", f"{prefix}<$key>"

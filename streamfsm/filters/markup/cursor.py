@@ -48,7 +48,10 @@ def _pattern(atom: str) -> str:
 
 
 class Markers:
-    """Templates, of which the first to match wins. Each begins and ends with a literal character."""
+    """A set of tags to look for.
+
+    Templates, of which the first to match wins. Each begins and ends with a literal character.
+    """
 
     def __init__(self, *templates: str) -> None:
         self.templates = tuple(dict.fromkeys(templates))

@@ -11,7 +11,10 @@ _INDENT = 4  # columns that make a line code
 
 
 class Prose:
-    """Collects the text that went on, and reads it only when asked, which most answers never need."""
+    """The Markdown before a piece of markup, which tells whether that is quoted.
+
+    It collects the text that went on, and reads it only when asked, which most answers never need.
+    """
 
     __slots__ = (
         "_fence", "_fence_lead", "_in_html_code", "_is_new_line", "_is_quoted", "_is_set_off", "_span",

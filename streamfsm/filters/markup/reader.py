@@ -19,11 +19,13 @@ _has_trigger = re.compile(f"[{re.escape(TRIGGERS.decode())}]").search
 
 
 class MarkupReader:
-    """Reads one answer's text. `schemas` has the parameters of each tool that may be called, by its name.
+    """The parser of calls that are written as text.
 
-    Markup becomes calls only if it names such tools, is whole, is no example, and ends the answer.
-    With `thought`, an answer that begins with one of gpt-oss's channels loses their markers, and its
-    analysis goes to that function. `before` is text that the answer goes on from.
+    It reads one answer's text. `schemas` has the parameters of each tool that may be called, by its name.
+
+    Markup becomes calls only if it names such tools, is whole, is no example, and ends the answer. With
+    `thought`, an answer that begins with one of gpt-oss's channels loses their markers, and its analysis goes
+    to that function. `before` is text that the answer goes on from.
     """
 
     __slots__ = (

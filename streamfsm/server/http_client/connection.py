@@ -30,7 +30,10 @@ class Receiver(Protocol):
 
 
 class Connection(asyncio.Protocol):
-    """Serves one request at a time. Its user ends with `close`, or with `release`, which leads to `keep`."""
+    """One connection to an upstream.
+
+    It serves one request at a time. Its user ends with `close`, or with `release`, which leads to `keep`.
+    """
 
     def __init__(self, keep: Callable[["Connection"], None]) -> None:
         self._keep = keep

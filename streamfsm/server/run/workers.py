@@ -33,6 +33,8 @@ _ROUTER_FILE = "router"
 
 
 class _Worker(NamedTuple):
+    """A worker's process, and the pipe that passes signals on to it."""
+
     process: BaseProcess
     orders: Pipe
 

@@ -54,7 +54,10 @@ _TIME = re.compile(rb" ?(%b)(?![0-9.eE])" % _NUMBER).match
 
 
 class Envelope:
-    """Literals, and the kinds of the holes between them: one literal more than there are holes."""
+    """The bytes that a run of delta frames have in common.
+
+    Literals, and the kinds of the holes between them: one literal more than there are holes.
+    """
 
     def __init__(self, literals: list[bytes], holes: bytes) -> None:
         self.literals = literals

@@ -11,6 +11,8 @@ _LONGEST_PAUSE: Size = 64  # frames between tries
 
 
 class Learner:
+    """The state that decides when to try to learn a frame's envelope, with a backoff."""
+
     def __init__(self, shape: Shape) -> None:
         self._shape = shape
         self._pause: Size = 0  # repeatable frames to let pass before trying again

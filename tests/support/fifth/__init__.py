@@ -4,7 +4,7 @@ An event is one object with one key: `model`, `say`, `call`, `arguments`, `finis
 """
 
 from streamfsm.dialects.dialect import Dialect, StreamSide, Wire
-from tests.support.fifth.requests import REQUEST_SIDE
+from tests.support.fifth.requests import READER, WRITER
 from tests.support.fifth.streams import SHAPE, FifthReader, FifthWriter, error_body
 
 DIALECT = Dialect(
@@ -13,5 +13,6 @@ DIALECT = Dialect(
     mark=rb'"say"\s*:',
     error_body=error_body,
     streams=lambda: StreamSide(FifthReader, FifthWriter, SHAPE),
-    requests=lambda: REQUEST_SIDE,
+    request_reader=lambda: READER,
+    request_writer=lambda: WRITER,
 )

@@ -1,8 +1,7 @@
 """Its requests: `turns` of a role and a text, and nothing else."""
 
-from streamfsm.dialects.dialect import RequestSide
+from streamfsm.dialects.dialect import RequestReader, RequestWriter
 from streamfsm.request.content import text_of
-from streamfsm.request.fields import Fields
 from streamfsm.request.model import Message, Reply, Text, ToolChoice
 from streamfsm.request.names import NamingRules
 
@@ -19,17 +18,14 @@ def write_conversation(request, profile, notes):
     return {"model": request.model, "turns": turns}
 
 
-REQUEST_SIDE = RequestSide(
+READER = RequestReader(
     history="turns",
-    fields=Fields,
     read_conversation=read_conversation,
     read_options=lambda body, request: body.rest(),
     read_choice=lambda body: ToolChoice(),
-    naming=lambda profile: NamingRules(r"\w+", r".+"),
-    choice_forms=lambda profile: frozenset(),
-    write_choice=lambda choice, tools, profile: {},
-    write_conversation=write_conversation,
-    write_options=lambda request, body, profile, notes: {},
-    finish=lambda request, body, profile, notes: None,
+)
+WRITER = RequestWriter(
     path=lambda request: "/answer",
+    naming=lambda profile: NamingRules(r"\w+", r".+"),
+    write_conversation=write_conversation,
 )
