@@ -11,7 +11,7 @@ BREAKS = {
         ("the stream never starts", "(Do.start, *actions)", "actions"),
     ],
     "machine/actions.py": [
-        ("a call id is used twice", "while call.call_id in answer.calls or", "while"),
+        ("a call id is used twice", "while call.call_id in output.calls or", "while"),
         ("a held call loses its arguments", "if delivery is not _STREAMING and len(call.content) > call.sent:", "if False:"),
     ],
     "machine/response.py": [
@@ -77,11 +77,11 @@ BREAKS = {
         ("a withheld call leaves no note", "elif call.state is not _WITHHELD:", "elif False:"),
         ("a capped call looks like a finished turn", "if self._response.writer.has_stop_reason(reason):", "if True:"),
     ],
-    "pipeline.py": [
+    "translator/pipeline.py": [
         ("a reviewed call is streamed", "if reviews:", "if False:"),
         ("an abort counts as a reset", "self.attempt.stop(Cause.ERROR, failure)", "self.attempt.stop(Cause.BREAK, failure)"),
     ],
-    "choices.py": [
+    "translator/choices.py": [
         ("a broken choice does not stop the others", "broken[:1] or begun", "begun"),
     ],
     "filters/joining.py": [
@@ -95,13 +95,13 @@ BREAKS = {
         ("prefilled JSON may stay open", " and not is_unclosed(self.text_so_far().encode())", ""),
     ],
     "recovery/policy.py": [
-        ("a refusal for good is retried", "Trouble.REFUSED: Remedy(times=0)", "Trouble.REFUSED: Remedy()"),
-        ("an empty answer is retried for ever", "Trouble.EMPTY: Remedy(times=1,", "Trouble.EMPTY: Remedy("),
-        ("a capped call is retried for ever", "CAPPED_CALL: Remedy(times=1)", "CAPPED_CALL: Remedy()"),
-        ("a differing repeat is tried again", "MISMATCH: Remedy(times=0)", "MISMATCH: Remedy()"),
+        ("a refusal for good is retried", "FailureKind.REFUSED: RetryRule(times=0)", "FailureKind.REFUSED: RetryRule()"),
+        ("an empty answer is retried for ever", "FailureKind.EMPTY: RetryRule(times=1,", "FailureKind.EMPTY: RetryRule("),
+        ("a capped call is retried for ever", "CAPPED_CALL: RetryRule(times=1)", "CAPPED_CALL: RetryRule()"),
+        ("a differing repeat is tried again", "MISMATCH: RetryRule(times=0)", "MISMATCH: RetryRule()"),
         ("a bad key is tried again", '"key", comes_back=False', '"key"'),
-        ("the token cap is retried", "Ending.SHORT: Trouble.NONE", "Ending.SHORT: Trouble.BROKEN"),
-        ("what clients retry is retried here too", "if remedy.clients_retry and", "if False and"),
+        ("the token cap is retried", "Ending.SHORT: FailureKind.NONE", "Ending.SHORT: FailureKind.BROKEN"),
+        ("what clients retry is retried here too", "if rule.clients_retry and", "if False and"),
         ("Retry-After is ignored", "if asked_pause is not None:", "if False:"),
         ("the deadline is ignored", " if turn[1] <= self._deadline", " if turn[1] < math.inf"),
     ],
@@ -109,7 +109,7 @@ BREAKS = {
         ("text before a call is prefilled", " and self._need is not Need.CALLS and not is_refusal", " and not is_refusal"),
         ("unsent text is prefilled", 'text_so_far() if was_sent else ""', "text_so_far()"),
     ],
-    "recovery/series.py": [
+    "recovery/attempts.py": [
         ("there is one attempt too many", "IN_ATTEMPT) < self._attempts", "IN_ATTEMPT) <= self._attempts"),
         ("a recovering answer streams its calls", "if attempts > 1:", "if False:"),
         ("a request with effects is sent twice", "(self.exchange.is_repeatable or was_turned_away)", "True"),

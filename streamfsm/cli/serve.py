@@ -25,7 +25,7 @@ def serve(host: str, port: int, workers: int, log_level: str, **options: Any) ->
     with serving(), ExitStack() as stack:
         from streamfsm.gateway.agents import ready_settings
         from streamfsm.gateway.catalog import configured_models
-        from streamfsm.server.run.server import run
+        from streamfsm.server.run.start import run
         from streamfsm.store import choose
 
         store, about_store = choose(options["store"], workers)

@@ -69,7 +69,7 @@ class Sidecar:
 
 
 def _serve() -> None:
-    from streamfsm.server.run.server import run
+    from streamfsm.server.run.start import run
 
     signal.pthread_sigmask(signal.SIG_SETMASK, ())
     try:

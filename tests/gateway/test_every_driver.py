@@ -57,7 +57,7 @@ BEHAVIOURS = {
     "JSON for a stream": (refuses(200, whole(content="Hello")), True, Told(200, "completed")),
     "a stream for JSON": (refuses(200, HELLO), False, Told(200, "completed")),
     "a bad request": (refuses(400, error("No.")), True, Told(400, "failed", "invalid_request_error")),
-    "a bad key": (refuses(401, error("Who?")), True, Told(401, "failed", "authentication_error")),
+    "a bad key": (refuses(401, error("Who?")), True, Told(401, "failed", "invalid_api_key")),
     "a rate limit": (
         refuses(429, error("Slow."), headers=WAIT), True, Told(429, "failed", "rate_limit_exceeded", 1, "7"),
     ),
@@ -67,16 +67,16 @@ BEHAVIOURS = {
         Told(429, "failed", "insufficient_quota", 1, None, "false"),
     ),
     "an error page": (refuses(503, PAGE, kind="text/html"), True, Told(503, "failed", "server_error")),
-    "a page with 200": (refuses(200, PAGE, kind="text/html"), True, Told(502, "failed", "upstream_error")),
+    "a page with 200": (refuses(200, PAGE, kind="text/html"), True, Told(502, "failed", "server_error")),
     "a redirect": (
-        refuses(302, b" ", headers={"location": "/elsewhere"}), True, Told(502, "failed", "upstream_error"),
+        refuses(302, b" ", headers={"location": "/else"}), True, Told(502, "failed", "upstream_redirect"),
     ),
     "a stall": (
-        lambda h: (h.begin(), h.write(HEL), h.stall()), True, Told(200, "incomplete", "stream_truncated"),
+        lambda h: (h.begin(), h.write(HEL), h.stall()), True, Told(200, "failed", "upstream_error"),
     ),
     "a cut call": (refuses(200, CALL_BEGUN), True, Told(200, "incomplete", "stream_truncated", 3)),
-    "a reset in text": (resets(HEL), True, Told(200, "incomplete", "stream_truncated", 3)),
-    "a cut for JSON": (refuses(200, HEL), False, Told(502, "incomplete", "stream_truncated", 3, None, "false")),
+    "a reset in text": (resets(HEL), True, Told(200, "failed", "upstream_error", 3)),
+    "cut JSON": (refuses(200, HEL), False, Told(502, "incomplete", "stream_truncated", 3, None, "false")),
 }  # fmt: skip
 
 

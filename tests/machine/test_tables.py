@@ -8,10 +8,10 @@ from streamfsm import Limits, Outcome, State, check_stream, parse_events
 from streamfsm.core.context import Context, ToolRef
 from streamfsm.core.provider_state import ProviderState
 from streamfsm.dialects import find_dialect
-from streamfsm.machine.call import CALL_TRANSITIONS, CallInput, CallState
+from streamfsm.machine.call import CALL_TRANSITIONS, CallState
 from streamfsm.machine.endings import GATE, Content, Ending
 from streamfsm.machine.output import Citation, Item, Output
-from streamfsm.machine.phases import PHASE_TRANSITIONS, VERDICTS, Cause, Phase, Signal, Verdict
+from streamfsm.machine.phases import PHASE_TRANSITIONS, VERDICTS, Cause, Phase, Verdict
 from streamfsm.machine.response import Response
 from streamfsm.machine.table import TRANSITIONS, Input
 from tests.support.streams import DIALECTS
@@ -125,14 +125,21 @@ PAIRS = [pair for pair in product(PATHS, Input) if pair != (State.IDLE, Input.AR
     ("table", "rows", "columns"),
     [
         (TRANSITIONS, State, Input),
-        (PHASE_TRANSITIONS, Phase, Signal),
         (VERDICTS, Phase, Cause),
-        (CALL_TRANSITIONS, CallState, CallInput),
         (GATE, Verdict, Content),
     ],
 )
 def test_a_table_has_every_pair(table, rows, columns):
     assert {(row, column) for row in table for column in table[row]} == set(product(rows, columns))
+
+
+def test_every_phase_and_call_state_can_be_reached():
+    """These two tables have every pair by construction, so what can be wrong with them is a dead row."""
+    for table, states in (PHASE_TRANSITIONS, Phase), (CALL_TRANSITIONS, CallState):
+        reached = {next(iter(states))}
+        for _ in states:
+            reached |= {after for state in reached for after in table[state].values() if after}
+        assert reached == set(states)
 
 
 def test_a_call_is_released_only_once_and_only_by_way_of_the_gate():

@@ -163,8 +163,12 @@ def conversations(draw):
     )
 
 
-# How a note names a Chat field, where the other dialects have another word for it.
-NOTED_AS = {"parallel_tool_calls": "parallel", "tool_choice": "tool_choice|toolConfig|function_call"}
+# A note names a field in its own dialect's words, which are compared here by their letters alone.
+NOTED_AS = {
+    "parallel_tool_calls": "parallel",
+    "tool_choice": "toolchoice|toolconfig",
+    "reasoning_effort": "effort",
+}
 
 
 @pytest.mark.parametrize("via", [spelling for spelling in SPELLINGS if spelling != "responses"])
@@ -179,7 +183,9 @@ def test_a_round_trip_keeps_the_meaning_or_leaves_a_note(via, body):
         assert again["messages"] == direct["messages"]
     lost = " ".join(f"{note.path} {note.message}" for note in there.notes + back.notes if note.code in LOSSES)
     for field in {*again, *direct} - {"messages"}:
-        assert again.get(field) == direct.get(field) or re.search(NOTED_AS.get(field, field), lost), field
+        assert again.get(field) == direct.get(field) or re.search(
+            NOTED_AS.get(field, field.replace("_", "")), lost.lower().replace("_", "")
+        )
 
 
 @quick

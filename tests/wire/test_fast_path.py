@@ -43,6 +43,11 @@ def agree(*pieces, **options):
     return runs[0]
 
 
+def armed(*pieces, **options):
+    """Agreement proves nothing unless the fast path was in use."""
+    assert agree(*pieces, **options).translator.fast_path_hits
+
+
 @pytest.mark.skipif(not os.environ.get("CI"), reason="only CI is sure to have a compiler")
 def test_ci_has_the_compiled_splicer():
     assert "compiled" in SPLICERS
@@ -154,7 +159,7 @@ def test_every_pair_hits(upstream, client):
 )
 @pytest.mark.parametrize("lead", ["a", "<think>"])
 def test_no_delta_fools_it(raw, lead):
-    agree(text(lead), text("b"), text("c"), text("d"), text("@").replace(b"@", raw), text("/think>"), DONE)
+    armed(text(lead), text("b"), text("c"), text("d"), text("@").replace(b"@", raw), text("/think>"), DONE)
 
 
 @pytest.mark.parametrize(
@@ -209,7 +214,7 @@ def test_no_damage_to_a_frame_fools_it(edits):
     damaged = bytearray(good)
     for at, size, new in edits:
         damaged[at % len(good) : at % len(good) + size] = new
-    agree(good, good, good, bytes(damaged), good, DONE)
+    armed(good, good, good, bytes(damaged), good, DONE)
 
 
 @settings(max_examples=500)
@@ -342,7 +347,7 @@ def test_escapes_are_written_as_the_general_path_writes_them(respell, client):
     )
 )
 def test_no_escape_fools_it(pieces):
-    agree(text("a"), text("b"), text("c"), text("@").replace(b"@", "".join(pieces).encode()), text("d"), DONE)
+    armed(text("a"), text("b"), text("c"), text("@").replace(b"@", "".join(pieces).encode()), text("d"), DONE)
 
 
 @pytest.mark.parametrize("calls", ["streamed", "held"])

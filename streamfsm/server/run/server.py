@@ -1,4 +1,4 @@
-"""Run the proxy on uvicorn, in this process or in several."""
+"""One process's uvicorn server, and its signals."""
 
 import asyncio
 import gc
@@ -14,14 +14,11 @@ from typing import cast
 
 import uvicorn
 
-from streamfsm.adapters.descriptors import allow_many_connections
-from streamfsm.core.urls import is_loopback
 from streamfsm.server.app import ProxyApp
 from streamfsm.server.driver import LAST_EVENT_SECONDS
-from streamfsm.server.proxy import OnEnd, Proxy
+from streamfsm.server.proxy import Proxy
 from streamfsm.server.run.http_protocol import HttpProtocol
-from streamfsm.server.run.logs import log_to_stderr, write_line
-from streamfsm.server.settings import Settings
+from streamfsm.server.run.logs import write_line
 
 SIGNALS = [
     getattr(signal, name) for name in ("SIGINT", "SIGTERM", "SIGHUP", "SIGBREAK") if hasattr(signal, name)
@@ -32,37 +29,6 @@ _POLL_SECONDS = 0.02
 _TICKS_A_SECOND = 10  # of uvicorn's main loop
 _YOUNG_OBJECTS = 10_000  # at the default of 700, the collector walks each request while it is still open
 _SWITCH_SECONDS = 0.0005  # each callback waits this long for a thread that converts a request
-
-
-def run(
-    settings: Settings,
-    host: str,
-    port: int,
-    workers: int,
-    level: str,
-    announce: Callable[[str], None],
-    on_end: OnEnd | None = None,
-) -> None:
-    """Serve until a signal. Bad settings raise ValueError, and a port that cannot be had OSError."""
-    if settings.token is None and not is_loopback(host) and settings.configuration().secrets:
-        raise ValueError(
-            f"anyone who reaches {host} could spend the key: set a client token with --token-env"
-        )
-    proxy = Proxy(settings, on_end=on_end)  # also with workers, so that a fault is reported once
-    log_to_stderr(level)
-    allow_many_connections()
-    family = socket.AF_INET6 if ":" in host else socket.AF_INET
-    with socket.create_server((host, port), family=family, backlog=socket.SOMAXCONN) as listener:
-        listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-        url = f"http://{f'[{host}]' if ':' in host else host}:{listener.getsockname()[1]}"
-        if workers > 1:
-            from streamfsm.server.run.workers import supervise
-
-            return supervise(settings, listener, workers, level, on_end, lambda: announce(url))
-        server = ProxyServer(proxy)
-        with taking_signals(server.on_signal):
-            announce(url)
-            server.run_alone(listener)
 
 
 @contextmanager
