@@ -15,6 +15,7 @@ class Run(Struct, frozen=True):
     size: int = 0  # The bytes that it works on.
     waits: bool = False  # It waits for something, such as a store.
     is_picklable: bool = False  # So is its result, and it changes nothing.
+    must_finish: bool = False  # It takes effect even if it is given up, so a client is told its result.
 
     @property
     def is_quick(self) -> bool:

@@ -166,7 +166,11 @@ def _answer(request: ClientRequest, options: Options) -> Steps:
     reply.receipt.is_answer = True
     if request.dialect == "responses" and options.resolves_state:
         seen = yield peek_at(request, options)
-        if seen.needs_resolving or (seen.uses_store and options.store) or request.chains is not None:
+        if (
+            seen.needs_resolving
+            or (seen.uses_store and options.store is not None)
+            or request.chains is not None
+        ):
             from streamfsm.gateway import stored
 
             if resolved := (yield from stored.resolve(request, options, "create")):

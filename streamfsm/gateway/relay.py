@@ -121,6 +121,7 @@ class Relay:
         self._receiver: Receiver | None = None
         self._is_for_client = False
         self._time_limit: float | None = None
+        self._must_finish = False  # Of the job that is outstanding.
 
         # The times of the ticks that last saw each thing. None stands for the next tick's.
         self._activity = _Activity.NONE
@@ -197,8 +198,12 @@ class Relay:
             self._sent_at = now
 
     def stop(self, why: Failure = CLIENT_LEFT) -> None:
-        """End now, because the client has left or interrupted, or the host is shutting down."""
-        self._throw(ApiError.of(why))
+        """End now, because the client has left or interrupted, or the host is shutting down.
+
+        For a client that is still there, a save that has begun is waited for. The ending follows it.
+        """
+        if self.state is not RelayState.DONE and (why is CLIENT_LEFT or not self._must_finish):
+            self._throw(ApiError.of(why))
 
     def _feed_first(self, data: bytes) -> bytes:
         """Until output flows to the client, each chunk may change where the next one goes."""
@@ -273,6 +278,7 @@ class Relay:
             except Exception as raised:
                 self.reply.send_error(raised)
                 break
+            self._must_finish = isinstance(step, Run) and step.must_finish
             if isinstance(step, Fetch):
                 return self._begin(step)
             if not step.is_quick:

@@ -44,11 +44,11 @@ def respond(request: ClientRequest, options: Options, resolved: Resolved, seen: 
     reply = request.reply
     try:
         yield from _summarise(request, options, resolved)
-        translator = yield from _answer(request, options, resolved, seen)
+        translator = yield from _ask_or_complete(request, options, resolved, seen)
     except ApiError as error:
         if reply.stream is None or error.code == CLIENT_LEFT.code:
             raise
-        reply.cut_stream(error.failure)  # The client can name this response, so it is saved however it ends.
+        reply.cut_stream(error.failure)  # The client can name this response, so it is saved though it failed.
         translator = reply.stream
     if resolved.is_compact_route:
         return reply.send_json(resolved.compacted(translator))
@@ -73,7 +73,7 @@ def _summarise(request: ClientRequest, options: Options, resolved: Resolved) -> 
     request.reply.make_stream = None
 
 
-def _answer(
+def _ask_or_complete(
     request: ClientRequest, options: Options, resolved: Resolved, seen: Peek | None
 ) -> StepsGiving[Translator]:
     reply = request.reply

@@ -104,7 +104,7 @@ _BY_STATUS = {
 _BY_ENDING = {
     Ending.SHORT: FailureKind.NONE,
     Ending.UNKNOWN_FINISH: FailureKind.NONE,
-    Ending.CUT: FailureKind.BROKEN,
+    Ending.CUT: FailureKind.BROKEN,  # `Recovery` makes it CUT if the attempt brought new text.
     Ending.CUT_EMPTY: FailureKind.BROKEN,
     Ending.BAD_CALL: FailureKind.BROKEN,
     Ending.AS_BEFORE: FailureKind.MISMATCH,

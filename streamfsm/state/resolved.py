@@ -51,6 +51,7 @@ class Resolved:
 
     Convert `body` and ask the model, and pass the answer through `feed`, or `finish` if it is whole. Those
     two save the response, and so may wait for the store. `afeed` and `afinish` wait in a thread.
+    The gateway instead uses `take_body`, `open_translator`, `saving` and `ending`.
     """
 
     def __init__(
@@ -189,7 +190,7 @@ class Resolved:
         save = partial(
             self._save, writer.response_id(), outcome.status == "failed", *writer.to_store(outcome)
         )
-        return Run(save, len(plan.input), waits=plan.blocks and plan.writes)
+        return Run(save, len(plan.input), waits=plan.blocks and plan.writes, must_finish=True)
 
     def ending(self, translator: Translator) -> bytes:
         error = self.store_error

@@ -112,7 +112,7 @@ class Resolver:
         compaction = self._compaction(request, items, only_compacts) if not is_warm_up else None
         taken = _OWN_FIELDS + _SOCKET_FIELDS if on_socket else _OWN_FIELDS
         fields: Json = {name: value for name, value in body.members.items() if name not in taken}
-        fields |= {"store": False} if stores else {}
+        fields |= {"store": False} if stores else {}  # We store it, so the upstream need not.
         fields |= {"stream": True} if on_socket else {}
         own_fields: Json = {"store": stores, "previous_response_id": request.parent}
         own_fields |= {"conversation": {"id": request.conversation}} if request.conversation else {}
