@@ -81,7 +81,7 @@ async def compare(ours: Server, theirs: Server, name: str, work: Workload, round
 
 async def compare_stored(proxy: Server, name: str, work: Workload, rounds: int, slack: float) -> bool:
     """The SDKs leave `store` unset, and then the response is stored."""
-    work = work._replace(plan=work.plan._replace(deltas=500))  # A shorter answer would mostly time its save.
+    work = work._replace(plan=Plan(500, pace=0.01))  # A shorter answer would mostly time its save.
     body = json.loads(request_for(work.plan, "responses")[1])
     del body["store"]
     stored = work._replace(body=json.dumps(body).encode())
