@@ -2,10 +2,12 @@
 
 from typing import NamedTuple
 
+NoteCode = str
+
 
 class Note(NamedTuple):
     """One thing dropped or changed: where it was, a stable code, and a sentence for people."""
 
     path: str
-    code: str
+    code: NoteCode
     message: str

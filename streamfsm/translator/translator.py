@@ -3,14 +3,16 @@
 import os
 import time
 from collections.abc import Callable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, Literal, Protocol
+from typing import TYPE_CHECKING, Any, Literal, Protocol, TypedDict, cast
 
 from msgspec.structs import replace
 
 from streamfsm.core.context import Context
 from streamfsm.core.failure import BROKEN, Failure
 from streamfsm.core.limits import DEFAULT_LIMITS, Limits
-from streamfsm.core.notes import Note
+from streamfsm.core.names import DialectName
+from streamfsm.core.notes import Note, NoteCode
+from streamfsm.core.text import suggestion
 from streamfsm.filters.custom import Filter
 from streamfsm.machine.outcome import Outcome, Usage
 from streamfsm.machine.output import Output
@@ -31,6 +33,44 @@ class Model(Protocol):
     def model_dump_json(self, *, by_alias: bool, exclude_unset: bool) -> str: ...
 
 
+class StreamOptions(TypedDict, total=False):
+    """The options of `Translator` that hold for any number of answers."""
+
+    truncation: Literal["incomplete", "failed"]
+    starts_in_think: bool
+    fast_path: bool
+    clock: Callable[[], float]
+    new_id: Callable[[], str]
+    trace: Callable[[Step], object] | None
+    redact: Callable[[bytes], bytes]
+
+
+class TranslatorOptions(StreamOptions, total=False):
+    """The options of `Translator`, for whatever makes one from a request."""
+
+    limits: Limits
+    calls: Literal["streamed", "held"]
+    filters: Sequence[Filter]
+
+
+_OPTION_NAMES = TranslatorOptions.__optional_keys__
+
+
+def check_options(options: Mapping[str, Any]) -> None:
+    """Raise now for a wrong option of a `Translator` that will be made after a provider has been asked."""
+    for name in options:
+        if name not in _OPTION_NAMES:
+            raise TypeError(f"unknown option {name!r}.{suggestion(name, _OPTION_NAMES)}")
+    _check_modes(options.get("truncation", "incomplete"), options.get("calls", "held"))
+
+
+def _check_modes(truncation: str, calls: str) -> None:
+    if truncation not in ("incomplete", "failed"):
+        raise ValueError(f"truncation must be 'incomplete' or 'failed', not {truncation!r}")
+    if calls not in ("streamed", "held"):
+        raise ValueError(f"calls must be 'streamed' or 'held', not {calls!r}")
+
+
 def _random_id() -> str:
     return os.urandom(12).hex()
 
@@ -47,12 +87,15 @@ class Translator:
     digits, called once) make a replay repeatable. `trace` is called with each transition, and turns the
     fast path off. `redact` sees the upstream's bytes before an error or a note quotes them. `context` is
     what an `Exchange` knows of the request.
+
+    It is for one thread at a time. If a second thread sends keep-alives, hold one lock over each call and
+    the sending of its frames.
     """
 
     def __init__(
         self,
-        upstream: str = "chat",
-        client: str = "responses",
+        upstream: DialectName = "chat",
+        client: DialectName = "responses",
         *,
         limits: Limits = DEFAULT_LIMITS,
         truncation: Literal["incomplete", "failed"] = "incomplete",
@@ -66,10 +109,7 @@ class Translator:
         filters: Sequence[Filter] = (),
         redact: Callable[[bytes], bytes] = bytes,
     ) -> None:
-        if truncation not in ("incomplete", "failed"):
-            raise ValueError(f"truncation must be 'incomplete' or 'failed', not {truncation!r}")
-        if calls not in ("streamed", "held"):
-            raise ValueError(f"calls must be 'streamed' or 'held', not {calls!r}")
+        _check_modes(truncation, calls)
         token = str(new_id())
         if new_id is not _random_id and not token.replace("-", "").replace("_", "").isalnum():
             raise ValueError(f"new_id must return letters and digits, not {token!r}")
@@ -89,6 +129,9 @@ class Translator:
             self.stream = choices.Choices(pipelines, in_turn=first.sink is not first.response)
         if type(self).feed is _FEED:  # a delta costs less than a call in Python, so spare it one
             self.feed = self.stream.feed  # type: ignore[method-assign]
+
+    def __repr__(self) -> str:
+        return f"<Translator to {self.pipeline.client}, {self.state}>"
 
     @property
     def state(self) -> State:
@@ -170,7 +213,7 @@ class Translator:
         return self.pipeline.is_keepalive_due(silence, interval)
 
     def note(self, path: str, code: str, message: str) -> None:
-        self._output.note(str(path), str(code), str(message))
+        self._output.note(str(path), cast(NoteCode, str(code)), str(message))
 
     def response(self) -> dict[str, Any]:
         """The ended answer as the client's non-streaming body, to be sent with `outcome.http_status`."""
