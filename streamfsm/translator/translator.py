@@ -3,7 +3,7 @@
 import os
 import time
 from collections.abc import Callable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, Literal, Protocol, TypedDict, cast
+from typing import TYPE_CHECKING, Any, Literal, Protocol, TypedDict
 
 from msgspec.structs import replace
 
@@ -11,7 +11,7 @@ from streamfsm.core.context import Context
 from streamfsm.core.failure import BROKEN, Failure
 from streamfsm.core.limits import DEFAULT_LIMITS, Limits
 from streamfsm.core.names import DialectName
-from streamfsm.core.notes import Note, NoteCode
+from streamfsm.core.notes import Note
 from streamfsm.core.text import suggestion
 from streamfsm.filters.custom import Filter
 from streamfsm.machine.outcome import Outcome, Usage
@@ -213,7 +213,8 @@ class Translator:
         return self.pipeline.is_keepalive_due(silence, interval)
 
     def note(self, path: str, code: str, message: str) -> None:
-        self._output.note(str(path), cast(NoteCode, str(code)), str(message))
+        own_code: Any = str(code)  # A caller's code need not be one of ours.
+        self._output.note(str(path), own_code, str(message))
 
     def response(self) -> dict[str, Any]:
         """The ended answer as the client's non-streaming body, to be sent with `outcome.http_status`."""
