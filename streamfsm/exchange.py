@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from os import PathLike
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Unpack
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -11,6 +11,7 @@ from streamfsm.core.context import Context
 from streamfsm.core.failure import ApiError, Failure, retry_headers
 from streamfsm.core.jsontext import Json
 from streamfsm.core.limits import DEFAULT_LIMITS, Limits
+from streamfsm.core.names import DialectName
 from streamfsm.core.notes import Note
 from streamfsm.core.upstream_errors import read_error
 from streamfsm.core.urls import join_url
@@ -27,6 +28,7 @@ from streamfsm.request.model import HistoryCall, Request
 from streamfsm.request.names import ToolNames
 from streamfsm.request.notes import Notes
 from streamfsm.translator import Translator
+from streamfsm.translator.translator import TranslatorOptions
 from streamfsm.wire.payloads import as_json
 
 Body = Mapping[str, Any] | bytes | bytearray | memoryview
@@ -35,7 +37,7 @@ Body = Mapping[str, Any] | bytes | bytearray | memoryview
 class RequestError(ApiError):
     """A request that can't be converted: its JSON `path`, a `message` and an HTTP `status`."""
 
-    def body(self, client: str = "responses") -> Json:
+    def body(self, client: DialectName = "responses") -> Json:
         """This error as a client of that dialect expects it."""
         return find_dialect(client).error_body(self.failure, self.path or None)
 
@@ -64,8 +66,8 @@ class ConvertedChoice(NamedTuple):
 class Exchange(Struct, kw_only=True, eq=False, dict=True):
     """A converted request, and what is needed to translate its answer. `convert_request` makes one."""
 
-    client: str
-    upstream: str
+    client: DialectName
+    upstream: DialectName
     body: Json
     path: str
     model: str
@@ -93,7 +95,7 @@ class Exchange(Struct, kw_only=True, eq=False, dict=True):
         prefill = self.profile.prefill if self.continuation == "prefill" else None
         return join_url(base_url, self.path, prefill.base if prefill else "")
 
-    def translator(self, **options: Any) -> Translator:
+    def translator(self, **options: Unpack[TranslatorOptions]) -> Translator:
         """A new `Translator` that knows this request's tools and echoes its settings."""
         options.setdefault("limits", self._limits)
         self._read_body()
@@ -122,7 +124,9 @@ class Exchange(Struct, kw_only=True, eq=False, dict=True):
         if cap != context.max_tokens or stops != context.stop_sequences:
             self.context = replace(context, max_tokens=cap, stop_sequences=stops)
 
-    def convert_answer(self, body: Json | bytes, status: int = 200, **options: Any) -> ConvertedAnswer:
+    def convert_answer(
+        self, body: Json | bytes, status: int = 200, **options: Unpack[TranslatorOptions]
+    ) -> ConvertedAnswer:
         """A whole answer in the client's dialect. Its status is not 200 if the answer is an error."""
         if status >= 300:
             return self.convert_error(status, options.get("redact", bytes)(as_json(body)))
@@ -159,7 +163,7 @@ class Exchange(Struct, kw_only=True, eq=False, dict=True):
 class _AnsweredTranslator(Translator):
     """Gives its own answer whatever it is fed, so that no model's invention passes for search results."""
 
-    def __init__(self, answer: Json, client: str, **options: Any) -> None:
+    def __init__(self, answer: Json, client: DialectName, **options: Any) -> None:
         super().__init__(client, client, **options)
         self._own_answer: Json | None = answer
 
@@ -179,8 +183,8 @@ class _AnsweredTranslator(Translator):
 
 def convert_request(
     body: Body,
-    client: str = "responses",
-    upstream: str | None = None,
+    client: DialectName = "responses",
+    upstream: DialectName | None = None,
     profile: str | PathLike[str] | Profile = "default",
     model: str | None = None,
     *,
@@ -279,8 +283,8 @@ def convert_request(
 
 def convert_tool_choice(
     body: Body,
-    client: str = "anthropic",
-    upstream: str | None = None,
+    client: DialectName = "anthropic",
+    upstream: DialectName | None = None,
     profile: str | PathLike[str] | Profile = "default",
     *,
     strict: bool = False,

@@ -3,7 +3,7 @@
 from streamfsm.dialects import anthropic, chat, gemini, responses
 from streamfsm.dialects.dialect import Dialect
 
-DIALECTS = {folder.name: folder for folder in (
+DIALECTS: dict[str, Dialect] = {folder.name: folder for folder in (
     chat.DIALECT,
     responses.DIALECT,
     anthropic.DIALECT,

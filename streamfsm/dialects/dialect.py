@@ -10,6 +10,7 @@ from msgspec import Struct
 import streamfsm.dialects.openai_api as openai_api
 from streamfsm.core.failure import Failure
 from streamfsm.core.jsontext import Json
+from streamfsm.core.names import DialectName
 
 if TYPE_CHECKING:
     from streamfsm.machine.reader import Reader
@@ -113,7 +114,7 @@ class ErrorBody(Protocol):
 class Dialect(Struct, frozen=True, kw_only=True):
     """One LLM API. Its parts are imported on first use, so a process pays only for what it speaks."""
 
-    name: str
+    name: DialectName
     wire: Wire
     mark: bytes  # a pattern for what only its events and answers hold, to tell its files
     error_body: ErrorBody

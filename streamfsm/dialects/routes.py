@@ -4,6 +4,7 @@ import re
 from collections.abc import Mapping
 from typing import NamedTuple
 
+from streamfsm.core.names import DialectName
 from streamfsm.core.text import fits_header
 from streamfsm.dialects import DIALECTS
 
@@ -11,7 +12,7 @@ WIRES = {name: dialect.wire for name, dialect in DIALECTS.items()}
 KEY_HEADERS = {wire.key_header: wire.key_prefix for wire in WIRES.values()}
 
 _ROUTES = [
-    (re.compile(pattern + r"\Z"), dialect, pattern == wire.token_count)
+    (re.compile(pattern + r"\Z"), DIALECTS[dialect].name, pattern == wire.token_count)
     for dialect, wire in WIRES.items()
     for pattern in (wire.answer, wire.token_count)
     if pattern
@@ -21,7 +22,7 @@ _ROUTES = [
 class Route(NamedTuple):
     """What a request's path asks for."""
 
-    dialect: str
+    dialect: DialectName
     base: str  # the path before the dialect's own part
     counts_tokens: bool
     model: str | None  # these two are None where the body says
@@ -37,12 +38,12 @@ def find_route(path: str) -> Route | None:
     return None
 
 
-def likely_dialect(path: str, headers: Mapping[str, str]) -> str:
+def likely_dialect(path: str, headers: Mapping[str, str]) -> DialectName:
     """For a route that several dialects share, such as the list of models."""
     for name, wire in WIRES.items():
         has_own_base = wire.base != WIRES["responses"].base and f"{wire.base}/" in path
         if has_own_base or any(header in headers for header in wire.required_headers):
-            return name
+            return DIALECTS[name].name
     return "responses"
 
 

@@ -9,6 +9,7 @@ from streamfsm.core.context import Context, ToolRef
 from streamfsm.core.failure import OVER_LIMIT, TRUNCATED, UNREADABLE, Failure, StreamFault
 from streamfsm.core.jsontext import arguments_object, is_object
 from streamfsm.core.limits import Size
+from streamfsm.core.notes import NoteCode
 from streamfsm.core.provider_state import ProviderState
 from streamfsm.core.text import excerpt
 from streamfsm.core.upstream_errors import read_error
@@ -377,7 +378,7 @@ class Attempt:
         """Count what a reader keeps against the output limit."""
         self._output.count_bytes(size)
 
-    def note(self, path: str, code: str, message: str) -> None:
+    def note(self, path: str, code: NoteCode, message: str) -> None:
         self._output.note(path, code, message)
 
     def dropped(self, path: str, what: str) -> None:

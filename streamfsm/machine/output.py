@@ -9,7 +9,7 @@ from msgspec import Struct
 from streamfsm.core.context import Context, ToolRef
 from streamfsm.core.failure import OVER_LIMIT, StreamFault
 from streamfsm.core.limits import LARGEST_SIZE, Limits, Size
-from streamfsm.core.notes import Note
+from streamfsm.core.notes import Note, NoteCode
 from streamfsm.core.provider_state import ProviderState
 from streamfsm.machine.outcome import Usage
 from streamfsm.machine.step import Step
@@ -135,7 +135,7 @@ class Output:
             limit = self.limits.max_output_bytes
             raise StreamFault(OVER_LIMIT, f"The answer is larger than max_output_bytes ({limit}).")
 
-    def note(self, path: str, code: str, message: str) -> None:
+    def note(self, path: str, code: NoteCode, message: str) -> None:
         """Each note is kept once, however many chunks repeat its cause."""
         alike = 0
         for note in self.notes:

@@ -15,6 +15,7 @@ from urllib.parse import urlsplit
 
 import msgspec
 
+from streamfsm.core.names import DialectName
 from streamfsm.core.text import suggestion
 
 # What an upstream can be told, beyond auto. "serial" is the switch that forbids parallel calls.
@@ -92,7 +93,7 @@ class Profile(_Sparse):
     # Where the provider is.
     url: str | None = None
     """The provider's base URL."""
-    dialect: str = "chat"
+    dialect: DialectName = "chat"
     """The dialect that is spoken there."""
     key_env: str | None = None
     """The environment variable that holds the key."""

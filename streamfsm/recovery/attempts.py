@@ -3,12 +3,13 @@
 from collections.abc import Callable, Mapping, Sequence
 from enum import Enum
 from time import monotonic
-from typing import Any
+from typing import Unpack
 
 from msgspec import Struct
 
 from streamfsm.core.failure import BROKEN, CONTEXT_OVERFLOW, FILTER_FAILED, OVER_LIMIT, Failure
-from streamfsm.core.notes import Note
+from streamfsm.core.names import DialectName
+from streamfsm.core.notes import Note, NoteCode
 from streamfsm.core.redaction import Redactor
 from streamfsm.exchange import Body, Exchange, convert_request
 from streamfsm.filters.joining import Method
@@ -28,13 +29,19 @@ from streamfsm.recovery.policy import (
 from streamfsm.recovery.resumption import Resumption
 from streamfsm.recovery.target import Target, request_headers, secrets_of
 from streamfsm.translator import Translator
+from streamfsm.translator.translator import TranslatorOptions, check_options
 from streamfsm.translator.upstream_response import UpstreamResponse
 
 DEFAULT_ATTEMPTS = 3
 
 _LONGEST_QUOTE = 200
 _NO_HEADERS: Mapping[str, str] = {}
-_NOTE_CODES = {"retry": "retried", "fallback": "retried", "continue": "continued", "cure": "cured"}
+_NOTE_CODES: dict[str, NoteCode] = {
+    "retry": "retried",
+    "fallback": "retried",
+    "continue": "continued",
+    "cure": "cured",
+}
 # After these, a refusal is of a request that we rewrote, so the client can do nothing about it.
 _OUR_DOING = (FailureKind.REFUSED, FailureKind.CURABLE, FailureKind.NO_PREFILL)
 _NATURAL_ENDINGS = (Ending.COMPLETED, Ending.SHORT, Ending.UNKNOWN_FINISH)
@@ -85,7 +92,7 @@ class Recovery:
         self,
         body: Body,
         targets: Sequence[Target],
-        client: str = "responses",
+        client: DialectName = "responses",
         *,
         attempts: int = DEFAULT_ATTEMPTS,
         deadline: float = 60,
@@ -93,10 +100,11 @@ class Recovery:
         headers: Mapping[str, str] = _NO_HEADERS,
         convert: Callable[..., Exchange] = convert_request,
         on_attempt: Callable[[Tried], object] | None = None,
-        **options: Any,
+        **options: Unpack[TranslatorOptions],
     ) -> None:
         if not targets or attempts < 1:
             raise ValueError("a recovery needs a target, and at least one attempt")
+        check_options(options)
         self._body = body
         self._targets = targets
         self.client = client

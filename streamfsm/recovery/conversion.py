@@ -6,6 +6,7 @@ from typing import Any
 import msgspec
 from msgspec import Struct
 
+from streamfsm.core.names import DialectName
 from streamfsm.exchange import Body, Exchange, RequestError
 from streamfsm.recovery.target import Target
 
@@ -23,7 +24,7 @@ class Conversion(Struct):
 
     convert: Callable[..., Exchange]
     body: Body
-    client: str
+    client: DialectName
     targets: Sequence[Target]
     retry: Mapping[str, Any] = {}  # The options of `convert_request` that tell of earlier attempts.
 

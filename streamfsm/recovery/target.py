@@ -8,6 +8,7 @@ from urllib.parse import urlsplit
 
 from msgspec import Meta, Struct
 
+from streamfsm.core.names import DialectName
 from streamfsm.core.redaction import credentials
 from streamfsm.core.text import fits_header
 from streamfsm.dialects import find_dialect
@@ -56,7 +57,7 @@ class Target:
         model: str | None = None,
         key: str | None = None,
         *,
-        dialect: str | None = None,
+        dialect: DialectName | None = None,
         profile: str | PathLike[str] | Profile = "default",
         name: str = "",
         headers: Mapping[str, str] | None = None,
