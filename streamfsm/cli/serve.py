@@ -16,8 +16,9 @@ from streamfsm.cli.options import proxy_options, secret_in, settings_from
 @click.option(
     "--token-env", "token", metavar="VAR", callback=secret_in, help="The variable with a client token."
 )
+@click.option("--check", is_flag=True, help="Check the options and the configuration, and do not serve.")
 @proxy_options
-def serve(host: str, port: int, workers: int, log_level: str, **options: Any) -> None:
+def serve(host: str, port: int, workers: int, check: bool, log_level: str, **options: Any) -> None:
     """Serve all four APIs in front of one provider, or of several.
 
     With --upstream and no --key-env, each client's own key is passed on.
@@ -25,13 +26,16 @@ def serve(host: str, port: int, workers: int, log_level: str, **options: Any) ->
     with serving(), ExitStack() as stack:
         from streamfsm.gateway.agents import ready_settings
         from streamfsm.gateway.catalog import configured_models
-        from streamfsm.server.run.start import run
+        from streamfsm.server.run.start import prepare, run
         from streamfsm.store import choose
 
         store, about_store = choose(options["store"], workers)
         settings = settings_from(options, stack, store=store)
         config = settings.configuration()
-        token_variable = "STREAMFSM_TOKEN" if settings.token else None
+        if check:
+            prepare(settings, host)
+            return click.echo(f"The configuration is valid. {about_store}")
+        token_variable = "STREAMFSM_TOKEN" if settings.token or config.users is not None else None
         passes_key = config.passes_key and not options["replay"]
 
         def announce(url: str) -> None:

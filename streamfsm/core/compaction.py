@@ -39,7 +39,7 @@ def expand(items: list[Any]) -> list[tuple[int, Any]]:
 
     Another vendor's are left in place. A blob of ours that cannot be read raises ValueError.
     """
-    digests = {index: digest for index, item in enumerate(items) if (digest := _digest_of(item))}
+    digests = {index: digest for index, item in enumerate(items) if (digest := digest_of(item))}
     last = max(digests, default=0)
     start = max((index for index, digest in digests.items() if digest.stands_alone), default=0)
     expanded = [(index, item) for index, item in enumerate(items[:start]) if is_standing(item)]
@@ -48,7 +48,7 @@ def expand(items: list[Any]) -> list[tuple[int, Any]]:
             standing = [] if expanded else digest.standing
             summary = {"type": "message", "role": "user", "content": SUMMARY_HEADING + digest.summary}
             expanded += [(index, each) for each in (*standing, *digest.before, summary, *digest.after)]
-        elif index >= last or not _is_summarised(item):
+        elif index >= last or not is_summarised(item):
             expanded.append((index, item))
     return expanded
 
@@ -60,7 +60,7 @@ def is_standing(item: Any) -> bool:
     )
 
 
-def _is_summarised(item: Any) -> bool:
+def is_summarised(item: Any) -> bool:
     """The model's own turns and its tools' results. What a client keeps of the rest, it means to keep."""
     if not isinstance(item, dict):
         return False
@@ -69,7 +69,8 @@ def _is_summarised(item: Any) -> bool:
     )
 
 
-def _digest_of(item: Any) -> Digest | None:
+def digest_of(item: Any) -> Digest | None:
+    """What a compaction item of ours holds. One that cannot be read raises ValueError."""
     if not isinstance(item, dict) or item.get("type") not in ("compaction", "compaction_summary"):
         return None
     blob = item.get("encrypted_content")

@@ -21,6 +21,7 @@ class Limits(Struct, frozen=True, kw_only=True):
     max_calls: int = 1024
     max_depth: int = 200
     max_request_bytes: int = 64 * MIB
+    max_conversation_items: int = 20_000
 
     def __post_init__(self) -> None:
         for name in self.__struct_fields__:

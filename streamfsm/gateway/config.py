@@ -1,6 +1,7 @@
 """The configuration as data: which targets answer for which model names."""
 
 from fnmatch import fnmatchcase
+from hashlib import sha256
 from typing import Any
 
 from msgspec import Struct
@@ -12,12 +13,28 @@ MOST_ATTEMPTS = 100
 _LONGEST_NAME = 512  # Patterns are matched against a name that the client chose, so it is bounded.
 
 
+class User(Struct, frozen=True):
+    """One named caller. The name owns what is stored, so the token can change."""
+
+    name: str
+    inherits: str | None = None  # A token whose stored responses are now this user's.
+    reads_metrics: bool = False
+
+    def __repr__(self) -> str:
+        return f"<User {self.name}>"
+
+
+def hash_token(token: str) -> str:
+    return sha256(token.encode()).hexdigest()
+
+
 class Config(Struct, frozen=True, kw_only=True):
     """Providers, models and routes, whether a file or the flags have described them."""
 
     models: dict[str, tuple[Target, ...]]  # in order of use, with a target for each key
     routes: dict[str, tuple[Target, ...]] = {}  # by pattern
     for_any_name: tuple[Target, ...] = ()  # set where the name makes no difference
+    users: dict[str, User] | None = None  # By the hashes of their tokens. With None, anyone may call.
     attempts: int | None = None
     deadline: float = DEADLINE
     passes_key: bool = False  # each client's own key goes upstream

@@ -33,6 +33,7 @@ class Receipt(Struct):
     seconds: float = 0
     recording: str | None = None
     usage_is_partial: bool = False  # One of several attempts did not report all of its usage.
+    estimated_usage: Usage | None = None  # Only for a cut or abandoned answer that lacks its usage.
 
 
 def new_request_id() -> str:

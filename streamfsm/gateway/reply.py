@@ -2,7 +2,7 @@
 
 import re
 from collections import deque
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from time import monotonic
 from typing import TYPE_CHECKING, Any
 
@@ -51,6 +51,7 @@ class Reply:
         self.recovery: Recovery | None = None  # The latest.
         self.upstream_headers: Mapping[str, str] = {}
         self.error: Exception | None = None
+        self.client_keys: Sequence[str] | None = None  # None if they are not known.
 
     def open_stream(self, translator: Translator) -> None:
         if self.stream is None:
@@ -151,7 +152,17 @@ class Reply:
         return headers
 
     def _redacted(self, failure: Failure) -> Failure:
-        return failure._replace(message=self.redact.text(failure.message))
+        return failure._replace(message=self.redact.text(self._whose_key(failure) + failure.message))
+
+    def _whose_key(self, failure: Failure) -> str:
+        """A provider says "your key", which a client would take for its own."""
+        recovery, keys = self.recovery, self.client_keys
+        if failure.status != 401 or keys is None or not (recovery and recovery.tried):
+            return ""
+        target = recovery.tried[-1].target
+        return (
+            "" if target.key is None or target.key in keys else f"The proxy's key for {target} was refused: "
+        )
 
 
 def failure_in(error: Exception) -> Failure:

@@ -14,6 +14,7 @@ from streamfsm.core.redaction import Redactor
 from streamfsm.core.text import fits_header
 from streamfsm.dialects.routes import client_keys, find_route, likely_dialect
 from streamfsm.filters.custom import Filter
+from streamfsm.gateway.config import User
 from streamfsm.gateway.receipt import Receipt, new_request_id
 from streamfsm.gateway.reply import Reply
 from streamfsm.recovery import Target, Tried
@@ -54,6 +55,7 @@ class ClientRequest:
         self.keys = client_keys(self.dialect, headers, self.query)
         self.body = b""  # Whoever reads it last empties it, or it would live as long as the stream.
         self.grant: Grant | None = None
+        self.user: User | None = None
         self.tenant: str | None = None
         self.given_owner: str | None = None
         self.chains: LocalChains | None = None  # Those of the WebSocket that it came on.
@@ -62,11 +64,12 @@ class ClientRequest:
         request_id = given if given and _REQUEST_ID.fullmatch(given) else new_request_id()
         receipt = Receipt(request_id, path, self.dialect)
         self.reply = Reply(receipt, Redactor([*secrets, *self.keys]), monotonic())
+        self.reply.client_keys = self.keys
 
     @property
     def passed_key(self) -> str | None:
-        """The key that may go upstream. One that a hook has accepted is for the host alone."""
-        return self.keys[0] if self.keys and not self.grant else None
+        """The key that may go upstream. A user's, or one that a hook has accepted, is for the host alone."""
+        return self.keys[0] if self.keys and not (self.grant or self.user) else None
 
     @property
     def owner(self) -> str:
@@ -74,6 +77,15 @@ class ClientRequest:
         if self.given_owner is not None:
             return self.given_owner
         return f"\0{self.tenant}" if self.tenant else next(iter(self.keys), "")
+
+    @property
+    def former_owner(self) -> str | None:
+        """The token whose stored responses a user sees as well: the one handed over, or else its own."""
+        return (self.user.inherits or self.keys[0]) if self.user and self.user.name == self.tenant else None
+
+    def identify(self, user: User, token: str) -> None:
+        self.user, self.tenant = user, user.name
+        self.keys.sort(key=lambda key: key != token)
 
     def check_keys(self) -> None:
         if not all(map(fits_header, self.keys)):

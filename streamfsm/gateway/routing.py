@@ -13,12 +13,14 @@ from streamfsm.gateway.config import Config
 from streamfsm.gateway.peek import Peek
 from streamfsm.gateway.shared_table import NOTHING, SLOT_BYTES, Entry, SharedTable
 from streamfsm.recovery import Target, Tried
+from streamfsm.recovery.policy import may_be_about_request
 
 FIRST_COOLDOWN = 5.0  # seconds; it doubles while the failures go on
 LONGEST_COOLDOWN = 300.0
 LONGEST_RETRY_AFTER = 3600.0
 CONVERSATION_SECONDS = 3600.0  # of silence, after which no provider still has its cache
 
+_DOUBTED = 1  # Beside a key's own tag, this one holds the conversation that the key last refused.
 _COOLDOWN_BYTES = 4096 * SLOT_BYTES
 MEMORY_BYTES = _COOLDOWN_BYTES + 65536 * SLOT_BYTES
 
@@ -89,22 +91,34 @@ class Router:
             )
             ranked.append((rank, target))
         ranked.sort(key=lambda pair: pair[0])
-        return [target for rank, target in ranked if rank[0] == now] or [target for _, target in ranked]
+        # If every key is in cooldown, only the first to leave it is asked.
+        return [target for rank, target in ranked if rank[0] == now] or [ranked[0][1]]
 
     def _learn(self, conversation: int, tried: Tried) -> None:
         now = self._clock()
         provider, key = _tags(tried.target.deployment, tried.target.key)
         if tried.blame:
-            self._cool_down(key if tried.blame == "key" else provider, tried, now)
+            if tried.blame == "provider":
+                self._cool_down(provider, tried, now)
+            elif not may_be_about_request(tried.outcome) or self._refuses_others(key, conversation, now):
+                self._cool_down(key, tried, now)
             if self._conversations.get(conversation).value == key:
                 self._conversations.put(conversation, NOTHING)
         elif tried.outcome.status != "failed":
             self._conversations.put(conversation, Entry(key, now, now + CONVERSATION_SECONDS))
-            for tag in (key, provider):
+            for tag in (key, provider, key ^ _DOUBTED):
                 cooldown = self._cooldowns.get(tag)
                 # A success that began before the cooldown did is ignored.
                 if cooldown.value and cooldown.since <= now - tried.seconds:
                     self._cooldowns.put(tag, NOTHING)
+
+    def _refuses_others(self, key: int, conversation: int, now: float) -> bool:
+        """Whether this key's last answer was also a refusal, to another conversation."""
+        last = self._cooldowns.get(key ^ _DOUBTED)
+        if last.until <= now or last.value == conversation:
+            self._cooldowns.put(key ^ _DOUBTED, Entry(conversation, now, now + LONGEST_RETRY_AFTER))
+            return False
+        return True
 
     def _cool_down(self, tag: int, tried: Tried, now: float) -> None:
         failures, since, until = self._cooldowns.get(tag)

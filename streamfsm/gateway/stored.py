@@ -5,6 +5,7 @@ from functools import partial
 from streamfsm.core.failure import CLIENT_LEFT, ApiError
 from streamfsm.gateway.asking import StepsGiving, ask_model, translator_options
 from streamfsm.gateway.attempts import answer_of
+from streamfsm.gateway.budget import overloaded
 from streamfsm.gateway.commands import Run
 from streamfsm.gateway.options import Options
 from streamfsm.gateway.peek import Peek
@@ -35,12 +36,25 @@ def resolve(request: ClientRequest, options: Options, purpose: Purpose) -> Steps
         if may_convert and error.is_about_request and error.path in _CONVERTED_FIELDS:
             return None
         raise
-    resolved: Resolved = yield resolver.resolving(asked)
+    budget = options.budget
+    resolved: Resolved = yield resolver.resolving(asked, budget.for_job)
+    request.body = b""
+    budget.release(request)
+    if not budget.reserve(request, resolved.size):
+        raise overloaded()
     return resolved
 
 
 def respond(request: ClientRequest, options: Options, resolved: Resolved, seen: Peek | None) -> Steps:
     """Answer a resolved request. The ending leaves only when the response has been saved."""
+    options.budget.move(request, resolved)  # Asking a model frees the request's share, but this lives on.
+    try:
+        yield from _respond(request, options, resolved, seen)
+    finally:
+        options.budget.release(resolved)
+
+
+def _respond(request: ClientRequest, options: Options, resolved: Resolved, seen: Peek | None) -> Steps:
     reply = request.reply
     try:
         yield from _summarise(request, options, resolved)
@@ -79,6 +93,7 @@ def _ask_or_complete(
     reply = request.reply
     if resolved.asks_model:
         request.body = yield Run(resolved.take_body, resolved.size)
+        options.budget.move(resolved, request, leaving=resolved.held_bytes)
         seen = None if resolved.has_history else seen  # Routing goes by how the conversation began.
         return answer_of(
             (yield from ask_model(request, options, seen, open_translator=resolved.open_translator))
@@ -91,5 +106,11 @@ def _ask_or_complete(
 
 
 def _resolver(request: ClientRequest, options: Options) -> Resolver:
-    window = options.router.config.window
-    return Resolver(options.store, request.owner, limits=options.limits, window=window, chains=request.chains)
+    return Resolver(
+        options.store,
+        request.owner,
+        limits=options.limits,
+        window=options.router.config.window,
+        chains=request.chains,
+        inherits=request.former_owner,
+    )

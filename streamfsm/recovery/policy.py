@@ -2,6 +2,7 @@
 
 import math
 import random
+import re
 import sys
 from collections.abc import Callable, Sequence
 from enum import StrEnum
@@ -112,7 +113,23 @@ _BY_ENDING = {
 }
 
 
+# Some providers refuse a prompt with the status that otherwise speaks of the key.
+_CONTENT_WORDS = (
+    r"moderat|flagged|guardrail|safety|prompt injection|inappropriate"
+    r"|content.{0,20}(polic|filter|violat|block)|usage guidelines"
+)
+
+
+def may_be_about_request(outcome: Outcome) -> bool:
+    """Whether a refusal that blames the key may have been caused by this one request, as a firewall's is."""
+    if outcome.http_status == 429:
+        return "request too large" in outcome.message.lower()
+    return outcome.http_status == 403 and outcome.reason != QUOTA
+
+
 def kind_of_failure(outcome: Outcome) -> FailureKind:
+    if outcome.http_status == 403 and re.search(_CONTENT_WORDS, f"{outcome.reason} {outcome.message}", re.I):
+        return FailureKind.REFUSED
     by_class = FailureKind.DOWN if outcome.http_status >= 500 else FailureKind.REFUSED
     return _BY_CODE.get(outcome.reason or "") or _BY_STATUS.get(outcome.http_status, by_class)
 

@@ -2,10 +2,8 @@
 
 import os
 import re
-import tomllib
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from io import BytesIO, TextIOWrapper
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -13,8 +11,9 @@ import msgspec
 from msgspec import Meta, Struct
 
 from streamfsm.core.text import closest, printable
+from streamfsm.core.toml_file import parse_toml
 from streamfsm.dialects import DIALECTS
-from streamfsm.gateway.config import DEADLINE, MOST_ATTEMPTS, Config
+from streamfsm.gateway.config import DEADLINE, MOST_ATTEMPTS, Config, User, hash_token
 from streamfsm.profiles import FIELDS, Profile, built_in, load_profile
 from streamfsm.recovery import Price, Target
 from streamfsm.recovery.target import check_headers, check_key, check_url, secrets_of
@@ -27,6 +26,8 @@ _KEY_FIELD = re.compile(r"(\w*api|auth|access|bearer)?[-_]?(key|token|secret)s?"
 _VARIABLE = re.compile(r"[A-Za-z_]\w*", re.ASCII)
 _SURELY_A_NAME = re.compile(r"[A-Z][A-Z\d]{0,15}(_[A-Z\d]{1,16})*")
 _BARE_KEY = re.compile(r"[\w-]+", re.ASCII)
+_USER_NAME = re.compile(r"[\w.@+-]{1,128}")
+_SHA256 = re.compile(r"[0-9a-fA-F]{64}")
 _Name = Annotated[str, Meta(min_length=1)]
 
 
@@ -37,16 +38,9 @@ def load_config(path: str | os.PathLike[str], environ: Mapping[str, str] = os.en
             data = file.read(_LARGEST_FILE + 1)
         if len(data) > _LARGEST_FILE:
             raise ValueError(f"it is larger than {_LARGEST_FILE} bytes")
-        if b"\0" in data:
-            raise UnicodeError
-        text = TextIOWrapper(BytesIO(data), "utf-8-sig").read()  # which takes any line end
-        return _Loader(Path(path).parent, environ).load(tomllib.loads(text))
+        return _Loader(Path(path).parent, environ).load(parse_toml(data))
     except OSError as error:
         cause = error.strerror
-    except UnicodeError:
-        cause = "it is not UTF-8; save it as UTF-8"
-    except RecursionError:
-        cause = "it nests too deep"
     except ValueError as error:
         cause = str(error)
     raise ValueError(printable(f"{os.fspath(path)}: {cause}"))
@@ -61,6 +55,7 @@ class _FileTable(Struct):
     providers: dict[str, Any] = {}
     models: dict[str, Any] = {}
     routes: dict[str, Any] = {}
+    users: dict[str, Any] | None = None
 
 
 class _ProviderTable(Struct):
@@ -79,6 +74,15 @@ class _ModelTable(Struct):
 
     use: _Name | Annotated[list[_Name], Meta(min_length=1)]
     price: dict[str, Any] | None = None
+
+
+class _UserTable(Struct):
+    """One `[users.NAME]` table."""
+
+    token_env: str | None = None
+    token_sha256: str | None = None
+    inherits_env: str | None = None
+    metrics: bool = False
 
 
 class _Upstream(Struct):
@@ -121,11 +125,13 @@ class _Loader:
                 if not isinstance(model, str):
                     raise ValueError("give a model's name; a pattern with a dot needs quotes")
                 routes[pattern] = models[_one_of(model, models, "model")]
+        users = None if file.users is None else self._users(file.users)
         secrets = {secret for targets in models.values() for secret in secrets_of(targets)}
         values = [self._environ[name].strip() for name in self._variables]
         return Config(
             models=models,
             routes=routes,
+            users=users,
             for_any_name=routes.get("*", ()) if len(models) == 1 else (),
             attempts=file.attempts,
             deadline=file.deadline,
@@ -158,6 +164,39 @@ class _Loader:
             keys = self._keys(table, profile)
         options = {"url": url, "headers": headers, "body_fields": table.body_fields}
         return _Upstream(profile, keys, options)
+
+    def _users(self, tables: dict[str, Any]) -> dict[str, User]:
+        users: dict[str, User] = {}
+        holders: dict[str, str] = {}  # The name that each token, current or inherited, belongs to.
+        for name, entry in tables.items():
+            token_hash, user = self._user(name, entry)
+            with _at("users", name):
+                for held in token_hash, hash_token(user.inherits) if user.inherits else token_hash:
+                    if holders.setdefault(held, name) != name:
+                        raise ValueError(f"it names the same token as users.{holders[held]}")
+            users[token_hash] = user
+        return users
+
+    def _user(self, name: str, entry: Any) -> tuple[str, User]:
+        here = ("users", name)
+        table, _ = _read(_UserTable, entry, here)
+        with _at(*here):
+            if not _USER_NAME.fullmatch(name):
+                raise ValueError("a user's name may have letters, digits and . @ + - _")
+            if (table.token_env is None) == (table.token_sha256 is None):
+                raise ValueError("give either token_env or token_sha256")
+        if table.token_env is not None:
+            with _at(*here, "token_env"):
+                token_hash = hash_token(self._secret(table.token_env))
+        else:
+            with _at(*here, "token_sha256"):
+                if not _SHA256.fullmatch(token_hash := table.token_sha256.lower()):
+                    raise ValueError("give the token's SHA-256, as 64 hexadecimal digits")
+                if token_hash == hash_token(""):
+                    raise ValueError("this is the hash of an empty token")
+        with _at(*here, "inherits_env"):
+            inherits = None if table.inherits_env is None else self._secret(table.inherits_env)
+        return token_hash, User(name, inherits, table.metrics)
 
     def _profile(self, name: str) -> Profile:
         if name.endswith(".toml"):
@@ -226,7 +265,8 @@ def _read(
 
 def _unknown_key(key: str, value: Any, known: list[str], own: tuple[str, ...]) -> str:
     if _KEY_FIELD.fullmatch(key):
-        return "keys are not written in this file: name a variable in the provider's key_env"
+        place = "token_env" if "token_env" in own else "the provider's key_env"
+        return f"keys are not written in this file: name a variable in {place}"
     if close := closest(key, known):
         return f"unknown key; did you mean {close}?"
     if "use" in own and isinstance(value, dict) and "use" in value:

@@ -66,8 +66,8 @@ class CallbackDriver:
     def tick(self, now: float) -> None:
         sender, closing_at = self._sender, self._state.closing_time()
         if sender.is_blocked and not self._was_given_up:
-            since = sender.blocked_since = sender.blocked_since or now
-            if now - since >= self._proxy.settings.idle_timeout or now > closing_at + LAST_EVENT_SECONDS:
+            is_stalled = sender.stalled_for(now) >= self._proxy.settings.idle_timeout
+            if is_stalled or now > closing_at + LAST_EVENT_SECONDS:
                 return self._give_up_on_client()
         if self._request:
             self._request.tick(now)

@@ -30,6 +30,16 @@ class Metrics:
         self._attempts = counter("attempts", "Requests to upstreams.", "provider", "outcome")
         self._tokens = counter("tokens", "Tokens that upstreams reported.", "kind")
         self._cost = counter("cost", "The reported or priced cost of answers.", "provider")
+        self._user_requests = counter("user_requests", "Named users' requests.", "user", "model", "outcome")
+        self._user_tokens = counter("user_tokens", "Named users' tokens.", "user", "model", "kind")
+        self._user_cost = counter("user_cost", "The cost of named users' answers.", "user", "model")
+        self._reloaded = Gauge(
+            "streamfsm_config_last_reload_successful",
+            "0 while the configuration's file is refused.",
+            registry=registry,
+            multiprocess_mode="livemin",
+        )
+        self._reloaded.set(1)
         self._in_flight = Gauge(
             "streamfsm_requests_in_flight",
             "Requests being served.",
@@ -70,6 +80,20 @@ class Metrics:
             self._first_token.observe(receipt.first_token)
         if self._is_shared:
             self._send()
+
+    def count_for_user(self, receipt: Receipt, model: str | None) -> None:
+        unsent, labels = self._unsent, (receipt.tenant, model or "")
+        unsent[self._user_requests, *labels, receipt.outcome] += 1
+        if usage := receipt.usage:
+            unsent[self._user_tokens, *labels, "input"] += usage.input_tokens
+            unsent[self._user_tokens, *labels, "output"] += usage.output_tokens
+        if receipt.cost:
+            unsent[self._user_cost, *labels] += receipt.cost
+        if self._is_shared:
+            self._send()
+
+    def note_reload(self, was_taken: bool) -> None:
+        self._reloaded.set(was_taken)
 
     def render(self) -> bytes:
         self._send()

@@ -20,7 +20,7 @@ from streamfsm.core.jobs import Run
 from streamfsm.core.redaction import Redactor, worth_hiding
 from streamfsm.core.upstream_errors import read_error
 from streamfsm.gateway.commands import Done
-from streamfsm.gateway.config import Config
+from streamfsm.gateway.config import Config, User
 from streamfsm.gateway.gateway import Gateway
 from streamfsm.gateway.receipt import Receipt
 from streamfsm.gateway.reply import Reply
@@ -29,7 +29,7 @@ from streamfsm.offload import offload
 from streamfsm.recovery import Tried
 from streamfsm.recovery.target import secrets_of
 from streamfsm.server.access_log import log, log_attempt, log_error, log_request
-from streamfsm.server.auth import authenticate
+from streamfsm.server.auth import authenticate, forbidden
 from streamfsm.server.http_client.pool import Network, Pool
 from streamfsm.server.metrics import Metrics
 from streamfsm.server.settings import Settings
@@ -88,6 +88,7 @@ class Proxy:
         self._network = Network()
         self._authorize = authorize
         self._on_end = on_end
+        self._users: dict[str, User] | None = None
         self._thread = threading.local()
         self._file = settings.config if isinstance(settings.config, str) else None
         self._file_seen = self._look_at_file()
@@ -123,13 +124,16 @@ class Proxy:
 
     async def authenticate(self, request: ClientRequest, scope: Scope) -> None:
         """Raises `ApiError` if the request may not go on."""
-        authenticate(request, scope, self.settings, self._is_local_only)
+        authenticate(request, scope, self.settings, self._users, self._is_local_only)
+        if request.path == METRICS and request.user and not request.user.reads_metrics:
+            raise forbidden("This user may not read the metrics.")
         if self._authorize is None:
             return
         try:
             grant = self._authorize(HTTPConnection(scope), request.keys[0] if request.keys else None)
             grant = await grant if isawaitable(grant) else grant
         except HTTPException as error:
+            request.tenant = scope.get(TENANT, request.tenant)  # The hook may say whom it refuses.
             failure = read_error({"message": error.detail}, error.status_code)
             raise ApiError.of(failure, "", {k.lower(): v for k, v in (error.headers or {}).items()}) from None
         if not isinstance(grant, Grant):
@@ -144,6 +148,8 @@ class Proxy:
         if receipt.path == METRICS:
             return
         self.metrics.count_request(receipt)
+        if receipt.tenant in self._user_names:  # Clients choose other names, so those make no series.
+            self.metrics.count_for_user(receipt, receipt.model if receipt.model in self._model_names else "")
         log_request(receipt, redact, self.write_line)
         if self._on_end is None:
             return
@@ -163,8 +169,10 @@ class Proxy:
         try:
             self._adopt(self.settings.configuration())
         except ValueError as error:
+            self.metrics.note_reload(False)
             log.warning("The configuration stays as it was: %s", error)
         else:
+            self.metrics.note_reload(True)
             log.info("The configuration was read again.")
 
     async def aclose(self) -> None:
@@ -183,6 +191,10 @@ class Proxy:
         for target in config.targets:
             self._network.endpoint(target.url)  # A fault in the environment then shows at the start.
         self.gateway.configure(config)
+        if config.users is not None or self._users is not None:  # Removing the last user lets nobody in.
+            self._users = config.users or {}
+        self._user_names = {user.name for user in (self._users or {}).values()}
+        self._model_names = {target.model for target in config.targets}
         self._secrets = worth_hiding([self.settings.token or "", *self.gateway.secrets])
         self._is_local_only = bool(secrets_of(config.targets) or config.variables) and self._authorize is None
 

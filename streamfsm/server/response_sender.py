@@ -14,6 +14,7 @@ from streamfsm.gateway.commands import Head
 TRANSPORT = "streamfsm.transport"  # This is its key in the scope's state.
 
 _MOST_WAITING_BYTES = 1 << 16
+_SLICE_BYTES = 1 << 18
 _CHUNKED = [(b"transfer-encoding", b"chunked")]
 
 
@@ -24,9 +25,10 @@ class DirectTransport:
     is_full = False
     joins_next = False  # The next write is held back for the one after it, which saves a system call.
     _held = b""
+    _written_early = 0
 
-    def attach(self, transport: asyncio.Transport) -> None:
-        self.transport, self.is_closing = transport, transport.is_closing
+    def attach(self, transport: asyncio.Transport, close: Callable[[], None]) -> None:
+        self.transport, self.is_closing, self.close = transport, transport.is_closing, close
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self.transport, name)
@@ -35,8 +37,13 @@ class DirectTransport:
         if self.joins_next:
             self.joins_next, self._held = False, data
         else:
-            data, self._held = self._held + data, b""
+            data, self._held, self._written_early = (self._held + data)[self._written_early :], b"", 0
             self.transport.write(data)
+
+    def write_early(self, start: bytes) -> None:
+        """Send now what the next write will begin with."""
+        self._written_early = len(start)
+        self.transport.write(start)
 
     def set_full(self, is_full: bool) -> None:
         self.is_full = is_full
@@ -56,8 +63,9 @@ class ResponseSender:
     """Sends one response. It queues what callbacks write, and pauses their source if the client lags."""
 
     __slots__ = (
-        "_direct", "_head", "_is_full", "_is_sending", "_listener", "_loop", "_on_leaving", "_receive",
-        "_send", "_socket", "_source", "_waiting", "_waiting_bytes", "_waker", "blocked_since", "has_left",
+        "_blocked_since", "_direct", "_head", "_is_full", "_is_sending", "_listener", "_loop", "_on_leaving",
+        "_receive", "_send", "_socket", "_source", "_unsent", "_waiting", "_waiting_bytes", "_waker",
+        "has_left",
     )  # fmt: skip
 
     def __init__(
@@ -77,11 +85,20 @@ class ResponseSender:
         self._source: Pausable | None = None
         self._is_full = self._is_sending = False
         self.has_left = False
-        self.blocked_since: float | None = None  # A tick sets this, and any progress clears it.
+        self._blocked_since: float | None = None  # A tick sets this, and any progress clears it.
+        self._unsent = 0  # The bytes in the socket's buffer at that tick.
 
     @property
     def is_blocked(self) -> bool:
         return self._is_sending or self._is_full
+
+    def stalled_for(self, now: float) -> float:
+        """At a tick while it is blocked: the seconds since the client last took anything."""
+        unsent = self._socket.transport.get_write_buffer_size() if self._socket else 0
+        if self._blocked_since is None or unsent < self._unsent:
+            self._blocked_since = now
+        self._unsent = unsent
+        return now - self._blocked_since
 
     def listen(self, on_leaving: Callable[[], None]) -> None:
         """The request's body has been read: from now on, say when the client leaves."""
@@ -141,7 +158,7 @@ class ResponseSender:
 
     def set_full(self, is_full: bool) -> None:
         if is_full != self._is_full:
-            self._is_full, self.blocked_since = is_full, None
+            self._is_full, self._blocked_since = is_full, None
             if self._source:
                 (self._source.pause if is_full else self._source.resume)()
 
@@ -176,7 +193,7 @@ class ResponseSender:
             self.has_left = True
             self.leave()
         finally:
-            self._is_sending, self.blocked_since = False, None
+            self._is_sending, self._blocked_since = False, None
 
     async def _send_head(self, head: Head) -> None:
         if self._socket and 0 < self._waiting_bytes <= _MOST_WAITING_BYTES:
@@ -184,7 +201,12 @@ class ResponseSender:
         await self._send(start_message(head, _CHUNKED if self._socket and head.is_stream else ()))
 
     async def _send_body(self, body: bytes, more: bool) -> None:
-        await self._send(body_message(body, more))
+        """A large body goes in slices, since only a send that returns shows that the client is reading."""
+        last = max(len(body) - 1, 0) // _SLICE_BYTES * _SLICE_BYTES
+        for start in range(0, last, _SLICE_BYTES):
+            await self._send(body_message(body[start : start + _SLICE_BYTES]))
+            self._blocked_since = None
+        await self._send(body_message(body[last:], more))
 
     async def _await_disconnect(self) -> None:
         await until_disconnect(self._receive)

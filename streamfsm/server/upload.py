@@ -5,12 +5,16 @@ import asyncio
 from streamfsm.adapters.asgi import Receive
 from streamfsm.core.failure import CLIENT_LEFT, SHUTTING_DOWN, ApiError, Failure
 from streamfsm.core.jobs import Run
+from streamfsm.gateway.budget import overloaded
 from streamfsm.gateway.request import ClientRequest
 from streamfsm.offload import THREAD_BYTES, offload
 from streamfsm.server.proxy import LoopState, Proxy
 
 _TOO_SLOW = Failure("request_timeout", "The request's body did not arrive in time.", 408)
-_OVERLOADED = Failure("overloaded", "The proxy is reading too many large requests.", 503)
+_BODY_DROPPED = (
+    "The server dropped the body, since the request offers another protocol. "
+    "Have the client use HTTP/1.1, or start uvicorn with --http h11."
+)
 
 
 class Upload:
@@ -64,6 +68,8 @@ class Upload:
             self._reserve(request, len(piece), size, expected)
             if more := message.get("more_body", False):
                 self._heard_at = self._state.ticker.loop.time()
+        if expected and not size and "upgrade" in request.headers:
+            raise ApiError("", _BODY_DROPPED)
         if size <= THREAD_BYTES:
             return b"".join(pieces)
         body: bytes = await offload(Run(lambda: b"".join(pieces), waits=True))  # It lets go of the GIL.
@@ -74,4 +80,4 @@ class Upload:
         if max(size, expected) > (limit := options.limits.max_request_bytes):
             raise ApiError("", f"The request is larger than {limit} bytes.", 413, code="request_too_large")
         if not options.budget.reserve(request, added, max(0, expected - size)):
-            raise ApiError.of(_OVERLOADED, headers={"retry-after": "1"})
+            raise overloaded()

@@ -10,9 +10,9 @@ from msgspec import Raw
 from msgspec.json import decode, encode
 from starlette.types import Receive, Scope, Send
 
-from streamfsm.core.failure import RATE_LIMIT
+from streamfsm.core.failure import RATE_LIMIT, ApiError
 from streamfsm.core.jobs import Run
-from streamfsm.exchange import RequestError
+from streamfsm.gateway.budget import overloaded
 from streamfsm.gateway.commands import Head
 from streamfsm.gateway.reply import INTERRUPT
 from streamfsm.offload import offload
@@ -77,6 +77,7 @@ class ResponsesSocket:
         self._path = path
         self._send = send
         self._limits = proxy.settings.limits
+        self._budget = proxy.gateway.options.budget
         self._chains = LocalChains(self._limits.max_request_bytes)
         self._lanes: dict[str | None, deque[_Turn]] = {}  # The first turn of each is being answered.
 
@@ -93,6 +94,8 @@ class ResponsesSocket:
                 for turn in self._turns():
                     turn.has_left = True
                     turn.leave()
+                    self._budget.release(turn)
+                self._budget.release(self)
 
     def _turns(self) -> list[_Turn]:
         return [turn for lane in self._lanes.values() for turn in lane]
@@ -114,7 +117,7 @@ class ResponsesSocket:
                 await self._refuse_steering(event)
             else:
                 raise state_error("type", "type: Expected 'response.create' or 'response.interrupt'.")
-        except RequestError as error:
+        except ApiError as error:
             await self._answer(turn, error)
 
     def _queue(self, turn: _Turn, tasks: asyncio.TaskGroup) -> None:
@@ -126,6 +129,8 @@ class ResponsesSocket:
             error = state_error("", "Too many requests are waiting on this socket.", 429, RATE_LIMIT)
             error.headers["retry-after"] = "1"
             raise error
+        if not self._budget.reserve(turn, turn.size):
+            raise overloaded()
         lane = self._lanes.setdefault(turn.lane, deque())
         lane.append(turn)
         if len(lane) == 1:
@@ -136,7 +141,8 @@ class ResponsesSocket:
         while lane and not lane[0].has_left:
             if await self._answer(lane[0]) in ("failed", "rejected"):
                 self._chains.forget(lane[0].parent)  # The protocol asks for this.
-            lane.popleft()
+            if not lane.popleft().has_left:
+                self._budget.remember(self, self._chains.size, self._chains.clear)
         del self._lanes[name]
 
     async def _answer(self, turn: _Turn, refusal: Exception | None = None) -> str:
@@ -149,6 +155,8 @@ class ResponsesSocket:
         except Exception as error:
             refusal = error
         if not turn.has_left:
+            self._budget.move(turn, request)
+            self._budget.release(turn)
             turn.driver = CallbackDriver(
                 proxy, proxy.loop_state(), proxy.gateway.relay(request, refusal), turn
             )

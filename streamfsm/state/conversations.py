@@ -1,14 +1,17 @@
 """Conversations: a list of item ids, and each item under a name of its own."""
 
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from msgspec import Raw, Struct
+from msgspec.json import encode
 
 from streamfsm.core.jsontext import Json
-from streamfsm.state.errors import not_found
-from streamfsm.state.items import ItemHead, id_prefix, listed, listing, new_id, page
+from streamfsm.core.limits import Limits
+from streamfsm.state.errors import not_found, state_error
+from streamfsm.state.gathering import Gatherer
+from streamfsm.state.items import ItemHead, id_prefix, join, listed, listing, new_id, page
 from streamfsm.state.owner_store import OwnerStore, cas_attempts, unpack
 
 
@@ -60,8 +63,14 @@ def name_of(conversation_id: str) -> str:
 class Conversations:
     """One owner's conversations, and what the API can do with them."""
 
-    def __init__(self, store: OwnerStore) -> None:
+    def __init__(self, store: OwnerStore, limits: Limits) -> None:
         self._store = store
+        self._limits = limits
+
+    def check_length(self, length: int) -> None:
+        """Each turn renews all of a conversation's items, and other answers wait for that write."""
+        if length > (most := self._limits.max_conversation_items):
+            raise state_error("", f"A conversation holds at most {most} items.", 413, "request_too_large")
 
     def open(self, conversation_id: str, param: str = "") -> tuple[Conversation, dict[str, bytes | None]]:
         """The conversation, and what a write must expect if it is to replace just this."""
@@ -71,10 +80,22 @@ class Conversations:
         return unpack(value, Conversation), {name: value}
 
     def read(self, conversation: Conversation, ids: Sequence[str]) -> list[Raw]:
-        values = self._store.read(conversation.names(ids))
-        if None in values:  # deleted meanwhile, or evicted
-            raise not_found("A part of the conversation", conversation.id, "conversation")
-        return [unpack(value, Raw) for value in values if value is not None]
+        gatherer, items = Gatherer(self._limits.max_request_bytes), []
+        for batch in self._batches(conversation, ids):
+            gatherer.count(sum(map(len, batch)))
+            items += batch
+        return items
+
+    def gather(self, conversation: Conversation, ids: Sequence[str], gatherer: Gatherer) -> Raw:
+        """The items as one array, for a history."""
+        arrays = [gatherer.add(Raw(encode(batch[::-1]))) for batch in self._batches(conversation, ids[::-1])]
+        return Raw(join(reversed(arrays)))
+
+    def _batches(self, conversation: Conversation, ids: Sequence[str]) -> Iterator[list[Raw]]:
+        for values in self._store.read_in_batches(conversation.names(ids)):
+            if None in values:  # deleted meanwhile, or evicted
+                raise not_found("A part of the conversation", conversation.id, "conversation")
+            yield [unpack(value, Raw) for value in values if value is not None]
 
     def create(self, metadata: dict[str, str], items: Sequence[Raw], heads: Sequence[ItemHead]) -> Json:
         conversation = Conversation(new_id("conv"), int(time.time()), metadata, [])
@@ -100,7 +121,7 @@ class Conversations:
     def add_items(self, conversation_id: str, items: Sequence[Raw], heads: Sequence[ItemHead]) -> Json:
         for _ in cas_attempts():
             conversation, unchanged = self.open(conversation_id)
-            known = len(conversation.ids())
+            self.check_length((known := len(conversation.ids())) + len(items))
             if self._rewrite(conversation, conversation.extend(items, heads), unchanged):
                 break
         return listing(_listed(items, conversation.ids()[known:]))

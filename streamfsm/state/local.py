@@ -2,6 +2,7 @@
 
 from msgspec import Raw, Struct
 
+from streamfsm.state.gathering import Gatherer
 from streamfsm.state.repository import History
 
 _MOST_RESPONSES = 256
@@ -15,11 +16,11 @@ class ChainLink(Struct, eq=False):
     size: int
     is_warm_up: bool
 
-    def history(self) -> History:
+    def history(self, gatherer: Gatherer) -> History:
         arrays: list[Raw] = []
         link: ChainLink | None = self
         while link:
-            arrays += reversed(link.arrays)
+            arrays += map(gatherer.add, reversed(link.arrays))
             link = link.parent
         return History(arrays[::-1], is_warm_up=self.is_warm_up)
 
@@ -28,6 +29,7 @@ class LocalChains:
     """The latest responses of one connection, as far as their histories fit in `max_bytes` together."""
 
     def __init__(self, max_bytes: int) -> None:
+        self.size = 0  # At most so many bytes are held.
         self._max_bytes = max_bytes
         self._links: dict[str, ChainLink] = {}
 
@@ -36,6 +38,9 @@ class LocalChains:
 
     def forget(self, response_id: str | None) -> None:
         self._links.pop(response_id or "", None)
+
+    def clear(self) -> None:
+        self._links, self.size = {}, 0
 
     def keep(self, response_id: str, parent: ChainLink | None, arrays: list[Raw], is_warm_up: bool) -> None:
         self._links[response_id] = ChainLink(parent, arrays, sum(map(len, arrays)), is_warm_up)
@@ -49,3 +54,5 @@ class LocalChains:
                 link = link.parent
             if age and (age >= _MOST_RESPONSES or size > self._max_bytes):
                 self.forget(name)
+            else:
+                self.size = size

@@ -7,7 +7,9 @@ item:ID        one item of an output, for `item_reference`
 """
 
 import re
-from collections.abc import Mapping, Sequence
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import chain, groupby
 from typing import Any
 
 import msgspec
@@ -15,10 +17,12 @@ from msgspec import Raw, Struct, field
 from msgspec.structs import replace
 
 from streamfsm.core.jsontext import Json
+from streamfsm.core.limits import Limits
 from streamfsm.exchange import RequestError
 from streamfsm.state.conversations import ConversationMark, Conversations, name_of
 from streamfsm.state.copying import GAP, around
 from streamfsm.state.errors import not_found, parent_not_found, state_error
+from streamfsm.state.gathering import Gatherer, Replaced
 from streamfsm.state.items import heads_of, id_prefix, listed, listing, page, split
 from streamfsm.state.owner_store import OwnerStore, cas_attempts, packed, unpack
 
@@ -48,14 +52,16 @@ class History(Struct):
     conversation: ConversationMark | None = None
     conversation_ids: list[str] = field(default_factory=list)  # of the items of the first array
     is_warm_up: bool = False
+    is_compacted: bool = False  # The arrays lack what a compaction has replaced.
 
 
 class ResponseRepository:
     """One owner's stored responses, and the histories that they form."""
 
-    def __init__(self, store: OwnerStore) -> None:
+    def __init__(self, store: OwnerStore, limits: Limits) -> None:
         self._store = store
-        self.conversations = Conversations(store)
+        self.limits = limits
+        self.conversations = Conversations(store, limits)
 
     def response(self, response_id: str) -> Json:
         response = self._store.get(f"response:{response_id}", Json)
@@ -63,67 +69,94 @@ class ResponseRepository:
             raise not_found("Response", response_id)
         return response
 
-    def chain(self, response_id: str) -> History:
-        """The history through a response's output: whole, or an error."""
+    def chain(self, response_id: str, gatherer: Gatherer, *, is_listed: bool = False) -> History:
+        """The history through a response's output: whole, or an error.
+
+        It begins at the last response that compacted all before it. If it `is_listed`, that is an ancestor.
+        """
+        history = History()
+        for each, increment in self._increments(response_id):
+            if not history.response_ids:
+                history.is_warm_up = increment.is_warm_up
+            history.response_ids.append(each)
+            was_replaced = gatherer.replaced
+            history.arrays.append(gatherer.add(increment.output))
+            if gatherer.replaced is Replaced.EVERYTHING is not was_replaced:
+                if not (is_listed and each == response_id):
+                    history.arrays.append(Raw(b"[]"))
+                    break
+                gatherer.replaced = Replaced.NOTHING
+            history.arrays.append(gatherer.add(increment.input))
+        else:
+            if increment.conversation:
+                self._add_marked(history, increment.conversation, gatherer)
+        history.arrays.reverse()
+        history.names += [f"increment:{each}" for each in history.response_ids]
+        return history
+
+    def _increments(self, response_id: str) -> Iterator[tuple[str, Increment]]:
+        """A response's own, and then its ancestors'. Each read brings no more than one request once held."""
         if self._store.read([f"response:{response_id}"]) == [None]:
             raise parent_not_found(response_id)
-        increments: dict[str, Increment] = {}
-        wanted = [response_id]
+        seen, wanted = set(), [response_id]
         while wanted:
             values = self._store.read([f"increment:{each}" for each in wanted])
             for each, value in zip(wanted, values, strict=True):
-                if value is None or each in increments:  # a loop, if an upstream's ids repeat
+                if value is None or each in seen:  # a loop, if an upstream's ids repeat
                     raise parent_not_found(response_id, _LOST)
-                increments[each] = oldest = unpack(value, Increment)
+                seen.add(each)
+                yield each, (oldest := unpack(value, Increment))
             wanted = oldest.ancestors
-        history = self._marked(oldest.conversation, response_id) if oldest.conversation else History()
-        for increment in reversed(increments.values()):
-            history.arrays += increment.input, increment.output
-        history.response_ids = list(increments)
-        history.names += [f"increment:{each}" for each in increments]
-        history.is_warm_up = increments[response_id].is_warm_up
-        return history
 
-    def conversation(self, conversation_id: str) -> History:
+    def conversation(self, conversation_id: str, gatherer: Gatherer) -> History:
         conversation, _ = self.conversations.open(conversation_id, "conversation")
         ids = conversation.ids()
-        array = Raw(msgspec.json.encode(self.conversations.read(conversation, ids)))
+        array = self.conversations.gather(conversation, ids, gatherer)
         return History([array], conversation=conversation.mark(), conversation_ids=ids)
 
-    def _marked(self, mark: ConversationMark, response_id: str) -> History:
+    def _add_marked(self, history: History, mark: ConversationMark, gatherer: Gatherer) -> None:
+        lost = parent_not_found(history.response_ids[0], _LOST)
         try:
             conversation, _ = self.conversations.open(mark.id)
-            ids = conversation.ids(mark.length)
-            array = Raw(msgspec.json.encode(self.conversations.read(conversation, ids)))
+            history.conversation_ids = ids = conversation.ids(mark.length)
+            history.arrays.append(self.conversations.gather(conversation, ids, gatherer))
         except RequestError as error:
-            raise parent_not_found(response_id, _LOST) if error.status == 404 else error from None
+            raise lost if error.status == 404 else error from None
         if len(ids) != mark.length - mark.deleted:
-            raise parent_not_found(response_id, _LOST)
-        names = [name_of(mark.id), *conversation.names(conversation.ids())]
-        return History([array], names=names, conversation_ids=ids)
+            raise lost
+        history.names += name_of(mark.id), *conversation.names(conversation.ids())
 
-    def referenced(self, item_ids: Sequence[str]) -> list[Raw]:
-        values = self._store.read([f"item:{item_id}" for item_id in item_ids])
-        inputs: dict[str, list[Raw]] = {}
-        return [
-            self._input_item(item_id, inputs) if value is None else unpack(value, Raw)
-            for item_id, value in zip(item_ids, values, strict=True)
-        ]
+    def referenced(self, item_ids: Sequence[str], gatherer: Gatherer) -> list[Raw]:
+        """Each item is read once, and counted as often as it is named."""
+        times, found = Counter(item_ids), {}
+        for item_id, item in self._items(list(times)):
+            gatherer.count(len(item) * times[item_id])
+            found[item_id] = item
+        return [found[item_id] for item_id in item_ids]
 
-    def _input_item(self, item_id: str, inputs: dict[str, list[Raw]]) -> Raw:
-        if match := _INPUT_ID.fullmatch(item_id):
-            index, response_id = int(match[1]), match[2]
-            if response_id not in inputs:
-                shown, value = self._store.read([f"response:{response_id}", f"increment:{response_id}"])
-                inputs[response_id] = split(unpack(value, Increment).input) if shown and value else []
-            if index < len(inputs[response_id]):
-                return inputs[response_id][index]
-        raise not_found("Item", item_id, "input")
+    def _items(self, item_ids: Sequence[str]) -> Iterator[tuple[str, Raw]]:
+        values = chain.from_iterable(self._store.read_in_batches([f"item:{each}" for each in item_ids]))
+        in_inputs = []
+        for item_id, value in zip(item_ids, values, strict=True):
+            if value is not None:
+                yield item_id, unpack(value, Raw)
+            elif match := _INPUT_ID.fullmatch(item_id):
+                in_inputs.append((match[2], int(match[1]), item_id))
+            else:
+                raise not_found("Item", item_id, "input")
+        for response_id, places in groupby(sorted(in_inputs), lambda place: place[0]):
+            shown, value = self._store.read([f"response:{response_id}", f"increment:{response_id}"])
+            given = split(unpack(value, Increment).input) if shown and value else []
+            for _, index, item_id in places:
+                if index >= len(given):
+                    raise not_found("Item", item_id, "input")
+                yield item_id, given[index].copy()  # A view would keep all of that input alive.
 
     def input_items(self, response_id: str, query: Mapping[str, str]) -> Json:
         """All that the model was given, inherited items too."""
+        gatherer = Gatherer(self.limits.max_request_bytes + self.limits.max_output_bytes, trims=False)
         try:
-            history = self.chain(response_id)
+            history = self.chain(response_id, gatherer, is_listed=True)
         except RequestError as error:
             if error.status != 400:
                 raise
@@ -175,8 +208,14 @@ class ResponseRepository:
         for item, head in zip(split(increment.output), heads_of(increment.output), strict=True):
             entries[f"item:{head.id}"] = item
         if depth:
-            (count,) = self._store.read([name := f"children:{history.response_ids[0]}"])
-            entries[name], expect[name] = (unpack(count, int) if count else 0) + 1, count
+            parent = history.response_ids[0]
+            count, shown = self._store.read(names := [f"children:{parent}", f"response:{parent}"])
+            children = unpack(count, int) if count else 0
+            entries[names[0]], expect[names[0]] = children + 1, count
+            if not children:  # Then only its own entry keeps the parent's increment from being erased.
+                if shown is None:
+                    raise parent_not_found(parent, "It was deleted while this response was being made.")
+                expect[names[1]] = shown
 
     def delete(self, response_id: str) -> Json:
         """The response is gone at once. Its increment goes when no other response needs it."""

@@ -18,6 +18,7 @@ from streamfsm.exchange import Exchange, RequestError
 from streamfsm.machine.outcome import Usage
 from streamfsm.offload import offload
 from streamfsm.state.copying import GAP, around, concatenate
+from streamfsm.state.errors import PARENT_NOT_FOUND
 from streamfsm.state.items import join
 from streamfsm.state.local import ChainLink, LocalChains
 from streamfsm.state.repository import History, Increment, ResponseRepository
@@ -60,6 +61,7 @@ class Resolved:
         items: bytes,
         *,
         stream: bool,
+        has_history: bool,
         own_fields: Json,
         settings: Context,
         plan: SavePlan,
@@ -72,7 +74,9 @@ class Resolved:
         self.asks_model = asks_model  # If not, `conclude` gives the whole answer.
         self.is_compact_route = is_compact_route
         self.size = len(items)  # By this, a caller can judge how long `body` takes.
-        self.has_history = len(items) > len(plan.input)
+        # So many bytes are held until the response has been saved.
+        self.held_bytes = len(plan.input) + (0 if plan.link else sum(map(len, plan.history.arrays)))
+        self.has_history = has_history
         self.store_error: RequestError | None = None
         self._fields = fields
         self._items = items
@@ -193,10 +197,13 @@ class Resolved:
         return Run(save, len(plan.input), waits=plan.blocks and plan.writes, must_finish=True)
 
     def ending(self, translator: Translator) -> bytes:
+        error = self._fatal_error()
+        return translator.pipeline.saved(not self.store_error, error.failure if error else None)
+
+    def _fatal_error(self) -> RequestError | None:
+        """The client that deleted a response's parent still gets the answer, which says `store: false`."""
         error = self.store_error
-        return translator.pipeline.saved(
-            not error, error.failure if error and self._plan.is_required else None
-        )
+        return error if error and self._plan.is_required and error.code != PARENT_NOT_FOUND else None
 
     def _equip(self, translator: Translator) -> Translator:
         translator.pipeline.output.own_fields = self._own_fields
@@ -233,8 +240,8 @@ class Resolved:
         return self.ending(translator)
 
     def _whole(self, translator: Translator) -> bytes:
-        if self.store_error and self._plan.is_required:
-            raise self.store_error
+        if error := self._fatal_error():
+            raise error
         return encode(self.compacted(translator) if self.is_compact_route else translator.response())
 
     def _save(self, response_id: str, has_failed: bool, response: bytes, output: bytes) -> None:
@@ -251,9 +258,8 @@ class Resolved:
                 )
             except RequestError as error:
                 self.store_error = error
-        is_lost = self.store_error is not None and plan.is_required
+        is_lost = self._fatal_error() is not None
         is_stored = plan.stores and self.store_error is None
         if plan.chains is not None and not (is_stored or is_lost or has_failed):
-            plan.chains.keep(
-                response_id, plan.link, own if plan.link else [*history.arrays, *own], plan.is_warm_up
-            )
+            parent = None if history.is_compacted else plan.link  # What was replaced is then let go.
+            plan.chains.keep(response_id, parent, own if parent else [*history.arrays, *own], plan.is_warm_up)

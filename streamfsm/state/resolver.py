@@ -1,6 +1,7 @@
 """Turning what a request refers to into plain input, before it is converted."""
 
 from collections.abc import Callable, Mapping
+from contextlib import AbstractContextManager, nullcontext
 from functools import partial
 from typing import Any
 
@@ -12,10 +13,10 @@ from streamfsm.core.jobs import Run
 from streamfsm.core.jsontext import Json
 from streamfsm.core.limits import DEFAULT_LIMITS, Limits
 from streamfsm.core.text import quoted
-from streamfsm.exchange import RequestError
 from streamfsm.offload import offload
 from streamfsm.state import routes
 from streamfsm.state.errors import invalid, parent_not_found, state_error
+from streamfsm.state.gathering import Gatherer, Reserve
 from streamfsm.state.items import heads_of, join, split
 from streamfsm.state.local import LocalChains
 from streamfsm.state.owner_store import OwnerStore, expecting_damage
@@ -27,6 +28,8 @@ from streamfsm.state.state_request import OwnInput, StateRequest
 from streamfsm.state.storage import Store
 from streamfsm.state.summary import Compaction
 
+Reserving = Callable[[], AbstractContextManager[Reserve | None]]
+
 _DEFAULT_THRESHOLD = 100_000  # tokens, where neither the request nor a window tells
 _NO_SETTINGS = Context()
 _OWN_FIELDS = ("previous_response_id", "conversation", "context_management")
@@ -37,7 +40,7 @@ class Resolver:
     """The stateful part of the Responses API for one `owner`: a key or a tenant's name, stored as a hash.
 
     It costs next to nothing, so make one for each request. With no store it only compacts. `window` gives
-    a model's context window in tokens, or None.
+    a model's context window in tokens, or None. It also sees what the owner in `inherits` has stored.
     """
 
     def __init__(
@@ -48,8 +51,9 @@ class Resolver:
         limits: Limits = DEFAULT_LIMITS,
         window: Callable[[str], int | None] | None = None,
         chains: LocalChains | None = None,
+        inherits: str | None = None,
     ) -> None:
-        self._repository = None if store is None else ResponseRepository(OwnerStore(store, owner))
+        self._owned = None if store is None else partial(OwnerStore, store, owner, inherits)
         self._blocks = store is not None and store.blocks
         self._limits = limits
         self._window = window
@@ -68,12 +72,17 @@ class Resolver:
         size = len(body) if isinstance(body, bytes) else 0
         return Run(partial(StateRequest, body, self._limits, purpose), size, is_picklable=True)
 
-    def resolving(self, request: StateRequest) -> Run:
-        """The second half, given the result of the first."""
+    def resolving(self, request: StateRequest, reserving: Reserving = nullcontext) -> Run:
+        """The second half, given the result of the first. It reserves room for the history as it reads."""
         link = self._chains.find(request.parent or "") if self._chains else None
         # Even from a store that never waits, the smallest request may bring the longest history.
         reads = bool(request.conversation or request.input.has_references or (request.parent and not link))
-        return Run(partial(self._resolve, request), len(request.input.text), waits=reads)
+
+        def job() -> Resolved:
+            with reserving() as reserve:
+                return self._resolve(request, reserve)
+
+        return Run(job, len(request.input.text), waits=reads)
 
     @expecting_damage()
     def serve(
@@ -81,7 +90,7 @@ class Resolver:
     ) -> Json:
         """Answer a route that needs only the store, such as GET /v1/responses/ID, or raise `RequestError`."""
         return routes.serve(
-            self._repository, method, path, query or {}, TopLevel(body or b"{}", self._limits)
+            self._new_repository(), method, path, query or {}, TopLevel(body or b"{}", self._limits)
         )
 
     async def aserve(
@@ -90,17 +99,19 @@ class Resolver:
         found: Json = await offload(Run(partial(self.serve, method, path, query, body), waits=True))
         return found
 
+    def _new_repository(self) -> ResponseRepository | None:
+        return ResponseRepository(self._owned(), self._limits) if self._owned else None
+
     @expecting_damage()
-    def _resolve(self, request: StateRequest) -> Resolved:
-        body, repository, on_socket = request.body, self._repository, self._chains is not None
+    def _resolve(self, request: StateRequest, reserve: Reserve | None = None) -> Resolved:
+        body, repository, on_socket = request.body, self._new_repository(), self._chains is not None
         link = self._chains.find(request.parent) if self._chains and request.parent else None
-        history = link.history() if link else self._stored_history(request)
-        own = self._own_input(request, history)
+        gatherer = Gatherer(self._limits.max_request_bytes, reserve)
+        history = link.history(gatherer) if link else _stored_history(repository, request, gatherer)
+        history.is_compacted = bool(gatherer.replaced)
+        own = _own_input(repository, request, history, gatherer)
         items = join([*history.arrays, own.text])
-        if len(items) > self._limits.max_request_bytes:
-            reason = f"With its history, the request is larger than {self._limits.max_request_bytes} bytes."
-            raise RequestError("input", reason, 413)
-        if (request.parent or request.conversation) and not history.is_warm_up:
+        if (request.parent or request.conversation) and not (history.is_warm_up or history.is_compacted):
             _refuse_stray_results(own, history)
 
         creates = request.purpose == "create"
@@ -119,13 +130,15 @@ class Resolver:
         is_required = bool(request.store or history.response_ids or history.conversation)
         if not on_socket:  # Only a socket's chains need the history again, so it is let go.
             history.arrays = []
+        given = own.text if stores or on_socket or history.conversation else b"[]"
         plan = SavePlan(
-            repository, self._blocks, stores, is_required, history, own.text, self._chains, link, is_warm_up
+            repository, self._blocks, stores, is_required, history, given, self._chains, link, is_warm_up
         )
         return Resolved(
             fields,
             items,
             stream=creates and (on_socket or bool(body.get("stream", bool, "a boolean"))),
+            has_history=len(items) > len(own.text),
             own_fields=own_fields,
             settings=_settings(request) if compaction or is_warm_up else _NO_SETTINGS,
             plan=plan,
@@ -134,32 +147,6 @@ class Resolver:
             asks_model=not (is_warm_up or only_compacts),
             is_compact_route=request.purpose == "compact",
         )
-
-    def _stored_history(self, request: StateRequest) -> History:
-        if request.parent:
-            if self._repository is None:
-                raise parent_not_found(request.parent, routes.NO_STORE)
-            return self._repository.chain(request.parent)
-        if request.conversation:
-            if self._repository is None:
-                raise state_error("conversation", routes.NO_STORE)
-            return self._repository.conversation(request.conversation)
-        return History()
-
-    def _own_input(self, request: StateRequest, history: History) -> OwnInput:
-        """Less the items that its conversation already has, and with its references looked up."""
-        own, known = request.input, set(history.conversation_ids if history.conversation else ())
-        if self._repository is None or not (known or own.has_references):
-            return own
-        pairs = zip(split(own.text), heads_of(own.text), strict=True)
-        new = [(item, head) for item, head in pairs if not (isinstance(head.id, str) and head.id in known)]
-        ids = [head.id for _, head in new if head.is_reference]
-        if not all(isinstance(item_id, str) for item_id in ids):
-            raise invalid("input", "a string as the id of each item_reference")
-        found = iter(self._repository.referenced(ids))
-        history.names += [f"item:{item_id}" for item_id in ids]
-        items = [next(found) if head.is_reference else item for item, head in new]
-        return OwnInput.of(items, heads_of(encode(items)))
 
     def _compaction(self, request: StateRequest, history: bytes, is_asked_for: bool) -> Compaction | None:
         if not (is_asked_for or (request.management and request.purpose == "create")):
@@ -174,6 +161,42 @@ class Resolver:
         threshold = min(entry.compact_threshold or default for entry in request.management or ())
         other_bytes = sum(len(request.body.members.get(name, b"")) for name in ("instructions", "tools"))
         return compaction if compaction.would_shorten(threshold, other_bytes) else None
+
+
+def _stored_history(
+    repository: ResponseRepository | None, request: StateRequest, gatherer: Gatherer
+) -> History:
+    if request.parent:
+        if repository is None:
+            raise parent_not_found(request.parent, routes.NO_STORE)
+        return repository.chain(request.parent, gatherer)
+    if request.conversation:
+        if repository is None:
+            raise state_error("conversation", routes.NO_STORE)
+        return repository.conversation(request.conversation, gatherer)
+    return History()
+
+
+def _own_input(
+    repository: ResponseRepository | None, request: StateRequest, history: History, gatherer: Gatherer
+) -> OwnInput:
+    """Less the items that its conversation already has, and with its references looked up."""
+    own, known = request.input, set(history.conversation_ids if history.conversation else ())
+    if repository is None or not (history.conversation or own.has_references):
+        gatherer.count(len(own.text), is_in_memory=True)
+        return own
+    pairs = zip(split(own.text), heads_of(own.text), strict=True)
+    new = [(item, head) for item, head in pairs if not (isinstance(head.id, str) and head.id in known)]
+    if history.conversation and request.purpose == "create":
+        repository.conversations.check_length(len(known) + len(new))
+    ids = [head.id for _, head in new if head.is_reference]
+    if not all(isinstance(item_id, str) for item_id in ids):
+        raise invalid("input", "a string as the id of each item_reference")
+    gatherer.count(sum(len(item) + 1 for item, head in new if not head.is_reference), is_in_memory=True)
+    found = iter(repository.referenced(ids, gatherer))
+    history.names += [f"item:{item_id}" for item_id in dict.fromkeys(ids)]
+    items = [next(found) if head.is_reference else item for item, head in new]
+    return OwnInput.of(items, heads_of(encode(items)))
 
 
 def _settings(request: StateRequest) -> Context:

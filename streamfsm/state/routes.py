@@ -10,6 +10,7 @@ from msgspec.json import encode
 from streamfsm.core.jsontext import Json
 from streamfsm.exchange import RequestError
 from streamfsm.state.errors import invalid, state_error
+from streamfsm.state.gathering import Gatherer
 from streamfsm.state.items import ItemHead, heads_of
 from streamfsm.state.reading import TopLevel
 from streamfsm.state.repository import ResponseRepository
@@ -38,10 +39,15 @@ class _Lookup(NamedTuple):
         return self.body.get("metadata", dict[str, str], "an object of strings") or {}
 
     def items(self) -> tuple[list[Raw], list[ItemHead]]:
-        self.body.check_whole("items")
         items, heads = self.body.items("items")
+        self.repository.conversations.check_length(len(items))
+        self.body.check_whole("items")
+        gatherer = Gatherer(self.repository.limits.max_request_bytes)
+        gatherer.count(
+            sum(len(item) for item, head in zip(items, heads, strict=True) if not head.is_reference)
+        )
         places = [index for index, head in enumerate(heads) if head.is_reference]
-        found = self.repository.referenced([str(heads[index].id) for index in places])
+        found = self.repository.referenced([str(heads[index].id) for index in places], gatherer)
         for index, item in zip(places, found, strict=True):
             items[index] = item
         heads = heads_of(encode(items))

@@ -35,6 +35,10 @@ class Store(ABC):
         If a key in `expect` does not hold the value given for it, change nothing and return False.
         """
 
+    def sizes(self, keys: Sequence[str]) -> list[int]:
+        """About how large each value is, or 0. If a store can tell, large values are read a few at a time."""
+        return [0] * len(keys)
+
     def close(self) -> None:  # noqa: B027
         """Let go of files and connections. A later call takes them up again."""
 

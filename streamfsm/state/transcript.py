@@ -1,5 +1,6 @@
 """A history as plain text. Any model can read that, it calls for no tools, and it can be cut anywhere."""
 
+import re
 from collections.abc import Iterable
 from typing import Any
 
@@ -9,7 +10,10 @@ from streamfsm.core.compaction import SUMMARY_HEADING
 from streamfsm.core.jsontext import Json
 from streamfsm.core.tokens import MEDIUM_TOKENS, WEIGHT_OF_TOKEN, estimate_text, weight
 
+QUOTE = "| "
+
 _ATTACHMENT = "[an attachment, not shown]"
+_NOT_IN_TITLE = re.compile(r"[^\w .:/-]+")
 _BOOKKEEPING = ("type", "id", "status", "call_id", "name", "encrypted_content")
 
 
@@ -28,7 +32,16 @@ def characters_for(tokens: int, text: str) -> int:
 
 def is_summary(item: Json) -> bool:
     content = item.get("content")
-    return isinstance(content, str) and content.startswith(SUMMARY_HEADING)
+    return item.get("role") == "user" and isinstance(content, str) and content.startswith(SUMMARY_HEADING)
+
+
+def quote(text: str) -> str:
+    """Every line is marked, so that nothing in a text can pass for a heading or for the transcript's end."""
+    return QUOTE + f"\n{QUOTE}".join(text.splitlines())
+
+
+def _section(title: object, text: str) -> str:
+    return f"[{_NOT_IN_TITLE.sub(' ', str(title))}]\n{quote(text)}"
 
 
 def _entry(item: Json) -> str:
@@ -36,14 +49,14 @@ def _entry(item: Json) -> str:
     if kind == "reasoning":
         return ""
     if is_summary(item):
-        return "[summary of what came before]\n" + str(item["content"]).removeprefix(SUMMARY_HEADING)
+        return _section("summary of what came before", item["content"].removeprefix(SUMMARY_HEADING))
     if kind == "message":
-        return f"[{item.get('role')}]\n{_text(item.get('content'))}"
+        return _section(item.get("role"), _text(item.get("content")))
     title = " ".join(str(item[key]) for key in ("type", "name", "call_id") if item.get(key))
     said = next((item[key] for key in ("arguments", "input", "output", "content") if key in item), None)
     if said is None:
         said = {key: value for key, value in item.items() if key not in _BOOKKEEPING}
-    return f"[{title}]\n{_text(said)}"
+    return _section(title, _text(said))
 
 
 def _text(content: Any) -> str:

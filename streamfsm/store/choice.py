@@ -1,5 +1,6 @@
 """From the value of `--store` to a store."""
 
+import errno
 import os
 from pathlib import Path
 from typing import Any
@@ -48,17 +49,23 @@ def choose(flag: str | None, workers: int = 1) -> tuple[str, str]:
         open_store(flag)
         url = urlsplit(flag)
         return flag, f"Responses are stored at {url.scheme}://{url.netloc.rpartition('@')[2]}{url.path}."
-    path = Path(os.path.expanduser(flag or state_folder() / "responses.sqlite3")).absolute()
+    try:
+        path = Path(flag or state_folder() / "responses.sqlite3").expanduser().absolute()
+    except (OSError, RuntimeError):
+        return "none", "Responses are not stored, as there is no home folder. Choose a place with --store."
     if not _is_writable(path):
         return "none", f"Responses are not stored, as {path} cannot be written. Choose a place with --store."
     return str(path), f"Responses are stored in {path}."
 
 
 def state_folder() -> Path:
-    """Where the commands keep what outlives them."""
+    """Where the commands keep what outlives them. It raises OSError for a user who has no home."""
     import platformdirs  # It is in the `server` extra, and a store with a path of its own does not need it.
 
-    return platformdirs.user_state_path("streamfsm", appauthor=False)
+    try:
+        return platformdirs.user_state_path("streamfsm", appauthor=False).expanduser()
+    except RuntimeError:
+        raise FileNotFoundError(errno.ENOENT, "there is no home folder") from None
 
 
 def _is_writable(path: Path) -> bool:

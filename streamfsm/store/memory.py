@@ -34,6 +34,9 @@ class MemoryStore(BoundedStore):
             self._trim()
             return list(map(self._value, keys))
 
+    def sizes(self, keys: Sequence[str]) -> list[int]:
+        return [len(value or b"") for value in self.read(keys)]
+
     def write(
         self,
         entries: Mapping[str, bytes | None],

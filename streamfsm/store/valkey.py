@@ -7,10 +7,12 @@ from contextlib import contextmanager
 import valkey
 from msgspec.json import encode
 
+from streamfsm.core.urls import split_url
 from streamfsm.state import StoreError
 from streamfsm.store.bounds import DAYS, MAX_BYTES, TIMEOUT, BoundedStore
 
 _PREFIX = "streamfsm:1:"
+_EXPIRY, _SIZES = _PREFIX + "expiry", _PREFIX + "sizes"
 # The server expires entries by itself. `expiry` and `sizes` only serve the cap. Times are milliseconds on
 # the server's clock, so that the replicas' clocks do not matter. An empty value stands for none.
 _WRITE = """
@@ -22,6 +24,10 @@ for i = 6, first_entry - 1, 2 do
 end
 local clock = redis.call('TIME')
 local now = clock[1] * 1000 + clock[2] / 1000
+-- At its maxmemory the server judges a script by its first write, so one that deletes begins by deleting.
+for i = first_entry, #ARGV, 3 do
+  if ARGV[i + 1] == '0' then redis.call('DEL', prefix .. ARGV[i]) end
+end
 local total = redis.call('HINCRBY', sizes, '', 0)
 local function remove(key)
   total = total - (redis.call('HGET', sizes, key) or 0)
@@ -65,6 +71,7 @@ class ValkeyStore(BoundedStore):
     ) -> None:
         super().__init__(days, max_bytes)
         self._timeout = timeout
+        split_url(url)
         try:
             self._client = valkey.Valkey.from_url(url, socket_timeout=timeout, socket_connect_timeout=timeout)
         except ValueError:  # its message may quote the password
@@ -74,6 +81,11 @@ class ValkeyStore(BoundedStore):
     def read(self, keys: Sequence[str]) -> list[bytes | None]:
         with self._connected():
             return self._client.mget([_PREFIX + key for key in keys]) if keys else []  # type: ignore[return-value]
+
+    def sizes(self, keys: Sequence[str]) -> list[int]:
+        with self._connected():
+            found = self._client.hmget(_SIZES, list(keys)) if keys else []
+        return [int(size or 0) for size in found]  # type: ignore[union-attr]
 
     def write(
         self,
@@ -89,7 +101,14 @@ class ValkeyStore(BoundedStore):
         for key, value in entries.items():
             arguments += key, sizes.get(key, 0), value or b""
         with self._connected():
-            return bool(self._write([_PREFIX + "expiry", _PREFIX + "sizes"], arguments))
+            try:
+                return bool(self._write([_EXPIRY, _SIZES], arguments))
+            except valkey.ResponseError as error:
+                if not (isinstance(error, valkey.ReadOnlyError) or "READONLY" in str(error)):
+                    raise
+            # After a failover the kept connections lead to a replica, and the address to the new primary.
+            self._client.connection_pool.disconnect(inuse_connections=False)
+            return bool(self._write([_EXPIRY, _SIZES], arguments))
 
     def close(self) -> None:
         self._client.connection_pool.disconnect()

@@ -16,6 +16,10 @@ from tests.recovery.drive import URL, target
 SERVED, FAILED = Outcome("completed"), Outcome("failed")
 
 
+def refusal(status, message):
+    return Outcome("failed", "refused", None, message, status)
+
+
 def config(*names):
     return Config(models={"m": tuple(target(name[0], name[1:] or None) for name in names)})
 
@@ -106,11 +110,23 @@ def test_requests_that_were_under_way_together_are_one_failure_and_no_proof_of_h
     assert rig.rest_of("a") == 5
 
 
-def test_when_all_rest_the_first_to_wake_is_still_asked():
+def test_when_all_rest_the_first_to_wake_is_asked_alone():
     rig = Rig("a1", "a2")
     rig.tell("a1", "key", 60)
     rig.tell("a2", "key", 30)
-    assert rig.order() == ["a2", "a1"]
+    assert rig.order() == ["a2"]
+
+
+@pytest.mark.parametrize("outcome", [refusal(403, "Forbidden"), refusal(429, "Request too large for m")])
+def test_a_refusal_that_one_prompt_may_have_caused_cools_a_key_down_only_if_others_get_it_too(outcome):
+    def refuse(words):
+        rig.router.route(peek(ask(words))).learn(Tried(1, target("a"), 403, outcome, 0, "key"))
+        return rig.order("A new one")
+
+    rig = Rig("a", "b")
+    assert [refuse("One") for _ in range(5)] == [["a", "b"]] * 5
+    rig.tell("a")
+    assert (refuse("Two"), refuse("Three")) == (["a", "b"], ["b"])
 
 
 def test_a_conversation_that_moved_stays_until_it_falls_silent_and_workers_agree():

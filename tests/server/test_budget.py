@@ -10,7 +10,7 @@ def test_kept_bodies_take_half_and_give_way_to_a_request_that_is_being_read():
     kept = [budget.keep(owner, 20, lambda owner=owner: dropped.append(owner)) for owner in "abc"]
     assert (kept, budget.reserve("new", 0, 60), dropped) == ([True, True, False], True, [])
     assert (budget.reserve("new", 0, 70), dropped) == (True, ["a"])
-    assert (budget.reserve("new", 0, 101), budget.free_bytes) == (False, 100)
+    assert (budget.reserve("new", 0, 101), budget.free_bytes) == (False, 80)
 
 
 def test_a_body_that_cannot_be_kept_gets_one_attempt(upstream, proxy):

@@ -119,7 +119,9 @@ def test_a_profile_is_enough_but_its_key_goes_only_to_its_own_url(upstream, tmp_
 
     def settings(*arguments):
         with serve.make_context("serve", ["--profile", str(profile), *arguments]) as context:
-            options = {k: v for k, v in context.params.items() if k not in ("host", "port", "workers")}
+            options = {
+                k: v for k, v in context.params.items() if k not in ("host", "port", "workers", "check")
+            }
             return settings_from(options, ExitStack(), store="none")
 
     with pytest.raises(click.UsageError, match="Set MINE"):

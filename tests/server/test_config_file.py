@@ -58,6 +58,7 @@ def described(targets):
     "save",
     [
         str,
+        lambda text: text.encode("utf-16"),
         "\ufeff{}".format,
         lambda text: text.replace("\n", "\r\n"),
         lambda text: text.replace("\n", "\r"),
@@ -180,7 +181,7 @@ def test_headers_and_body_fields(load):
         ("a = \n", "(at line 1, column 5)"),
         ("a = " + "[" * 5000, "nest"),
         ("#" * (1 << 20) + "\n", "it is larger than 1048576 bytes"),
-        (FILE.encode("utf-16"), "it is not UTF-8"),
+        (f"```toml\n{FILE}```", "that is a Markdown fence"),
         (b"# caf\xe9", "it is not UTF-8"),
     ],
     ids=lambda value: ascii(value[-30:]),

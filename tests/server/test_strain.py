@@ -82,7 +82,7 @@ def test_bodies_being_read_share_a_budget(proxy, receipts):
     assert client.post("/v1/responses", json=ASK).status_code == 200
 
 
-def test_a_stored_request_keeps_its_share_until_it_is_converted_and_no_longer(upstream, proxy):
+def test_a_stored_request_keeps_its_share_until_it_is_saved(upstream, proxy):
     reached, may_end = threading.Event(), threading.Event()
 
     class Slow(MemoryStore):
@@ -102,7 +102,8 @@ def test_a_stored_request_keeps_its_share_until_it_is_converted_and_no_longer(up
     upstream.stalls_after(HEL)
     with client.stream("POST", "/v1/responses", json=large) as first:
         upstream.answers(HELLO)
-        assert (first.status_code, client.post("/v1/responses", json=large).status_code) == (200, 200)
+        assert (first.status_code, client.post("/v1/responses", json=large).status_code) == (200, 503)
+    eventually(lambda: client.post("/v1/responses", json=large).status_code == 200)
 
 
 @on_both_hosts

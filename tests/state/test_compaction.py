@@ -136,7 +136,7 @@ def test_a_history_too_long_for_the_model_is_summarised_in_parts(sdk, model):
     compacted = compact(sdk, [user(" ".join(words)), user("Short.")])
     read = [spoken(request)[-1][1] for request in model.requests if len(json.dumps(request)) <= 4000]
     parts = [each.partition("<transcript>\n")[2].rpartition("\n</transcript>")[0] for each in read]
-    assert len(parts) > 3 and " ".join(words) in "".join(parts)
+    assert len(parts) > 3 and " ".join(words) in "".join(part.removeprefix("| ") for part in parts)
     assert all(f"Summary {n}." in each for n, each in enumerate(read[1:]))
     after = prompt(compacted["output"])
     assert f"Summary {len(read) - 1}." in after and "Short." in after and "fact" not in after

@@ -7,6 +7,7 @@ from msgspec import Raw
 from websockets.exceptions import InvalidStatus
 
 from streamfsm import Limits
+from streamfsm.state.gathering import Gatherer
 from streamfsm.state.local import LocalChains
 from tests.state.model import OVERFLOW, SUMMARY, TOOL, calls, says, spoken
 from tests.state.proxy import served
@@ -191,6 +192,6 @@ def test_a_socket_remembers_a_bounded_number_of_responses_and_bytes():
     chains = LocalChains(max_bytes=1000)
     for n in range(300):
         chains.keep(f"r{n}", chains.find(f"r{n - 1}"), [Raw(b"[1]")], False)
-    assert (chains.find("r43"), len(chains.find("r44").history().arrays)) == (None, 45)
+    assert (chains.find("r43"), len(chains.find("r44").history(Gatherer(1 << 20)).arrays)) == (None, 45)
     chains.keep("new", None, [Raw(b"[%b]" % (b"1" * 200))], False)
     assert chains.find("r299") is None and chains.find("new")

@@ -100,8 +100,12 @@ class Connection(asyncio.Protocol):
         self._transport.abort()
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
-        self._transport = cast(asyncio.Transport, transport)
+        self._transport = self._tcp = cast(asyncio.Transport, transport)
         self._is_reading = True
+
+    def secure(self, transport: asyncio.Transport) -> None:
+        """Go on through TLS. Pauses stay below it: at EOF a paused TLS layer drops what it has not read."""
+        self._transport = transport
 
     def data_received(self, data: bytes) -> None:
         if self._is_over:  # bytes that belong to no answer must not be taken for the next one
@@ -230,6 +234,6 @@ class Connection(asyncio.Protocol):
         if wanted != self._is_reading and self.is_open:
             self._is_reading = wanted
             if wanted:
-                self._transport.resume_reading()
+                self._tcp.resume_reading()
             else:
-                self._transport.pause_reading()
+                self._tcp.pause_reading()

@@ -4,6 +4,7 @@ import asyncio
 import os
 import socket
 import ssl
+import sys
 from base64 import b64encode
 from collections.abc import Mapping
 from functools import lru_cache
@@ -16,7 +17,7 @@ from aiohappyeyeballs import start_connection
 from httptools import HttpParserError, HttpParserUpgrade, HttpResponseParser
 
 from streamfsm.core.failure import BROKEN, ApiError, Failure
-from streamfsm.core.urls import is_loopback
+from streamfsm.core.urls import is_loopback, split_url
 from streamfsm.server.http_client.connection import Connection
 from streamfsm.server.ticker import Ticker
 from streamfsm.version import __version__
@@ -87,7 +88,10 @@ def _proxy_for(scheme: str, peer: Peer, proxies: Mapping[str, str]) -> SplitResu
     proxy = proxies.get(scheme) or proxies.get("all")
     if not proxy or is_loopback(peer.host) or proxy_bypass(f"{peer.host}:{peer.port}"):
         return None
-    url = urlsplit(proxy if "://" in proxy else f"http://{proxy}")
+    try:
+        url = split_url(proxy if "://" in proxy else f"http://{proxy}")
+    except ValueError as error:
+        raise ValueError(f"the proxy variables name a proxy that cannot be used: {error}") from None
     if url.scheme not in ("http", "https"):
         raise ValueError("the proxy variables name a proxy that is neither http nor https")
     return url
@@ -109,7 +113,13 @@ class Network:
 
 
 def _tls_context() -> ssl.SSLContext:
-    context = ssl.create_default_context()  # which reads SSL_CERT_FILE and SSL_CERT_DIR
+    if sys.platform in ("darwin", "win32"):
+        import truststore
+
+        context: ssl.SSLContext = truststore.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+        context.load_default_certs()
+    else:  # Here the platform's store is OpenSSL's, and truststore would parse it anew for each connection.
+        context = ssl.create_default_context()
     context.set_alpn_protocols(["http/1.1"])
     for name in ("REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE"):
         if path := os.environ.get(name):
@@ -156,10 +166,7 @@ class Pool:
         connection = Connection(keep)
         try:
             async with asyncio.timeout(self._connect_timeout):
-                if endpoint.proxy and endpoint.peer.is_secure:
-                    await self._tunnel(endpoint, endpoint.proxy, connection)
-                else:
-                    await self._open(endpoint.proxy or endpoint.peer, connection)
+                await self._establish(endpoint, connection)
         except OSError as error:
             raise ApiError.of(self._explain(endpoint, error)) from error
         return connection
@@ -186,19 +193,45 @@ class Pool:
         self._idle.clear()
         self._ticker.remove(self)
 
+    async def _establish(self, endpoint: Endpoint, connection: Connection) -> None:
+        first = endpoint.proxy or endpoint.peer
+        tunnel = _Tunnel(self.loop.create_future()) if endpoint.proxy and endpoint.peer.is_secure else None
+        transport = tcp = await self._open(first, tunnel or connection)
+        try:
+            if first.is_secure:
+                transport = await self._start_tls(transport, first, tunnel or connection)
+            if tunnel:
+                await tunnel.open(transport, endpoint)
+                connection.connection_made(tcp)
+                transport = await self._start_tls(transport, endpoint.peer, connection)
+        except BaseException:
+            tcp.abort()
+            raise
+        if transport is not tcp:
+            connection.secure(transport)
+
     async def _open(self, peer: Peer, protocol: asyncio.Protocol) -> asyncio.Transport:
         addresses = await self._look_up(peer)
         delay = _NEXT_ADDRESS_SECONDS if len(addresses) > 1 else None
         opened = await start_connection(addresses, happy_eyeballs_delay=delay)
-        tls: dict[str, Any] = {"ssl": self.network.tls, "server_hostname": peer.host}
         try:
-            transport, _ = await self.loop.create_connection(
-                lambda: protocol, sock=opened, **(tls if peer.is_secure else {})
-            )
+            transport, _ = await self.loop.create_connection(lambda: protocol, sock=opened)
         except BaseException:
             opened.close()
             raise
         return transport
+
+    async def _start_tls(
+        self, transport: asyncio.Transport, peer: Peer, protocol: asyncio.Protocol
+    ) -> asyncio.Transport:
+        assert self.network.tls is not None
+        if not transport.is_closing() and (
+            secured := await self.loop.start_tls(
+                transport, protocol, self.network.tls, server_hostname=peer.host
+            )
+        ):
+            return secured
+        raise OSError("it closed the connection")
 
     async def _look_up(self, peer: Peer) -> Any:
         """Requests that start together share one look-up."""
@@ -210,24 +243,6 @@ class Pool:
             found = asyncio.ensure_future(loop.getaddrinfo(peer.host, peer.port, type=socket.SOCK_STREAM))
             self._addresses[peer] = loop.time() + _ADDRESS_SECONDS, found
         return await asyncio.shield(found)
-
-    async def _tunnel(self, endpoint: Endpoint, proxy: Peer, connection: Connection) -> None:
-        assert self.network.tls is not None
-        loop, target = self.loop, endpoint.peer.authority
-        tunnel = _Tunnel(loop.create_future())
-        transport = await self._open(proxy, tunnel)
-        try:
-            transport.write(_head("CONNECT", target, {"host": target, **endpoint.proxy_headers}))
-            if not 200 <= (status := await tunnel.status) < 300:
-                raise OSError(f"the proxy answered HTTP {status}" if status else "the proxy gave no answer")
-            secured = await loop.start_tls(
-                transport, connection, self.network.tls, server_hostname=endpoint.peer.host
-            )
-        except BaseException:
-            transport.abort()
-            raise
-        assert secured is not None
-        connection.connection_made(secured)
 
     def _explain(self, endpoint: Endpoint, error: OSError) -> Failure:
         where = f"the upstream at {endpoint.name}"
@@ -249,6 +264,13 @@ class _Tunnel(asyncio.Protocol):
     def __init__(self, status: asyncio.Future[int]) -> None:
         self.status = status
         self._parser = HttpResponseParser(self)
+
+    async def open(self, transport: asyncio.Transport, endpoint: Endpoint) -> None:
+        target = endpoint.peer.authority
+        if not transport.is_closing():
+            transport.write(_head("CONNECT", target, {"host": target, **endpoint.proxy_headers}))
+        if not 200 <= (status := await self.status) < 300:
+            raise OSError(f"the proxy answered HTTP {status}" if status else "the proxy gave no answer")
 
     def data_received(self, data: bytes) -> None:
         try:

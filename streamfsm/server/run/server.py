@@ -17,7 +17,7 @@ import uvicorn
 from streamfsm.server.app import ProxyApp
 from streamfsm.server.driver import LAST_EVENT_SECONDS
 from streamfsm.server.proxy import Proxy
-from streamfsm.server.run.http_protocol import HttpProtocol
+from streamfsm.server.run.http_protocol import HEAD_SECONDS, HttpProtocol
 from streamfsm.server.run.logs import write_line
 
 SIGNALS = [
@@ -57,12 +57,12 @@ class ProxyServer(uvicorn.Server):
         self._proxy = proxy
         self._grace = proxy.settings.shutdown_grace
         self._must_reload = False
+        idle_timeout = proxy.settings.idle_timeout
+        protocol = partial(HttpProtocol, min(idle_timeout, HEAD_SECONDS), idle_timeout + LAST_EVENT_SECONDS)
         config = uvicorn.Config(
             ProxyApp(proxy),
             interface="asgi3",
-            http=cast(
-                type[HttpProtocol], partial(HttpProtocol, proxy.settings.idle_timeout + LAST_EVENT_SECONDS)
-            ),
+            http=cast(type[HttpProtocol], protocol),
             ws="websockets-sansio",
             ws_max_size=proxy.settings.limits.max_request_bytes,
             ws_per_message_deflate=False,

@@ -11,6 +11,17 @@ from streamfsm.server.run.server import ProxyServer, taking_signals
 from streamfsm.server.settings import Settings
 
 
+def prepare(settings: Settings, host: str, on_end: OnEnd | None = None) -> Proxy:
+    """All that comes before listening. Bad settings raise ValueError."""
+    if settings.token is None and not is_loopback(host):
+        config = settings.configuration()
+        if config.secrets and config.users is None:
+            raise ValueError(
+                f"anyone who reaches {host} could spend the key: set a client token with --token-env"
+            )
+    return Proxy(settings, on_end=on_end)
+
+
 def run(
     settings: Settings,
     host: str,
@@ -21,11 +32,7 @@ def run(
     on_end: OnEnd | None = None,
 ) -> None:
     """Serve until a signal. Bad settings raise ValueError, and a port that cannot be had OSError."""
-    if settings.token is None and not is_loopback(host) and settings.configuration().secrets:
-        raise ValueError(
-            f"anyone who reaches {host} could spend the key: set a client token with --token-env"
-        )
-    proxy = Proxy(settings, on_end=on_end)  # also with workers, so that a fault is reported once
+    proxy = prepare(settings, host, on_end)  # also with workers, so that a fault is reported once
     log_to_stderr(level)
     allow_many_connections()
     family = socket.AF_INET6 if ":" in host else socket.AF_INET
