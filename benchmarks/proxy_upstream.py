@@ -9,12 +9,14 @@ import json
 import random
 import re
 import socket
+import ssl
 import struct
 from collections import Counter
 from collections.abc import AsyncIterator
 from contextlib import AbstractContextManager, asynccontextmanager, suppress
 from dataclasses import asdict, dataclass
 from functools import cache, lru_cache
+from pathlib import Path
 from sys import executable
 
 import aiohttp
@@ -53,6 +55,7 @@ class Plan:
     together: int = 0  # a paced answer waits after its first chunks until this many are open
     id: str = ""  # by which the provider counts one request's attempts
     later: tuple[tuple[str, float], ...] = ()  # the fault and its place in each further attempt
+    turns: int = 0  # if given, a request with another number of user messages gets 400
 
     def attempt(self, number: int) -> "Plan":
         """Counted from 0. One that the plan does not reach is like its last."""
@@ -104,6 +107,8 @@ def _http_chunks(plan: Plan) -> list[bytes]:
 async def _answer(plan: Plan, writer: asyncio.StreamWriter) -> None:
     if plan.fault == "refuse":
         return writer.write(b"HTTP/1.1 503 Busy\r\ncontent-length: 2\r\n\r\n{}")
+    if plan.fault == "history":
+        return writer.write(b"HTTP/1.1 400 Wrong History\r\ncontent-length: 2\r\n\r\n{}")
     chunks = _http_chunks(plan)
     writer.write(HEAD)
     if plan.pace:
@@ -130,6 +135,8 @@ def _plan_in(body: bytes) -> Plan:
     """A request with no plan gets the default, a short answer."""
     found = re.search(rb'"\{\\"deltas.*?\}"', body[:2000])
     plan = msgspec.json.decode(json.loads(found[0]), type=Plan) if found else Plan()
+    if plan.turns and body.count(b'"role":"user"') != plan.turns:
+        return Plan(fault="history")
     if not plan.id:
         return plan
     _attempts[plan.id] += 1
@@ -139,7 +146,7 @@ def _plan_in(body: bytes) -> Plan:
 async def _connection(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
     # Reading goes on while an answer is written, so the socket closes as soon as the proxy hangs up.
     answer = None
-    with suppress(ConnectionError, asyncio.IncompleteReadError):
+    with suppress(OSError, asyncio.IncompleteReadError):
         while True:
             head = await reader.readuntil(b"\r\n\r\n")
             length = re.search(rb"(?i)content-length: (\d+)", head)
@@ -157,12 +164,17 @@ async def _connection(reader: asyncio.StreamReader, writer: asyncio.StreamWriter
     writer.transport.abort()
 
 
-async def _listen(port: int) -> None:
-    await (await asyncio.start_server(_connection, "127.0.0.1", port, backlog=4096)).serve_forever()
+async def _listen(port: int, certificate: Path | None) -> None:
+    tls = None
+    if certificate:
+        tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+        tls.load_cert_chain(certificate, certificate.with_name("key.pem"))
+    await (await asyncio.start_server(_connection, "127.0.0.1", port, backlog=4096, ssl=tls)).serve_forever()
 
 
-def provider() -> AbstractContextManager[Server]:
-    return started(executable, "-m", "benchmarks.proxy_upstream")
+def provider(certificate: Path | None = None) -> AbstractContextManager[Server]:
+    options = ["--certificate", str(certificate)] if certificate else []
+    return started(executable, "-m", "benchmarks.proxy_upstream", *options)
 
 
 def new_session(reuse: bool = True) -> aiohttp.ClientSession:
@@ -274,4 +286,5 @@ def payloads(stream: bytes) -> list[dict]:
 if __name__ == "__main__":
     parser = argparse.ArgumentParser()
     parser.add_argument("--port", type=int, required=True)
-    uvloop.run(_listen(parser.parse_args().port))
+    parser.add_argument("--certificate", type=Path)
+    uvloop.run(_listen(**vars(parser.parse_args())))

@@ -2,22 +2,32 @@
 
 import argparse
 import asyncio
+import json
 import random
+import ssl
 import sys
 import time
 from collections import Counter
+from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import asdict, dataclass, field, replace
+from functools import partial
+from pathlib import Path
 from statistics import median
-from tempfile import NamedTemporaryFile, TemporaryFile
+from tempfile import TemporaryDirectory, TemporaryFile
 
 import aiohttp
 import uvloop
 
-from benchmarks.proxy_upstream import Plan, ask, new_session, payloads, provider, words
-from tests.support.processes import Server, report, started
+from benchmarks.proxy_upstream import Plan, new_session, payloads, provider, request_for, words
+from streamfsm.gateway.config import hash_token
+from tests.support.processes import Server, make_certificate, report, started
 
 CLIENTS = 50
-DIALECTS = ["responses", "responses", "chat", "anthropic", "gemini"]
+USERS = 5
+LONGEST_CHAIN = 12
+RELOAD_SECONDS = 5
+KINDS = ["stored", "stored", "responses", "chat", "anthropic", "gemini"]
 FAULTS = {"": 8, "cut": 4, "reset": 4, "error": 2, "refuse": 1, "stall": 1}  # weights
 IDLE_TIMEOUT = 5
 POOL_TIMEOUT = 90  # seconds for the proxy to close the upstream connections that it keeps for reuse
@@ -84,35 +94,83 @@ def judge(plan: Plan, client: str, status: int, body: bytes) -> str:
     return f"one terminal event, {endings[-1]}"
 
 
-async def visit(session: aiohttp.ClientSession, proxy: Server, chance: random.Random, attempts: int) -> str:
-    def fault() -> tuple[str, float]:
-        kind = chance.choices(list(FAULTS), list(FAULTS.values()))[0]
-        return kind, chance.choice([0, 1, *(chance.random() for _ in range(8))])
-
-    client = chance.choice(DIALECTS)
-    shape = chance.choice([5, 50, 300]), chance.choice([0, 0.002, 0.01]), chance.random() < 0.5
-    later = tuple(fault() for _ in range(attempts - 1))
-    plan = Plan(*shape, *fault(), id=f"{chance.getrandbits(64):x}", later=later)
-    patience = chance.random() * (plan.deltas * plan.pace + 0.005) if chance.random() < 0.25 else None
-    verdict, body = "client left", b""
-    with suppress(TimeoutError):
-        async with asyncio.timeout(patience):
-            try:
-                async with ask(session, proxy, plan, client) as response:
-                    body = await response.read()
-                    verdict = judge(plan, client, response.status, body)
-            except (aiohttp.ClientError, TimeoutError) as error:
-                verdict = f"WRONG transport: {type(error).__name__}"
-    if verdict.startswith("WRONG"):
-        print(verdict, client, plan, body[-300:], file=sys.stderr)
-    return verdict
+def write_config(path: Path, url: str, attempts: int, users: int) -> None:
+    tables = (f'users.user{n}.token_sha256 = "{hash_token(f"token-{n}")}"\n' for n in range(users))
+    (new := path.with_suffix(".new")).write_text(CONFIG.format(url=url, attempts=attempts) + "".join(tables))
+    new.replace(path)
 
 
-async def all_down(proxy: Server, upstream: Server, attempts: int) -> bool:
+@dataclass
+class Visitor:
+    """One client of one user, with the chain of stored responses that it is building."""
+
+    session: aiohttp.ClientSession
+    proxy: Server
+    user: int
+    chain: list[str] = field(default_factory=list)
+
+    async def send(
+        self, method: str, path: str, body: bytes = b"", as_other: bool = False
+    ) -> tuple[int, bytes]:
+        headers = {"authorization": f"Bearer token-{(self.user + as_other) % USERS}"}
+        async with self.session.request(
+            method, self.proxy.url + path, data=body, headers=headers
+        ) as response:
+            return response.status, await response.read()
+
+    async def visit(self, chance: random.Random, attempts: int) -> str:
+        def fault() -> tuple[str, float]:
+            kind = chance.choices(list(FAULTS), list(FAULTS.values()))[0]
+            return kind, chance.choice([0, 1, *(chance.random() for _ in range(8))])
+
+        kind = chance.choice(KINDS)
+        client = "responses" if kind == "stored" else kind
+        shape = chance.choice([5, 50, 300]), chance.choice([0, 0.002, 0.01]), chance.random() < 0.5
+        later = tuple(fault() for _ in range(attempts - 1))
+        plan = Plan(*shape, *fault(), id=f"{chance.getrandbits(64):x}", later=later)
+        request = self.next_turn(plan) if kind == "stored" else request_for(plan, client)
+        patience = chance.random() * (plan.deltas * plan.pace + 0.005) if chance.random() < 0.25 else None
+        verdict, body = "client left", b""
+        with suppress(TimeoutError):
+            async with asyncio.timeout(patience):
+                try:
+                    status, body = await self.send("POST", *request)
+                    verdict = judge(plan, client, status, body)
+                except (aiohttp.ClientError, TimeoutError) as error:
+                    verdict = f"WRONG transport: {type(error).__name__}"
+        if kind == "stored" and verdict.endswith("success"):
+            verdict = await self._extend_chain(payloads(body)[-1]["response"]) or verdict
+        if verdict.startswith("WRONG"):
+            print(verdict, kind, plan, body[-300:], file=sys.stderr)
+        return verdict
+
+    def next_turn(self, plan: Plan) -> tuple[str, bytes]:
+        """The plan goes in the instructions, which the next turn does not inherit."""
+        body = {"model": "model", "stream": True, "input": "Go on. " * 200}
+        body["instructions"] = json.dumps(asdict(replace(plan, turns=len(self.chain) + 1)))
+        body["previous_response_id"] = self.chain[-1] if self.chain else None
+        return "/v1/responses", json.dumps(body).encode()
+
+    async def _extend_chain(self, response: dict) -> str | None:
+        """What was wrong, if anything. A chain that is long enough is deleted."""
+        self.chain.append(response["id"])
+        status, stored = await self.send("GET", path := f"/v1/responses/{response['id']}")
+        if status != 200 or json.loads(stored)["output"] != response["output"]:
+            return "WRONG stored response"
+        if (await self.send("GET", path, as_other=True))[0] != 404:
+            return "WRONG owner"
+        if len(self.chain) == LONGEST_CHAIN:
+            chain, self.chain = self.chain, []
+            if {(await self.send("DELETE", f"/v1/responses/{each}"))[0] for each in chain} != {200}:
+                return "WRONG deletion"
+        return None
+
+
+async def all_down(proxy: Server, url: str, tls: ssl.SSLContext, attempts: int) -> bool:
     async def asked(number: int) -> tuple[int, int]:
-        async with ask(session, proxy, Plan(fault="refuse", id=f"down-{number}")) as response:
-            status = response.status
-        async with session.get(f"{upstream.url}/attempts/down-{number}") as response:
+        request = request_for(Plan(fault="refuse", id=f"down-{number}"), "responses")
+        status, _ = await Visitor(session, proxy, 0).send("POST", *request)
+        async with session.get(f"{url}/attempts/down-{number}", ssl=tls) as response:
             return status, int(await response.read())
 
     async with new_session() as session:
@@ -123,15 +181,23 @@ async def all_down(proxy: Server, upstream: Server, attempts: int) -> bool:
     return report(line, set(statuses) == {503} and max(counts) <= attempts)
 
 
-async def soak(proxy: Server, seconds: float, seed: int, attempts: int) -> bool:
+async def soak(
+    proxy: Server, seconds: float, seed: int, attempts: int, configure: Callable[[int], None]
+) -> bool:
     verdicts: Counter[str] = Counter()
     memory = []
     deadline = time.monotonic() + seconds
 
-    async def keep_visiting(chance: random.Random) -> None:
+    async def keep_visiting(number: int) -> None:
+        visitor, chance = Visitor(session, proxy, number % USERS), random.Random(f"{seed}/{number}")
         while time.monotonic() < deadline:
-            verdict = await visit(session, proxy, chance, attempts)
+            verdict = await visitor.visit(chance, attempts)
             verdicts[verdict] += 1
+
+    async def add_and_remove_a_user() -> None:
+        for turn in range(int(seconds / RELOAD_SECONDS)):
+            configure(USERS + turn % 2)
+            await asyncio.sleep(RELOAD_SECONDS)
 
     async def watch_memory() -> None:
         while time.monotonic() < deadline:
@@ -139,12 +205,12 @@ async def soak(proxy: Server, seconds: float, seed: int, attempts: int) -> bool:
             await asyncio.sleep(seconds / 300)
 
     async with new_session(reuse=False) as session:
-        async with ask(session, proxy, Plan(5, fault="reset", at=1)) as response:
-            await response.read()  # the event loop opens a descriptor or two on first use
+        # The event loop and the store open a few descriptors on first use.
+        first = Visitor(session, proxy, 0)
+        await first.send("POST", *first.next_turn(Plan(5, fault="reset", at=1)))
         await asyncio.sleep(0.5)
         idle = proxy.descriptors()
-        visitors = [keep_visiting(random.Random(f"{seed}/{number}")) for number in range(CLIENTS)]
-        await asyncio.gather(watch_memory(), *visitors)
+        await asyncio.gather(watch_memory(), add_and_remove_a_user(), *map(keep_visiting, range(CLIENTS)))
     ended = time.monotonic()
     while proxy.descriptors() > idle and time.monotonic() < ended + POOL_TIMEOUT:
         await asyncio.sleep(0.5)
@@ -169,18 +235,21 @@ async def soak(proxy: Server, seconds: float, seed: int, attempts: int) -> bool:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--seconds", type=float, default=300)
+    parser.add_argument("--seconds", type=float, default=600)
     parser.add_argument("--seed", type=int, default=0)
-    parser.add_argument("--attempts", type=int, default=1)
+    parser.add_argument("--attempts", type=int, default=3)
     options = parser.parse_args()
-    with TemporaryFile() as log, NamedTemporaryFile("w") as config, provider() as upstream:
+    with TemporaryFile() as log, TemporaryDirectory() as folder:
+        certificate, config = make_certificate(Path(folder)), Path(folder, "streamfsm.toml")
+        serve = [sys.executable, "-m", "streamfsm", "serve", "--config", str(config)]
+        serve += ["--idle-timeout", str(IDLE_TIMEOUT)]
         # One process plays both providers, so that it can count a request's attempts across them.
-        config.write(CONFIG.format(url=upstream.url, attempts=options.attempts))
-        config.flush()
-        flags = ["--config", config.name, "--idle-timeout", str(IDLE_TIMEOUT)]
-        with started(sys.executable, "-m", "streamfsm", "serve", *flags, log=log) as proxy:
-            passed = uvloop.run(soak(proxy, options.seconds, options.seed, options.attempts))
-            passed &= uvloop.run(all_down(proxy, upstream, options.attempts))
+        with provider(certificate) as upstream:
+            url, tls = upstream.url.replace("http:", "https:"), ssl.create_default_context(cafile=certificate)
+            (configure := partial(write_config, config, url, options.attempts))(USERS)
+            with started(*serve, log=log, SSL_CERT_FILE=str(certificate)) as proxy:
+                passed = uvloop.run(soak(proxy, options.seconds, options.seed, options.attempts, configure))
+                passed &= uvloop.run(all_down(proxy, url, tls, options.attempts))
         log.seek(0)
         _, traceback, rest = log.read().decode().partition("Traceback")
     print(traceback + rest[:4000], end="", file=sys.stderr)

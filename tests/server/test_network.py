@@ -4,11 +4,11 @@ import select
 import shutil
 import socket
 import ssl
-import subprocess
 
 import pytest
 
 from streamfsm.server.http_client import request
+from tests.support.processes import make_certificate
 from tests.support.rig import ASK, DONE, HEL, HELLO, STOP, Upstream, chunk, ending, eventually, text_of
 
 
@@ -26,13 +26,7 @@ def test_the_proxy_variables_are_honoured(proxy, monkeypatch):
 def certificate(tmp_path_factory):
     if not shutil.which("openssl"):
         pytest.skip("needs openssl to make a certificate")
-    folder = tmp_path_factory.mktemp("tls")
-    make = "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=test -out cert.pem"
-    names = "subjectAltName=IP:127.0.0.1,DNS:provider.invalid"
-    subprocess.run(
-        [*make.split(), "-keyout", "key.pem", "-addext", names], cwd=folder, check=True, capture_output=True
-    )
-    return folder / "cert.pem"
+    return make_certificate(tmp_path_factory.mktemp("tls"))
 
 
 @pytest.fixture

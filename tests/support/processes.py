@@ -50,15 +50,15 @@ class Server:
 
 
 @contextmanager
-def started(*command: str, log: IO[bytes] | None = None) -> Iterator[Server]:
-    """Run `command --port N` with an empty environment and a fresh HOME, and wait until it listens."""
+def started(*command: str, log: IO[bytes] | None = None, **variables: str) -> Iterator[Server]:
+    """Run `command --port N` with only these variables and a fresh HOME, and wait until it listens."""
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port = probe.getsockname()[1]
     with TemporaryDirectory() as home:
         process = subprocess.Popen(
             [*command, "--port", str(port)],
             cwd=ROOT,
-            env={"HOME": home} | PYTHON_PATH,
+            env={"HOME": home} | PYTHON_PATH | variables,
             stdout=log,
             stderr=log,
         )
@@ -73,6 +73,16 @@ def started(*command: str, log: IO[bytes] | None = None) -> Iterator[Server]:
 def serve(upstream: str, *options: str, log: IO[bytes] | None = None) -> AbstractContextManager[Server]:
     streamfsm = [sys.executable, "-m", "streamfsm"]
     return started(*streamfsm, "serve", "--upstream", upstream, *options, log=log)
+
+
+def make_certificate(folder: Path) -> Path:
+    """A self-signed one for loopback, with `key.pem` beside it. It needs openssl."""
+    make = "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=test -out cert.pem"
+    names = "subjectAltName=IP:127.0.0.1,DNS:provider.invalid"
+    subprocess.run(
+        [*make.split(), "-keyout", "key.pem", "-addext", names], cwd=folder, check=True, capture_output=True
+    )
+    return folder / "cert.pem"
 
 
 def _wait_for(process: subprocess.Popen[bytes], port: int) -> None:
