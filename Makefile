@@ -67,7 +67,7 @@ $(BIN)/python:
 	$(BIN)/pip install -q -e '.[dev]'
 	touch $@
 
-$(WHEEL): $(BUILD_INPUTS) $(shell find streamfsm -name '*.py' -o -name '*.toml') | .venv/dev
+$(WHEEL): $(BUILD_INPUTS) $(shell find streamfsm -name '*.py' -o -name '*.toml' -o -name '*.json') | .venv/dev
 	rm -rf $@ build/lib.*
 	$(BIN)/pip install -q --no-deps --target $@ .
 
