@@ -1,13 +1,18 @@
 """The way to the upstream: the proxy variables, TLS, and connections that are used again."""
 
+import asyncio
 import select
 import shutil
 import socket
 import ssl
+from types import SimpleNamespace
 
 import pytest
+import truststore
+import uvloop
 
-from streamfsm.server.http_client import request
+from streamfsm.server.http_client import pool, request
+from streamfsm.server.ticker import Ticker
 from tests.support.processes import make_certificate
 from tests.support.rig import ASK, DONE, HEL, HELLO, STOP, Upstream, chunk, ending, eventually, text_of
 
@@ -126,3 +131,47 @@ def test_the_rest_of_a_cut_answer_never_reaches_the_next_client(upstream, proxy)
     client = proxy(attempts=1)
     assert ending(client.post("/v1/responses", json=ASK).content)[0] == "response.incomplete"
     assert text_of(client.post("/v1/responses", json=ASK).content) == "Hello"
+
+
+def test_the_platforms_own_trust_store_is_asked_where_openssl_has_none(
+    proxy, monkeypatch, certificate, secure
+):
+    monkeypatch.setattr(pool, "sys", SimpleNamespace(platform="darwin"))
+    url = secure.url.replace("http:", "https:")
+    assert type(pool._tls_context()) is truststore.SSLContext
+    assert "certificate verify failed" in proxy(upstream=url).post("/v1/responses", json=ASK).text
+    monkeypatch.setenv("SSL_CERT_FILE", str(certificate))
+    assert text_of(proxy(upstream=url).post("/v1/responses", json=ASK).content) == "Hello"
+
+
+@pytest.mark.parametrize("new_loop", [asyncio.new_event_loop, uvloop.new_event_loop])
+def test_tls_that_ends_without_its_close_notice_during_a_pause_loses_nothing(
+    monkeypatch, certificate, secure, new_loop
+):
+    def abrupt(handler):
+        handler.reply(b"x" * 30_000)
+        socket.socket.shutdown(handler.connection, socket.SHUT_WR)
+        handler.close_connection = True
+
+    async def read():
+        ticker = Ticker(1)
+        collector = request._Collector(ticker.loop.create_future())
+        asked = request.Request(pool.Pool(pool.Network(), ticker, 20), url, {}, b"{}", collector)
+        asked.pause()
+        await asyncio.sleep(0.5)
+        asked.resume()
+        return await collector.response
+
+    monkeypatch.setenv("SSL_CERT_FILE", str(certificate))
+    secure.script, url = abrupt, secure.url.replace("http:", "https:")
+    with asyncio.Runner(loop_factory=new_loop) as runner:
+        assert len(runner.run(read()).body) == 30_000
+
+
+def test_a_proxys_password_is_not_quoted_when_it_breaks_the_address(proxy, monkeypatch):
+    for name in ("no_proxy", "NO_PROXY"):
+        monkeypatch.delenv(name, raising=False)
+    monkeypatch.setenv("https_proxy", "http://me:PRIVATE/word@127.0.0.1:9")
+    with pytest.raises(ValueError, match="%2F") as caught:
+        proxy(upstream="https://provider.invalid/v1")
+    assert "PRIVATE" not in str(caught.value)

@@ -218,3 +218,20 @@ def test_a_store_that_cannot_be_written_is_said_so_and_the_proxy_answers(tmp_pat
         response = Served(server.url, model).post(input="One.").json()
     assert (response["status"], response["store"]) == ("completed", False)
     assert "cannot be written" in (tmp_path / "log").read_text()
+
+
+@pytest.mark.parametrize("has_sibling", [False, True])
+def test_a_response_whose_parent_is_deleted_meanwhile_is_stored_only_if_it_can_go_on(proxy, has_sibling):
+    parent = proxy.post(input="One").json()["id"]
+    if has_sibling:
+        proxy.post(input="Two", previous_response_id=parent)
+    asked, deleted = len(proxy.model.requests), threading.Event()
+    proxy.model.will([deleted, *says("Late.")])
+    with ThreadPoolExecutor(1) as thread:
+        making = thread.submit(proxy.post, input="Three", previous_response_id=parent)
+        wait_until(lambda: len(proxy.model.requests) > asked)
+        proxy.request("DELETE", f"/responses/{parent}")
+        deleted.set()
+    child = making.result().json()
+    goes_on = proxy.post(input="Four", previous_response_id=child["id"]).status_code == 200
+    assert (child["status"], child["store"], goes_on) == ("completed", has_sibling, has_sibling)

@@ -1,12 +1,16 @@
 """One suite for every store, and then what is special to each."""
 
 import os
+import shutil
 import signal
+import socket
 import sqlite3
 import stat
+import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
+from textwrap import dedent
 
 import pytest
 import valkey
@@ -228,3 +232,117 @@ def test_other_choices(store, monkeypatch):
     monkeypatch.setitem(sys.modules, "streamfsm.store.valkey", None)
     with pytest.raises(ValueError, match=r"\.\[valkey\]"):
         choose("valkey://127.0.0.1")
+
+
+def test_sizes_are_told_without_reading(each_store):
+    each_store.write({"a": KILOBYTE * 100, "b": b"1"})
+    large, small, absent = each_store.sizes(["a", "b", "c"])
+    assert (large // 1000, 0 < small < 200, absent) == (102, True, 0)
+
+
+def python(script, *arguments):
+    command = [sys.executable, "-c", dedent(script), *map(str, arguments)]
+    return subprocess.run(command, capture_output=True, text=True, timeout=60, check=True).stdout.split()
+
+
+def test_sqlite_erases_its_journal_too_and_later_if_a_reader_is_in_the_way(tmp_path):
+    def is_on_disk():  # Another process looks, since closing the file here would release SQLite's locks.
+        return not subprocess.run(["grep", "-qr", "PRIVATE", tmp_path]).returncode
+
+    with SQLiteStore(path := tmp_path / "db") as store, closing(sqlite3.connect(path)) as reader:
+        store.write({"a": b"PRIVATE"})
+        assert is_on_disk() and store.write({"a": None}) and not is_on_disk()
+        store.write({"a": b"PRIVATE"})
+        reader.execute("BEGIN").execute("SELECT * FROM total").fetchall()
+        assert store.write({"a": None}) and is_on_disk()
+        reader.rollback()
+        assert store.write({"b": b"1"}) and not is_on_disk()
+
+
+@pytest.mark.parametrize("room", [300_000, 6_000_000])
+def test_sqlite_that_has_filled_its_room_can_be_emptied(tmp_path, room):
+    script = """
+        import itertools, resource, sys
+        from streamfsm.store import StoreError, open_store
+        resource.setrlimit(resource.RLIMIT_FSIZE, (int(sys.argv[2]),) * 2)
+        store = open_store(sys.argv[1])
+        try:
+            for count in itertools.count():
+                store.write({str(count): bytes(50_000)})
+        except StoreError:
+            print(count > 2, all(store.write({str(n): None}) for n in range(count)))
+        print(store.write({"a": bytes(50_000)}))
+    """
+    assert python(script, tmp_path / "db", room) == ["True"] * 3
+
+
+def test_sqlite_leaves_some_of_its_disk_free(tmp_path, monkeypatch):
+    with SQLiteStore(tmp_path / "db") as store:
+        store.write({"a": KILOBYTE * 100})
+        nearly_full = shutil.disk_usage(tmp_path)._replace(total=1 << 40, free=1 << 20)
+        monkeypatch.setattr(shutil, "disk_usage", lambda path: nearly_full)
+        with pytest.raises(StoreError, match="full"):
+            store.write({"b": KILOBYTE * 50})
+        assert store.write({"a": None}) and store.write({"b": KILOBYTE * 50})
+
+
+def test_sqlite_keeps_what_a_forked_child_wrote_after_its_parent_closed(tmp_path):
+    script = """
+        import os, sys
+        from streamfsm.store import open_store
+        store, (wait, go) = open_store(sys.argv[1]), os.pipe()
+        store.write({"parent": b"1"})
+        if not os.fork():
+            os.read(wait, 1)
+            os._exit(not store.write({"child": b"2"}))
+        store.close()
+        os.write(go, b"x")
+        print(os.wait()[1], *store.read(["parent", "child"]))
+    """
+    assert python(script, tmp_path / "db") == ["0", "b'1'", "b'2'"]
+
+
+def test_sqlite_makes_its_file_anew_if_that_is_removed(tmp_path):
+    with SQLiteStore(path := tmp_path / "db") as store:
+        store.write({"a": b"1"})
+        path.unlink()
+        store.write({"b": b"2"})
+    with SQLiteStore(path) as store:
+        assert store.read(["a", "b"]) == [None, b"2"]
+
+
+def test_sqlite_keeps_no_thread_waiting_for_long_behind_another(tmp_path):
+    with SQLiteStore(tmp_path / "db", timeout=0.05) as store, store._open():
+        assert tried(store) is None
+
+
+def test_valkey_at_its_maxmemory_can_be_emptied(needs_valkey):
+    with ValkeyProcess() as server, valkey.from_url(server.url) as client, open_store(server.url) as store:
+        store.write({"a": b"1", "count": b"1"})
+        client.config_set("maxmemory", 1)
+        assert store.write({"count": b"0", "a": None}) and store.read(["a", "count"]) == [None, b"0"]
+
+
+def test_valkey_follows_its_name_to_a_new_primary(needs_valkey, monkeypatch):
+    with ValkeyProcess() as old, ValkeyProcess() as new, open_store(old.url) as store:
+        store.write({"a": b"1"})
+        with valkey.from_url(old.url) as client:
+            client.replicaof("127.0.0.1", new.port)
+        look_up = socket.getaddrinfo
+        monkeypatch.setattr(socket, "getaddrinfo", lambda host, port, *rest: look_up(host, new.port, *rest))
+        assert store.write({"b": b"2"}) and open_store(new.url).read(["b"]) == [b"2"]
+
+
+@pytest.mark.parametrize("password", ["PRIVATE/word", "1234/PRIVATE", "PRIVATE#word"])
+def test_a_url_that_a_password_breaks_is_refused_without_quoting_it(password):
+    with pytest.raises(ValueError, match="%2F") as caught:
+        choose(f"valkey://:{password}@127.0.0.1:9")
+    assert "PRIVATE" not in str(caught.value)
+
+
+def test_a_user_with_no_home_stores_nothing(monkeypatch):
+    for name in "HOME", "XDG_STATE_HOME":
+        monkeypatch.delenv(name, raising=False)
+    monkeypatch.setattr("pwd.getpwuid", {}.__getitem__)
+    for flag in None, "~/store":
+        assert choose(flag)[0] == "none" and "no home" in choose(flag)[1]
