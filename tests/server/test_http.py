@@ -109,9 +109,12 @@ def test_a_client_that_closes_its_sending_side_gets_its_answer(upstream, proxy, 
         assert response.status == 200 and b'"status":"completed"' in response.read()
 
 
-def test_a_client_that_leaves_right_after_asking_is_not_taken_for_half_closed(upstream, proxy, receipts):
+@pytest.mark.parametrize("size", [1, 200_000])
+def test_a_client_that_leaves_right_after_asking_is_not_taken_for_half_closed(
+    upstream, proxy, receipts, size
+):
     upstream.script = lambda handler: handler.stall()
-    with raw_request(proxy(), WHOLE_ASK):
+    with raw_request(proxy(), WHOLE_ASK | {"input": "x" * size}):
         eventually(lambda: upstream.seen)
     assert upstream.hung_up.wait(20) and eventually(lambda: receipts)[0].outcome == "disconnected"
 

@@ -122,6 +122,8 @@ class HttpProtocol(HttpToolsProtocol):
                 self.cycle.keep_alive = True
             self._keeps_alive_after_body = False
             super().on_message_complete()
+            if not self.pipeline:  # A large body pauses reading, and then nobody would see the client leave.
+                self.flow.resume_reading()
 
     def shutdown(self) -> None:
         self._keeps_alive_after_body = False
