@@ -111,6 +111,10 @@ class Reply:
         self.receipt.seconds = monotonic() - self.started
         hide_keys(self.receipt, self.redact)
         self.make_stream = None
+        # A traceback would keep the body in a cycle, and the collector counts objects, not bytes.
+        error: BaseException | None = self.error
+        while isinstance(error, ApiError):
+            error.__traceback__, error = None, error.__context__
         self.commands.append(Done(self.receipt, self.error))
 
     def note_outcome(self, outcome: Outcome | None) -> None:

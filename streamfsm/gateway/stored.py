@@ -51,6 +51,7 @@ def respond(request: ClientRequest, options: Options, resolved: Resolved, seen: 
     try:
         yield from _respond(request, options, resolved, seen)
     finally:
+        resolved.close()
         options.budget.release(resolved)
 
 

@@ -156,6 +156,11 @@ class Resolved:
         body, self._fields, self._items = self.body, {}, b"[]"
         return body
 
+    def close(self) -> None:
+        """Let go of all that is large, since this object may stay in a cycle for a while."""
+        self._fields, self._items, self._compaction = {}, b"[]", None
+        self._plan = self._plan._replace(history=History(), input=b"[]", chains=None, link=None)
+
     def take_summary_from(self, translator: Translator | None, refusal: Failure | None) -> None:
         if self._compaction is not None:
             self._compaction.take(translator, refusal)
@@ -192,7 +197,7 @@ class Resolved:
         if outcome is None or translator.pipeline.state is not PipelineState.SAVING:
             return None
         save = partial(
-            self._save, writer.response_id(), outcome.status == "failed", *writer.to_store(outcome)
+            self._save, plan, writer.response_id(), outcome.status == "failed", *writer.to_store(outcome)
         )
         return Run(save, len(plan.input), waits=plan.blocks and plan.writes, must_finish=True)
 
@@ -244,8 +249,10 @@ class Resolved:
             raise error
         return encode(self.compacted(translator) if self.is_compact_route else translator.response())
 
-    def _save(self, response_id: str, has_failed: bool, response: bytes, output: bytes) -> None:
-        plan, history = self._plan, self._plan.history
+    def _save(
+        self, plan: SavePlan, response_id: str, has_failed: bool, response: bytes, output: bytes
+    ) -> None:
+        history = plan.history
         own = [Raw(plan.input), Raw(output)]
         appends = history.conversation is not None and not has_failed
         if plan.repository is not None and (plan.stores or appends):
