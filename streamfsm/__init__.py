@@ -4,7 +4,8 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 from streamfsm.core.limits import Limits
-from streamfsm.core.notes import Note
+from streamfsm.core.names import DialectName, Reason
+from streamfsm.core.notes import Note, NoteCode
 from streamfsm.filters.custom import Filter, ToolCall
 from streamfsm.machine.outcome import Outcome, Usage
 from streamfsm.machine.step import Step
@@ -16,6 +17,7 @@ if TYPE_CHECKING:
     from streamfsm.check import Fault, check_stream
     from streamfsm.exchange import Exchange, RequestError, convert_request, convert_tool_choice
     from streamfsm.gateway.gateway import Gateway
+    from streamfsm.gateway.receipt import Receipt
     from streamfsm.profiles import Profile, load_profile
     from streamfsm.recovery import Recovery, Target
     from streamfsm.wire.events import Event, parse_events
@@ -26,6 +28,7 @@ else:
         "Profile": ".profiles",
         "load_profile": ".profiles",
         "Gateway": ".gateway.gateway",
+        "Receipt": ".gateway.receipt",
         "Fault": ".check",
         "check_stream": ".check",
         "Recovery": ".recovery",
@@ -41,6 +44,7 @@ else:
 
 
 __all__ = [
+    "DialectName",
     "Event",
     "Exchange",
     "Fault",
@@ -48,8 +52,11 @@ __all__ = [
     "Gateway",
     "Limits",
     "Note",
+    "NoteCode",
     "Outcome",
     "Profile",
+    "Reason",
+    "Receipt",
     "Recovery",
     "RequestError",
     "State",

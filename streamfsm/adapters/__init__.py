@@ -1,6 +1,6 @@
 """Drivers that run a translator over real I/O.
 
-`streamfsm.adapters.starlette` and `streamfsm.adapters.httpx` are imported by name, since each needs an extra.
+The modules `asgi`, `wsgi`, `starlette` and `httpx` are imported by name. The last two need an extra.
 """
 
 from typing import TYPE_CHECKING

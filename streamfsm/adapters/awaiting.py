@@ -51,7 +51,7 @@ class AsyncDriver(Driver):
             if post.delay:
                 await anyio.sleep(post.delay)
             if self._send and not self.is_released:
-                self._source = await self._send(post)
+                self._source = sources.opened(await self._send(post))
             self._chunks = sources.achunks(self._source)
             self._report_head()
         except (Exception, asyncio.CancelledError) as error:

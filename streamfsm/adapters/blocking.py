@@ -79,7 +79,7 @@ class BlockingDriver(Driver):
             if post.delay:
                 time.sleep(post.delay)
             if self._send and not self.is_released:
-                self._source = self._send(post)
+                self._source = sources.opened(self._send(post))
             with self._lock:
                 self._chunks = sources.chunks(self._source)
                 self._report_head()
@@ -114,9 +114,9 @@ def translate(
 ) -> Generator[bytes, None, None]:
     """Yield whole frames, through the terminal event, and close the source.
 
-    `source` is an iterable of bytes, an httpx or httpx2 response, or an `EventSource`. An exception
-    from it, or an HTTP error status, becomes the terminal event. With a `Recovery` for `translator`,
-    `source` is a function that posts each attempt's request and returns one of those.
+    `source` is bytes, a `Path`, an iterable of bytes, text or parsed chunks, an httpx or httpx2 response,
+    or an `EventSource`. An exception from it, or an HTTP error status, becomes the terminal event. With a
+    `Recovery` for `translator`, `source` is a function that posts each attempt's request and returns one.
     """
     driver = BlockingDriver(*wrapped(source, translator, Timing()))
     frames = driver.frames(_after_nothing(driver))

@@ -48,11 +48,13 @@ class Driver:
         """None is the end of the body."""
         if self._commands and self.is_released:
             return b""
+        if type(chunk) is bytes:
+            return self.relay.feed(chunk)
         if chunk is None or isinstance(chunk, Exception):
             self._chunks = None
             self.relay.end(chunk)
             return b""
-        return self.relay.feed(chunk)
+        return self.relay.feed(sources.as_bytes(chunk))
 
     def _take_source(self, is_reusable: bool) -> tuple[Any, Any]:
         """The source to close, and the chunks to read first if that lets its connection be kept."""
@@ -70,7 +72,7 @@ def wrapped(
 ) -> tuple[Relay, Callable[[Post], Any] | None, Any]:
     """A driver's arguments, for a translator and its open source, or a recovery and its way to post."""
     if work is None or isinstance(work, Translator):
-        return wrap(work or Translator(), timing, always_streams=True), None, origin
+        return wrap(work or Translator(), timing, always_streams=True), None, sources.opened(origin)
     if not callable(origin):
         raise TypeError("with a Recovery, give a function that posts each request and returns its response")
     return wrap(work, timing, always_streams=always_streams), lambda post: origin(post.outgoing), None

@@ -7,7 +7,7 @@ that you already hold, from httpx or httpx2, give it to `translate` or `atransla
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Iterator, Sequence
 from copy import copy
 from functools import partial
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Any, Literal, Unpack
 
 import httpx2
 from msgspec.structs import replace
@@ -15,10 +15,12 @@ from msgspec.structs import replace
 from streamfsm.adapters.awaiting import AsyncDriver
 from streamfsm.adapters.blocking import BlockingDriver
 from streamfsm.adapters.driver import Driver, Output, raise_if_ours
+from streamfsm.core.names import DialectName
 from streamfsm.dialects.routes import KEY_HEADERS, find_route
 from streamfsm.filters.custom import Filter
 from streamfsm.gateway.commands import Done, Head, Post
 from streamfsm.gateway.gateway import Gateway
+from streamfsm.gateway.options import TransportOptions
 from streamfsm.gateway.relay import Relay
 from streamfsm.gateway.reply import RETRY_HEADERS
 from streamfsm.gateway.request import ClientRequest, Grant
@@ -41,7 +43,7 @@ class SdkGateway:
 
     def __init__(
         self,
-        upstream: str | None,
+        upstream: DialectName | None,
         profile: str | Profile,
         model: str | None,
         fallbacks: Sequence[Target],
@@ -162,7 +164,7 @@ class TranslatingTransport(httpx2.BaseTransport):
 
     def __init__(
         self,
-        upstream: str | None = None,
+        upstream: DialectName | None = None,
         profile: str | Profile = "default",
         model: str | None = None,
         *,
@@ -171,7 +173,7 @@ class TranslatingTransport(httpx2.BaseTransport):
         attempts: int | None = None,
         fallbacks: Sequence[Target] = (),
         filters: _Filters | None = None,
-        **options: Any,
+        **options: Unpack[TransportOptions],
     ) -> None:
         self.gateway = SdkGateway(
             upstream, profile, model, fallbacks, calls=calls, attempts=attempts, filters=filters, **options
@@ -212,7 +214,7 @@ class AsyncTranslatingTransport(httpx2.AsyncBaseTransport):
 
     def __init__(
         self,
-        upstream: str | None = None,
+        upstream: DialectName | None = None,
         profile: str | Profile = "default",
         model: str | None = None,
         *,
@@ -221,7 +223,7 @@ class AsyncTranslatingTransport(httpx2.AsyncBaseTransport):
         attempts: int | None = None,
         fallbacks: Sequence[Target] = (),
         filters: _Filters | None = None,
-        **options: Any,
+        **options: Unpack[TransportOptions],
     ) -> None:
         self.gateway = SdkGateway(
             upstream, profile, model, fallbacks, calls=calls, attempts=attempts, filters=filters, **options

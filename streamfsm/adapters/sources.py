@@ -6,7 +6,16 @@ a byte order mark and a last event that lacks its blank line.
 
 from collections.abc import AsyncGenerator, AsyncIterable, AsyncIterator, Iterable, Iterator, Mapping
 from contextlib import suppress
+from io import BytesIO, IOBase
+from os import PathLike
 from typing import Any, Protocol
+
+from streamfsm.translator.translator import Model
+from streamfsm.wire.payloads import as_json
+
+_WHAT_IS_TAKEN = (
+    "a source is bytes, a pathlib.Path, an HTTP response, or an iterable of bytes, text or parsed chunks"
+)
 
 
 class _HttpxResponse(Protocol):
@@ -28,8 +37,33 @@ class _EventSource(Protocol):
     def response(self) -> _HttpxResponse: ...
 
 
-Source = Iterable[bytes] | _HttpxResponse | _EventSource
-AsyncSource = AsyncIterable[bytes] | _HttpxResponse | _EventSource | _AiohttpResponse
+_Chunk = bytes | str | Mapping[str, Any] | Model
+_AnySource = bytes | PathLike[str] | _HttpxResponse | _EventSource
+Source = Iterable[_Chunk] | _AnySource
+AsyncSource = AsyncIterable[_Chunk] | _AnySource | _AiohttpResponse
+
+
+def opened(source: Any) -> Any:
+    """Bytes and a path as files, and any other source as it is. What is no source raises `TypeError`."""
+    if isinstance(source, bytes | bytearray | memoryview):
+        return BytesIO(source)
+    if isinstance(source, PathLike):
+        return open(source, "rb")  # The driver closes it.
+    is_readable = isinstance(body := _unwrap(source), Iterable | AsyncIterable) or is_response(source)
+    if isinstance(body, str | Mapping) or not (is_readable or hasattr(body, "aiter_bytes")):
+        raise TypeError(f"{_WHAT_IS_TAKEN}, not {type(source).__name__}")
+    return source
+
+
+def as_bytes(chunk: Any) -> bytes:
+    """A parsed chunk becomes the event that it was parsed from."""
+    if isinstance(chunk, str):
+        return chunk.encode(errors="replace")
+    if isinstance(chunk, bytes | bytearray | memoryview):
+        return bytes(chunk)
+    if isinstance(chunk, Mapping) or hasattr(chunk, "model_dump_json"):
+        return b"data: %b\n\n" % as_json(chunk)
+    raise TypeError(f"{_WHAT_IS_TAKEN}, and this one gave {type(chunk).__name__}")
 
 
 def _unwrap(source: Any) -> Any:
@@ -55,8 +89,15 @@ def achunks(source: AsyncSource) -> AsyncIterator[bytes]:
     body = _unwrap(source)
     if hasattr(body, "release"):
         return _aiohttp_chunks(body.content)
+    if isinstance(body, IOBase):
+        return _file_chunks(body)
     pieces: AsyncIterable[bytes] = body.aiter_bytes() if hasattr(body, "aiter_bytes") else body
     return aiter(pieces)
+
+
+async def _file_chunks(file: Iterable[bytes]) -> AsyncGenerator[bytes, None]:
+    for line in file:
+        yield line
 
 
 async def _aiohttp_chunks(content: Any) -> AsyncGenerator[bytes, None]:

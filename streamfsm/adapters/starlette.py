@@ -9,7 +9,7 @@ from starlette.background import BackgroundTask
 from starlette.types import Receive, Scope, Send
 
 from streamfsm.adapters import sources
-from streamfsm.adapters.asgi import respond
+from streamfsm.adapters.asgi_response import respond
 from streamfsm.adapters.awaiting import AsyncDriver
 from streamfsm.adapters.driver import raise_if_ours, wrapped
 from streamfsm.adapters.pump import timing_of

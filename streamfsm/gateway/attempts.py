@@ -1,13 +1,17 @@
 """The steps that take a `Recovery` through its attempts."""
 
+import sys
 from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING
 
+from msgspec.structs import replace
+
 from streamfsm.core.failure import ApiError
+from streamfsm.core.tokens import estimate_text
 from streamfsm.gateway.commands import Post, Run
 from streamfsm.gateway.relay import Fetch, Steps
 from streamfsm.gateway.reply import Reply, failure_in
-from streamfsm.machine.outcome import summed
+from streamfsm.machine.outcome import Usage, summed
 from streamfsm.translator import Translator
 
 if TYPE_CHECKING:
@@ -41,9 +45,16 @@ def make_attempts(
 
     def fetch(outgoing: "Outgoing") -> Fetch:
         is_sent = is_for_client and (outgoing.stream or always_streams)
-        return Fetch(to_post(outgoing), recovery, outgoing.stream, is_sent)
+        post = to_post(outgoing)
+        if spans:
+            spans.begin(outgoing, post.headers)
+        return Fetch(post, recovery, outgoing.stream, is_sent)
 
-    reply.recovery = recovery
+    reply.recovery, spans = recovery, None
+    if "opentelemetry.trace" in sys.modules:
+        from streamfsm.telemetry import AttemptSpans
+
+        spans = AttemptSpans.if_traced(recovery)
     try:
         while conversion := recovery.conversion():
             requests = [recovery.next_request((yield Run(conversion, size, is_picklable=True)))]
@@ -51,6 +62,8 @@ def make_attempts(
             if requests[0] is not None:
                 reply.receipt.attempts += 1
                 yield fetch(requests.pop())  # type: ignore[arg-type]
+                if spans:
+                    spans.end()
         last = recovery.finish()
         exchange, translator = recovery.exchange, recovery.translator
         if is_for_client and exchange and translator and (exchange.stream or always_streams):
@@ -65,6 +78,8 @@ def make_attempts(
         recovery.abort(failure.message, failure.code, failure.status)
         raise
     finally:
+        if spans:
+            spans.end()
         _account(recovery, reply)
 
 
@@ -86,6 +101,19 @@ def _account(recovery: "Recovery", reply: Reply) -> None:
         before, usage = receipt.usage, outcome.usage
         receipt.usage = summed(before, usage) if before and usage else before or usage
         receipt.usage_is_partial |= outcome.usage_is_partial
+        if outcome.status != "completed" and recovery.translator:
+            receipt.estimated_usage = _estimate(recovery.translator, receipt.usage)
     if recovery.cost is not None:
         receipt.cost = (receipt.cost or 0) + recovery.cost
     receipt.notes = [*receipt.notes, *recovery.notes]
+
+
+def _estimate(translator: Translator, reported: Usage | None) -> Usage | None:
+    """What an unfinished answer used, withheld calls included. None if its provider has said so itself."""
+    output, attempt = translator.pipeline.output, translator.pipeline.attempt
+    items = {id(item): item for item in [*output.model_items(), *attempt.calls]}.values()
+    written = estimate_text("".join(item.content.decode(errors="replace") for item in items))
+    if reported is None:
+        return Usage(output.context.prompt_tokens, written)
+    # Anthropic reports one output token at the start, and the true count only at the end.
+    return replace(reported, output_tokens=written) if reported.output_tokens <= 1 < written else None

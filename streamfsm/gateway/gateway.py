@@ -4,11 +4,12 @@ import re
 from collections.abc import Callable, Iterable, Mapping
 from mmap import mmap
 from os import PathLike
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Unpack
 from urllib.parse import unquote
 
 from streamfsm.core.failure import ApiError
 from streamfsm.core.limits import DEFAULT_LIMITS, MIB, Limits
+from streamfsm.core.names import DialectName
 from streamfsm.core.redaction import worth_hiding
 from streamfsm.dialects import DIALECTS, find_dialect
 from streamfsm.dialects.routes import WIRES, find_route
@@ -18,13 +19,13 @@ from streamfsm.gateway.attempts import answer_of
 from streamfsm.gateway.budget import BodyBudget
 from streamfsm.gateway.commands import Run
 from streamfsm.gateway.config import MOST_ATTEMPTS, Config, one_provider
-from streamfsm.gateway.options import Options
+from streamfsm.gateway.options import GatewayOptions, Options
 from streamfsm.gateway.relay import ANSWER_TIMEOUT, IDLE_TIMEOUT, KEEPALIVE, Relay, Steps, Timing
 from streamfsm.gateway.request import ClientRequest, Grant
 from streamfsm.gateway.routing import Router
 from streamfsm.profiles import Profile, load_profile
 from streamfsm.recovery.target import secrets_of
-from streamfsm.translator import Translator
+from streamfsm.translator.translator import check_options
 
 if TYPE_CHECKING:
     from streamfsm.state import Store
@@ -48,18 +49,20 @@ class Gateway:
     client's own is passed on. A `config` names several instead. `clients` are the dialects to take. A broken
     answer is asked for again, and if `attempts` is given, so is a refused one. `filters` makes each answer's
     filters. Further options are those of `Translator`, and `strict`, `reset_tool_choice` and `cache_prompt`.
+
+    One gateway may serve many threads.
     """
 
     def __init__(
         self,
         profile: str | PathLike[str] | Profile = "default",
         *,
-        upstream: str | None = None,
+        upstream: DialectName | None = None,
         url: str | None = None,
         model: str | None = None,
         key: str | None = None,
         config: Config | None = None,
-        clients: Iterable[str] | None = None,
+        clients: Iterable[DialectName] | None = None,
         attempts: int | None = None,
         filters: Callable[[], Iterable[Filter]] | None = None,
         store: "Store | None" = None,
@@ -69,7 +72,7 @@ class Gateway:
         body_budget: int = BODY_BUDGET,
         limits: Limits = DEFAULT_LIMITS,
         router_memory: mmap | None = None,
-        **options: Any,
+        **options: Unpack[GatewayOptions],
     ) -> None:
         if config is None:
             profile = load_profile(profile)
@@ -82,8 +85,9 @@ class Gateway:
             raise ValueError(f"attempts must be from 1 to {MOST_ATTEMPTS}")
         if filters is not None and not callable(filters):
             raise TypeError("a Filter serves one answer, so give a function that makes the list")
-        conversion = {name: options.pop(name) for name in _CONVERSION_OPTIONS if name in options}
-        Translator(**options)  # A wrong option shows here, and not after a provider has been asked.
+        translation: dict[str, Any] = dict(options)
+        conversion = {name: translation.pop(name) for name in _CONVERSION_OPTIONS if name in options}
+        check_options(translation)
         self._clients = {find_dialect(name).name for name in (DIALECTS if clients is None else clients)}
         self.options = Options(
             router=Router(config, router_memory),
@@ -92,7 +96,7 @@ class Gateway:
             attempts=attempts,
             filters=filters,
             conversion=conversion | {"limits": limits},
-            translation=options,
+            translation=translation,
             store=store,
         )
         self.configure(config)

@@ -16,6 +16,7 @@ from streamfsm.gateway.reply import Reply
 from streamfsm.server import Settings, create_app
 from streamfsm.server.proxy import Proxy
 from streamfsm.server.run.server import ProxyServer
+from tests.support.hosts import example_app
 from tests.support.rig import ASK, CALL_BEGUN, HEL, HELLO, Upstream, eventually, running, whole
 
 IDLE = 0.3
@@ -119,6 +120,16 @@ def by_translated_response(url, body):
     return post_to(app, body)
 
 
+def by_the_asgi_middleware(url, body):
+    with example_app("fastapi", url, attempts=None, idle_timeout=IDLE) as own:
+        return httpx2.post(f"{own}/v1/responses", json=body, trust_env=False, timeout=20)
+
+
+def by_the_wsgi_middleware(url, body):
+    with example_app("flask", url, timeout=IDLE, attempts=None) as own:
+        return httpx2.post(f"{own}/v1/responses", json=body, trust_env=False, timeout=20)
+
+
 def by_the_transport(url, body):
     with httpx2.Client(transport=TranslatingTransport(), timeout=IDLE) as client:
         return client.post(f"{url}/responses", json=body)
@@ -160,7 +171,7 @@ def by_atranslate(url, body):
 
 OVER_HTTP = [
     by_serve, by_serve_storing, by_a_mounted_app, by_translated_response, by_the_transport,
-    by_the_async_transport,
+    by_the_async_transport, by_the_asgi_middleware, by_the_wsgi_middleware,
 ]  # fmt: skip
 
 

@@ -2,6 +2,7 @@
 
 import asyncio
 import runpy
+import socket
 import subprocess
 import sys
 from pathlib import Path
@@ -11,7 +12,8 @@ import pytest
 from aiohttp.test_utils import TestClient, TestServer
 
 from streamfsm import parse_events
-from streamfsm.testing import replay
+from streamfsm.testing import check_proxy, replay
+from tests.support.hosts import example_app
 from tests.support.rig import ASK, eventually, running
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
@@ -38,16 +40,16 @@ def test_demo():
     assert result.returncode == 0 and COMMAND in result.stdout.splitlines()[-1], result.stderr
 
 
-def test_fastapi_proxy(provider):
-    with (
-        running(runpy.run_path(EXAMPLES / "fastapi_proxy.py")["app"]) as url,
-        httpx.Client(base_url=url) as client,
-    ):
-        last = parse_events(client.post("/v1/responses", json=ASK).content)[-1]
-        whole = client.post("/v1/responses", json=ASK | {"stream": False}).json()
-        assert client.post("/v1/responses", json={}).status_code == 400
-    assert last.type == "response.completed"
-    assert COMMAND in last.data["response"]["output"][-1]["arguments"] == whole["output"][-1]["arguments"]
+@pytest.mark.parametrize("framework", ["fastapi", "flask"])
+@pytest.mark.parametrize("client", ["responses", "anthropic", "gemini", "chat"])
+def test_a_wrapped_app_is_right_on_every_trial(framework, client, monkeypatch):
+    monkeypatch.setattr("streamfsm.testing.probe.PACE", 0)
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        port = taken.getsockname()[1]
+    options = {"clients": ["chat"]} if client == "chat" else {}
+    with example_app(framework, f"http://127.0.0.1:{port}/v1", **options) as url:
+        findings = check_proxy(url, port, client=client)
+    assert [(each.title, each.faults, each.remarks) for each in findings if each.faults or each.remarks] == []
 
 
 def test_aiohttp_proxy(provider):
