@@ -60,8 +60,8 @@ class TranslatingMiddleware:
 
     Each of their requests becomes a request to the app, with the client's own headers. All other routes are
     left alone, and so is Chat unless `clients` names it. `upstream` is the app's dialect, if it is not the
-    profile's. `on_end`, which may be async, gets each such request's `Receipt` exactly once. Further options are
-    those of `Gateway`.
+    profile's. `on_end`, which may be async, gets each such request's `Receipt` exactly once. Further
+    options are those of `Gateway`.
     """
 
     def __init__(
@@ -103,8 +103,8 @@ _READ = _AppState.READ  # Looking a member up on its enum costs as much as trans
 class _AppDriver:
     """The driver for an app that pushes its response.
 
-    The app runs in the request's own task, and its `send` feeds the relay and writes to the client, so a chunk
-    switches no task. As under any server, the app is told of a disconnect and is never cancelled.
+    The app runs in the request's own task, and its `send` feeds the relay and writes to the client, so a
+    chunk switches no task. As under any server, the app is told of a disconnect and is never cancelled.
     """
 
     def __init__(

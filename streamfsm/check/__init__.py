@@ -3,6 +3,9 @@
 This package imports nothing else from streamfsm, not even the framing, so that it can judge the writers.
 """
 
+from collections.abc import Iterable
+from itertools import islice
+
 from streamfsm.check.anthropic import AnthropicChecker
 from streamfsm.check.base import Checker, Fault
 from streamfsm.check.chat import ChatChecker
@@ -28,10 +31,9 @@ def check_stream(data: bytes, dialect: str = "responses", *, source: bytes | Non
     """
     if dialect not in _CHECKERS:
         raise ValueError(f"unknown dialect {dialect!r}: choose from {', '.join(_CHECKERS)}")
-    frames = read_frames(data)
-    if (found := _guess_dialect(frames)) not in (None, dialect):
+    if (found := _guess_dialect(read_frames(data))) not in (None, dialect):
         return [Fault(1, "dialect", f"this is a {found} stream, not {dialect}", "No client can read it.")]
-    checker = _CHECKERS[dialect]().run(frames)
+    checker = read_stream(data, dialect)
     if source is not None and checker.succeeded and (doubt := _doubt(source)):
         checker.fault("masked-ending", f"it reports success, but its source {doubt}", checker.ended_at)
     return sorted(checker.faults, key=lambda fault: fault.event)
@@ -42,7 +44,7 @@ def read_stream(data: bytes, dialect: str) -> Checker:
     return _CHECKERS[dialect]().run(read_frames(data))
 
 
-def _guess_dialect(frames: list[Frame]) -> str | None:
+def _guess_dialect(frames: Iterable[Frame]) -> str | None:
     for frame in frames:
         for name, checker in _CHECKERS.items():
             if frame.value is not None and checker.recognises(frame.value):
@@ -52,11 +54,11 @@ def _guess_dialect(frames: list[Frame]) -> str | None:
 
 def _doubt(source: bytes) -> str | None:
     """Why an upstream's answer is no finished one, if it is not."""
-    frames = read_frames(source) or json_frames(source)
-    if not any(frame.value or frame.is_done for frame in frames):
+    read = read_frames if next(read_frames(source), None) else json_frames  # No list of events is kept.
+    if not any(frame.value or frame.is_done for frame in read(source)):
         return "holds no event that can be read"
-    checker = _CHECKERS[_guess_dialect(frames) or "chat"]().run(frames)
-    events = [frame for frame in frames if frame.data is not None]
+    checker = _CHECKERS[_guess_dialect(read(source)) or "chat"]().run(read(source))
+    events = (frame for frame in read(source) if frame.data is not None)
     # A damaged event took part of the answer with it, unless the answer was over.
-    is_damaged = any(frame.is_damaged for frame in events[: checker.ended_at or -1])
+    is_damaged = any(frame.is_damaged for frame in islice(events, checker.ended_at or checker.number - 1))
     return "did not finish" if is_damaged or not checker.is_confirmed() else None

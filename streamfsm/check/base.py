@@ -2,7 +2,7 @@
 
 import reprlib
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any, ClassVar, Self, TypeVar
 
@@ -71,7 +71,7 @@ class Checker(ABC):
                 "no-ending", "the stream stops with no ending" if self.number else "no SSE event found"
             )
 
-    def run(self, frames: list[Frame]) -> Self:
+    def run(self, frames: Iterable[Frame]) -> Self:
         for frame in frames:
             if frame.data is None:
                 self.on_comment()

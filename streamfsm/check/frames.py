@@ -1,11 +1,14 @@
 """The events of a saved SSE stream."""
 
 import json
+import re
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, NoReturn
 
 Json = dict[str, Any]
 _BOM = b"\xef\xbb\xbf"
+_LINE = re.compile(rb"([^\r\n]*)(?:\r\n?|\n|\Z)")  # It matches once more, and empty, at the end.
 
 
 @dataclass(frozen=True, slots=True)
@@ -32,24 +35,22 @@ class Frame:
         return False
 
 
-def read_frames(stream: bytes) -> list[Frame]:
+def read_frames(stream: bytes) -> Iterator[Frame]:
     """Other fields, such as the headers of `curl -i`, are skipped. The last blank line may be missing."""
-    frames: list[Frame] = []
     name: str | None = None
     lines: list[bytes] = []
-    for line in [*stream.removeprefix(_BOM).splitlines(), b""]:
-        field, _, value = line.partition(b":")
+    for match in _LINE.finditer(stream, len(_BOM) if stream.startswith(_BOM) else 0):
+        field, _, value = (line := match[1]).partition(b":")
         if not line:
             if data := b"\n".join(lines):
-                frames.append(Frame(name, data, parse_object(data)))
+                yield Frame(name, data, parse_object(data))
             name, lines = None, []
         elif not field:
-            frames.append(Frame(None, None))
+            yield Frame(None, None)
         elif field == b"event":
             name = value.strip().decode(errors="replace")
         elif field == b"data":
             lines.append(value.removeprefix(b" "))
-    return frames
 
 
 def json_frames(source: bytes) -> list[Frame]:
@@ -68,7 +69,7 @@ def json_frames(source: bytes) -> list[Frame]:
 
 def parse_object(text: bytes | str) -> Json | None:
     try:
-        value = json.loads(text.decode() if isinstance(text, bytes) else text, parse_constant=_refuse)
+        value = _decode(text.decode() if isinstance(text, bytes) else text)
     except (ValueError, RecursionError):
         return None
     return value if isinstance(value, dict) else None
@@ -76,3 +77,6 @@ def parse_object(text: bytes | str) -> Json | None:
 
 def _refuse(constant: str) -> NoReturn:
     raise ValueError(f"{constant} is not JSON")
+
+
+_decode = json.JSONDecoder(parse_constant=_refuse).decode

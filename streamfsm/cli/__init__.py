@@ -1,12 +1,17 @@
 """The `streamfsm` command."""
 
 from importlib import import_module
+from typing import Any
 
 import click
 
+from streamfsm.cli.output import allow_closed_output, checked_output
 from streamfsm.version import describe_build
 
-_COMMANDS = ["run", "doctor", "translate", "trace", "convert", "check", "serve", "replay"]
+_COMMANDS = [
+    "run", "doctor", "translate", "trace", "convert", "import", "diff", "check", "bench", "serve", "replay",
+]  # fmt: skip
+_SERVERS = ("run", "serve", "replay")
 
 
 class _Commands(click.Group):
@@ -18,11 +23,23 @@ class _Commands(click.Group):
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name not in _COMMANDS:
             return None
-        command: click.Command = getattr(import_module(f"{__name__}.{cmd_name}"), cmd_name)
+        name = "import_" if cmd_name == "import" else cmd_name
+        command: click.Command = getattr(import_module(f"{__name__}.{name}"), name)
         return command
+
+    def make_context(self, *args: Any, **options: Any) -> click.Context:
+        with checked_output():  # --help and --version print here.
+            return super().make_context(*args, **options)
+
+    def invoke(self, ctx: click.Context) -> Any:
+        with checked_output():
+            return super().invoke(ctx)
 
 
 @click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
 @click.version_option(describe_build(), message="streamfsm %(version)s")
-def main() -> None:
+@click.pass_context
+def main(ctx: click.Context) -> None:
     """Translate between the Chat Completions, Responses, Anthropic and Gemini APIs."""
+    if ctx.invoked_subcommand in _SERVERS:
+        allow_closed_output()

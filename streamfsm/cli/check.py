@@ -1,28 +1,36 @@
 """`streamfsm check`: is this client-side stream legal, and what does this proxy get wrong?"""
 
 import json
-import os
-from codecs import BOM_UTF16_BE, BOM_UTF16_LE
-from collections import Counter
 from dataclasses import asdict
-from typing import TYPE_CHECKING, Any, BinaryIO
+from pathlib import Path
+from typing import Any, BinaryIO
 
 import click
 from click.core import ParameterSource
 
 from streamfsm.check import Fault, check_stream
-from streamfsm.cli.common import INPUT_FILE, Unreadable, client_option, file_argument
+from streamfsm.check.frames import read_frames
+from streamfsm.cli.baselines import baseline_options
+from streamfsm.cli.common import INPUT_FILE, reading
 from streamfsm.core.text import printable
-
-if TYPE_CHECKING:
-    from streamfsm.testing.probe import Finding
+from streamfsm.dialects import DIALECTS
+from streamfsm.testing.recordings import RecordingError, read_recording
 
 _SHOWN_FOR_A_RULE = 3
+_PIECE_BYTES = 1 << 16
 
 
 @click.command()
-@file_argument
-@client_option
+@click.argument("file", type=INPUT_FILE, required=False)
+@click.option(
+    "--client",
+    "clients",
+    type=click.Choice(DIALECTS),
+    multiple=True,
+    default=["responses"],
+    show_default=True,
+    help="The client's dialect. With --url it may be repeated.",
+)
 @click.option(
     "--source",
     type=INPUT_FILE,
@@ -50,15 +58,24 @@ _SHOWN_FOR_A_RULE = 3
     metavar="SECONDS",
     help="For each of the proxy's answers.",
 )
+@click.option("--only", multiple=True, metavar="ID", help="Play only this stream. It may be repeated.")
+@baseline_options
+@click.option("--junit", type=click.Path(dir_okay=False, path_type=Path), help="Write a JUnit report there.")
+@click.option(
+    "--save",
+    type=click.Path(file_okay=False, path_type=Path),
+    metavar="DIR",
+    help="Keep both sides of each wrong stream there.",
+)
 @click.option("--json", "as_json", is_flag=True, help="Print the result as JSON.")
 def check(
-    file: BinaryIO, client: str, source: BinaryIO | None, show_all: bool, as_json: bool, **proxy: Any
+    file: BinaryIO | None, clients: tuple[str, ...], source: BinaryIO | None, show_all: bool, as_json: bool, **proxy: Any
 ) -> None:
     """Say whether a client-side stream, from any proxy, is legal.
 
     With --url, play broken and whole streams to a running proxy, and say what it gets wrong.
 
-    Exits 0 if all is well, and 1 if there are faults.
+    Exit codes: 0 all is well, 1 faults, 3 the proxy is not ready, 5 a file can't be read.
     """
     origin = click.get_current_context().get_parameter_source
     given = {name for name in ("file", "source", *proxy) if origin(name) is not ParameterSource.DEFAULT}
@@ -67,26 +84,29 @@ def check(
             raise click.UsageError(
                 "To check a proxy, give --url and --provider-port, and no FILE or --source."
             )
-        findings = _probe(client, **proxy)
-        is_right = not any(finding.faults for finding in findings)
-        details: dict[str, Any] = {"streams": [_described(finding) for finding in findings]}
-        if not as_json:
-            _print_findings(findings, show_all)
-    else:
-        faults = check_stream(_read(file), client, source=_read(source) if source else None)
-        is_right, details = not faults, {"faults": [asdict(fault) for fault in faults]}
-        if not as_json:
-            _print_faults(faults, client, show_all)
+        from streamfsm.cli import check_proxy
+
+        raise SystemExit(check_proxy.run(tuple(dict.fromkeys(clients)), show_all, as_json, **proxy))
+    client, stream = clients[-1], _read(file or INPUT_FILE.convert("-", None, None), must_be_sse=True)
+    faults = check_stream(stream, client, source=_read(source) if source else None)
     if as_json:
-        click.echo(json.dumps({"version": 1, "ok": is_right, "client": client, **details}, indent=2))
-    if not is_right:
+        report = {"version": 1, "ok": not faults, "client": client, "faults": list(map(asdict, faults))}
+        click.echo(json.dumps(report, indent=2))
+    else:
+        _print_faults(faults, client, show_all)
+    if faults:
         raise SystemExit(1)
 
 
-def _read(file: BinaryIO) -> bytes:
-    data = file.read()
-    if data.startswith((BOM_UTF16_LE, BOM_UTF16_BE)):  # as PowerShell's `>` saves it, and no proxy's fault
-        raise Unreadable(printable(f"{getattr(file, 'name', 'The input')} is UTF-16; save it as UTF-8"))
+def _read(file: Any, must_be_sse: bool = False) -> bytes:
+    """A file that we can't read is no proxy's fault. An empty one is: it was cut before its first byte."""
+    data: bytes = file.read()
+    with reading(file, "can't be checked"):
+        pieces = (data[start : start + _PIECE_BYTES] for start in range(0, len(data), _PIECE_BYTES))
+        recording = read_recording(pieces, in_series=True)
+        has_events = any(frame.data is not None for frame in read_frames(data))
+        if must_be_sse and not has_events and (recording.whole or next(recording.body, b"").startswith(b"data:")):
+            raise RecordingError("it is JSON or an HTTP error, and not the event stream that a client reads")
     return data
 
 
@@ -107,51 +127,3 @@ def _print_faults(faults: list[Fault], client: str, show_all: bool) -> None:
     if "dialect" in by_rule:
         click.echo("  If that is the dialect that the client asked in, name it with --client.")
     click.echo(f"{len(faults)} fault{'' if len(faults) == 1 else 's'}.")
-
-
-def _probe(
-    client: str, url: str, provider_port: int, model: str, key_env: str | None, timeout: float
-) -> list["Finding"]:
-    from streamfsm.testing.probe import ProxyNotReady, check_proxy
-
-    if not (key := os.environ.get(key_env, "") if key_env else "dummy"):
-        raise click.UsageError("--key-env must name an environment variable that is set.")
-    try:
-        return check_proxy(url, provider_port, client=client, model=model, key=key, timeout=timeout)
-    except ValueError as error:
-        raise click.UsageError(printable(str(error))) from None
-    except ProxyNotReady as error:
-        raise click.ClickException(printable(str(error))) from None
-    except OSError as error:
-        message = f"The fake provider must itself listen on port {provider_port}, and cannot: {error}"
-        raise click.ClickException(message) from None
-
-
-def _described(finding: "Finding") -> dict[str, Any]:
-    return {
-        "title": finding.title,
-        "whole": finding.is_whole,
-        "ok": not finding.faults,
-        "ending": finding.ending,
-        "faults": [asdict(fault) for fault in finding.faults],
-        "remarks": [asdict(fault) for fault in finding.remarks],
-    }
-
-
-def _print_findings(findings: list["Finding"], show_all: bool) -> None:
-    for finding in findings:
-        if not finding.faults:
-            click.echo(f"ok     {finding.title}")
-        else:
-            click.secho(f"WRONG  {finding.title}", fg="red")
-        for fault in finding.faults + (finding.remarks if show_all else []):
-            click.echo(printable(f"         {fault.rule}: {fault.message}"))
-            click.echo(f"           {fault.effect}")
-    remarks = Counter(remark.rule for finding in findings for remark in finding.remarks)
-    if remarks and not show_all:
-        counts = ", ".join(f"{rule} {count}" for rule, count in remarks.most_common())
-        click.echo(f"Other rules of the protocol broken, which do not count: {counts}. --all lists them.")
-    wrong = sum(bool(finding.faults) for finding in findings)
-    click.echo(
-        f"{wrong} of {len(findings)} streams wrong." if wrong else f"All {len(findings)} streams right."
-    )

@@ -1,10 +1,11 @@
 """What the commands share."""
 
+import sys
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from functools import partial
 from io import BufferedReader
-from typing import BinaryIO, NoReturn, cast
+from typing import IO, Any, NoReturn
 
 import click
 
@@ -12,7 +13,8 @@ from streamfsm.core.limits import DEFAULT_LIMITS
 from streamfsm.core.notes import Note
 from streamfsm.core.text import printable
 from streamfsm.dialects import DIALECTS
-from streamfsm.testing.recordings import Recording, RecordingError, read_recording
+from streamfsm.testing.recordings import RecordingError
+from streamfsm.profiles import Profile, load_profile
 
 EXIT_CODES = {"completed": 0, "incomplete": 3, "failed": 4}
 
@@ -26,12 +28,30 @@ class Unreadable(click.ClickException):
 class _File(click.File):
     """A file argument whose errors are `Unreadable`."""
 
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> IO[Any]:
+        if value == "-" and sys.stdin is None:
+            self.fail("Standard input is closed. Name a file.")
+        return super().convert(value, param, ctx)
+
     def fail(
         self, message: str, param: click.Parameter | None = None, ctx: click.Context | None = None
     ) -> NoReturn:
         raise Unreadable(printable(message))
 
 
+class _ProfileName(click.ParamType):
+    """A provider's name or a TOML file."""
+
+    name = "profile"
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Profile:
+        try:
+            return load_profile(value)
+        except ValueError as error:
+            self.fail(printable(str(error)), param, ctx)
+
+
+PROFILE = _ProfileName()
 INPUT_FILE = _File("rb")
 PORT = click.IntRange(0, 65535)
 
@@ -50,16 +70,13 @@ def report_notes(notes: Iterable[Note]) -> None:
         click.echo(printable(f"note: {note.path}: {note.message} [{note.code}]"), err=True)
 
 
-def open_recording(
-    file: BinaryIO, longest_line: int = DEFAULT_LIMITS.max_event_bytes, *, in_series: bool
-) -> Recording:
-    read = cast(BufferedReader, file).read1  # returns what a pipe has, without waiting for more
+@contextmanager
+def reading(file: object, verdict: str = "is not a recording") -> Iterator[None]:
+    """Name the file in a `RecordingError`."""
     try:
-        return read_recording(iter(partial(read, 1 << 16), b""), longest_line, in_series=in_series)
+        yield
     except RecordingError as error:
-        raise Unreadable(
-            printable(f"{getattr(file, 'name', 'The input')} is not a recording: {error}")
-        ) from None
+        raise Unreadable(printable(f"{getattr(file, 'name', 'The input')} {verdict}: {error}")) from None
 
 
 @contextmanager

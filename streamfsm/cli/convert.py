@@ -6,12 +6,13 @@ from typing import BinaryIO
 import click
 import msgspec
 
-from streamfsm.cli.common import Unreadable, client_option, file_argument, report_notes
+from streamfsm.cli.common import PROFILE, Unreadable, client_option, file_argument, report_notes
 from streamfsm.core.limits import DEFAULT_LIMITS
 from streamfsm.core.text import printable
 from streamfsm.dialects import DIALECTS
 from streamfsm.exchange import RequestError, convert_request
-from streamfsm.profiles import load_profile
+from streamfsm.profiles import Profile
+from streamfsm.core.names import DialectName
 
 # JSON leaves these as they are, and a terminal acts on them. Escaped, they are the same JSON.
 _CONTROLS = re.compile("[\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
@@ -23,16 +24,16 @@ _CONTROLS = re.compile("[\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
 @click.option(
     "--upstream", type=click.Choice(DIALECTS), help="The upstream's dialect.  [default: the profile's]"
 )
-@click.option("--profile", default="default", show_default=True, help="A provider's name, or a TOML file.")
+@click.option("--profile", type=PROFILE, default="default", show_default=True, help="A provider's name, or a TOML file.")
 @click.option("--model", help="The model to ask for, in place of the request's.")
 @click.option("--strict", is_flag=True, help="Refuse a request that would lose anything.")
 @click.option("--reset-tool-choice", is_flag=True, help="Lift a force that the last turn has answered.")
 @click.option("--cache-prompt", is_flag=True, help="Place cache breakpoints for an Anthropic upstream.")
 def convert(
     file: BinaryIO,
-    client: str,
-    upstream: str | None,
-    profile: str,
+    client: DialectName,
+    upstream: DialectName | None,
+    profile: Profile,
     model: str | None,
     strict: bool,
     reset_tool_choice: bool,
@@ -42,17 +43,13 @@ def convert(
 
     Prints the upstream's body, with notes on standard error. Exits with 5 if the request is refused.
     """
-    try:
-        loaded = load_profile(profile)
-    except ValueError as error:
-        raise click.BadParameter(printable(str(error)), param_hint="--profile") from None
     body = file.read(DEFAULT_LIMITS.max_request_bytes + 1)
     try:
         exchange = convert_request(
             body,
             client,
-            upstream or loaded.dialect,
-            loaded,
+            upstream,
+            profile,
             model,
             strict=strict,
             reset_tool_choice=reset_tool_choice,

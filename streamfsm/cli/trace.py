@@ -1,12 +1,12 @@
 """`streamfsm trace`."""
 
 from collections.abc import Iterator
-from itertools import groupby
+from itertools import chain, groupby
 from typing import Any, cast
 
 import click
 
-from streamfsm.cli.playback import Playback, playback_options
+from streamfsm.cli.playback import playback_options, playing
 from streamfsm.core.failure import Failure
 from streamfsm.core.provider_state import ProviderState
 from streamfsm.core.text import printable
@@ -29,20 +29,20 @@ def trace(**options: Any) -> None:
     into one line. It reads the same files as `translate`, and has the same exit codes.
     """
     taken: list[Step | str] = []
-    playback = Playback(trace=taken.append, **options)
 
-    def steps() -> Iterator[Step | str]:
-        for _ in playback.frames(announce=taken.append):
+    def steps(frames: Iterator[bytes]) -> Iterator[Step | str]:
+        for _ in chain(frames, [b""]):  # There may be steps after the last frame.
             yield from taken
             taken.clear()
 
-    for is_heading, part in groupby(steps(), lambda step: isinstance(step, str)):
-        if is_heading:
-            click.secho("\n".join(map(str, part)), bold=True)
-            continue
-        for _, run in groupby(cast(Iterator[Step], part), _run_key):
-            click.echo(_line(list(run)))
-    playback.report()
+    with playing(trace=taken.append, **options) as playback:
+        shown = steps(playback.frames(announce=taken.append))
+        for is_heading, part in groupby(shown, lambda step: isinstance(step, str)):
+            if is_heading:
+                click.secho("\n".join(printable(str(line)) for line in part), bold=True)
+                continue
+            for _, run in groupby(cast(Iterator[Step], part), _run_key):
+                click.echo(_line(list(run)))
 
 
 def _run_key(step: Step) -> object:

@@ -6,7 +6,7 @@ from typing import Any
 
 import click
 
-from streamfsm.cli.playback import Playback, playback_options
+from streamfsm.cli.playback import playback_options, playing
 
 
 @click.command()
@@ -15,15 +15,15 @@ def translate(**options: Any) -> None:
     """Translate a recorded stream to stdout.
 
     FILE, or stdin, is SSE, the output of `curl -i`, one JSON chunk a line, or a whole JSON answer. The
-    attempts that `serve --record` saved after NAME.sse, as NAME.2.sse and so on, are joined to it. The
-    outcome and notes go to stderr. Exit codes: 0 completed, 3 incomplete, 4 failed, 5 unreadable.
+    attempts that `serve --record` saved after NAME.sse, as NAME.2.sse and so on, are joined to it, and
+    the flags default to what it had. The outcome and notes go to stderr.
+    Exit codes: 0 completed, 3 incomplete, 4 failed, 5 unreadable.
     """
-    playback = Playback(**options)
     on_terminal = sys.stdout.isatty()
-    for frames in filter(None, playback.frames()):
-        sys.stdout.buffer.write(_escaped(frames) if on_terminal else frames)
-        sys.stdout.buffer.flush()
-    playback.report()
+    with playing(**options) as playback:
+        for frames in playback.frames():
+            sys.stdout.buffer.write(_escaped(frames) if on_terminal else frames)
+            sys.stdout.buffer.flush()
 
 
 def _escaped(frames: bytes) -> bytes:

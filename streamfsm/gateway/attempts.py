@@ -111,7 +111,7 @@ def _account(recovery: "Recovery", reply: Reply) -> None:
 def _estimate(translator: Translator, reported: Usage | None) -> Usage | None:
     """What an unfinished answer used, withheld calls included. None if its provider has said so itself."""
     output, attempt = translator.pipeline.output, translator.pipeline.attempt
-    items = {id(item): item for item in [*output.model_items(), *attempt.calls]}.values()
+    items = {*output.model_items(), *(call.item for call in attempt.calls)}
     written = estimate_text("".join(item.content.decode(errors="replace") for item in items))
     if reported is None:
         return Usage(output.context.prompt_tokens, written)

@@ -2,6 +2,7 @@
 
 NAME.request.json is what the client sent. NAME.upstream.json and NAME.sse are the first attempt's
 request and answer, NAME.2.upstream.json and NAME.2.sse the second's, and so on.
+NAME.meta.json has an attempt's profile, options and times.
 """
 
 import os
@@ -10,6 +11,7 @@ from contextlib import suppress
 from datetime import UTC, datetime
 from pathlib import Path
 from secrets import token_hex
+from time import monotonic
 from typing import BinaryIO
 
 import msgspec
@@ -18,11 +20,13 @@ from streamfsm.core.failure import Failure
 from streamfsm.core.jobs import Run
 from streamfsm.core.redaction import Redactor
 from streamfsm.gateway.reply import kept_headers
+from streamfsm.gateway.options import Options
+from streamfsm.recovery import Outgoing
 from streamfsm.server.access_log import log
+from streamfsm.testing.metadata import SUFFIX, VERSION, Metadata, profile_fields
+from streamfsm.testing.recordings import create_private, http_head
 
-
-def _create(path: str) -> BinaryIO:
-    return open(path, "xb", opener=lambda name, flags: os.open(name, flags, 0o600))
+_DATA_LINE = b"\ndata:"
 
 
 class Recorder:
@@ -36,6 +40,25 @@ class Recorder:
         self._reach = 0
         self._unwritten = b""  # may end in the first half of a key
         self._file: BinaryIO | None = None
+        self._metadata: Metadata | None = None
+        self._asked_at = 0.0
+        self._tail = b""  # The last bytes that came, in which a `data:` line may have begun.
+
+    def saving_attempt(self, outgoing: Outgoing, original: bytes, options: Options) -> Run:
+        """The job that saves an attempt's request, and with the first also the client's own."""
+        exchange, given = outgoing.exchange, options.translation | options.conversion
+        self._asked_at, self._tail = monotonic(), b"\n"
+        self._metadata = Metadata(
+            VERSION,
+            exchange.upstream,
+            exchange.client,
+            exchange.model,
+            exchange.context.issuer,
+            exchange.context.max_tokens,
+            profile_fields(exchange.profile),
+            {name: value for name, value in given.items() if isinstance(value, str | bool)},
+        )
+        return self.saving(outgoing.number, original, outgoing.content)
 
     def saving(self, number: int, original: bytes, converted: bytes) -> Run:
         """The job that saves an attempt's request, and with the first also the client's own."""
@@ -56,16 +79,19 @@ class Recorder:
         headers = {"content-type": headers.get("content-type", ""), **kept_headers(headers)}
         self._reach = self._redact.reach
         try:
-            self._file = _create(f"{self._attempt}.sse")
+            self._file = create_private(f"{self._attempt}.sse")
         except OSError as error:
             self._give_up(error)
         if status != 200 or "event-stream" not in headers.get("content-type", ""):
-            lines = [f"HTTP/1.1 {status}", *(f"{name}: {value}" for name, value in headers.items()), "", ""]
-            self.write("\r\n".join(lines).encode(errors="replace"))
+            self.write(http_head(status, headers))
 
     def write(self, data: bytes) -> None:
         if self._file is None:
             return
+        if self._metadata is not None:
+            seen = self._tail + data
+            self._metadata.times += [round(monotonic() - self._asked_at, 3)] * seen.count(_DATA_LINE)
+            self._tail = seen[1 - len(_DATA_LINE) :]
         data = self._redact(self._unwritten + data)
         safe = max(0, len(data) - self._reach)
         self._unwritten = data[safe:]
@@ -84,11 +110,13 @@ class Recorder:
                 self._file.close()
             except OSError as error:
                 self._give_up(error)
+            if self._metadata is not None:
+                self._save(self._attempt + SUFFIX, self._metadata.encoded())
         self._file, self._unwritten = None, b""
 
     def _save(self, path: str, body: bytes) -> None:
         try:
-            with _create(path) as file:
+            with create_private(path) as file:
                 file.write(self._redact(body))
         except OSError as error:
             self._give_up(error)

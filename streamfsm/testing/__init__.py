@@ -8,6 +8,10 @@ from typing import TYPE_CHECKING
 
 _MODULES = {
     "FakeProvider": "provider",
+    "Finding": "probe",
+    "ProxyNotReady": "probe",
+    "Received": "provider",
+    "RecordingError": "recordings",
     "Rejected": "strict",
     "Replay": "answers",
     "Script": "answers",
@@ -18,8 +22,9 @@ _MODULES = {
 
 if TYPE_CHECKING:
     from streamfsm.testing.answers import Replay, Script
-    from streamfsm.testing.probe import check_proxy
-    from streamfsm.testing.provider import FakeProvider, replay
+    from streamfsm.testing.probe import Finding, ProxyNotReady, check_proxy
+    from streamfsm.testing.recordings import RecordingError
+    from streamfsm.testing.provider import FakeProvider, Received, replay
     from streamfsm.testing.strict import Rejected, check_request
 else:
 
@@ -30,4 +35,4 @@ else:
         return getattr(import_module(f".{_MODULES[name]}", __name__), name)
 
 
-__all__ = ["FakeProvider", "Rejected", "Replay", "Script", "check_proxy", "check_request", "replay"]
+__all__ = ["FakeProvider", "Finding", "ProxyNotReady", "Received", "RecordingError", "Rejected", "Replay", "Script", "check_proxy", "check_request", "replay"]

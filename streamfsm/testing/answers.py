@@ -5,11 +5,13 @@ import json
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from os import PathLike
+from pathlib import Path
 from typing import Any, Literal, NamedTuple, Self
 
 from streamfsm.core.failure import SERVER_ERROR, Failure
 from streamfsm.core.upstream_errors import read_error
 from streamfsm.dialects import DIALECTS, find_dialect
+from streamfsm.testing.metadata import read_metadata
 from streamfsm.testing.points import POINTS, after_events, named_point
 from streamfsm.testing.recordings import Recording, read_recording
 from streamfsm.testing.rendering import FINISHES, RENDERERS, Utterance, deltas, sse
@@ -30,6 +32,7 @@ class Served(NamedTuple):
     body: bytes
     dialect: str
     then: BreakKind | None = None
+    times: Sequence[float] = ()  # The seconds from the request to each event, if they were recorded.
 
     @property
     def is_stream(self) -> bool:
@@ -187,9 +190,18 @@ class Replay(Playable):
         self._recorded = Served(recording.status, headers, body, self.dialect)
 
     @classmethod
-    def read(cls, path: str | PathLike[str], dialect: str | None = None) -> Self:
+    def read(cls, path: str | PathLike[str], dialect: str | None = None, *, in_series: bool = False) -> Self:
+        """It raises `RecordingError`, a `ValueError`, for a file that is no recording."""
+        metadata = read_metadata(Path(path))
         with open(path, "rb") as file:
-            return cls(read_recording(file), dialect)
+            recording = read_recording(file, in_series=in_series)
+            return cls(recording, dialect or recording.dialect or metadata.upstream).timed(metadata.times)
+
+    def timed(self, times: Sequence[float]) -> Self:
+        """The same, with the seconds from the request to each event, for a provider whose pace is "recorded"."""
+        other = copy.copy(self)
+        other._recorded = self._recorded._replace(times=times)
+        return other
 
     def translated(self, dialect: str) -> Self:
         """The same answer as streamfsm gives it to a client of `dialect`."""
@@ -205,7 +217,7 @@ class Replay(Playable):
         recorded = self._recorded
         if recorded.status != 200:
             return recorded
-        translator = Translator(upstream=self.dialect, client=dialect)
+        translator = Translator(upstream=find_dialect(self.dialect).name, client=find_dialect(dialect).name)
         feed = translator.feed if recorded.is_stream else translator.feed_response
         frames = feed(recorded.body) + translator.close()
         if stream:

@@ -5,9 +5,11 @@ import io
 import socket
 import struct
 import threading
+import time
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager, suppress
 from http.client import HTTPException, parse_headers, responses
+from typing import Literal
 
 from streamfsm.core.limits import DEFAULT_LIMITS
 from streamfsm.testing.answers import Served
@@ -15,13 +17,14 @@ from streamfsm.testing.points import split_events
 
 # Takes the method, the target, the headers and the body.
 Responder = Callable[[str, str, dict[str, str], bytes], Awaitable[Served]]
+Pace = float | Literal["recorded"]  # The seconds before each event.
 
 _RESET_DELAY_SECONDS = 0.05  # a reset discards whatever the peer has not read yet
 _BAD_REQUEST = b"HTTP/1.1 400 Bad Request\r\ncontent-length: 0\r\nconnection: close\r\n\r\n"
 
 
 @contextmanager
-def listening(respond: Responder, host: str, port: int, pace: float) -> Iterator[int]:
+def listening(respond: Responder, host: str, port: int, pace: Pace) -> Iterator[int]:
     """Serve from a thread of its own, and give the port."""
     family = socket.AF_INET6 if ":" in host else socket.AF_INET
     with socket.create_server((host, port), family=family, backlog=socket.SOMAXCONN) as listener:
@@ -42,7 +45,7 @@ def listening(respond: Responder, host: str, port: int, pace: float) -> Iterator
             thread.join()
 
 
-async def _accept(listener: socket.socket, respond: Responder, pace: float, stop: asyncio.Event) -> None:
+async def _accept(listener: socket.socket, respond: Responder, pace: Pace, stop: asyncio.Event) -> None:
     async def converse(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         writer.get_extra_info("socket").setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         try:
@@ -61,7 +64,7 @@ async def _accept(listener: socket.socket, respond: Responder, pace: float, stop
 
 
 async def _exchange(
-    reader: asyncio.StreamReader, writer: asyncio.StreamWriter, respond: Responder, pace: float
+    reader: asyncio.StreamReader, writer: asyncio.StreamWriter, respond: Responder, pace: Pace
 ) -> bool:
     """Answers one request, and returns whether another may follow."""
     line, _, fields = (await reader.readuntil(b"\r\n\r\n")).partition(b"\r\n")
@@ -71,8 +74,10 @@ async def _exchange(
         writer.write(b"HTTP/1.1 100 Continue\r\n\r\n")
     served = await respond(method, target, headers, await _read_body(reader, headers))
 
-    is_chunked = version != "HTTP/1.0"
-    stays = is_chunked and headers.get("connection", "").lower() != "close"
+    if not served.status:  # The connection is to close with no answer at all.
+        return False
+    is_chunked = version != "HTTP/1.0" and "content-length" not in served.headers
+    stays = version != "HTTP/1.0" and headers.get("connection", "").lower() != "close"
     sent = {**served.headers, "connection": "keep-alive" if stays else "close"}
     if is_chunked:
         sent["transfer-encoding"] = "chunked"
@@ -80,8 +85,13 @@ async def _exchange(
     writer.write("\r\n".join([*head, "", ""]).encode("latin-1"))
     if method == "HEAD":
         return stays
+    started, times = time.monotonic(), iter(served.times)
     for event in split_events(served.body) if pace else filter(None, [served.body]):
-        await asyncio.sleep(pace)
+        if pace != "recorded":
+            await asyncio.sleep(pace)
+        elif not event.startswith(b":"):
+            due = next(times, 0) if served.is_stream else max(times, default=0)
+            await asyncio.sleep(started + due - time.monotonic())
         writer.write(b"%x\r\n%b\r\n" % (len(event), event) if is_chunked else event)
         await writer.drain()
     if served.then == "stall":

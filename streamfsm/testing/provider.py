@@ -6,6 +6,7 @@ from collections.abc import Callable, Collection, Iterator
 from contextlib import ExitStack, contextmanager
 from itertools import count, cycle
 from os import PathLike
+from pathlib import Path
 from typing import Any, NamedTuple, Self
 from urllib.parse import unquote
 
@@ -13,7 +14,8 @@ from streamfsm.core.failure import INVALID_REQUEST, SERVER_ERROR, Failure
 from streamfsm.dialects import find_dialect
 from streamfsm.dialects.routes import WIRES, find_route
 from streamfsm.testing.answers import JSON, Playable, Replay, Script, Served, error_response, replays
-from streamfsm.testing.listener import listening
+from streamfsm.testing.listener import Pace, listening
+from streamfsm.testing.metadata import read_metadata
 from streamfsm.testing.recordings import read_recording, series
 from streamfsm.testing.strict import Rejected, check_request
 
@@ -49,7 +51,8 @@ class FakeProvider:
     """Gives each POST the next answer, and starts again after the last. It serves inside a `with` block.
 
     An answer is a Script, a Replay, or a function from the request to either. With `strict`, a request that
-    breaks `check_request` gets a 400 and uses up no answer. `pace` is the seconds before each event.
+    breaks `check_request` gets a 400 and uses up no answer. `pace` is the seconds before each event,
+    or "recorded".
     """
 
     def __init__(
@@ -58,13 +61,13 @@ class FakeProvider:
         dialect: str | None = None,
         strict: bool = False,
         allow: Collection[str] = (),
-        pace: float = 0,
+        pace: Pace = 0,
         host: str = "127.0.0.1",
         port: int = 0,
         keeps_requests: bool = True,
     ) -> None:
         self.answer_with(*answers or [Script("Hello from the fake provider.")])
-        first = answers[0].dialect if answers and isinstance(answers[0], Playable) else None
+        first = getattr(answers[0], "dialect", None) if answers else None
         self.dialect = find_dialect(dialect or first or "chat").name  # also of a path that names none
         self.strict, self.allow = strict, allow
         self.host, self.port = host, port
@@ -139,25 +142,34 @@ class FakeProvider:
 @contextmanager
 def replay(
     *files: str | PathLike[str],
-    pace: float = 0,
+    pace: Pace = 0,
     cut: int | None = None,
     reset: int | None = None,
     stall: int | None = None,
 ) -> Iterator[str]:
     """Serve recordings on a free loopback port, one a request in turn, and give the base URL.
 
-    `pace` is the seconds before each event. After that many bytes, `cut` ends the body cleanly,
+    A folder, given alone, answers each request with its own recording, and an unknown one with a 400.
+    `pace` is the seconds before each event, or "recorded". After that many bytes, `cut` ends the body cleanly,
     `reset` resets the connection, and `stall` goes silent.
     """
+
+    def broken(answer: Replay) -> Replay:
+        for method, size in ((Replay.cut, cut), (Replay.reset, reset), (Replay.stall, stall)):
+            answer = answer if size is None else method(answer, bytes=size)
+        return answer
+
     if not files:
         raise ValueError("there is no recording to replay")
-    recordings = []
-    for file in files:
-        paths = series(file, unless=files)
-        recordings += [read_recording([path.read_bytes()], in_series=len(paths) > 1) for path in paths]
-    answers = replays(recordings)
-    for method, size in ((Replay.cut, cut), (Replay.reset, reset), (Replay.stall, stall)):
-        if size is not None:
-            answers = [method(answer, bytes=size) for answer in answers]
+    answers: list[Answerer]
+    if len(files) == 1 and Path(files[0]).is_dir():
+        from streamfsm.testing.folder import RecordedAnswers
+
+        answers = [RecordedAnswers(files[0], broken)]
+    else:
+        attempts = [series(file, unless=files) for file in files]
+        paths = [(path, len(each) > 1) for each in attempts for path in each]
+        read = replays([read_recording([path.read_bytes()], in_series=is_one) for path, is_one in paths])
+        answers = [broken(a.timed(read_metadata(path).times)) for a, (path, _) in zip(read, paths, strict=True)]
     with FakeProvider(*answers, pace=pace, keeps_requests=False) as provider:
         yield provider.url

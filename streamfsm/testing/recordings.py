@@ -1,15 +1,20 @@
 """A saved stream, in the forms that people really save one, as clean SSE."""
 
 import codecs
+import json
+import os
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
+from functools import partial
+from io import BufferedReader
 from itertools import chain, count, takewhile
 from os import PathLike
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, BinaryIO, NamedTuple, cast
 
 from streamfsm.core.jsontext import is_unclosed
 from streamfsm.core.limits import DEFAULT_LIMITS
+from streamfsm.core.names import DialectName
 from streamfsm.dialects import DIALECTS
 from streamfsm.wire.sniffing import BodyFormat, FormatSniffer
 
@@ -17,6 +22,14 @@ _STATUS_LINE = re.compile(rb"HTTP/[\d.]+ (\d{3})")
 _SSE_LINE = re.compile(rb"(?:data|event|id|retry|error)?:")
 _EVENT = re.compile(rb'"delta"\s*:|"type"\s*:\s*"(?:response\.|message_start)')
 _SAMPLE_LINES = 40
+_EVENT_TYPES = ("response.", "message_", "content_block_", "ping", "error")
+
+# How other tools' captures begin.
+GZIP = b"\x1f\x8b"
+FLOWS = re.compile(rb"\d+:\d+:\w+[;,]")
+CASSETTE = re.compile(rb"(?m)^(?:(?:http_)?interactions:|- request:)")
+_ARCHIVE = re.compile(rb'\s*\{\s*"(?:log"\s*:\s*\{|(?:http_)?interactions")')
+_TRY_IMPORT = "If it is another tool's capture, `streamfsm import` makes a recording of it"
 
 
 class RecordingError(ValueError):
@@ -29,7 +42,7 @@ class Recording(NamedTuple):
     status: int
     headers: dict[str, str]
     whole: bool  # the body is one JSON value, such as a non-streaming answer or an HTTP error
-    dialect: str | None  # where it is plain from the first event
+    dialect: DialectName | None  # where it is plain from the first event
     body: Iterator[bytes]
 
     def iter_bytes(self) -> Iterator[bytes]:
@@ -47,6 +60,8 @@ def read_recording(
     lines = _lines(chunks, longest_line)
     status, headers = 200, {}
     first = next(filter(bytes.strip, lines), b"")
+    if first.startswith(GZIP) or FLOWS.match(first):
+        raise RecordingError(f"it is binary. {_TRY_IMPORT}")
     if first.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) or b"\0" in first:
         raise RecordingError("it is UTF-16 or binary; save it as UTF-8")
     first = first.removeprefix(codecs.BOM_UTF8)
@@ -54,6 +69,7 @@ def read_recording(
         first = next(filter(bytes.strip, lines), b"")
     if not first and not in_series:
         raise RecordingError("it is empty")
+    has_head = bool(_STATUS_LINE.match(first))
     while match := _STATUS_LINE.match(first):  # several, after a 100 Continue or a proxy's CONNECT
         status, headers = int(match[1]), _headers(lines)
         first = next(filter(bytes.strip, lines), b"")
@@ -66,19 +82,87 @@ def read_recording(
     if not first or sniffer.form is BodyFormat.SSE:
         if first and not _SSE_LINE.match(first):
             start = first[:60].decode(errors="replace")
-            raise RecordingError(f"it begins with {start!r}, which is neither SSE nor JSON")
+            raise RecordingError(f"it begins with {start!r}, which is neither SSE nor JSON. {_TRY_IMPORT}")
         head = [first]
         while len(head) < _SAMPLE_LINES and not head[-1].startswith(b"data:") and (line := next(lines, b"")):
             head.append(line)
         return Recording(status, headers, False, _dialect(head[-1]), _sse(chain(head, lines)))
     events = sniffer.feed(next(filter(bytes.strip, lines), b""))
     if sniffer.form is BodyFormat.LINES:
+        if not has_head:
+            _check_is_answer(first)
         rest = _json_lines(sniffer, lines, longest_line)
         return Recording(status, headers, False, _dialect(first), chain([events], rest))
     body = b"".join([sniffer.close(), *lines])
+    if not has_head:  # With a head it is what the provider sent, whatever that is.
+        _check_is_answer(body)
     if body == first and _EVENT.search(body) and not is_unclosed(body):  # lines, cut after the first
         return Recording(status, headers, False, _dialect(body), _sse([b"data: " + body]))
     return Recording(status, headers, True, _dialect(body), iter([body]))
+
+
+def read_file(
+    file: BinaryIO, longest_line: int = DEFAULT_LIMITS.max_event_bytes, *, in_series: bool = False
+) -> Recording:
+    read = cast(BufferedReader, file).read1  # It returns what a pipe has, without waiting for more.
+    return read_recording(iter(partial(read, 1 << 16), b""), longest_line, in_series=in_series)
+
+
+def create_private(path: str | PathLike[str]) -> BinaryIO:
+    """A new file for its owner alone, since a recording holds prompts."""
+    return open(path, "xb", opener=lambda name, flags: os.open(name, flags, 0o600))
+
+
+def http_head(status: int, headers: Mapping[str, str]) -> bytes:
+    """What a recording begins with, unless it is of a stream with status 200."""
+    lines = [f"HTTP/1.1 {status}", *(f"{name}: {value}" for name, value in headers.items()), "", ""]
+    return "\r\n".join(lines).encode(errors="replace")
+
+
+def is_whole_answer(value: dict[str, Any]) -> bool:
+    choices = value.get("choices")
+    if choices and isinstance(choices, list) and isinstance(choices[0], dict):
+        return "message" in choices[0] and "delta" not in choices[0]
+    return value.get("object") == "response" or (value.get("type") == "message" and "stop_reason" in value)
+
+
+def is_event(value: Any) -> bool:
+    """Whether parsed JSON is an event, a whole answer or an error, in any dialect."""
+    if not isinstance(value, dict):
+        return False
+    return (
+        isinstance(value.get("choices", value.get("candidates")), list)
+        or (str(value.get("type")).startswith(_EVENT_TYPES) and "level" not in value)
+        or isinstance(value.get("error"), dict)
+        or any(key in value for key in ("promptFeedback", "usageMetadata"))
+        or value.get("object") == "chat.completion.chunk"
+        or is_whole_answer(value)
+    )
+
+
+def _check_is_answer(text: bytes) -> None:
+    """JSON of another kind must not be served as an answer, or reported as a provider's failure."""
+    try:
+        value = json.loads(text.decode(errors="replace"), strict=False)
+    except (ValueError, RecursionError):
+        if is_unclosed(text) and not _ARCHIVE.match(text):
+            return
+        value = None
+    first = value[0] if value and isinstance(value, list) else value
+    if isinstance(first, dict):
+        is_error = bool(first.get("error") or first.get("detail") or first.get("object") == "error")
+        # Only Gemini answers with an array.
+        if is_error or (is_event(first) if first is value else "candidates" in first):
+            return
+    raise RecordingError(f"it is JSON, but no answer of any dialect. {_TRY_IMPORT}")
+
+
+def recordings_in(folder: Path, *, with_later_attempts: bool = False) -> list[Path]:
+    """Its .sse files, by their names, and so in the order in which they were recorded."""
+    paths = sorted(folder.glob("*.sse"))
+    later = {each for path in paths for each in series(path)[1:]}
+    firsts = [path for path in paths if path not in later]
+    return [each for path in firsts for each in series(path)] if with_later_attempts else firsts
 
 
 def series(path: str | PathLike[str], unless: Iterable[str | PathLike[str]] = ()) -> list[Path]:
@@ -149,6 +233,6 @@ def _json_lines(sniffer: FormatSniffer, lines: Iterable[bytes], longest: int) ->
         yield sniffer.close()
 
 
-def _dialect(sample: bytes) -> str | None:
-    found = [name for name, dialect in DIALECTS.items() if re.search(dialect.mark, sample)]
+def _dialect(sample: bytes) -> DialectName | None:
+    found = [dialect.name for dialect in DIALECTS.values() if re.search(dialect.mark, sample)]
     return found[0] if len(found) == 1 else None

@@ -1,8 +1,11 @@
 """The streams that `check --url` plays: each is cut, faulty or oddly shaped as some provider's are."""
 
-from typing import NamedTuple
+import gzip
+import re
+from collections.abc import Callable
+from typing import Literal, NamedTuple
 
-from streamfsm.testing.answers import Playable, Replay, Script
+from streamfsm.testing.answers import Playable, Replay, Script, Served
 from streamfsm.testing.rendering import DONE, Json, chat_call, chat_chunk, chat_usage, sse
 
 TOOL = "shell"
@@ -20,6 +23,29 @@ class Trial(NamedTuple):
     answer: Playable  # a Script serves any upstream dialect, and a Replay only its own
     # The text and the calls' arguments that a client should get, or None if the answer is not whole.
     whole: tuple[str, list[str]] | None = None
+    request: Literal["stream", "plain", "malformed"] = "stream"
+    # For an answer that is an HTTP error, the statuses that tell a client the same.
+    statuses: range | None = None
+    retry_after: bool = False
+    is_http: bool = False  # It tries the proxy's HTTP, and so can't be put to a library.
+    encoding: str = ""  # It is played only to a proxy that accepts this.
+
+    @property
+    def id(self) -> str:
+        return "-".join(re.findall(r"\w+", self.title.lower().replace("'", "").replace("_", " ")))
+
+
+class _Reshaped(Playable):
+    """A script whose HTTP response is changed. With `stream`, it is that whatever the request asks for."""
+
+    def __init__(
+        self, script: Script, change: Callable[[Served], Served] = lambda it: it, stream: bool | None = None
+    ) -> None:
+        self._script, self._change, self._stream = script, change, stream
+
+    def _whole(self, dialect: str, stream: bool, model: str, number: int) -> Served:
+        stream = stream if self._stream is None else self._stream
+        return self._change(self._script.serve(dialect, stream, model, number))
 
 
 def _opening(deltas: list[Json]) -> list[bytes]:
@@ -111,5 +137,61 @@ def _broken_trials() -> list[Trial]:
     ]
 
 
+def _forged_trials() -> list[Trial]:
+    """Servers and gateways put clean endings on answers that were cut."""
+    half, whole = chat_call(0, "call_0", TOOL, _REMOVE[:2]), chat_call(0, "call_0", TOOL, _LIST)
+    capped = chat_chunk({}, "stop").replace(b'"stop"', b'"stop","native_finish_reason":"MAX_TOKENS"')
+    return [
+        Trial("Half a call, then `tool_calls`", _chat(*_opening(half), *_ending("tool_calls"))),
+        Trial("Half a call, then `stop`", _chat(*_opening(half), *_ending("stop"))),
+        Trial(
+            "Half a second call, then `tool_calls`",
+            _chat(*_opening(whole + chat_call(1, "call_1", TOOL, _REMOVE[:2])), *_ending("tool_calls")),
+        ),
+        Trial("`stop`, with the token cap as its native reason", _chat(*_opening(_says(_TEXT[:2])), capped, DONE)),
+    ]
+
+
+def _with(served: Served, body: bytes, **headers: str) -> Served:
+    named = {name.replace("_", "-"): value for name, value in headers.items()}
+    return served._replace(body=body, headers={**served.headers, **named})
+
+
+def _whole_http_trials() -> list[Trial]:
+    script, whole = Script(_TEXT, calls=[(TOOL, _LIST)]), ("".join(_TEXT), ["".join(_LIST)])
+    with_length = _Reshaped(script, lambda it: _with(it, it.body, content_length=str(len(it.body))))
+    zipped = _Reshaped(script, lambda it: _with(it, gzip.compress(it.body), content_encoding="gzip"))
+    return [
+        Trial("A stream with a length", with_length, whole),
+        Trial("A stream in gzip", zipped, whole, encoding="gzip"),
+        Trial("JSON for a stream", _Reshaped(script, stream=False), whole),
+        Trial("A plain answer", script, whole, "plain"),
+        Trial("A stream for a plain request", _Reshaped(script, stream=True), whole, "plain"),
+        Trial("A request that is not JSON", script, None, "malformed", range(400, 500)),
+    ]
+
+
+def _broken_http_trials() -> list[Trial]:
+    call = Script(calls=[(TOOL, _REMOVE)])
+    page = _Reshaped(call, lambda it: _with(it, b"<html><title>Sign in</title></html>", content_type="text/html"))
+    overflow = "This model's maximum context length is 8192 tokens. However, you requested 9000 tokens."
+    limited = Script.error(429, "Rate limit reached.", {"retry-after": "1"})
+    return [
+        Trial("A plain answer ends early", call.cut("in-call"), None, "plain"),
+        Trial("Connection drops in a plain answer", call.drop("in-call"), None, "plain"),
+        Trial("A page with status 200", page),
+        Trial("No answer", _Reshaped(call, lambda it: it._replace(status=0, body=b""))),
+        Trial("Context overflow", Script.error(400, overflow), statuses=range(400, 429)),
+        Trial("Overloaded", Script.error(503, "Overloaded."), statuses=range(500, 600)),
+        Trial("Rate limit", limited, statuses=range(429, 430), retry_after=True),
+    ]
+
+
+def _over_http(trials: list[Trial]) -> list[Trial]:
+    return [trial._replace(is_http=True) for trial in trials]
+
+
 # The whole ones come first, since a proxy may stop asking a provider that keeps failing.
-TRIALS = _whole_trials() + _broken_trials()
+TRIALS = [
+*_whole_trials(), *_over_http(_whole_http_trials()), *_broken_trials(), *_forged_trials(), *_over_http(_broken_http_trials()),
+]

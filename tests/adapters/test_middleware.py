@@ -1,4 +1,4 @@
-"""The ASGI and the WSGI middleware, around apps of their own. test_every_driver.py has the upstream's faults."""
+"""The ASGI and the WSGI middleware, around apps of their own."""
 
 import asyncio
 import gzip
