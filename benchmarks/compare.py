@@ -12,6 +12,7 @@ from streamfsm import __version__
 from streamfsm.check import check_stream
 from streamfsm.testing import FakeProvider
 from streamfsm.testing.probe import PACE, ProxyNotReady, play
+from streamfsm.testing.trials import TRIALS
 
 WORDS = {
     "masked-ending": "success",
@@ -41,7 +42,7 @@ def score(package):
         ENTRANTS[package](provider.url, Path(home)) as ask,
     ):
         try:
-            return list(play(ask, provider, "responses"))
+            return list(play(ask, provider, "responses", [trial for trial in TRIALS if not trial.is_http]))
         except ProxyNotReady as error:
             raise SystemExit(f"{package}: {error}") from None
 

@@ -8,6 +8,7 @@ from collections import defaultdict
 from statistics import median
 
 from benchmarks.workers import ROSETTA
+from streamfsm.testing.timing import usual_ratio
 
 
 class Timings:
@@ -35,7 +36,7 @@ class Timings:
         reference = ROSETTA.name if ROSETTA.name in rounds[0] else next(iter(rounds[0]))
         usual = median(each[reference] for each in rounds)
         return {
-            name: usual * median(each[name] / each[reference] for each in rounds if name in each)
+            name: usual * usual_ratio((each[name], each[reference]) for each in rounds if name in each)
             for name in rounds[0]
         }
 

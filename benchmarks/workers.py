@@ -1,18 +1,19 @@
 """One process for each contender, so that none pays for another's heap or sees the user's keys."""
 
 import functools
-import math
 import multiprocessing
 import os
 import subprocess
 import sys
 import time
 from concurrent.futures import ProcessPoolExecutor
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
 from benchmarks import contenders
 from benchmarks.inputs import chat_stream
+from streamfsm.testing.timing import least_time
 from tests.support.processes import PYTHON_PATH
 
 ROOT = Path(__file__).parents[1]
@@ -80,18 +81,8 @@ def run_all(driver, method, inputs, options):
 
 def best_time(driver, method, inputs, options):
     """The least CPU time that one pass over `inputs` took in a few samples."""
-
-    def sample(passes):
-        start = time.process_time()
-        for _ in range(passes):
-            run_all(driver, method, inputs, options)
-        return (time.process_time() - start) / passes
-
-    first = sample(1)
-    if first > LONG_PASS_SECONDS:
-        return first
-    passes = math.ceil(SAMPLE_SECONDS / max(first, 1e-5))
-    return min(sample(passes) for _ in range(SAMPLES_A_TURN))
+    work = partial(run_all, driver, method, inputs, options)
+    return least_time(work, SAMPLE_SECONDS, SAMPLES_A_TURN, LONG_PASS_SECONDS)
 
 
 def first_time(driver, method, inputs, options):

@@ -7,14 +7,14 @@ from os import PathLike
 from typing import Any, NamedTuple, Unpack
 from urllib.parse import unquote
 
-from streamfsm.core.failure import CLIENT_LEFT, ApiError
+from streamfsm.core.failure import BROKEN, CLIENT_LEFT, ApiError, Failure
 from streamfsm.core.names import DialectName
 from streamfsm.dialects import DIALECTS
 from streamfsm.dialects.routes import WIRES, find_route, likely_dialect
 from streamfsm.gateway.commands import Done, Head, Post
 from streamfsm.gateway.gateway import Gateway
 from streamfsm.gateway.options import MiddlewareOptions
-from streamfsm.gateway.relay import Relay
+from streamfsm.gateway.relay import Relay, status_of
 from streamfsm.gateway.reply import RETRY_HEADERS
 from streamfsm.gateway.request import ClientRequest
 from streamfsm.profiles import Profile, load_profile
@@ -142,10 +142,10 @@ def decompressor(headers: Mapping[str, str]) -> Callable[[bytes], bytes] | None:
     return None
 
 
-def app_failure(error: Exception) -> str:
+def app_failure(error: Exception) -> Failure:
     """Log the app's exception, and give the words for the client, who must not read its message."""
     log.error("The app raised an exception while its answer was being translated.", exc_info=error)
-    return f"the app raised {type(error).__name__}"
+    return Failure(BROKEN, f"The app raised {type(error).__name__}.", status_of(error))
 
 
 def account(done: Done, on_end: Callable[..., Any] | None) -> Any:

@@ -31,6 +31,7 @@ from streamfsm.adapters.asgi_response import (
     until_disconnect,
 )
 from streamfsm.adapters.pump import background_tasks
+from streamfsm.core.failure import BROKEN, Failure
 from streamfsm.core.names import DialectName
 from streamfsm.gateway.commands import Done, Head, Post, Release, Run
 from streamfsm.gateway.options import MiddlewareOptions
@@ -52,6 +53,7 @@ __all__ = [
 App = Callable[[Message, Receive, Send], Awaitable[None]]
 
 _LINGER_SECONDS = 5  # After a whole answer, the app has this long to end its body before it is told to stop.
+_RETURNED = Failure(BROKEN, "The app returned before the end of its response.")
 _BODY = "http.response.body"
 
 
@@ -169,7 +171,7 @@ class _AppDriver:
             "query_string": request.query.encode("latin-1"),
             "headers": _encoded(request.headers),
         }
-        self._body, cause = request.body, "the app returned before the end of its response"
+        self._body, cause = request.body, _RETURNED
         del post, request
         try:
             await self._middleware.app(scope, self._app_receives, self._app_sends)

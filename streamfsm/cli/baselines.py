@@ -17,7 +17,9 @@ T = TypeVar("T")
 def baseline_options(command: Callable[..., None]) -> Callable[..., None]:
     path = click.Path(dir_okay=False, path_type=Path)
     command = click.option("--update", is_flag=True, help="Write this run's result as the baseline.")(command)
-    return click.option("--baseline", type=path, help="Fail only for what is worse than in this file.")(command)
+    return click.option("--baseline", type=path, help="Fail only for what is worse than in this file.")(
+        command
+    )
 
 
 def read_baseline(path: Path | None, update: bool, kind: type[T]) -> T | None:
@@ -29,7 +31,9 @@ def read_baseline(path: Path | None, update: bool, kind: type[T]) -> T | None:
     try:
         return msgspec.json.decode(path.read_text("utf-8-sig"), type=kind)
     except (OSError, *JSON_ERRORS) as error:
-        raise Unreadable(printable(f"The baseline {path} can't be read: {error}. --update writes it.")) from None
+        raise Unreadable(
+            printable(f"The baseline {path} can't be read: {error}. --update writes it.")
+        ) from None
 
 
 def write_baseline(path: Path, baseline: Any) -> None:

@@ -100,7 +100,9 @@ def _print(result: Result, known: dict[str, Figure], known_build: str) -> None:
     click.echo(f"{'x JSON':>7} {'change':>7} {'events':>7} {'us':>9}  recording")
     for name, figure in result.recordings.items():
         change = f"{figure.ratio / known[name].ratio - 1:+.0%}" if known else ""
-        line = f"{figure.ratio:7.2f} {change:>7} {figure.events:7} {figure.microseconds:9.1f}  {printable(name)}"
+        line = (
+            f"{figure.ratio:7.2f} {change:>7} {figure.events:7} {figure.microseconds:9.1f}  {printable(name)}"
+        )
         click.secho(line + "  SLOWER" * (name in result.slower), fg="red" if name in result.slower else None)
     if known_build != result.build:
         click.echo(printable(f"The baseline was made with {known_build}, and this is {result.build}."))

@@ -69,7 +69,12 @@ _PIECE_BYTES = 1 << 16
 )
 @click.option("--json", "as_json", is_flag=True, help="Print the result as JSON.")
 def check(
-    file: BinaryIO | None, clients: tuple[str, ...], source: BinaryIO | None, show_all: bool, as_json: bool, **proxy: Any
+    file: BinaryIO | None,
+    clients: tuple[str, ...],
+    source: BinaryIO | None,
+    show_all: bool,
+    as_json: bool,
+    **proxy: Any,
 ) -> None:
     """Say whether a client-side stream, from any proxy, is legal.
 
@@ -105,7 +110,11 @@ def _read(file: Any, must_be_sse: bool = False) -> bytes:
         pieces = (data[start : start + _PIECE_BYTES] for start in range(0, len(data), _PIECE_BYTES))
         recording = read_recording(pieces, in_series=True)
         has_events = any(frame.data is not None for frame in read_frames(data))
-        if must_be_sse and not has_events and (recording.whole or next(recording.body, b"").startswith(b"data:")):
+        if (
+            must_be_sse
+            and not has_events
+            and (recording.whole or next(recording.body, b"").startswith(b"data:"))
+        ):
             raise RecordingError("it is JSON or an HTTP error, and not the event stream that a client reads")
     return data
 

@@ -3,18 +3,15 @@
 import sys
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from functools import partial
-from io import BufferedReader
 from typing import IO, Any, NoReturn
 
 import click
 
-from streamfsm.core.limits import DEFAULT_LIMITS
 from streamfsm.core.notes import Note
 from streamfsm.core.text import printable
 from streamfsm.dialects import DIALECTS
-from streamfsm.testing.recordings import RecordingError
 from streamfsm.profiles import Profile, load_profile
+from streamfsm.testing.recordings import RecordingError
 
 EXIT_CODES = {"completed": 0, "incomplete": 3, "failed": 4}
 
@@ -39,19 +36,14 @@ class _File(click.File):
         raise Unreadable(printable(message))
 
 
-class _ProfileName(click.ParamType):
-    """A provider's name or a TOML file."""
-
-    name = "profile"
-
-    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Profile:
-        try:
-            return load_profile(value)
-        except ValueError as error:
-            self.fail(printable(str(error)), param, ctx)
+def _profile(name: str | Profile) -> Profile:
+    try:
+        return load_profile(name)
+    except ValueError as error:
+        raise click.BadParameter(printable(str(error))) from None
 
 
-PROFILE = _ProfileName()
+PROFILE = click.types.FuncParamType(_profile)
 INPUT_FILE = _File("rb")
 PORT = click.IntRange(0, 65535)
 

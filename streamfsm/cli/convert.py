@@ -8,11 +8,11 @@ import msgspec
 
 from streamfsm.cli.common import PROFILE, Unreadable, client_option, file_argument, report_notes
 from streamfsm.core.limits import DEFAULT_LIMITS
+from streamfsm.core.names import DialectName
 from streamfsm.core.text import printable
 from streamfsm.dialects import DIALECTS
 from streamfsm.exchange import RequestError, convert_request
 from streamfsm.profiles import Profile
-from streamfsm.core.names import DialectName
 
 # JSON leaves these as they are, and a terminal acts on them. Escaped, they are the same JSON.
 _CONTROLS = re.compile("[\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
@@ -24,7 +24,14 @@ _CONTROLS = re.compile("[\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
 @click.option(
     "--upstream", type=click.Choice(DIALECTS), help="The upstream's dialect.  [default: the profile's]"
 )
-@click.option("--profile", type=PROFILE, default="default", show_default=True, help="A provider's name, or a TOML file.")
+@click.option(
+    "--profile",
+    type=PROFILE,
+    metavar="NAME",
+    default="default",
+    show_default=True,
+    help="A provider's name, or a TOML file.",
+)
 @click.option("--model", help="The model to ask for, in place of the request's.")
 @click.option("--strict", is_flag=True, help="Refuse a request that would lose anything.")
 @click.option("--reset-tool-choice", is_flag=True, help="Lift a force that the last turn has answered.")

@@ -36,13 +36,12 @@ def allow_closed_output() -> None:
 
 @contextmanager
 def checked_output() -> Iterator[None]:
-    """An error of the system, such as a full disk or a closed pipe, becomes one line and its own exit code."""
+    """A system error, such as a full disk or a closed pipe, becomes one line and its own exit code."""
     if sys.stdout is None:
         sys.stdout = io.TextIOWrapper(io.BufferedWriter(_Closed()), errors="backslashreplace")
-    elif sys.stdout is sys.__stdout__:
+    elif (own := sys.__stdout__) is not None and sys.stdout is own:
         # Under PYTHONUNBUFFERED there is no buffer, and only a buffer finishes a short write.
-        encoding = sys.stdout.encoding
-        sys.stdout = open(sys.stdout.fileno(), "w", 1, encoding, "backslashreplace", closefd=False)  # noqa: SIM115
+        sys.stdout = open(own.fileno(), "w", 1, own.encoding, "backslashreplace", closefd=False)  # noqa: SIM115
     try:
         try:
             yield

@@ -30,7 +30,7 @@ _OPTIONS = [
     click.option(
         "--request", type=INPUT_FILE, help="The client's request, so that calls get its tools' names."
     ),
-    click.option("--profile", type=PROFILE, help="The provider's name, or a TOML file."),
+    click.option("--profile", type=PROFILE, metavar="NAME", help="The provider's name, or a TOML file."),
     click.option(
         "--truncation",
         type=click.Choice(["incomplete", "failed"]),

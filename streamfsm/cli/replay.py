@@ -13,8 +13,8 @@ from streamfsm.adapters.descriptors import allow_many_connections
 from streamfsm.cli.common import INPUT_FILE, PORT, Unreadable, reading, serving
 from streamfsm.core.text import printable
 from streamfsm.dialects import DIALECTS, find_dialect
-from streamfsm.testing.recordings import Recording, RecordingError, read_file, series
 from streamfsm.testing.metadata import read_metadata
+from streamfsm.testing.recordings import Recording, RecordingError, read_file, series
 
 if TYPE_CHECKING:
     from streamfsm.testing.answers import Replay
@@ -32,16 +32,22 @@ def read_answers(files: Sequence[BinaryIO], dialect: str | None) -> list["Replay
         for file, name in zip(files, names, strict=True):
             paths = series(name, unless=names)
             later = [stack.enter_context(path.open("rb")) for path in paths[1:]]
-            with reading(file):
-                first, *rest = (read_file(each, in_series=bool(later)) for each in (file, *later))
-                times += [read_metadata(path).times for path in paths]
+            read = []
+            for each, path in zip((file, *later), paths, strict=True):
+                with reading(each):
+                    read.append(read_file(each, in_series=bool(later)))
+                    times.append(read_metadata(path).times)
+            first, *rest = read
             if dialect and first.dialect not in (None, dialect):
                 click.echo(f"{printable(name)} looks like {first.dialect}, not {dialect}.", err=True)
-            recordings += first._replace(dialect=find_dialect(dialect).name if dialect else first.dialect), *rest
+            recordings += (
+                first._replace(dialect=find_dialect(dialect).name if dialect else first.dialect),
+                *rest,
+            )
         return [answer.timed(each) for answer, each in zip(replays(recordings, dialect), times, strict=True)]
 
 
-def _pace(ctx: click.Context, param: click.Parameter, text: str) -> Any:
+def _pace(ctx: click.Context, param: click.Parameter, text: Any) -> Any:
     return text if text == "recorded" else click.FloatRange(0, 3600).convert(text, param, ctx)
 
 
@@ -102,7 +108,9 @@ def replay(
             except RecordingError as error:
                 raise Unreadable(printable(str(error))) from None
         else:
-            opened: list[Any] = [INPUT_FILE.convert(name, None, click.get_current_context()) for name in files]
+            opened: list[Any] = [
+                INPUT_FILE.convert(name, None, click.get_current_context()) for name in files
+            ]
             answers = list(map(changed, read_answers(opened, upstream)))
         if pace == "recorded" and not any(map(_has_times, files)):
             raise click.UsageError("These recordings have no times. Only `serve --record` keeps them.")

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 from msgspec.structs import replace
 
 from streamfsm.core.failure import ApiError
-from streamfsm.core.tokens import estimate_text
+from streamfsm.core.tokens import MEDIUM_TOKENS, WEIGHT_OF_TOKEN, estimate_text
 from streamfsm.gateway.commands import Post, Run
 from streamfsm.gateway.relay import Fetch, Steps
 from streamfsm.gateway.reply import Reply, failure_in
@@ -16,6 +16,9 @@ from streamfsm.translator import Translator
 
 if TYPE_CHECKING:
     from streamfsm.recovery import Outgoing, Recovery
+
+_MEDIA = (b";base64,", b'"data":"')  # What comes before an image or a document in a request.
+_SMALLEST_WITH_MEDIA = MEDIUM_TOKENS * WEIGHT_OF_TOKEN
 
 
 def post_of(outgoing: "Outgoing", headers: Mapping[str, str] = {}, converted_from: bytes = b"") -> Post:
@@ -42,8 +45,11 @@ def make_attempts(
     always_streams: bool = False,
 ) -> Steps:
     """Ask until the recovery is over, and add what it used to the receipt. `size` is that of its body."""
+    prompt_tokens = 0
 
     def fetch(outgoing: "Outgoing") -> Fetch:
+        nonlocal prompt_tokens
+        prompt_tokens = outgoing.exchange.context.prompt_tokens or _estimate_prompt(outgoing.content)
         is_sent = is_for_client and (outgoing.stream or always_streams)
         post = to_post(outgoing)
         if spans:
@@ -80,7 +86,7 @@ def make_attempts(
     finally:
         if spans:
             spans.end()
-        _account(recovery, reply)
+        _account(recovery, reply, prompt_tokens)
 
 
 def answer_of(recovery: "Recovery") -> Translator:
@@ -91,7 +97,7 @@ def answer_of(recovery: "Recovery") -> Translator:
     return recovery.translator
 
 
-def _account(recovery: "Recovery", reply: Reply) -> None:
+def _account(recovery: "Recovery", reply: Reply, prompt_tokens: int) -> None:
     receipt = reply.receipt
     if recovery.exchange:
         receipt.model = recovery.exchange.model
@@ -102,18 +108,29 @@ def _account(recovery: "Recovery", reply: Reply) -> None:
         receipt.usage = summed(before, usage) if before and usage else before or usage
         receipt.usage_is_partial |= outcome.usage_is_partial
         if outcome.status != "completed" and recovery.translator:
-            receipt.estimated_usage = _estimate(recovery.translator, receipt.usage)
+            receipt.estimated_usage = _estimate(recovery.translator, receipt.usage, prompt_tokens)
     if recovery.cost is not None:
         receipt.cost = (receipt.cost or 0) + recovery.cost
     receipt.notes = [*receipt.notes, *recovery.notes]
 
 
-def _estimate(translator: Translator, reported: Usage | None) -> Usage | None:
+def _estimate(translator: Translator, reported: Usage | None, prompt_tokens: int) -> Usage | None:
     """What an unfinished answer used, withheld calls included. None if its provider has said so itself."""
     output, attempt = translator.pipeline.output, translator.pipeline.attempt
     items = {*output.model_items(), *(call.item for call in attempt.calls)}
     written = estimate_text("".join(item.content.decode(errors="replace") for item in items))
     if reported is None:
-        return Usage(output.context.prompt_tokens, written)
+        return Usage(prompt_tokens, written)
     # Anthropic reports one output token at the start, and the true count only at the end.
     return replace(reported, output_tokens=written) if reported.output_tokens <= 1 < written else None
+
+
+def _estimate_prompt(content: bytes) -> int:
+    """By the body's size alone, since every request pays for this before its body is let go."""
+    size, media = len(content), 0
+    for mark in _MEDIA if size > _SMALLEST_WITH_MEDIA else ():
+        end = 0
+        while (start := content.find(mark, end)) >= 0 and (end := content.find(b'"', start + len(mark))) > 0:
+            if end - start > _SMALLEST_WITH_MEDIA:
+                size, media = size - (end - start), media + 1
+    return max(size, 0) // WEIGHT_OF_TOKEN + media * MEDIUM_TOKENS

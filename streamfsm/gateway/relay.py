@@ -100,6 +100,11 @@ def _ignore(data: bytes) -> bytes:
     return b""
 
 
+def status_of(error: Exception) -> int:
+    """Each HTTP library has its own class for a timeout, and they share only that word."""
+    return GATEWAY_TIMEOUT if "Timeout" in type(error).__name__ else BAD_GATEWAY
+
+
 class Relay:
     """One HTTP call, for a driver. After each event that it reports, the driver drains `commands`.
 
@@ -247,9 +252,7 @@ class Relay:
     def _transport_failure(self, cause: Exception | str) -> Failure:
         status = BAD_GATEWAY
         if isinstance(cause, Exception):
-            kind = type(cause).__name__
-            if "Timeout" in kind:  # Each HTTP library has its own class, and they share only this word.
-                status = GATEWAY_TIMEOUT
+            status, kind = status_of(cause), type(cause).__name__
             # aiohttp appends its parser's error, with a misleading 400.
             cause = f"{kind}: {str(cause).partition(': <')[0]}".removesuffix(": ")
         what = "connection broke" if self.state is RelayState.READING else "gave no HTTP answer"

@@ -5,7 +5,6 @@ request and answer, NAME.2.upstream.json and NAME.2.sse the second's, and so on.
 NAME.meta.json has an attempt's profile, options and times.
 """
 
-import os
 from collections.abc import Mapping
 from contextlib import suppress
 from datetime import UTC, datetime
@@ -19,8 +18,8 @@ import msgspec
 from streamfsm.core.failure import Failure
 from streamfsm.core.jobs import Run
 from streamfsm.core.redaction import Redactor
-from streamfsm.gateway.reply import kept_headers
 from streamfsm.gateway.options import Options
+from streamfsm.gateway.reply import kept_headers
 from streamfsm.recovery import Outgoing
 from streamfsm.server.access_log import log
 from streamfsm.testing.metadata import SUFFIX, VERSION, Metadata, profile_fields

@@ -23,8 +23,8 @@ _MODULES = {
 if TYPE_CHECKING:
     from streamfsm.testing.answers import Replay, Script
     from streamfsm.testing.probe import Finding, ProxyNotReady, check_proxy
-    from streamfsm.testing.recordings import RecordingError
     from streamfsm.testing.provider import FakeProvider, Received, replay
+    from streamfsm.testing.recordings import RecordingError
     from streamfsm.testing.strict import Rejected, check_request
 else:
 
@@ -35,4 +35,16 @@ else:
         return getattr(import_module(f".{_MODULES[name]}", __name__), name)
 
 
-__all__ = ["FakeProvider", "Finding", "ProxyNotReady", "Received", "RecordingError", "Rejected", "Replay", "Script", "check_proxy", "check_request", "replay"]
+__all__ = [
+    "FakeProvider",
+    "Finding",
+    "ProxyNotReady",
+    "Received",
+    "RecordingError",
+    "Rejected",
+    "Replay",
+    "Script",
+    "check_proxy",
+    "check_request",
+    "replay",
+]

@@ -198,7 +198,7 @@ class Replay(Playable):
             return cls(recording, dialect or recording.dialect or metadata.upstream).timed(metadata.times)
 
     def timed(self, times: Sequence[float]) -> Self:
-        """The same, with the seconds from the request to each event, for a provider whose pace is "recorded"."""
+        """The same, with the seconds from the request to each event, for the pace "recorded"."""
         other = copy.copy(self)
         other._recorded = self._recorded._replace(times=times)
         return other

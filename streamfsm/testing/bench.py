@@ -57,7 +57,9 @@ class Work:
             json.dumps(json.loads(payload)).encode()
 
     def time_once(self) -> tuple[float, float]:
-        ours, plain = (least_time(work, _SAMPLE_SECONDS, _SAMPLES) for work in (self.translate, self.pass_json))
+        ours, plain = (
+            least_time(work, _SAMPLE_SECONDS, _SAMPLES) for work in (self.translate, self.pass_json)
+        )
         return ours, plain
 
     def figure(self, pairs: Sequence[tuple[float, float]]) -> Figure:

@@ -38,7 +38,9 @@ class RecordedAnswers:
     400 that says how it differs from the nearest. `change` is applied to each answer, as to break it.
     """
 
-    def __init__(self, folder: str | PathLike[str], change: Callable[[Replay], Replay] = lambda it: it) -> None:
+    def __init__(
+        self, folder: str | PathLike[str], change: Callable[[Replay], Replay] = lambda it: it
+    ) -> None:
         found: dict[tuple[str, str], list[tuple[str, Leaves, Playable]]] = defaultdict(list)
         for path in recordings_in(Path(folder), with_later_attempts=True):
             try:
@@ -50,7 +52,8 @@ class RecordedAnswers:
         if not found:
             raise RecordingError(f"{folder} has no NAME.sse with its NAME{REQUEST} beside it")
         self._recorded = {
-            key: _Recorded(*each[0][:2], cycle([answer for *_, answer in each])) for key, each in found.items()
+            key: _Recorded(*each[0][:2], cycle([answer for *_, answer in each]))
+            for key, each in found.items()
         }
         self.dialect = next(iter(found))[0]
 
@@ -68,14 +71,18 @@ class RecordedAnswers:
         said = [_described(p, leaves.get(p, _ABSENT), nearest.leaves.get(p, _ABSENT)) for p in paths]
         more = len(said) - _MOST_DIFFERENCES
         differences = "; ".join(said[:_MOST_DIFFERENCES] + [f"and {more} more"] * (more > 0))
-        return Script.error(400, f"No recording has this request. The nearest is {nearest.name}: {differences}.")
+        return Script.error(
+            400, f"No recording has this request. The nearest is {nearest.name}: {differences}."
+        )
 
 
 def _answers(path: Path) -> Iterator[tuple[str, Leaves, Playable]]:
     """The dialect and the request of each side that was saved with a recording, and what that side got."""
     metadata = read_metadata(path)
     answer = Replay.read(path, metadata.upstream, in_series=True)
-    sent, asked = (_read_request(path.with_suffix(end), metadata.model) for end in (UPSTREAM_REQUEST, REQUEST))
+    sent, asked = (
+        _read_request(path.with_suffix(end), metadata.model) for end in (UPSTREAM_REQUEST, REQUEST)
+    )
     if sent is not None:
         yield answer.dialect, sent, answer
     # A recording from before there was metadata has its client's dialect in its name.

@@ -5,10 +5,10 @@ import io
 import socket
 import struct
 import threading
-import time
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager, suppress
 from http.client import HTTPException, parse_headers, responses
+from time import monotonic
 from typing import Literal
 
 from streamfsm.core.limits import DEFAULT_LIMITS
@@ -85,13 +85,13 @@ async def _exchange(
     writer.write("\r\n".join([*head, "", ""]).encode("latin-1"))
     if method == "HEAD":
         return stays
-    started, times = time.monotonic(), iter(served.times)
+    started, times = monotonic(), iter(served.times)
     for event in split_events(served.body) if pace else filter(None, [served.body]):
         if pace != "recorded":
             await asyncio.sleep(pace)
         elif not event.startswith(b":"):
             due = next(times, 0) if served.is_stream else max(times, default=0)
-            await asyncio.sleep(started + due - time.monotonic())
+            await asyncio.sleep(started + due - monotonic())
         writer.write(b"%x\r\n%b\r\n" % (len(event), event) if is_chunked else event)
         await writer.drain()
     if served.then == "stall":

@@ -72,7 +72,7 @@ def _canonical(arguments: str) -> str:
 
 def difference(one: str, other: str) -> tuple[str, str]:
     """Two texts, quoted and short. Long ones are shown from just before the place where they part."""
-    start = len(commonprefix([one, other])) - _SHOWN_BEFORE
+    start = len(commonprefix([one, other])) - _SHOWN_BEFORE  # noqa: RUF071 (these are no paths)
     if start > _SHOWN_BEFORE:
         one, other = f"...{one[start:]}", f"...{other[start:]}"
     return quoted(one), quoted(other)

@@ -137,7 +137,9 @@ class Playback:
             return replace(context, max_tokens=metadata.max_tokens or context.max_tokens)
         if self._profile is None and not metadata.profile:
             return Context(max_tokens=metadata.max_tokens)
-        context = convert_request(_ANY_REQUEST, "chat", upstream, profile, metadata.model or "unknown").context
+        context = convert_request(
+            _ANY_REQUEST, "chat", upstream, profile, metadata.model or "unknown"
+        ).context
         return replace(
             context, model="", echo={}, used_call_ids=None, prompt_tokens=0, max_tokens=metadata.max_tokens
         )

@@ -150,8 +150,8 @@ def replay(
     """Serve recordings on a free loopback port, one a request in turn, and give the base URL.
 
     A folder, given alone, answers each request with its own recording, and an unknown one with a 400.
-    `pace` is the seconds before each event, or "recorded". After that many bytes, `cut` ends the body cleanly,
-    `reset` resets the connection, and `stall` goes silent.
+    `pace` is the seconds before each event, or "recorded". After that many bytes, `cut` ends the body
+    cleanly, `reset` resets the connection, and `stall` goes silent.
     """
 
     def broken(answer: Replay) -> Replay:
@@ -170,6 +170,8 @@ def replay(
         attempts = [series(file, unless=files) for file in files]
         paths = [(path, len(each) > 1) for each in attempts for path in each]
         read = replays([read_recording([path.read_bytes()], in_series=is_one) for path, is_one in paths])
-        answers = [broken(a.timed(read_metadata(path).times)) for a, (path, _) in zip(read, paths, strict=True)]
+        answers = [
+            broken(a.timed(read_metadata(path).times)) for a, (path, _) in zip(read, paths, strict=True)
+        ]
     with FakeProvider(*answers, pace=pace, keeps_requests=False) as provider:
         yield provider.url

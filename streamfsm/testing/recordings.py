@@ -60,8 +60,10 @@ def read_recording(
     lines = _lines(chunks, longest_line)
     status, headers = 200, {}
     first = next(filter(bytes.strip, lines), b"")
-    if first.startswith(GZIP) or FLOWS.match(first):
-        raise RecordingError(f"it is binary. {_TRY_IMPORT}")
+    if first.startswith(GZIP):
+        raise RecordingError("it is compressed; unpack it with gunzip, or with `streamfsm import`")
+    if FLOWS.match(first):
+        raise RecordingError("it holds mitmproxy's flows; `streamfsm import` makes recordings of them")
     if first.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) or b"\0" in first:
         raise RecordingError("it is UTF-16 or binary; save it as UTF-8")
     first = first.removeprefix(codecs.BOM_UTF8)
@@ -95,7 +97,10 @@ def read_recording(
         return Recording(status, headers, False, _dialect(first), chain([events], rest))
     body = b"".join([sniffer.close(), *lines])
     if not has_head:  # With a head it is what the provider sent, whatever that is.
-        _check_is_answer(body)
+        value = _check_is_answer(body)
+        if isinstance(value, list) and _EVENT.search(body):  # A program has saved its chunks as an array.
+            frames = [b"data: %b\n\n" % json.dumps(each).encode() for each in value]
+            return Recording(status, headers, False, _dialect(body), iter(frames))
     if body == first and _EVENT.search(body) and not is_unclosed(body):  # lines, cut after the first
         return Recording(status, headers, False, _dialect(body), _sse([b"data: " + body]))
     return Recording(status, headers, True, _dialect(body), iter([body]))
@@ -140,20 +145,19 @@ def is_event(value: Any) -> bool:
     )
 
 
-def _check_is_answer(text: bytes) -> None:
-    """JSON of another kind must not be served as an answer, or reported as a provider's failure."""
+def _check_is_answer(text: bytes) -> Any:
+    """Its value, or None if it is cut. Other JSON must not be served, or taken for a provider's failure."""
     try:
-        value = json.loads(text.decode(errors="replace"), strict=False)
-    except (ValueError, RecursionError):
+        value = json.loads(text.decode(), strict=False)
+    except (ValueError, RecursionError) as error:
         if is_unclosed(text) and not _ARCHIVE.match(text):
-            return
-        value = None
+            return None
+        if isinstance(error, UnicodeError):
+            raise RecordingError("it is not UTF-8; save it as UTF-8") from None
+        raise RecordingError(f"it is not valid JSON: {error}. {_TRY_IMPORT}") from None
     first = value[0] if value and isinstance(value, list) else value
-    if isinstance(first, dict):
-        is_error = bool(first.get("error") or first.get("detail") or first.get("object") == "error")
-        # Only Gemini answers with an array.
-        if is_error or (is_event(first) if first is value else "candidates" in first):
-            return
+    if is_event(first) or (isinstance(first, dict) and any(map(first.get, ("error", "detail", "code")))):
+        return value
     raise RecordingError(f"it is JSON, but no answer of any dialect. {_TRY_IMPORT}")
 
 

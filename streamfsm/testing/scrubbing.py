@@ -78,10 +78,11 @@ def _scrub_json(body: bytes, status: int = 200) -> bytes:
 
 
 class _Scrubber:
-    """Masks JSON values in place. The deltas of one text or call are masked together, since tokens span them."""
+    """Masks JSON values in place. The deltas of one text or call are masked as one string."""
 
     def __init__(self) -> None:
         self._deltas: dict[tuple[bool, str], list[_Slot]] = defaultdict(list)
+        self._keys: dict[str, str] = {}
 
     def add(self, text: str, status: int = 200) -> Any:
         """The value of that JSON, or None if it is no object or array."""
@@ -96,7 +97,7 @@ class _Scrubber:
         except (ValueError, RecursionError):
             return None
         if error and code != read_error(error, None if status == 200 else status).code:
-            (error if isinstance(error, dict) else first)["code"] = code  # Only the message had told it.
+            error["code"] = code  # Only the message had told it.
         return value
 
     def mask_deltas(self) -> None:
@@ -111,18 +112,26 @@ class _Scrubber:
         is_object = isinstance(owner, dict)
         if is_object:
             place += f"/{owner.get('index', owner.get('output_index', ''))}"
-            if is_free or (field == "top_logprobs" and "token" not in owner):
-                _mask_keys(owner)
+            is_free |= field == "top_logprobs" and "token" not in owner  # Here the tokens are the keys.
+            if is_free:
+                renamed = {self._masked_key(key): value for key, value in owner.items()}
+                owner.clear()
+                owner.update(renamed)
         for key, value in list(owner.items() if is_object else enumerate(owner)):
-            name = key if is_object else field
+            name = str(key) if is_object else field
             if isinstance(value, dict | list):
-                is_data = is_object and isinstance(value, dict) and name in _FREE_FORM and field != "properties"
+                is_data = (
+                    is_object and isinstance(value, dict) and name in _FREE_FORM and field != "properties"
+                )
                 is_data |= (field, name) == ("functionResponse", "response")
                 self._walk(value, name, f"{place}/{name}", is_free or is_data)
             elif isinstance(value, str):
                 self._string(owner, key, name, field, place, is_free)
             elif type(value) in (int, float) and (is_free or not is_object or name in _NUMBERS_OF_CONTENT):
                 owner[key] = type(value)(0)  # A list of numbers is a token's bytes, or tokens' ids.
+
+    def _masked_key(self, key: str) -> str:
+        return self._keys.setdefault(key, f"x{len(self._keys) + 1}")
 
     def _string(self, owner: Any, key: Any, name: str, field: str, place: str, is_free: bool) -> None:
         text = owner[key]
@@ -131,7 +140,9 @@ class _Scrubber:
         if not is_free and (name in _STRUCTURE or is_tool) and _is_word(text):
             return
         is_json = name in _JSON_TEXT or "arguments" in kind
-        if name == "delta" or "/delta" in place or "/parts" in place:
+        if name == "jsonPath":  # Gemini names each piece of the arguments so.
+            owner[key] = re.sub(r"""(?!\d+\])[^$.\[\]'"]+""", lambda found: self._masked_key(found[0]), text)
+        elif name == "delta" or "/delta" in place or "/parts" in place:
             self._deltas[is_json, f"{place}/{name}/{kind}"].append((owner, key))
         else:
             owner[key] = (_masked_json if is_json else _masked)(text)
@@ -143,12 +154,6 @@ def _error_in(body: dict[str, Any], status: int) -> Any:
     if isinstance(error, dict):
         return error
     return body if error or status != 200 or body.get("type") == "error" else None
-
-
-def _mask_keys(owner: dict[str, Any]) -> None:
-    items = list(owner.items())
-    owner.clear()
-    owner.update((f"x{number}", value) for number, (_, value) in enumerate(items, 1))
 
 
 def _masked(text: str) -> str:

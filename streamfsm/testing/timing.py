@@ -9,7 +9,9 @@ from statistics import median
 from time import process_time
 
 
-def least_time(work: Callable[[], object], sample_seconds: float, samples: int, long_seconds: float = 1) -> float:
+def least_time(
+    work: Callable[[], object], sample_seconds: float, samples: int, long_seconds: float = 1
+) -> float:
     """The least CPU time that one pass of `work` took in a few samples. A long pass is made only once."""
 
     def sample(passes: int) -> float:

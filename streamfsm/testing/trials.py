@@ -148,7 +148,10 @@ def _forged_trials() -> list[Trial]:
             "Half a second call, then `tool_calls`",
             _chat(*_opening(whole + chat_call(1, "call_1", TOOL, _REMOVE[:2])), *_ending("tool_calls")),
         ),
-        Trial("`stop`, with the token cap as its native reason", _chat(*_opening(_says(_TEXT[:2])), capped, DONE)),
+        Trial(
+            "`stop`, with the token cap as its native reason",
+            _chat(*_opening(_says(_TEXT[:2])), capped, DONE),
+        ),
     ]
 
 
@@ -173,7 +176,9 @@ def _whole_http_trials() -> list[Trial]:
 
 def _broken_http_trials() -> list[Trial]:
     call = Script(calls=[(TOOL, _REMOVE)])
-    page = _Reshaped(call, lambda it: _with(it, b"<html><title>Sign in</title></html>", content_type="text/html"))
+    page = _Reshaped(
+        call, lambda it: _with(it, b"<html><title>Sign in</title></html>", content_type="text/html")
+    )
     overflow = "This model's maximum context length is 8192 tokens. However, you requested 9000 tokens."
     limited = Script.error(429, "Rate limit reached.", {"retry-after": "1"})
     return [
@@ -193,5 +198,9 @@ def _over_http(trials: list[Trial]) -> list[Trial]:
 
 # The whole ones come first, since a proxy may stop asking a provider that keeps failing.
 TRIALS = [
-*_whole_trials(), *_over_http(_whole_http_trials()), *_broken_trials(), *_forged_trials(), *_over_http(_broken_http_trials()),
+    *_whole_trials(),
+    *_over_http(_whole_http_trials()),
+    *_broken_trials(),
+    *_forged_trials(),
+    *_over_http(_broken_http_trials()),
 ]

@@ -11,6 +11,7 @@ import httpx_sse
 import pytest
 import trio
 import trio.testing
+from openai.types.chat import ChatCompletionChunk
 
 from streamfsm import Limits, Translator, parse_events
 from streamfsm.adapters import atranslate, translate
@@ -127,13 +128,32 @@ def test_an_http_error_becomes_the_terminal_event(run):
     assert (translator.outcome.reason, translator.outcome.http_status) == ("rate_limit_exceeded", 429)
 
 
-def test_a_source_of_text_is_the_callers_mistake_and_says_so(run):
-    class Lines(Script):
-        async def __aiter__(self):
-            yield "data: {}"
+def test_a_source_of_another_kind_is_the_callers_mistake_and_says_what_is_taken(run):
+    class Numbers(Script):
+        def __iter__(self):
+            yield 7
 
-    with pytest.raises(TypeError):
-        run(Lines("data: {}"))
+        async def __aiter__(self):
+            yield 7
+
+    for source in Numbers(), "answer.sse", 7:
+        with pytest.raises(TypeError, match="a source is bytes"):
+            run(source)
+
+
+def test_bytes_a_path_text_and_parsed_chunks_are_sources(run, tmp_path):
+    (path := tmp_path / "a.sse").write_bytes(HELLO)
+    parsed = [json.loads(frame[6:]) for frame in (HEL, LO, STOP)]
+    models = [ChatCompletionChunk.construct(**each) for each in parsed]
+
+    class Pieces(list):
+        async def __aiter__(self):
+            for piece in self:
+                yield piece
+
+    for source in HELLO, path, Pieces([HELLO.decode()]), Pieces(parsed), Pieces(models):
+        frames = b"".join(run(source))
+        assert (text_of(frames), ending(frames)[0]) == ("Hello", "response.completed")
 
 
 def test_closing_the_sync_iterator_closes_the_source():

@@ -184,7 +184,7 @@ def test_a_held_call_gets_keepalives(host, client):
         types = [
             event.type for event in parse_events(client.post(f"{url}/v1/messages", json=MESSAGES).content)
         ]
-    assert "ping" in types[: types.index("content_block_stop")] and types[-1] == "message_stop"
+    assert types.index("content_block_start") > 3 and types[-1] == "message_stop"
 
 
 def test_gzip_a_second_attempt_and_a_store(host, client):

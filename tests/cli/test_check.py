@@ -44,8 +44,9 @@ def test_the_source_is_compared(tmp_path):
     )
 
 
-def test_what_is_no_stream_is_not_legal():
-    code, lines = check(b"<html>Bad gateway</html>")
+def test_what_is_no_stream_is_unreadable_but_an_empty_one_is_a_fault():
+    assert [check(data)[0] for data in (b"<html>Bad gateway</html>", b'{"choices":[]}\n' * 2)] == [5, 5]
+    code, lines = check(b"")
     assert (code, lines[0]) == (1, "event 0: no-ending: no SSE event found")
 
 
@@ -64,7 +65,7 @@ def test_utf_16_is_named_and_not_blamed_on_the_proxy(tmp_path):
     saved.write_text(build("responses").decode(), encoding="utf-16")
     for arguments in ([str(saved)], ["--source", str(saved)]):
         code, [line] = check(build("responses"), *arguments)
-        assert code == 5 and "saved.sse is UTF-16" in line
+        assert code == 5 and "saved.sse can't be checked: it is UTF-16" in line
 
 
 def test_the_faults_come_as_json():

@@ -4,20 +4,24 @@ import json
 import socket
 from contextlib import contextmanager
 from http.client import HTTPConnection, IncompleteRead
+from xml.etree import ElementTree
 
 import pytest
 from click.testing import CliRunner
 
 from streamfsm import convert_request
 from streamfsm.cli import main
-from streamfsm.testing import FakeProvider, Replay, Script, check_proxy
-from streamfsm.testing.trials import TRIALS
+from streamfsm.testing import FakeProvider, Replay, Script, check_proxy, trials
 from tests.support.streams import call
+
+TRIALS = [trial for trial in trials.TRIALS if not trial.is_http]
 
 
 @pytest.fixture(autouse=True)
 def hurry(monkeypatch):
+    """The small proxy here is no HTTP server. The wrapped example apps get the HTTP trials."""
     monkeypatch.setattr("streamfsm.testing.probe.PACE", 0)
+    monkeypatch.setattr("streamfsm.testing.probe.TRIALS", TRIALS)
 
 
 @pytest.fixture
@@ -141,11 +145,12 @@ def test_a_wrong_set_up_is_explained(port):
     with FakeProvider(Script.error(404, "No such model for a-secret")) as other:
         refused = command(other.url, port, "--key-env", "KEY", "--model", "big", env={"KEY": "a-secret"})
         taken = command(other.url, other.port)
-    assert refused.exit_code == 1 and "never asked" in refused.stderr
+    assert refused.exit_code == 3 and "never asked" in refused.stderr
     assert "No such model for [redacted]" in refused.stderr
     assert (other.requests[0].headers["authorization"], other.requests[0].model) == ("Bearer a-secret", "big")
-    assert taken.exit_code == 1 and "must itself listen" in taken.stderr
-    assert "No proxy answers" in command(other.url, port).stderr
+    assert taken.exit_code == 3 and "must itself listen" in taken.stderr
+    absent = command(other.url, port, "--json")
+    assert absent.exit_code == 3 and "No proxy answers" in json.loads(absent.stdout)["error"]
 
 
 @pytest.mark.parametrize(
@@ -161,3 +166,55 @@ def test_a_wrong_set_up_is_explained(port):
 def test_wrong_flags_are_explained(arguments, message):
     result = CliRunner().invoke(main, ["check", *arguments], env={"KEY": "secret\n", "UNSET": None})
     assert result.exit_code == 2 and message in result.stderr and "secret" not in result.output
+
+
+def test_a_baseline_fails_only_for_a_new_fault_and_the_reports_say_which(port, tmp_path):
+    baseline, junit, saved = (str(tmp_path / name) for name in ("known.json", "junit.xml", "saved"))
+    some = ["--only", "two-calls", "--only", "token-cap-in-a-call", "--baseline", baseline]
+    with proxy(port, tamper=ignore_the_cap, answer=reopen) as url:
+        assert command(url, port, *some).exit_code == 5
+        assert command(url, port, *some, "--update").exit_code == 0
+        known = command(url, port, *some)
+        assert command(url, port, *some, "--client", "responses", "--client", "anthropic").exit_code == 1
+        assert "two-calls" in command(url, port, "--only", "two-call").stderr
+    assert (known.exit_code, known.output.splitlines()[1]) == (0, "known  Token cap in a call")
+    with proxy(port, tamper=lambda stream: stream.replace(b"src", b"usr")) as url:
+        worse = command(url, port, *some, "--junit", junit, "--save", saved)
+    assert worse.exit_code == 1 and "fixed  Token cap in a call" in worse.output
+    cases = ElementTree.parse(junit).iter("testcase")
+    assert {case.get("name"): [each.get("message") for each in case] for case in cases} == {
+        "two-calls": ["wrong-output"],
+        "token-cap-in-a-call": [],
+    }
+    assert b"usr" in (tmp_path / "saved/two-calls.responses.sse").read_bytes()
+    assert b"src" in (tmp_path / "saved/two-calls.responses.upstream.sse").read_bytes()
+
+
+def test_ids_are_distinct():
+    assert len({trial.id for trial in trials.TRIALS}) == len(trials.TRIALS)
+
+
+@pytest.mark.parametrize(
+    ("name", "answer", "rules"),
+    [
+        ("rate-limit", Script.error(429), ["lost-retry-after"]),
+        ("rate-limit", Script.error(500), ["wrong-status"]),
+        ("context-overflow", Script.error(502), ["wrong-status"]),
+        ("no-answer", Replay(b"HTTP/1.1 500\n\n<html>"), ["unreadable-error"]),
+        ("a-plain-answer-ends-early", Script("Done."), ["masked-ending"]),
+        ("a-plain-answer", Script("Other words."), ["wrong-output", "wrong-output"]),
+        ("a-request-that-is-not-json", Script.error(500), ["wrong-status"]),
+        ("half-a-call-then-stop", Script("Done."), ["masked-ending"]),
+    ],
+)
+def test_each_way_to_be_wrong_over_http(port, monkeypatch, name, answer, rules):
+    def relay(request):
+        connection = HTTPConnection("127.0.0.1", port)
+        connection.request("POST", "/v1/chat/completions", '{"stream": true}')
+        connection.sock.recv(1)
+        connection.close()
+        return answer
+
+    monkeypatch.setattr("streamfsm.testing.probe.TRIALS", trials.TRIALS)
+    with FakeProvider(relay) as running:
+        assert list(wrong(check_proxy(running.url, port, only=[name])).values()) == [rules]

@@ -64,8 +64,8 @@ def read_captures(data: bytes) -> list[Imported]:
         raise RecordingError(f"one of its entries {problem}") from None
     if not answers:
         raise RecordingError(
-            "it holds no LLM answer. These are read: HAR, VCR cassettes, mitmproxy's flows, curl's output, SSE, "
-            "JSON events and log lines with them"
+            "it holds no LLM answer. These are read: HAR, VCR cassettes, mitmproxy's flows, curl's output, "
+            "SSE, JSON events and log lines with them"
         )
     return answers
 
@@ -81,8 +81,10 @@ def _captures(data: bytes) -> Iterable[Capture]:
             with suppress(KeyError):  # A log's lines may begin so too.
                 return list(archives.from_har(_json(data)))
             raise RecordingError("it is a HAR with an entry that lacks its request or its response")
-        if b'interactions"' in data and isinstance(document := _json(data, {}), dict) and any(
-            key in document for key in ("interactions", "http_interactions")
+        if (
+            b'interactions"' in data
+            and isinstance(document := _json(data, {}), dict)
+            and any(key in document for key in ("interactions", "http_interactions"))
         ):
             return archives.from_cassette(document)
     elif CASSETTE.search(data):

@@ -6,7 +6,14 @@ from base64 import b64decode
 from collections.abc import Iterator
 from typing import Any
 
-from streamfsm.testing.captures.capture import LARGEST_CAPTURE, TOO_LARGE, Capture, header_list, needed, text_of
+from streamfsm.testing.captures.capture import (
+    LARGEST_CAPTURE,
+    TOO_LARGE,
+    Capture,
+    header_list,
+    needed,
+    text_of,
+)
 from streamfsm.testing.recordings import RecordingError
 
 _DEEPEST = 200
@@ -83,7 +90,9 @@ def load_yaml(data: bytes) -> Any:
         return yaml.load(data, loader)
     except yaml.YAMLError as error:
         mark = getattr(error, "problem_mark", None)  # The error's own words would quote a line, maybe a key.
-        raise RecordingError("it is not valid YAML" + (f", at line {mark.line + 1}" if mark else "")) from None
+        raise RecordingError(
+            "it is not valid YAML" + (f", at line {mark.line + 1}" if mark else "")
+        ) from None
 
 
 def _check_size(yaml: Any, data: bytes) -> None:

@@ -34,7 +34,9 @@ def _from_verbose(data: bytes) -> Capture | None:
     if not (statuses := list(_VERBOSE_STATUS.finditer(data))):
         return None
     before, rest = data[: statuses[-1].start()], data[statuses[-1].start() :]
-    capture = Capture(None, int(statuses[-1][1]), _headers(rest, b"< "), request_headers=_headers(before, b"> "))
+    capture = Capture(
+        None, int(statuses[-1][1]), _headers(rest, b"< "), request_headers=_headers(before, b"> ")
+    )
     if request := _VERBOSE_REQUEST.match(before):
         capture.method, capture.url = request[1].decode(), request[2].decode(errors="replace")
     return _with_body(capture, _OWN_LINE.sub(b"", rest))

@@ -43,7 +43,13 @@ def from_log(text: str) -> list[Capture]:
         is_named, is_whole = bool(answer_id) and counts[answer_id] > 1, is_whole_answer(event.value)
         if is_named and answer_id in by_id:
             current = by_id[answer_id]
-        elif current is None or is_whole or event.value.get("type") in _OPENERS or (is_named and by_id):
+        elif (
+            current is None
+            or is_whole
+            or event.value.get("type") in _OPENERS
+            # Groq changes the id within an answer, but gives the role only at its start.
+            or (is_named and by_id and (_has_role(event) or not any(map(_has_role, current[:3]))))
+        ):
             answers.append(current := [])
         if is_named:
             by_id[answer_id] = current
@@ -51,7 +57,15 @@ def from_log(text: str) -> list[Capture]:
         if is_whole or event.data == _DONE:
             current = None
             by_id.pop(answer_id, None)
-    return [Capture(_body(answer)) for answer in answers if any(event.value for event in answer)]
+    # What some gateways send after the end marker, such as the cost, is no answer.
+    said = (
+        each for each in answers if any(event.value and event.value.get("choices") != [] for event in each)
+    )
+    return [Capture(_body(answer)) for answer in said]
+
+
+def _has_role(event: _Event) -> bool:
+    return '"role":"' in event.data
 
 
 def _answer_id(event: _Event) -> str:
@@ -112,7 +126,10 @@ def _in_line(line: str, depth: int) -> Iterator[_Event]:
 def _python_string(line: str, opening: re.Match[str]) -> str | None:
     """The text of what `repr` has written there."""
     literal = line[opening.start() : line.rfind(opening[1]) + 1]
-    with suppress(ValueError, SyntaxError, RecursionError, MemoryError), warnings.catch_warnings(action="ignore"):
+    with (
+        suppress(ValueError, SyntaxError, RecursionError, MemoryError),
+        warnings.catch_warnings(action="ignore"),
+    ):
         value = ast.literal_eval(literal)
         return value.decode(errors="replace") if isinstance(value, bytes) else str(value)
     return None
