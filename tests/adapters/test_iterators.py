@@ -152,7 +152,7 @@ def test_bytes_a_path_text_and_parsed_chunks_are_sources(run, tmp_path):
                 yield piece
 
     for source in HELLO, path, Pieces([HELLO.decode()]), Pieces(parsed), Pieces(models):
-        frames = b"".join(run(source))
+        frames = run(source)
         assert (text_of(frames), ending(frames)[0]) == ("Hello", "response.completed")
 
 

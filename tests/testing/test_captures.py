@@ -116,7 +116,7 @@ def test_a_log_keeps_answers_apart_and_a_damaged_event_in():
         (har({"text": "x"})[:-9], "cut or damaged"),
         (cassette({"body": "x"}), "lacks 'status'"),
         (b"interactions:\n- a: [b", "not valid YAML"),
-        (b"interactions: " + b"[" * 10**5, "nests too deep"),
+        (b"interactions: " + b"[" * 300 + b"]" * 300, "nests too deep"),
         (b"interactions:\n- &a0 x\n" + ALIASES, "expands"),
         (b"90:4:type;4:http;", "cut or damaged"),
         (gzip.compress(b" " * 2**21), "more than"),
@@ -182,7 +182,7 @@ def test_a_translation_means_what_its_source_does(tmp_path, name, client):
 @pytest.mark.parametrize(
     ("other", "line"),
     [
-        (STREAM.replace(b"rm -r", b"rm -f"), "call 1: "),
+        (STREAM.replace(b"shell", b"bash"), "call 1: "),
         (STREAM.replace(b'"completion_tokens":24', b'"completion_tokens":25'), "usage: "),
         (CUT, "ending: completed against stream_truncated"),
         (SAYS.serve("gemini").body, "text: "),
