@@ -4,7 +4,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple
 
-from fuzz import requests, seeds, state, streams, texts
+from fuzz import captures, relay, requests, seeds, state, streams, texts
 from fuzz.options import OPTION_BYTES
 from streamfsm.dialects import DIALECTS
 
@@ -67,6 +67,10 @@ TARGETS = {
     "configuration": FuzzTarget(texts.configuration, _numbered(seeds.configurations), _CONFIGURATION),
     "socket": FuzzTarget(
         state.socket, _numbered(partial(seeds.samples, "socket")), ["state/*.py", "server/stateful/*.py"]
+    ),
+    "relay": FuzzTarget(relay.events, _numbered(relay.seeds), ["gateway/*.py", "recovery/*.py"]),
+    "captures": FuzzTarget(
+        captures.capture, _numbered(captures.seeds), ["testing/captures/*.py", "testing/scrubbing.py"]
     ),
     "stored": FuzzTarget(state.stored, _numbered(state.store_contents), ["state/*.py"]),
 }

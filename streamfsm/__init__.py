@@ -4,8 +4,10 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 from streamfsm.core.limits import Limits
-from streamfsm.core.names import DialectName, Reason
-from streamfsm.core.notes import Note, NoteCode
+from streamfsm.core.names import DialectName as DialectName
+from streamfsm.core.names import Reason
+from streamfsm.core.notes import Note
+from streamfsm.core.notes import NoteCode as NoteCode
 from streamfsm.filters.custom import Filter, ToolCall
 from streamfsm.machine.outcome import Outcome, Usage
 from streamfsm.machine.step import Step
@@ -44,7 +46,6 @@ else:
 
 
 __all__ = [
-    "DialectName",
     "Event",
     "Exchange",
     "Fault",
@@ -52,7 +53,6 @@ __all__ = [
     "Gateway",
     "Limits",
     "Note",
-    "NoteCode",
     "Outcome",
     "Profile",
     "Reason",
