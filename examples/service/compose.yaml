@@ -5,7 +5,7 @@ x-replica: &replica
   build:
     context: ../..
     dockerfile: examples/service/Dockerfile
-  command: [--config, /etc/streamfsm/streamfsm.toml, --token-env, STREAMFSM_TOKEN, --shutdown-grace, "25"]
+  command: [--config, /etc/streamfsm/streamfsm.toml, --token-env, STREAMFSM_TOKEN, --shutdown-grace, "600"]
   environment:
     STREAMFSM_STORE: valkey://valkey:6379
     STREAMFSM_TOKEN: ${STREAMFSM_TOKEN:?choose a long random token for the clients}
@@ -17,7 +17,7 @@ x-replica: &replica
   cap_drop: [ALL]
   security_opt: [no-new-privileges:true]
   init: true
-  stop_grace_period: 30s # longer than --shutdown-grace, so every stream gets its last event
+  stop_grace_period: 610s # longer than --shutdown-grace, so every stream gets its last event
   restart: unless-stopped
   depends_on:
     valkey: { condition: service_healthy }

@@ -147,7 +147,7 @@ _OPTIONS = [
         type=click.IntRange(min=1),
         default=256,
         metavar="MIB",
-        help="For all the requests being read or kept for a retry.",
+        help="For all requests' bodies and histories.",
     ),
     click.option(
         "--store",

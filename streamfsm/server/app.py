@@ -8,7 +8,7 @@ from starlette.applications import Starlette
 from starlette.routing import Route, WebSocketRoute
 from starlette.types import Message, Receive, Scope, Send
 
-from streamfsm.adapters.asgi import body_message, start_message
+from streamfsm.adapters.asgi_response import body_message, start_message
 from streamfsm.core.failure import ApiError
 from streamfsm.gateway.commands import Head
 from streamfsm.gateway.gateway import BASES, NO_ROUTE

@@ -133,7 +133,9 @@ class CallbackDriver:
             if outgoing.number == 1 or self._recorder is None:
                 self._recorder = Recorder(directory, reply.receipt.client, reply.redact)
                 reply.receipt.recording = self._recorder.name
-            await offload(self._recorder.saving(outgoing.number, post.converted_from, outgoing.content))
+            await offload(
+                self._recorder.saving_attempt(outgoing, post.converted_from, self._proxy.gateway.options)
+            )
         self._task = None
         self._post(post)
         self._drain()

@@ -14,7 +14,7 @@ from starlette.exceptions import HTTPException
 from starlette.requests import HTTPConnection
 from starlette.types import Scope
 
-from streamfsm.adapters.asgi import is_shutting_down
+from streamfsm.adapters.asgi_response import is_shutting_down
 from streamfsm.core.failure import ApiError
 from streamfsm.core.jobs import Run
 from streamfsm.core.redaction import Redactor, worth_hiding

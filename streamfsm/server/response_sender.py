@@ -8,7 +8,7 @@ import asyncio
 from collections.abc import Callable
 from typing import Any, Protocol
 
-from streamfsm.adapters.asgi import Receive, Send, body_message, start_message, until_disconnect
+from streamfsm.adapters.asgi_response import Receive, Send, body_message, start_message, until_disconnect
 from streamfsm.gateway.commands import Head
 
 TRANSPORT = "streamfsm.transport"  # This is its key in the scope's state.

@@ -45,7 +45,7 @@ class Settings(Struct, frozen=True, kw_only=True):
     calls: Literal["held", "streamed"] = "held"
     attempts: int | None = None  # None takes the configuration's, or else heals only broken answers
     config: str | Config | None = None  # a file is read again when it changes
-    body_budget: int = BODY_BUDGET  # bytes, of all the requests being read or kept for a retry
+    body_budget: int = BODY_BUDGET  # bytes, of all requests' bodies and histories
     store: str | Store = "memory"  # or "none", a SQLite file's path, or a valkey:// URL
     store_days: float = 30
     store_bytes: int | None = None  # None takes that store's own cap

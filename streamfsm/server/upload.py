@@ -2,7 +2,7 @@
 
 import asyncio
 
-from streamfsm.adapters.asgi import Receive
+from streamfsm.adapters.asgi_response import Receive
 from streamfsm.core.failure import CLIENT_LEFT, SHUTTING_DOWN, ApiError, Failure
 from streamfsm.core.jobs import Run
 from streamfsm.gateway.budget import overloaded

@@ -16,7 +16,7 @@ from starlette.middleware.base import BaseHTTPMiddleware
 
 from streamfsm import Recovery, Target, Translator, parse_events
 from streamfsm.adapters import atranslate, translate
-from streamfsm.adapters.asgi import is_shutting_down
+from streamfsm.adapters.asgi_response import is_shutting_down
 from streamfsm.adapters.httpx import AsyncTranslatingTransport, TranslatingTransport
 from streamfsm.adapters.starlette import TranslatedResponse
 from streamfsm.server import Grant, Settings, create_app

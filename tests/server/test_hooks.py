@@ -2,8 +2,13 @@
 
 import json
 import logging
+import re
+import runpy
+from contextlib import ExitStack
+from pathlib import Path
 
 import anyio
+import httpx
 import pytest
 from starlette.exceptions import HTTPException
 from websockets.exceptions import InvalidStatus
@@ -20,6 +25,7 @@ from tests.support.rig import (
     eventually,
     on_both_hosts,
     raw_request,
+    running,
     text_of,
 )
 
@@ -147,3 +153,24 @@ def test_ids_notes_and_cost_are_passed_on(upstream, proxy, caplog):
     headers = upstream.seen[1].headers
     assert headers["x-request-id"] == answer.headers["x-streamfsm-request-id"] != "a b"
     assert "traceparent" not in headers
+
+
+def test_the_billing_example_reserves_first_and_a_refusal_names_its_tenant(upstream, monkeypatch, caplog):
+    def ask():
+        return client.stream("POST", "/v1/responses", json=ASK, headers={"authorization": "Bearer globex"})
+
+    for name, value in {
+        "UPSTREAM": upstream.url,
+        "API_KEY": "k",
+        "ACME_KEY": "a",
+        "GLOBEX_KEY": "globex",
+    }.items():
+        monkeypatch.setenv(name, value)
+    caplog.set_level(logging.INFO, "streamfsm.server")
+    example = runpy.run_path(Path(__file__).parents[2] / "examples/billing_gateway.py")
+    upstream.stalls_after(HEL)
+    with running(example["app"]) as url, httpx.Client(base_url=url, trust_env=False) as client:
+        with ExitStack() as streams:
+            assert [streams.enter_context(ask()).status_code for _ in range(5)] == [200] * 3 + [402] * 2
+        eventually(lambda: example["reserved"]["globex"] == 0)
+    assert re.search("status=402 .* tenant=globex", caplog.text)

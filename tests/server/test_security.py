@@ -121,7 +121,8 @@ def test_recordings_are_private_readable_and_keyless(upstream, proxy, tmp_path):
     upstream.answers({"error": f"Bad key {KEY}"}, 429, headers={"retry-after": "3", "set-cookie": "s=1"})
     client.post("/v1/responses", json=ASK | {"input": KEY}, headers=headers)
     eventually(lambda: "in_flight 0" in client.get("/metrics").text)
-    request, stream, sent, _, error, _ = files = sorted(directory.iterdir())
+    files = sorted(directory.iterdir())
+    request, stream, sent, _, error, _ = [file for file in files if ".meta." not in file.name]
     assert (json.loads(request.read_bytes()), stream.read_bytes()) == (ASK, HELLO)
     assert json.loads(sent.read_bytes()) == upstream.seen[0].body
     recording = read_recording([error.read_bytes()])
