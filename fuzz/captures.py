@@ -2,12 +2,12 @@
 
 from contextlib import suppress
 
+from fuzz.capture_shapes import with_requests, without_requests
 from fuzz.options import Options
+from streamfsm.testing import Script
 from streamfsm.testing.captures import read_captures
 from streamfsm.testing.recordings import RecordingError, read_recording
 from streamfsm.testing.scrubbing import scrubbed
-from tests.support.rig import CALLING, HEL
-from tests.testing.captures import with_requests, without_requests
 
 
 def capture(data: bytes) -> None:
@@ -22,4 +22,5 @@ def capture(data: bytes) -> None:
 
 
 def seeds() -> list[bytes]:
-    return [*with_requests(HEL + CALLING).values(), *without_requests(HEL + CALLING).values()]
+    stream = Script(["Hi"], calls=[("f", ['{"a":1}'])]).serve("chat").body
+    return [*with_requests(stream).values(), *without_requests(stream).values()]

@@ -1,4 +1,4 @@
-"""Other people's proxies with our examples in them: empty environment, fresh HOME, dummy key, no telemetry."""
+"""Other proxies with our examples in them: empty environment, fresh HOME, dummy key, no telemetry."""
 
 import subprocess
 from contextlib import contextmanager

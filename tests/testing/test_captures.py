@@ -10,15 +10,16 @@ import pytest
 import vcr
 from click.testing import CliRunner
 
+from fuzz.capture_shapes import KEY, REQUEST, cassette, har, with_requests, without_requests
 from streamfsm.cli import main
 from streamfsm.testing import FakeProvider, RecordingError, Replay, Script
 from streamfsm.testing.captures import read_captures
 from streamfsm.testing.meaning import meaning_of
 from streamfsm.testing.playback import Playback
 from tests.support.streams import CORPUS, DIALECTS, ROOT
-from tests.testing.captures import KEY, REQUEST, STREAM, cassette, har, with_requests, without_requests
 
 RECORDINGS = ROOT / "examples/recordings"
+STREAM = (RECORDINGS / "tool-call.sse").read_bytes()
 CUT = (RECORDINGS / "cut.sse").read_bytes()
 SHAPES = [*with_requests(STREAM), *without_requests(STREAM)]
 ALIASES = b"".join(b"- &a%d [*a%d, *a%d]\n" % (n + 1, n, n) for n in range(40))

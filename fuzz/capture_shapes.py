@@ -7,12 +7,9 @@ import json
 import brotli
 import yaml
 
-from tests.support.streams import ROOT
-
 KEY = "key-of-the-capture"
 URL = "https://api.example.com/v1/chat/completions"
 REQUEST = json.dumps({"model": "m", "stream": True, "messages": [{"role": "user", "content": "Tidy up"}]})
-STREAM = (ROOT / "examples/recordings/tool-call.sse").read_bytes()
 
 
 def _base64(data):
