@@ -129,7 +129,7 @@ def test_recordings_are_private_readable_and_keyless(upstream, proxy, tmp_path):
     assert (recording.status, recording.headers["retry-after"]) == (429, "3")
     assert "set-cookie" not in recording.headers
     assert not any(KEY.encode() in file.read_bytes() for file in files)
-    assert [stat.S_IMODE(path.stat().st_mode) for path in (directory, *files)] == [0o700] + [0o600] * 6
+    assert [stat.S_IMODE(path.stat().st_mode) for path in (directory, *files)] == [0o700] + [0o600] * 8
 
 
 def test_a_key_split_between_chunks_is_not_recorded(tmp_path):

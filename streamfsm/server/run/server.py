@@ -82,7 +82,7 @@ class ProxyServer(uvicorn.Server):
         self._proxy.write_line = write_line
         sys.setswitchinterval(_SWITCH_SECONDS)
         gc.freeze()  # what is loaded by now need never be walked again
-        gc.set_threshold(_YOUNG_OBJECTS)
+        gc.set_threshold(_YOUNG_OBJECTS, 1, 1)  # or what long streams leave would pile up for minutes
         self.run([listener])
 
     def on_signal(self, number: int) -> None:
