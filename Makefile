@@ -45,10 +45,12 @@ packaging: .venv/dev
 
 bench: .venv-bench/ready $(WHEEL)
 	$(ON_WHEEL) .venv-bench/bin/python -m benchmarks.run
+	$(ON_WHEEL) $(BIN)/python -m benchmarks.middleware
 
 bench-short: $(WHEEL)
 	$(ON_WHEEL) $(BIN)/python -m benchmarks.run --short
 	$(ON_WHEEL) $(BIN)/python -m benchmarks.proxy --quick
+	$(BIN)/python -m benchmarks.scaling
 
 compare: .venv-bench/ready
 	.venv-bench/bin/python -m benchmarks.compare

@@ -73,6 +73,12 @@ def with_requests(stream):
         "Ruby's VCR": cassette(
             {"status": ok, "body": {"base64_string": _base64(stream)}}, key="http_interactions"
         ),
+        "two lists": yaml.dump(
+            {"requests": [{"uri": "**REDACTED**", "body": REQUEST.encode()}], "responses": [in_brotli]}
+        ).encode(),
+        "Polly.js": har(
+            {"text": json.dumps([_base64(stream[:7]), _base64(stream[7:])]), "encoding": "base64"}
+        ),
         "go-vcr": cassette({"status": "200 OK", "code": 200, "body": text}),
         "mitmproxy": tnetstring({"type": "http", "request": request, "response": response}),
     }

@@ -26,8 +26,6 @@ from streamfsm.adapters.asgi_response import (
     Receive,
     Send,
     body_message,
-    is_shutting_down,
-    start_message,
     until_disconnect,
 )
 from streamfsm.adapters.pump import background_tasks
@@ -40,15 +38,7 @@ from streamfsm.gateway.relay import Relay
 from streamfsm.offload import offload
 from streamfsm.profiles import Profile
 
-__all__ = [
-    "Receive",
-    "Send",
-    "TranslatingMiddleware",
-    "body_message",
-    "is_shutting_down",
-    "start_message",
-    "until_disconnect",
-]
+__all__ = ["TranslatingMiddleware"]
 
 App = Callable[[Message, Receive, Send], Awaitable[None]]
 

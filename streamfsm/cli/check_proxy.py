@@ -58,6 +58,8 @@ def run(
     is_first = update and baseline is not None and not baseline.exists()
     known = read_baseline(baseline, update and (is_first or baseline is None), Baseline) or Baseline(1, {})
     report: dict[str, Any] = {"version": 1, "ok": False, "client": clients[0]}
+    if junit:
+        junit.parent.mkdir(parents=True, exist_ok=True)
     try:
         findings = [(client, each) for client in clients for each in _probe(client, **asking)]
     except ProxyNotReady as error:

@@ -38,13 +38,9 @@ def import_(file: BinaryIO, folder: Path, scrub: bool) -> None:
         found = read_captures(file.read(LARGEST_CAPTURE + 1))
         recorded = read_metadata(path)
     if not (answers := [answer for answer in found if answer.body is not None]):
-        raise Unreadable(
-            printable(f"{path} has requests to a model, but the tool did not keep their answers.")
-        )
+        raise Unreadable(printable(f"{path} has requests to a model, but did not keep readable answers."))
     if len(answers) < len(found):
-        click.echo(
-            f"{len(found) - len(answers)} left out, since the tool did not keep their answers.", err=True
-        )
+        click.echo(f"{len(found) - len(answers)} left out, for which no readable answer was kept.", err=True)
     if recorded.client and path.with_suffix(REQUEST).is_file():  # Our own recording, to be scrubbed.
         answers[0] = answers[0]._replace(request=path.with_suffix(REQUEST).read_bytes())
 

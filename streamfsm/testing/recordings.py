@@ -27,7 +27,7 @@ _EVENT_TYPES = ("response.", "message_", "content_block_", "ping", "error")
 # How other tools' captures begin.
 GZIP = b"\x1f\x8b"
 FLOWS = re.compile(rb"\d+:\d+:\w+[;,]")
-CASSETTE = re.compile(rb"(?m)^(?:(?:http_)?interactions:|- request:)")
+CASSETTE = re.compile(rb"(?m)^(?:(?:http_)?interactions:|requests:\r?$|- request:)")
 _ARCHIVE = re.compile(rb'\s*\{\s*"(?:log"\s*:\s*\{|(?:http_)?interactions")')
 _TRY_IMPORT = "If it is another tool's capture, `streamfsm import` makes a recording of it"
 

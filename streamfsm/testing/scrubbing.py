@@ -35,7 +35,8 @@ _is_word = re.compile(r"[\w.:/@+|=-]{0,200}").fullmatch
 _is_tool_type = re.compile("tool|call|function").search
 _MARKUP_OR_CHARACTER = re.compile(r"(</?(?:think|thinking|thought|reasoning)>)|\S")
 _JSON_TOKEN = re.compile(r'"((?:[^"\\]|\\.?)*+)("?)|(-?\d[\d.]*+)([eE][+-]?\d+)?|([^\s"{}\[\],:]+)', re.S)
-_DATA_LINE = re.compile(r"(data: ?)(.*)", re.S)
+_DATA_LINE = re.compile(r"((?:data|error): ?)(.*)", re.S)
+_FIELD = re.compile(r"(?:(?:event|id|retry)?:)?")
 _PLAIN_LINE = re.compile(r"\s*|event: ?[\w.-]{0,80}\s*|data: ?\[DONE\]\s*").fullmatch
 
 _Slot = tuple[Any, Any]  # A container, and the key or index of a string in it.
@@ -64,7 +65,8 @@ def _scrub_stream(stream: bytes) -> bytes:
         elif data:
             lines.append((data[1] + _masked_json(data[2]), None))
         else:
-            lines.append((":" + _masked(line[1:]) if line[0] == ":" else _masked_json(line), None))
+            rest = _FIELD.sub("", line, 1)
+            lines.append((line.removesuffix(rest) + _masked_json(rest), None))
     scrubber.mask_deltas()
     return "\n".join(start + (_dumped(value) if value is not None else "") for start, value in lines).encode()
 

@@ -79,7 +79,7 @@ def test_a_changed_request_is_told_what_differs(recorded):
             ask(client.base_url.join("/v1"), "Who?", top_p=0.5),
         )
     assert (prompt.status_code, setting.status_code) == (400, 400)
-    assert "input is '...rs in few words. Count. Twice.', and was '...rs in few words. Count.'" in prompt.text
+    assert "input is '...in few words. Count. Twice.', and was '...in few words. Count.'" in prompt.text
     assert setting.json()["error"]["message"].endswith(".sse: top_p is 0.5, and was absent.")
 
 

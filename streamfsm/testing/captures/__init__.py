@@ -29,7 +29,7 @@ _KEY = re.compile(rb"(?<![A-Za-z0-9+/_-])(?:sk-|gsk_|xai-|hf_|pplx-|nvapi-|csk-|
 class Imported(NamedTuple):
     """One LLM answer from a capture."""
 
-    body: bytes | None  # SSE or JSON. None if the tool did not keep it.
+    body: bytes | None  # SSE or JSON. None if the tool did not keep it, or it can't be read.
     status: int
     headers: dict[str, str]
     is_stream: bool
@@ -89,6 +89,8 @@ def _captures(data: bytes) -> Iterable[Capture]:
             return archives.from_cassette(document)
     elif CASSETTE.search(data):
         return archives.from_cassette(archives.load_yaml(data))
+    elif data.startswith(b"log:"):  # Polly.js can keep its HAR as YAML.
+        return archives.from_har(archives.load_yaml(data))
     elif is_curl(data):
         return from_curl(data)
     return [Capture(data)] if _is_sse(data) else from_log(data.decode(errors="replace"))
@@ -134,8 +136,8 @@ def _imported(capture: Capture, secrets: list[str]) -> Imported | None:
         return _KEY.sub(b"[redacted]", redactor(data))
 
     kept = {"content-type": "application/json", **kept_headers(dict(capture.headers))}
-    return Imported(
-        None if body is None or not capture.status else redact(body),
+    answer = Imported(
+        None if body is None or not 200 <= capture.status < 600 else redact(body),
         200 if is_ok else capture.status,
         {name: redact(value.encode()).decode() for name, value in kept.items()},
         is_ok and _is_sse(body or b""),
@@ -143,6 +145,11 @@ def _imported(capture: Capture, secrets: list[str]) -> Imported | None:
         redactor.text(route.model or "") if route else "",
         redact(request) if asked else None,
     )
+    try:
+        read_recording([answer.recording])
+    except RecordingError:  # A page, or bytes that the tool has garbled.
+        return answer._replace(body=None)
+    return answer
 
 
 def _in_headers(capture: Capture) -> list[str]:

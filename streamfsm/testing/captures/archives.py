@@ -27,7 +27,7 @@ def from_har(document: Any) -> Iterator[Capture]:
         content = response.get("content") or {}
         text = content.get("text")
         yield Capture(
-            b64decode(text) if text and content.get("encoding") == "base64" else _encoded(text),
+            _from_base64(text) if text and content.get("encoding") == "base64" else _encoded(text),
             int(response["status"]),
             header_list((each["name"], each["value"]) for each in response.get("headers", ())),
             request["method"],
@@ -37,9 +37,17 @@ def from_har(document: Any) -> Iterator[Capture]:
         )
 
 
+def _from_base64(text: str) -> bytes:
+    """Polly.js keeps a JSON array of the chunks."""
+    return b"".join(map(b64decode, json.loads(text) if text.startswith("[") else [text]))
+
+
 def from_cassette(document: Any) -> Iterator[Capture]:
     """vcrpy's, in each of its shapes, and those of Ruby's VCR, Betamax and go-vcr."""
-    if isinstance(document, dict):
+    if isinstance(document, dict) and "responses" in document:  # LangChain's serializer keeps two lists.
+        pairs = zip(document["requests"], document["responses"], strict=True)
+        document = [{"request": request, "response": response} for request, response in pairs]
+    elif isinstance(document, dict):
         document = document.get("interactions") or document.get("http_interactions") or ()
     for interaction in document:
         request, response = interaction["request"], interaction["response"]
