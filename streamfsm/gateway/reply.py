@@ -91,7 +91,7 @@ class Reply:
         self.receipt.outcome = "completed"
 
     def send_error(self, error: Exception) -> None:
-        receipt, failure = self.receipt, self._redacted(failure_in(error))
+        receipt, failure = self.receipt, self._redacted(self._naming_the_key(failure_in(error)))
         self.error = self.error or error
         if self.stream is not None:
             self.cut_stream(failure)
@@ -156,17 +156,16 @@ class Reply:
         return headers
 
     def _redacted(self, failure: Failure) -> Failure:
-        return failure._replace(message=self.redact.text(self._whose_key(failure) + failure.message))
+        return failure._replace(message=self.redact.text(failure.message))
 
-    def _whose_key(self, failure: Failure) -> str:
+    def _naming_the_key(self, failure: Failure) -> Failure:
         """A provider says "your key", which a client would take for its own."""
         recovery, keys = self.recovery, self.client_keys
         if failure.status != 401 or keys is None or not (recovery and recovery.tried):
-            return ""
-        target = recovery.tried[-1].target
-        return (
-            "" if target.key is None or target.key in keys else f"The proxy's key for {target} was refused: "
-        )
+            return failure
+        if (target := recovery.tried[-1].target).key is None or target.key in keys:
+            return failure
+        return failure._replace(message=f"The proxy's key for {target} was refused: {failure.message}")
 
 
 def failure_in(error: Exception) -> Failure:
