@@ -53,6 +53,7 @@ bench-short: $(WHEEL)
 	$(BIN)/python -m benchmarks.scaling
 
 compare: .venv-bench/ready
+	tests/e2e/install .venv-bench/bin/python
 	.venv-bench/bin/python -m benchmarks.compare
 
 docs: .venv/dev

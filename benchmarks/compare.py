@@ -1,18 +1,21 @@
 """Score streamfsm and its peers on the streams of `streamfsm check --url`: python -m benchmarks.compare."""
 
 import argparse
+import contextlib
 import datetime
 import sys
 import tempfile
+from functools import partial
 from pathlib import Path
+from urllib.parse import urlsplit
 
-from benchmarks import report
-from benchmarks.entrants import ENTRANTS
+from benchmarks import entrants, report
 from streamfsm import __version__
 from streamfsm.check import check_stream
 from streamfsm.testing import FakeProvider
-from streamfsm.testing.probe import PACE, ProxyNotReady, play
+from streamfsm.testing.probe import PACE, ProxyNotReady, asker, play
 from streamfsm.testing.trials import TRIALS
+from tests.e2e import hosts
 
 WORDS = {
     "masked-ending": "success",
@@ -22,6 +25,25 @@ WORDS = {
     "lost-answer": "lost",
     "wrong-output": "wrong output",
 }
+
+
+@contextlib.contextmanager
+def litellm_proxy(url, home, is_mended):
+    with hosts.litellm(urlsplit(url).port, home, is_mended) as own:
+        yield asker(own, "responses", "fake", hosts.KEY, entrants.TIMEOUT_SECONDS)
+
+
+LITELLM_PROXIES = {
+    "litellm proxy": partial(litellm_proxy, is_mended=False),
+    "litellm proxy with our line": partial(litellm_proxy, is_mended=True),
+}
+ENTRANTS = entrants.ENTRANTS | LITELLM_PROXIES
+
+
+def version(package):
+    if package in LITELLM_PROXIES:
+        return hosts.litellm_version()
+    return __version__ if package == "streamfsm" else report.version(package)
 
 
 def rules(finding):
@@ -95,7 +117,7 @@ def main():
     parser.add_argument("--streams", type=Path, metavar="DIR", help="keep each input and output here")
     arguments = parser.parse_args()
     packages = arguments.only or list(ENTRANTS)
-    versions = {each: __version__ if each == "streamfsm" else report.version(each) for each in packages}
+    versions = {each: version(each) for each in packages}
     board = {}
     for package in packages:
         print(f"Running {package}", file=sys.stderr)

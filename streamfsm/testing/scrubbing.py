@@ -43,11 +43,9 @@ _Slot = tuple[Any, Any]  # A container, and the key or index of a string in it.
 
 
 def scrubbed(answer: Imported) -> Imported:
-    body = answer.body or b""
-    if answer.is_stream:
-        body = _scrub_stream(b"".join(read_recording([body]).body))
-    else:
-        body = _scrub_json(body, answer.status)
+    recording = read_recording([answer.recording])
+    body = b"".join(recording.body)
+    body = _scrub_json(body, answer.status) if recording.whole else _scrub_stream(body)
     headers = {name: value for name, value in answer.headers.items() if name.startswith(_KEPT_HEADERS)}
     return answer._replace(body=body, headers=headers, request=answer.request and _scrub_json(answer.request))
 

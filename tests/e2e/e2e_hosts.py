@@ -30,7 +30,8 @@ def test_an_agent_runs_a_command_once_through_a_wrapped_app(clients, framework, 
 @pytest.mark.parametrize(
     ("host", "dialects", "beyond_its_reach"),
     [
-        (hosts.litellm, ["responses", "anthropic", "chat"], {}),
+        # LiteLLM drops the header itself, above our transport. Its retries make a dialect take a minute.
+        (hosts.litellm, ["responses"], {"rate-limit": ["lost-retry-after"]}),
         (hosts.mitmproxy, ["responses", "gemini"], OWN_ERROR | {"no-answer": ["unreadable-error"]}),
         (hosts.envoy, ["responses", "gemini"], OWN_ERROR),
     ],

@@ -2,12 +2,13 @@
 
 import subprocess
 from contextlib import contextmanager
+from importlib.metadata import distributions
 from secrets import token_hex
 
 from benchmarks.entrants import free_port, wait_for_port
 from benchmarks.workers import quiet_environment
 from tests.e2e.clients import INSTALLED
-from tests.support.streams import ROOT
+from tests.support.processes import ROOT
 
 EXAMPLES = ROOT / "examples"
 KEY = f"sk-{token_hex(32)}"  # LiteLLM does not start without a key of its own. The others take any.
@@ -41,6 +42,12 @@ def litellm(upstream_port, home, is_mended=True):
     return _process(
         home, port, *command, "--telemetry", "False", UPSTREAM=f"http://127.0.0.1:{upstream_port}/v1"
     )
+
+
+def litellm_version():
+    return next(
+        distributions(name="litellm", path=list(map(str, INSTALLED.glob("litellm/lib/*/site-packages"))))
+    ).version
 
 
 def mitmproxy(upstream_port, home):

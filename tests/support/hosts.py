@@ -31,7 +31,7 @@ def running_wsgi(app):
 
 def example_app(framework, upstream, timeout=None, **options):
     """The example's app in front of `upstream`, running. `options` replace those of its middleware."""
-    with mock.patch.dict(os.environ, UPSTREAM=upstream, API_KEY="k", NO_PROXY="127.0.0.1"):
+    with mock.patch.dict(os.environ, UPSTREAM=upstream, API_KEY="dummy", NO_PROXY="127.0.0.1"):
         example = runpy.run_path(ROOT / f"examples/{framework}_app.py")
     app = example["app"]
     if timeout:

@@ -106,7 +106,9 @@ def _json(data: bytes, default: Any = None) -> Any:
 
 
 def _is_sse(body: bytes) -> bool:
-    return body.lstrip(b" \t\r\n" + BOM_UTF8).startswith((b"data:", b"event:", b":", b"id:", b"retry:"))
+    return body.lstrip(b" \t\r\n" + BOM_UTF8).startswith(
+        (b"data:", b"event:", b":", b"id:", b"retry:", b"error:")
+    )
 
 
 def _imported(capture: Capture, secrets: list[str]) -> Imported | None:
