@@ -4,12 +4,13 @@ from collections.abc import Mapping
 from os import PathLike
 from typing import Any, NamedTuple, Unpack
 
-from msgspec import Struct
+from msgspec import Raw, Struct
+from msgspec.json import decode
 from msgspec.structs import replace
 
 from streamfsm.core.context import Context
-from streamfsm.core.failure import ApiError, Failure, retry_headers
-from streamfsm.core.jsontext import Json
+from streamfsm.core.failure import CONTEXT_OVERFLOW, ApiError, Failure, retry_headers
+from streamfsm.core.jsontext import JSON_ERRORS, Json
 from streamfsm.core.limits import DEFAULT_LIMITS, Limits
 from streamfsm.core.names import DialectName
 from streamfsm.core.notes import Note
@@ -21,8 +22,8 @@ from streamfsm.dialects.dialect import RequestReader
 from streamfsm.dialects.sent import has_effects, token_cap, value_at
 from streamfsm.profiles import Profile, load_profile
 from streamfsm.request.continuing import Continuation
-from streamfsm.request.cure import cure
-from streamfsm.request.decoding import body_text, check_depth, decode_text
+from streamfsm.request.cure import cure, window_that_fits
+from streamfsm.request.decoding import body_text, check_depth, decode_text, without_lone_surrogates
 from streamfsm.request.fields import Fields, ReadContext
 from streamfsm.request.model import HistoryCall, Request
 from streamfsm.request.names import ToolNames
@@ -80,6 +81,7 @@ class Exchange(Struct, kw_only=True, eq=False, dict=True):
     _limits: Limits
     _own_answer: Json | None
     _has_images: bool
+    _may_truncate: bool = False
     _stop_sequences: tuple[str, ...]
 
     def __repr__(self) -> str:
@@ -119,8 +121,9 @@ class Exchange(Struct, kw_only=True, eq=False, dict=True):
             return
         writer, context = find_dialect(self.upstream).request_writer(), self.context
         cap = token_cap(self.body, writer)
-        is_told = writer.stop_path and value_at(self.body, writer.stop_path) if self._stop_sequences else True
-        stops = () if is_told else self._stop_sequences
+        if stops := self._stop_sequences:
+            told = value_at(self.body, writer.stop_path) if writer.stop_path else None
+            stops = tuple(stop for stop in stops if not told or (stop.isspace() and stop not in told))
         if cap != context.max_tokens or stops != context.stop_sequences:
             self.context = replace(context, max_tokens=cap, stop_sequences=stops)
 
@@ -151,6 +154,10 @@ class Exchange(Struct, kw_only=True, eq=False, dict=True):
 
     def cure(self, failure: Failure) -> Profile | None:
         """The profile to convert the request again with, if that is certain to end this refusal."""
+        if self._may_truncate and failure.code == CONTEXT_OVERFLOW:
+            return self.profile.updated(
+                {"context_window": window_that_fits(failure, self.context.prompt_tokens)}
+            )
         return cure(
             failure,
             self.profile,
@@ -158,6 +165,18 @@ class Exchange(Struct, kw_only=True, eq=False, dict=True):
             self.context.prompt_tokens,
             self._has_images,
         )
+
+
+class _Glance(Struct):
+    """What the choice of a dialect needs of a body. The rest is skipped."""
+
+    model: str = ""
+    tools: list[Raw] | None = None
+    functions: list[Raw] | None = None
+
+
+def _decode_glance(text: bytes) -> _Glance:
+    return decode(without_lone_surrogates(text) if b"\\ud" in text else text, type=_Glance)
 
 
 class _AnsweredTranslator(Translator):
@@ -213,28 +232,28 @@ def convert_request(
     `spent_tokens` its size if the upstream said so. `call_was_too_long` tells the model just that.
     """
     profile = load_profile(profile)
-    upstream = upstream or profile.dialect
+    upstream = upstream or _dialect_for(body, client, profile, model, limits)
     reader, writer = find_dialect(client).request_reader(), find_dialect(upstream).request_writer()
     notes = Notes()
     try:
         same_dialect = client == upstream
-        reading = ReadContext(client, same_dialect, notes, limits, issuer, stateful_upstream and same_dialect)
+        reading = ReadContext(
+            client, same_dialect, notes, limits, profile, issuer, stateful_upstream and same_dialect
+        )
         fields = _open(body, reader, reading, raw_results and writer.writes_raw)
         request = Request(same_dialect=reading.same_dialect, cache_prompt=cache_prompt)
         stated_model, stated_stream = fields.get("model", str), fields.get("stream", bool)
         request.model = model or stated_model or ""
         request.stream = bool(stated_stream if stream is None else stream)
         profile = profile.for_model(request.model)
-        reading.takes_images = profile.images
+        reading.profile = profile
         reading.takes_marks = writer.takes_marks is not None and writer.takes_marks(profile)
         _read_conversation(fields, reader, request)
         if request.same_dialect:
             request.extra = fields.whole()
         reader.read_options(fields, request)
         retry = Retry(continuing, spent_tokens, call_was_too_long)
-        converted = convert(
-            request, reader, writer, profile, notes, reset_tool_choice, retry, reading.lost_tools
-        )
+        converted = convert(request, reader, writer, reading, reset_tool_choice, retry)
         if strict:
             notes.refuse_losses()
     except (ApiError, RecursionError) as error:
@@ -258,6 +277,8 @@ def convert_request(
             quoted_calls=converted.quoted_calls,
             max_tokens=token_cap(converted.body, writer),
             wants_json=converted.wants_json,
+            strict=converted.strict,
+            may_fence=converted.wants_json and not profile.enforces_schemas,
             choices=request.choices,
             stateful_upstream=reading.stateful_upstream,
             issuer=issuer,
@@ -274,6 +295,7 @@ def convert_request(
         _limits=limits,
         _own_answer=converted.answer,
         _has_images=reading.has_images,
+        _may_truncate=request.may_truncate,
         _stop_sequences=converted.stop_sequences,
     )
     if converted.stop_sequences:
@@ -293,9 +315,9 @@ def convert_tool_choice(
 ) -> ConvertedChoice:
     """Convert only a request's tool choice, for a proxy that converts the rest. Tools keep their names."""
     profile = load_profile(profile)
-    upstream = upstream or profile.dialect
+    upstream = upstream or _dialect_for(body, client, profile, None, limits)
     reader, writer = find_dialect(client).request_reader(), find_dialect(upstream).request_writer()
-    notes, reading = Notes(), ReadContext(client, client == upstream, Notes(), limits)
+    notes, reading = Notes(), ReadContext(client, client == upstream, Notes(), limits, profile)
     try:
         fields, request = _open(body, reader, reading), Request(same_dialect=reading.same_dialect)
         model = fields.data.get("model")
@@ -315,6 +337,21 @@ def convert_tool_choice(
         raise _request_error(error) from None
     narrowed = [tool.name for tool in request.tools] if len(request.tools) < len(tools) else None
     return ConvertedChoice(written, narrowed, notes.items)
+
+
+def _dialect_for(
+    body: Body, client: DialectName, profile: Profile, model: str | None, limits: Limits
+) -> DialectName:
+    """The upstream's dialect, which may depend on the model and on whether there are tools."""
+    if profile.has_one_dialect:
+        return profile.dialect
+    try:
+        seen = _decode_glance(body_text(body, limits))
+    except (ApiError, *JSON_ERRORS):  # The conversion will say what is wrong.
+        seen = _Glance()
+    profile = profile.for_model(model or seen.model)
+    has_tools = seen.tools or seen.functions
+    return client if client == profile.dialect_without_tools and not has_tools else profile.dialect
 
 
 def _request_error(error: ApiError | RecursionError) -> RequestError:

@@ -131,6 +131,8 @@ def _retype(text: str, expected: Expected, may_unwrap: bool = True) -> str:
 def _fit(token: str, expected: Expected, may_unwrap: bool) -> str | None:
     types = expected.types
     if token[0] != '"':
+        if "string" in types and expected.forbids("integer") and expected.forbids("number"):
+            return f'"{token}"' if token.lstrip("-").isdecimal() else None
         return whole_number(token) if "integer" in types or "number" in types else None
     if not expected.forbids("string"):
         return None

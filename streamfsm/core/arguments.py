@@ -56,4 +56,6 @@ def _may_misfit(value: Any, schema: Any) -> bool:
     if type(value) is list:
         items = None if "prefixItems" in schema else schema.get("items")
         return any(_may_misfit(item, items) for item in value)
+    if type(value) is int:
+        return schema is not _UNKNOWN and schema.get("type") not in ("integer", "number")
     return type(value) is float and value.is_integer()

@@ -6,7 +6,8 @@ from typing import Any, Literal
 from msgspec import Struct
 
 # A builtin tool is one of the dialect's own that the client runs. A call's arguments are its whole item.
-ToolKind = Literal["function", "custom", "search", "builtin"]
+# An action is such a tool that the upstream knows as a function. A call's arguments are only what to do.
+ToolKind = Literal["function", "custom", "search", "builtin", "action"]
 
 # A custom tool takes free text. Upstream it is a function with this one string parameter.
 CUSTOM_INPUT = "input"
@@ -35,6 +36,9 @@ class Context(Struct, frozen=True, kw_only=True):
     max_tokens: int = 0  # the cap that the upstream was given, if any
     stop_sequences: tuple[str, ...] = ()  # Those that the upstream could not be given.
     wants_json: bool = False
+    may_fence: bool = False  # The model may put that JSON in a Markdown fence.
+    # The schemas that the client was promised and the upstream may not keep: by tool, or by "" for the text.
+    strict: Mapping[str, Mapping[str, Any]] = {}
     choices: int = 1  # How many answers were asked for.
     choice: int = 0  # Which of them is being translated.
     issuer: str = ""  # names the provider in its opaque state, where a client may meet several

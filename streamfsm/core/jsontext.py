@@ -52,6 +52,13 @@ def to_json(value: Any) -> str:
     return msgspec.json.encode(value).decode()
 
 
+def merged(under: Any, over: Any) -> Any:
+    """Two objects as one, level by level. Where they differ otherwise, `over` wins."""
+    if not (isinstance(under, dict) and isinstance(over, dict)):
+        return over
+    return under | {key: merged(under.get(key), value) for key, value in over.items()}
+
+
 def _unescaped(text: bytes) -> bytes:
     """Without the escapes that could be taken for the end of a string."""
     return text.replace(b"\\\\", b"").replace(b'\\"', b"")

@@ -1,12 +1,12 @@
 """The steps from a request that has been read to the upstream's body, the same for every pair of dialects."""
 
-from collections.abc import Iterable, Set
+from collections.abc import Iterable, Mapping, Set
 
 from msgspec import Struct
 
 from streamfsm.core.context import ToolRef
 from streamfsm.core.failure import ApiError
-from streamfsm.core.jsontext import Json
+from streamfsm.core.jsontext import Json, merged
 from streamfsm.core.text import quoted
 from streamfsm.dialects.dialect import RequestReader, RequestWriter
 from streamfsm.profiles import Profile
@@ -14,6 +14,7 @@ from streamfsm.request.choice import call_request, fit, guard_loop, resolve, rul
 from streamfsm.request.content import instruct, merge
 from streamfsm.request.continuing import Continuation, continue_from, say_call_was_too_long
 from streamfsm.request.decoding import decode_raw
+from streamfsm.request.fields import ReadContext
 from streamfsm.request.model import AUTO, HistoryCall, Message, Request, Result, Text, ToolChoice
 from streamfsm.request.names import ToolNames
 from streamfsm.request.notes import Notes
@@ -22,8 +23,10 @@ from streamfsm.request.schemas import adapt_schemas
 from streamfsm.request.search import side_query
 from streamfsm.request.settings import EFFORT, clamp, fit_to_model, note_unwritten
 from streamfsm.request.size import estimate_prompt, room_to_answer
+from streamfsm.request.updates import apply_updates, truncate
 
 _MOST_TOOLS_NAMED = 16
+_NO_SCHEMAS: Mapping[str, Json] = {}
 
 
 class Outbound(Struct):
@@ -38,6 +41,7 @@ class Outbound(Struct):
     ruled_out: Set[str] = frozenset()
     quoted_calls: Set[tuple[str, bytes]] = frozenset()
     wants_json: bool = False
+    strict: Mapping[str, Json] = _NO_SCHEMAS
     stop_sequences: tuple[str, ...] = ()  # All that the client gave.
     continuation: Continuation = ""
     answer: Json | None = None  # in the client's dialect, if the upstream is not to be asked
@@ -55,12 +59,11 @@ def convert(
     request: Request,
     reader: RequestReader,
     writer: RequestWriter,
-    profile: Profile,
-    notes: Notes,
+    reading: ReadContext,
     reset_choice: bool,
     retry: Retry,
-    lost_tools: list[str],
 ) -> Outbound:
+    profile, notes, lost_tools = reading.profile, reading.notes, reading.lost_tools
     naming = writer.naming(profile)
     names = ToolNames(None if request.same_dialect and naming.keeps_own_tools else naming.tool_name, notes)
     written = Outbound(names.refs)
@@ -69,7 +72,16 @@ def convert(
         drop_stale_thinking(request, notes)
     if request.tools:
         request.tools = names.declare(request.tools)
+    if request.withdrawn:
+        written.ruled_out = {tool.name for tool in request.tools if tool.ref in request.withdrawn}
+        request.tools = [tool for tool in request.tools if tool.ref not in request.withdrawn]
+    if request.updates:
+        apply_updates(request)
+    if request.may_truncate and profile.context_window:
+        truncate(request, profile.context_window, notes)
     written.used_call_ids = repair(request, names, naming.call_id, notes)
+    if reading.running:
+        written.used_call_ids |= reading.running
     if not (request.turns or request.continues_state):
         raise ApiError(reader.history, "The request has no message that says anything.")
     if not (request.same_dialect or reader.prefills):
@@ -77,7 +89,7 @@ def convert(
     choice = None
     if request.choice is not AUTO:
         wanted = wanted_choice(request, reset_choice, notes)
-        written.ruled_out = ruled_out(wanted, request.tools)
+        written.ruled_out |= ruled_out(wanted, request.tools)
         choice = fit_choice(wanted, request, writer, profile, notes)
         if wanted.mode == "required" != request.choice.mode and request.tools:
             instruct(request, call_request(request.tools))
@@ -92,17 +104,19 @@ def convert(
         )
     if retry.call_was_too_long:
         say_call_was_too_long(request)
-    if writer.schemas and (request.tools or request.output):
-        adapt_schemas(request, writer.schemas, profile, notes)
+    if request.tools or request.output:
+        written.strict = _adapt_schemas(request, reader, writer, profile, notes)
+    if request.cache_prompt and profile.cache_marks and not (reading.has_marks or writer.places_marks):
+        request.cache = {"type": "ephemeral"}
     for tool in request.tools if request.choice.mode != "none" else ():
         if not tool.hosted and tool.name not in written.ruled_out:
             written.schemas[tool.name] = tool.parameters or {}
     if profile.text_calls and written.schemas:
         written.quoted_calls = _quoted_calls(request, written.schemas)
     has_cap = "max_tokens" in request.settings
-    if has_cap or reader.counts_prompt or profile.context_window:
+    if has_cap or reader.counts_prompt or profile.stated_window or request.may_truncate:
         written.prompt_tokens = estimate_prompt(request, retry.text if request.prefill else "")
-    if profile.max_output_tokens or profile.context_window:
+    if profile.max_output_tokens or profile.stated_window:
         _fit_cap(request, written.prompt_tokens, profile, notes)
     stop = request.settings.pop("stop", None) if not _takes_stop(request, writer, profile) else None
     if stop is not None:
@@ -113,13 +127,13 @@ def convert(
         written.stop_sequences = tuple(filter(None, stop.value))
 
     body = written.body = _write(request, writer, profile, notes)
-    for fields in (choice, search, profile.body):
+    for fields in (reading.passed, choice, search, profile.body):
         if fields:
             merge(body, fields)
     for key in profile.omit:
         if body.pop(key, None) is not None and not (key == writer.stop_path and written.stop_sequences):
             notes.add(key, "dropped", f"The profile {profile.name!r} omits this field.")
-    written.path = writer.path(request)
+    written.path = writer.path(request, profile)
     return written
 
 
@@ -133,7 +147,36 @@ def fit_choice(
 ) -> Json:
     """Give the request the nearest choice that the upstream has, and return its fields."""
     request.choice, request.tools = fit(wanted, request.tools, writer.choice_forms(profile), notes)
-    return request.choice.passthrough or writer.write_choice(request.choice, request.tools, profile)
+    fields = request.choice.passthrough or writer.write_choice(request.choice, request.tools, profile)
+    if wanted.extra and isinstance(fields.get(wanted.path), dict):
+        fields[wanted.path] = merged(wanted.extra, fields[wanted.path])
+    return fields
+
+
+def _adapt_schemas(
+    request: Request, reader: RequestReader, writer: RequestWriter, profile: Profile, notes: Notes
+) -> dict[str, Json]:
+    """Fit the schemas to the upstream, and return the strict ones that it will not keep for certain."""
+    output, before = request.output, len(notes.items)
+    promised = [
+        (tool.name, tool.path, dict(tool.parameters))
+        for tool in request.tools
+        if (tool.strict or tool.ref.kind == "action") and tool.parameters
+    ]
+    if output and output.schema and (output.strict or reader.output_is_strict):
+        promised.append(("", output.path, dict(output.schema)))
+    if writer.schemas:
+        adapt_schemas(request, writer.schemas, profile, notes)
+    if not (promised and profile.enforces_schemas):
+        return {name: schema for name, _, schema in promised}
+    unkept = {note.path for note in notes.items[before:]} | {
+        t.path for t in request.tools if not (t.strict and writer.has_strict_tools)
+    }
+    if output and (
+        request.prefill or not output.enforceable or not (output.strict or writer.output_is_strict)
+    ):
+        unkept.add(output.path)
+    return {name: schema for name, path, schema in promised if path in unkept}
 
 
 def _without_tools(kinds: list[str]) -> str:
@@ -195,7 +238,7 @@ def _fit_search(
 
 def _fit_cap(request: Request, prompt_tokens: int, profile: Profile, notes: Notes) -> None:
     most = profile.max_output_tokens
-    if window := profile.context_window:
+    if window := profile.stated_window:
         room = room_to_answer(window, prompt_tokens)
         most = min(most or room, room)
     if most:
@@ -231,6 +274,19 @@ def _with_own_options(
     if effort and EFFORT not in stale and writer.refuses_effort and writer.refuses_effort(body, profile):
         notes.add(effort.path, "changed", "Thinking is asked for in the form that this model knows.")
         stale.append(EFFORT)
+    if request.updates:  # The upstream lacks the item that made them, so they are written here.
+        stale += [EFFORT] if "effort" in request.updates else []
+        if "output" in request.updates:
+            _remove(body, writer.format_paths)
+            only_output = Request(same_dialect=True, output=request.output)
+            written = writer.write_options(only_output, body, profile, notes)
+            merge(
+                body,
+                {
+                    key: written[key]
+                    for key in written.keys() & {path.split(".")[0] for path in writer.format_paths}
+                },
+            )
     _remove(body, stale)
     if request.prefill:
         _remove(body, writer.format_paths)

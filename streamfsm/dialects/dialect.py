@@ -62,13 +62,14 @@ class RequestReader(Struct, frozen=True, kw_only=True):
     decode: "FastDecoder | None" = None  # It is used when the upstream is of another dialect.
     prefills: bool = False  # A last assistant turn is the start of the answer.
     counts_prompt: bool = False  # Its answers open with the prompt's size.
+    output_is_strict: bool = False  # Its output schemas bind with no flag.
     no_search: "Callable[[str], Json] | None" = None  # The answer to a search where no upstream has one.
 
 
 class RequestWriter(Struct, frozen=True, kw_only=True):
     """How the neutral request is written for an upstream of one dialect. Paths in a body have dots."""
 
-    path: "Callable[[Request], str]"
+    path: "Callable[[Request, Profile], str]"
     naming: "Callable[[Profile], NamingRules]"
     write_conversation: "Callable[[Request, Profile, Notes], Json]"
     write_options: "Callable[[Request, Json, Profile, Notes], Json]" = lambda *_: {}
@@ -81,6 +82,9 @@ class RequestWriter(Struct, frozen=True, kw_only=True):
     lists_settings: bool = False  # Its providers differ in their settings, so a profile lists them.
     writes_raw: bool = False  # It takes a `Result` that is still JSON.
     takes_marks: "Callable[[Profile], bool] | None" = None  # Whether `cache_control` may be sent.
+    has_strict_tools: bool = True
+    places_marks: bool = False  # It has its own places for the marks of `cache_prompt`.
+    output_is_strict: bool = False  # Its output schemas bind with no flag.
     continues: "Callable[[Profile], bool] | None" = None  # Whether the profile's prefill works on this route.
 
     # These tell what a finished body means.

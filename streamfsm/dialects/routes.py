@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from streamfsm.core.names import DialectName
-from streamfsm.core.text import fits_header
+from streamfsm.core.text import fits_header, quoted
 from streamfsm.dialects import DIALECTS
 
 WIRES = {name: dialect.wire for name, dialect in DIALECTS.items()}
@@ -36,6 +36,15 @@ def find_route(path: str) -> Route | None:
             stream = named["verb"].startswith("stream") if "verb" in named else None
             return Route(dialect, path[: match.start()], counts_tokens, named.get("model"), stream)
     return None
+
+
+def why_no_route(path: str) -> str:
+    """The message for a path that is no route. Under a right base, the base URL is not to blame."""
+    bases = sorted({wire.base for wire in WIRES.values()})
+    if any(f"{base}/" in path for base in bases) and not any(path.count(f"{base}/") > 1 for base in bases):
+        served = "answers, token counts, models and stored responses"
+        return f"streamfsm does not serve {quoted(path)}. It serves {served}."
+    return f"No such route. The base URL ends in {' or '.join(bases)}."
 
 
 def likely_dialect(path: str, headers: Mapping[str, str]) -> DialectName:

@@ -1,4 +1,4 @@
-"""Which filters an attempt's text passes, in order: cumulative text, think tags, stops, calls as text."""
+"""The filters of an attempt's text, in order: cumulative text, think tags, stops, calls as text, a fence."""
 
 from streamfsm.filters.think_tags import ThinkTags
 from streamfsm.machine.attempt import Attempt
@@ -16,6 +16,10 @@ def attempt_filters(
     `prefill` is the text that the attempt goes on from, after which a <think> tag is only text.
     """
     context, sink = output.context, attempt.sink
+    if context.may_fence:  # It comes after calls as text, for which a fence means that they are quoted.
+        from streamfsm.filters.fence import Fence
+
+        sink = Fence(sink, output)
     if context.text_calls and context.schemas:
         from streamfsm.filters.text_calls import TextCalls
 

@@ -16,7 +16,7 @@ from streamfsm.gateway.request import ClientRequest
 from streamfsm.gateway.routing import RouteDecision
 from streamfsm.recovery import Outgoing, Recovery, Tried
 from streamfsm.recovery.attempts import DEFAULT_ATTEMPTS
-from streamfsm.recovery.target import secrets_of
+from streamfsm.recovery.target import Target, secrets_of
 from streamfsm.translator import Translator
 
 T = TypeVar("T")
@@ -34,14 +34,39 @@ def choose_targets(request: ClientRequest, options: Options, seen: Peek | None) 
     if granted is None:
         if seen is None and options.router.needs_peek:
             seen = yield peek_at(request, options)
-        return options.router.route(seen, model, request.passed_key)
+        return (yield from _with_keys(options.router.route(seen, model, request.passed_key), request))
     if callable(granted):
         model = model or (seen or (yield peek_at(request, options))).model
         granted = granted(model)
     if not granted:
         raise ApiError("model", f"There is no model {quoted(model or '')}.", 404)
     request.reply.redact.secrets += secrets_of(granted)
-    return RouteDecision(granted)
+    return (yield from _with_keys(RouteDecision(granted), request))
+
+
+def _with_keys(decision: RouteDecision, request: ClientRequest) -> StepsGiving[RouteDecision]:
+    """Leave out a target whose key cannot be had, unless it is the last."""
+    if not any(target.key_command for target in decision.targets):
+        return decision
+    targets = []
+    for target in decision.targets:
+        try:
+            targets.append((yield from with_key(target, request)))
+        except ApiError:
+            if not targets and target is decision.targets[-1]:
+                raise
+    return decision._replace(targets=targets)
+
+
+def with_key(target: Target, request: ClientRequest) -> StepsGiving[Target]:
+    """The target with the key that its command prints, if it has one."""
+    if not (command := target.key_command):
+        return target
+    from streamfsm.recovery.key_command import fetch_key, kept_key
+
+    key = kept_key(command) or (yield Run(partial(fetch_key, command), waits=True))
+    request.reply.redact.secrets.append(key)
+    return target.using(key)
 
 
 def translator_options(request: ClientRequest, options: Options) -> dict[str, Any]:
@@ -65,6 +90,10 @@ def ask_model(
     attempts, report = options.attempts or config.attempts, request.on_attempt
 
     def on_attempt(tried: Tried) -> None:
+        if tried.status == 401 and tried.target.key_command:
+            from streamfsm.recovery.key_command import forget_key
+
+            forget_key(tried.target.key_command)
         if learn:
             learn(tried)
         if report:
@@ -95,5 +124,7 @@ def ask_model(
     try:
         yield from make_attempts(recovery, reply, size=size, to_post=to_post, is_for_client=is_for_client)
     finally:
+        request.body = b""  # These two are in cycles, which may wait long for the collector.
+        recovery.stop_retrying()
         options.budget.release(request)
     return recovery

@@ -14,7 +14,7 @@ from streamfsm.core.urls import join_url
 from streamfsm.dialects import find_dialect
 from streamfsm.gateway import catalog, counting
 from streamfsm.gateway.agents import ModelInfo
-from streamfsm.gateway.asking import StepsGiving, choose_targets
+from streamfsm.gateway.asking import StepsGiving, choose_targets, with_key
 from streamfsm.gateway.commands import Post, Run
 from streamfsm.gateway.options import Options
 from streamfsm.gateway.relay import Fetch, Steps
@@ -29,7 +29,7 @@ def count_tokens(request: ClientRequest, options: Options) -> Steps:
     dialect, size = request.dialect, len(request.body)
     if request.route and find_dialect(dialect).count_request:
         target = (yield from choose_targets(request, options, None)).targets[0]
-        if target.dialect == dialect:
+        if target.dialect == dialect and not target.profile.model_in_url:
             model = target.model or request.route.model
             forward = partial(counting.forwarded, request.body, dialect, model, options.limits)
             path, content = yield Run(forward, size, is_picklable=True)
@@ -55,13 +55,14 @@ def _models(request: ClientRequest, options: Options) -> StepsGiving[list[ModelI
         targets = () if callable(granted) else granted
         return list({t.model: catalog.listed(t.model, t.profile) for t in targets if t.model}.values())
     known = catalog.configured_models(config)
-    if config.is_complete or not config.targets or (known and known[0].window):
+    if config.is_complete or not config.targets or (known and config.targets[0].profile.stated_window):
         return known
     target = config.targets[0]
     if config.passes_key and request.passed_key:
         target = target.using(request.passed_key)
     pages = catalog.ModelPages(target)
     try:
+        target = yield from with_key(target, request)
         while path := pages.next_path():
             seconds = _WINDOW_SECONDS if known else None
             pages.take((yield from _fetch_json(request, options, target, path, None, seconds)))

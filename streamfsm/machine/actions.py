@@ -26,6 +26,7 @@ class Actions(Sink):
         self.current: Item = _NO_ITEM  # the open reasoning or message
         self.outcome: Outcome | None = None
         self.next_id = ""  # The provider's id for the next message or reasoning, where its ids pass.
+        self.next_extra: dict[str, Any] | None = None  # Its unknown fields, for a client of the same dialect.
         self._phase: str | None = None  # of the next message
         self._citations: list[Citation] = []  # waiting for their text
         self._late: Item | None = None  # Reasoning that waits for the open message to close.
@@ -131,6 +132,8 @@ class Actions(Sink):
         self.output.count_bytes(ITEM_COST)
         if self.next_id:
             item.id, self.next_id = self.next_id, ""
+        if self.next_extra is not None:
+            item.extra, self.next_extra = self.next_extra, None
         if self._queue:
             self._queue.append(item)
         else:

@@ -15,7 +15,7 @@ from streamfsm.core.text import excerpt
 from streamfsm.core.upstream_errors import read_error
 from streamfsm.machine.call import Call, CallInput, CallState
 from streamfsm.machine.custom_input import WRAPPER_OPEN, wrap
-from streamfsm.machine.outcome import Usage
+from streamfsm.machine.outcome import Usage, summed
 from streamfsm.machine.output import CLEAN, FILTERED, ITEM_COST, LENGTH, Citation, Delivery, ItemKind, Output
 from streamfsm.machine.phases import PHASE_TRANSITIONS, VERDICTS, Cause, Phase, Signal, Verdict
 from streamfsm.machine.reasons import CALLED, GAVE_UP, NO_REASON, meaning_of
@@ -50,11 +50,11 @@ class Attempt:
 
     def __init__(self, response: Response, sink: Sink, context: Context, same_dialect: bool) -> None:
         self._response = response
-        self._output: Output = response.output
-        self._trace = self._output.trace
+        self.output: Output = response.output
+        self._trace = self.output.trace
         self.sink = sink
         self.context = context
-        self.limits = self._output.limits
+        self.limits = self.output.limits
         self.same_dialect = same_dialect
         self.passes_ids: bool = same_dialect and context.stateful_upstream
         self.phase = _NEW
@@ -67,6 +67,8 @@ class Attempt:
         # As the upstream has reported them for this attempt alone.
         self.own_usage: Usage | None = None
         self.own_cost: float | None = None
+        self.side_usage: Usage | None = None  # It is billed, but is no part of the answer's own counts.
+        self.breach: Failure | None = None  # How the finished answer breaks a strict schema.
         self.carried: Usage | None = None  # The usage of the earlier text that this attempt goes on from.
         self.can_be_followed = True  # Another attempt's output may be added to this one's.
         # The kinds of the last output that was more than white space, with and without reasoning.
@@ -84,10 +86,9 @@ class Attempt:
             self.usage(usage)
         self._response.begin(model)
 
-    def envelope(self, fields: dict[str, Any]) -> None:
-        """The answer's id and other top-level fields, for an attempt that `passes_ids`."""
-        self.count_bytes(len(msgspec.json.encode(fields)) - len(msgspec.json.encode(self._output.envelope)))
-        self._output.envelope = fields
+    def renamed(self) -> None:
+        """The envelope has changed."""
+        self._response.renamed()
 
     def item_id(self, id: str | None) -> None:
         """The provider's id for the message or reasoning that begins now."""
@@ -108,7 +109,7 @@ class Attempt:
         if meaning == NO_REASON:
             return False
         if meaning == GAVE_UP:
-            said = self._output.redact(f"{reason!r}. {explanation}".encode()).decode()
+            said = self.output.redact(f"{reason!r}. {explanation}".encode()).decode()
             raise StreamFault(GAVE_UP, f"The upstream gave up with the finish reason {said[:1000]}".strip())
         if meaning is None:
             self.note("finish", "unknown_finish", f"The finish reason {reason[:80]!r} is on no list.")
@@ -157,13 +158,7 @@ class Attempt:
         return least <= tokens <= most or least <= tokens - usage.reasoning_tokens <= most
 
     def stop_sequence(self, matched: str) -> None:
-        self._output.stop_sequence = matched
-
-    def details(self, fields: dict[str, Any]) -> None:
-        """What else the upstream says of its finish, for a client of its own dialect."""
-        if self.same_dialect and fields:
-            self.count_bytes(len(msgspec.json.encode(fields)))
-            self._output.details |= fields
+        self.output.stop_sequence = matched
 
     def end_marker(self) -> None:
         self.stop(_MARKER)
@@ -197,13 +192,13 @@ class Attempt:
     def error(self, error: Any) -> NoReturn:
         """The upstream's own error, as bytes or as parsed JSON."""
         text = error if isinstance(error, bytes) else msgspec.json.encode(error)
-        raise StreamFault(*read_error(self._output.redact(text)))
+        raise StreamFault(*read_error(self.output.redact(text)))
 
     def out_of_order(self, what: str) -> NoReturn:
         raise StreamFault(UNREADABLE, f"The upstream sent {what}.")
 
     def unknown(self, payload: bytes) -> None:
-        said = f"An unknown event was skipped: {excerpt(self._output.redact(payload))}"
+        said = f"An unknown event was skipped: {excerpt(self.output.redact(payload))}"
         self.signal(Signal.UNKNOWN_EVENT, said)
         self.note("$", "unknown_event", said)
 
@@ -225,7 +220,11 @@ class Attempt:
                 output_tokens=carried.output_tokens + usage.output_tokens,
                 reasoning_tokens=carried.reasoning_tokens + usage.reasoning_tokens,
             )
-        self._output.usage = usage
+        self.output.usage = usage
+
+    def billed_usage(self) -> Usage | None:
+        own, side = self.own_usage, self.side_usage
+        return own if own is None or side is None else summed(own, side)
 
     def cost(self, amount: float) -> None:
         self.own_cost = amount
@@ -283,11 +282,10 @@ class Attempt:
         tool: ToolRef,
         call_id: str = "",
         closes: bool = False,
-        extra: dict[str, Any] | None = None,
     ) -> None:
         """With `closes`, the call is unfinished until `close`. A custom tool's input then comes bare."""
         self.signal(_FRAGMENT)
-        self._name(call, tool, call_id, closes, extra)
+        self._name(call, tool, call_id, closes)
 
     def rename(self, call: Call, name: str) -> None:
         """More of a name that comes in pieces."""
@@ -299,7 +297,7 @@ class Attempt:
     def adopt(self, name: str, arguments: str) -> None:
         """A whole call that was found in the text, after the attempt has stopped."""
         call = self._new_call("")
-        self._name(call, ToolRef(name), "", False, None)
+        self._name(call, ToolRef(name), "", False)
         self._response.arguments(arguments, call.item)
 
     def is_whole(self, call: Call) -> bool:
@@ -376,13 +374,13 @@ class Attempt:
 
     def count_bytes(self, size: Size = ITEM_COST) -> None:
         """Count what a reader keeps against the output limit."""
-        self._output.count_bytes(size)
+        self.output.count_bytes(size)
 
     def note(self, path: str, code: NoteCode, message: str) -> None:
-        self._output.note(path, code, message)
+        self.output.note(path, code, message)
 
     def dropped(self, path: str, what: str) -> None:
-        self._output.dropped(path, what)
+        self.output.dropped(path, what)
 
     # For the fast path
 
@@ -421,22 +419,18 @@ class Attempt:
             call.retract()
         return call
 
-    def _name(
-        self, call: Call, tool: ToolRef, call_id: str, closes: bool, extra: dict[str, Any] | None
-    ) -> None:
+    def _name(self, call: Call, tool: ToolRef, call_id: str, closes: bool) -> None:
         item = call.item
         self.count_bytes(len(tool.name) + len(tool.namespace or "") + len(call_id))
-        if extra:
-            self.count_bytes(len(msgspec.json.encode(extra)))
         call.name, call.free_text = tool.name, tool.kind == "custom"
         call.step(CallInput.OPEN if closes else _NAME)
         call.id = item.call_id = call_id or call.id
-        item.tool, item.extra = self._client_tool(tool), extra
+        item.tool = self._client_tool(tool)
         early = item.content.decode()
         if early:
             self.count_bytes(-len(item.content))
             item.content.clear()
-        self._output.had_calls = True
+        self.output.had_calls = True
         self.sink.flush()
         self._response.call(item, self._is_doubtful(call), self.same_dialect)
         self._call_ids.add(call.id)

@@ -17,6 +17,7 @@ class Content(StrEnum):
     INVALID_ARGUMENTS = auto()  # Some are empty, free text or closed but invalid, or a call has no name.
     OPEN_ARGUMENTS = auto()  # Some are unclosed JSON, or a custom tool's input cannot be unwrapped.
     UNFINISHED_CALL = auto()  # A call that its own dialect shows to be unfinished.
+    BREACH = auto()  # Strict output, or a strict tool's arguments, do not keep their schema.
 
 
 class Ending(StrEnum):
@@ -42,12 +43,12 @@ _CUT, _EMPTY = Ending.CUT, Ending.CUT_EMPTY
 
 GATE = {
     #                                         unnamed call  ruled  arguments            call is
-    #                            nothing text alone   +text out    valid invalid open   unfinished
-    Verdict.CLEAN:          _row(_OK,    _OK,  _BAD,   _BAD, _BAD,  _OK,  _OK,    _BAD,  _CUT),
-    Verdict.CALLS_DUE:      _row(_BAD,   _BAD, _BAD,   _BAD, _BAD,  _OK,  _OK,    _BAD,  _CUT),
-    Verdict.BARE_MARKER:    _row(_OK,    _OK,  _EMPTY, _CUT, _BAD,  _OK,  _CUT,   _CUT,  _CUT),
-    Verdict.UNKNOWN_REASON: _row(_OK,    _OK,  _ODD,   _ODD, _ODD,  _ODD, _ODD,   _ODD,  _ODD),
-    Verdict.CUT:            _row(_EMPTY, _CUT, _EMPTY, _CUT, _CUT,  _CUT, _CUT,   _CUT,  _CUT),
+    #                            nothing text alone   +text out    valid invalid open   unfinished breach
+    Verdict.CLEAN:          _row(_OK,    _OK,  _BAD,   _BAD, _BAD,  _OK,  _OK,    _BAD,  _CUT,      _BAD),
+    Verdict.CALLS_DUE:      _row(_BAD,   _BAD, _BAD,   _BAD, _BAD,  _OK,  _OK,    _BAD,  _CUT,      _BAD),
+    Verdict.BARE_MARKER:    _row(_OK,    _OK,  _EMPTY, _CUT, _BAD,  _OK,  _CUT,   _CUT,  _CUT,      _BAD),
+    Verdict.UNKNOWN_REASON: _row(_OK,    _OK,  _ODD,   _ODD, _ODD,  _ODD, _ODD,   _ODD,  _ODD,      _BAD),
+    Verdict.CUT:            _row(_EMPTY, _CUT, _EMPTY, _CUT, _CUT,  _CUT, _CUT,   _CUT,  _CUT,      _CUT),
     Verdict.SHORT:          dict.fromkeys(Content, Ending.SHORT),
     Verdict.MISMATCH:       dict.fromkeys(Content, Ending.AS_BEFORE),
     Verdict.WRONG_DIALECT:  dict.fromkeys(Content, Ending.WRONG_DIALECT),

@@ -123,6 +123,11 @@ class Gate:
             return
         if self.earlier is not None and not attempt.sink.is_joined():
             attempt.stop(Cause.MISMATCH)
+        if attempt.context.strict and GATE[attempt.verdict()][self._content(attempt)] is _COMPLETED:
+            from streamfsm.machine.strict import find_breach
+
+            attempt.sink.flush()
+            attempt.breach = find_breach(attempt, self._output)
 
     def decide(self, attempt: Attempt) -> Decision:
         verdict, content = attempt.verdict(), self._content(attempt)
@@ -137,10 +142,13 @@ class Gate:
 
     def commit(self, attempt: Attempt, decision: Decision) -> None:
         """Write the terminal event, after the calls if the response completes."""
+        extras, written = self._output.extras, len(self._response.writer.out)
         try:
             attempt.sink.flush()
             if decision.ending is _COMPLETED:
                 self._confirm(attempt)
+                if extras is not None:
+                    extras.release()
         except StreamFault as fault:  # A filter raised, or the output limit was met.
             if decision.ending is not Ending.FAILED:
                 attempt.stop(fault_cause(fault), fault.failure)
@@ -154,6 +162,8 @@ class Gate:
             else:
                 self._withhold(call)
         self._response.end(decision.outcome, released)
+        if extras is not None:
+            extras.close(written)
 
     def interrupt(self, attempt: Attempt) -> None:
         """End at the client's wish, with the items that are closed."""
@@ -189,6 +199,8 @@ class Gate:
     def usage(self, attempt: Attempt) -> Usage | None:
         """So far, over all attempts."""
         own, earlier = attempt.own_usage, self.earlier
+        if attempt.side_usage is not None:
+            own = attempt.billed_usage()
         if earlier is None or earlier.usage is None:
             return own
         return earlier.usage if own is None else summed(earlier.usage, own)
@@ -219,6 +231,8 @@ class Gate:
                 attempt.adopt(name, arguments)
 
     def _content(self, attempt: Attempt) -> Content:
+        if attempt.breach is not None:
+            return Content.BREACH
         is_unnamed = False
         if attempt.calls:
             found = set()
@@ -271,7 +285,7 @@ class Gate:
         elif ending is Ending.WRONG_DIALECT:
             failure = Failure(UNREADABLE, f"The stream is not in the expected dialect. {attempt.reason}")
         elif ending is Ending.BAD_CALL:
-            failure = Failure(UNUSABLE_CALL, _BAD_CALLS[content])
+            failure = attempt.breach or Failure(UNUSABLE_CALL, _BAD_CALLS[content])
         return "failed", failure.code, failure.message, failure.status
 
     def _report(self, decision: Decision) -> None:

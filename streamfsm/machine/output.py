@@ -8,6 +8,7 @@ from msgspec import Struct
 
 from streamfsm.core.context import Context, ToolRef
 from streamfsm.core.failure import OVER_LIMIT, StreamFault
+from streamfsm.core.jsontext import merged
 from streamfsm.core.limits import LARGEST_SIZE, Limits, Size
 from streamfsm.core.notes import Note, NoteCode
 from streamfsm.core.provider_state import ProviderState
@@ -124,6 +125,7 @@ class Output:
         self.own_usage: Usage | None = None
         self.stop_sequence: str | None = None
         self.details: dict[str, Any] = {}  # of the finish, for a client of the upstream's own dialect
+        self.extras: Any = None  # The attempt's `Extras`, for such a client.
         self.notes: list[Note] = []
 
     def size(self) -> Size:
@@ -148,6 +150,19 @@ class Output:
 
     def dropped(self, path: str, what: str) -> None:
         self.note(path, "output_dropped", f"{what} cannot be carried.")
+
+    def with_own_usage(self, counts: dict[str, Any], standing: tuple[str, ...] = ()) -> dict[str, Any]:
+        """A writer's counts, with whatever else an upstream of its dialect had in its usage.
+
+        The `standing` ones, which providers sum in different ways, stay as a single attempt gave them.
+        """
+        if self.extras is None:
+            return counts
+        own, usage = self.extras.usage, merged(self.extras.usage, counts)
+        for key in () if self.extras.is_joined else standing:
+            if type(own.get(key)) is int:
+                usage[key] = own[key]
+        return usage  # type: ignore[no-any-return]
 
     def model_items(self) -> list[Item]:
         return self.items[self.own_items :] if self.own_items else self.items

@@ -42,6 +42,10 @@ class Response(Actions):
                 self.writer.renamed()
         self._step(_START, None)
 
+    def renamed(self) -> None:
+        if self.state is not _IDLE:
+            self.writer.renamed()
+
     def begin_again(self) -> None:
         """Another attempt follows. What waited behind this one's calls is sent, and the calls never are."""
         output = self.output
@@ -51,6 +55,7 @@ class Response(Actions):
         self._cited_before = {citation for item in output.items for citation in item.citations}
         self._citations.clear()
         self._held_calls.clear()
+        self.next_extra = None
         output.had_calls, output.stop_sequence, output.details = False, None, {}
 
     def append_text(self, kind: ItemKind, text: str, logprobs: bytes) -> None:

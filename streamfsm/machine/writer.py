@@ -59,6 +59,9 @@ class Writer:
     def close(self, item: Item) -> None:
         pass
 
+    def event(self, event: dict[str, Any]) -> None:
+        """Write what an upstream of this dialect sent, and no reader knows."""
+
     def keepalive(self) -> None:
         raise NotImplementedError
 

@@ -1,7 +1,8 @@
 """What one provider accepts, as data.
 
 A profile is a stack of sparse tables, and a later one beats an earlier one. For a model the order is: the
-defaults, `models.toml`, the provider's fields, its rules for models, the user's fields, the user's rules.
+defaults, the catalogue, `models.toml`, the provider's fields, its rules for models, the user's fields, the
+user's rules.
 """
 
 import tomllib
@@ -17,6 +18,7 @@ import msgspec
 
 from streamfsm.core.names import DialectName
 from streamfsm.core.text import suggestion
+from streamfsm.core.toml_file import parse_toml
 
 # What an upstream can be told, beyond auto. "serial" is the switch that forbids parallel calls.
 Form = Literal["none", "required", "named", "subset", "serial"]
@@ -95,16 +97,28 @@ class Profile(_Sparse):
     """The provider's base URL."""
     dialect: DialectName = "chat"
     """The dialect that is spoken there."""
+    dialect_without_tools: DialectName | None = None
+    """A second dialect there, in which a client that speaks it is served unless its request has tools."""
+    model_in_url: bool = False
+    """Whether an Anthropic upstream has Vertex's paths, which name the model."""
     key_env: str | None = None
     """The environment variable that holds the key."""
     key_header: Annotated[str, msgspec.Meta(pattern=r"\A[A-Za-z0-9-]+\Z")] | None = None
     """The header for the key, if it is not the dialect's own. `authorization` takes a bearer token."""
+    pass_headers: tuple[str, ...] = ()
+    """The client's own headers that go upstream as they came."""
 
     # Fields that differ by model.
     models: dict[str, _Table] = {}
     """Fields that hold only for some models, by a pattern of their names."""
     known_models: bool = True
     """Whether the rules of `models.toml` apply."""
+    catalog: str = ""
+    """The provider's name in `catalog.json`, which has its models' sizes and prices."""
+    list_price: dict[Literal["input", "output", "cached", "cache_write"], float] = {}
+    """Dollars for a million tokens, which count where a target has no price of its own."""
+    lists_loaded: bool = False
+    """Whether Ollama's `/api/ps` tells the window that a model really runs with."""
 
     # For an upstream of any dialect.
     context_window: _Tokens | None = None
@@ -115,6 +129,8 @@ class Profile(_Sparse):
     """Top-level fields to remove from a request, with a note."""
     body: _Table = {}
     """Fields to merge into every request."""
+    extra_fields: tuple[str, ...] = ()
+    """The provider's own top-level fields, which pass from a client of any dialect."""
     images: bool = True
     """Whether images are accepted. If not, a short text stands in for each."""
     call_ids: Literal["any", "unlimited", "nine_alphanumerics"] = "any"
@@ -125,6 +141,12 @@ class Profile(_Sparse):
     """Exactly the reasoning efforts that the model has, if they are known."""
     sampling: Literal["always", "unless_effort", "at_effort_none", "never"] = "always"
     """When temperature, `top_p`, `top_k`, penalties and logprobs may be sent."""
+    enforces_schemas: bool = False
+    """Whether the provider holds strict output and strict tools to their schemas. If not, we check them."""
+    cache_breakpoints: bool = False
+    """Whether a Chat or Responses upstream takes a cache mark as `prompt_cache_breakpoint`."""
+    newer_forms: bool = True
+    """Whether a Responses route has namespaces, custom tools, tool search and the like."""
     binds_thinking: bool = False
     """Whether a signature is refused once the list of tools has grown."""
     plain_reasoning: bool | None = None
@@ -159,6 +181,12 @@ class Profile(_Sparse):
     """Anthropic's `max_tokens` when the client gives none."""
     thinking_budgets: bool = False
     """Whether thinking is asked for as a token budget, and not as an effort."""
+    refuses_budgets: bool = False
+    """Whether a client's own token budget for thinking must become an effort."""
+    anthropic_sampling: bool = False
+    """Whether an Anthropic upstream that takes no budgets is sent sampling settings from other dialects."""
+    checks_signatures: bool = False
+    """Whether an Anthropic upstream refuses thinking that another vendor has signed."""
     between_tools: bool = False
     """Whether Anthropic's thinking is `between_tools` where it would be `disabled`."""
 
@@ -237,7 +265,19 @@ class Profile(_Sparse):
         fields = _checked(table)
         if "url" in fields and self.url and not _is_same_host(fields["url"], self.url):
             fields.setdefault("key_env", None)
+        if "dialect" in fields:
+            fields.setdefault("dialect_without_tools", None)
         return _stacked(self._layers, fields)
+
+    @cached_property
+    def stated_window(self) -> int | None:
+        """The window, unless only the catalogue gives it. That often gives just the prompt's limit."""
+        return self.context_window if any("context_window" in layer for layer in self._own_layers) else None
+
+    @cached_property
+    def has_one_dialect(self) -> bool:
+        """Whether `dialect` holds for every model and every request."""
+        return not (self.dialect_without_tools or any("dialect" in rule for rule in self.models.values()))
 
     def key_env_for(self, url: str | None) -> str | None:
         """The variable with the key for that address. A provider that only borrows the rules gets no key."""
@@ -254,11 +294,28 @@ class Profile(_Sparse):
     def _resolved(self) -> "dict[str, Profile]":
         return {}
 
+    @property
+    def _own_layers(self) -> list[_Table]:
+        return [layer for layer in self._layers if not isinstance(layer, _Facts)]
+
     def _resolve(self, name: str) -> "Profile":
+        under = tuple(layer for layer in self._layers if isinstance(layer, _Facts))
+        if self.catalog:
+            from streamfsm.profiles.catalog import facts_of
+
+            under = (_Facts(_checked(facts_of(self.catalog, name))),)
+        # A provider's `images = false` is only for the models that its catalogue does not know better.
+        images = {"images": True} if under and under[0].get("images") else {}
         table = _matching(_families(), name) if self.known_models else {}
-        for layer in self._layers:
-            table |= layer | _matching(layer.get("models", {}), name)
-        return _stacked((), table | {"models": {}, "known_models": False})
+        for layer in self._own_layers:
+            table |= (
+                layer | (images if layer.get("catalog") else {}) | _matching(layer.get("models", {}), name)
+            )
+        return _stacked(under, table | {"models": {}, "known_models": False, "catalog": ""})
+
+
+class _Facts(dict[str, Any]):
+    """The layer of a model's profile that came from the catalogue."""
 
 
 FIELDS = tuple(Profile.__annotations__)
@@ -347,11 +404,13 @@ def load_profile(name: str | PathLike[str] | Profile) -> Profile:
             f"Give a TOML file or one of {', '.join(built_in())}"
         )
     try:
-        table = tomllib.loads(path.read_text(encoding="utf-8-sig"))
+        if not (table := parse_toml(path.read_bytes())):
+            raise ValueError('it is empty; for the defaults, write extends = "default"')
         base = table.pop("extends", "default")
         if not isinstance(base, str) or base not in built_in():
             raise ValueError(
-                f"`extends` must be one of {', '.join(built_in())}.{suggestion(str(base), built_in())}"
+                f"there is no profile {base!r} for `extends`.{suggestion(str(base), built_in())} "
+                f"Choose from {', '.join(built_in())}"
             )
         return _built_in_profile(base).updated({"name": path.stem} | table)
     except (OSError, ValueError) as error:

@@ -27,7 +27,7 @@ from streamfsm.recovery.policy import (
     kind_of_failure,
 )
 from streamfsm.recovery.resumption import Resumption
-from streamfsm.recovery.target import Target, request_headers, secrets_of
+from streamfsm.recovery.target import Price, Target, request_headers, secrets_of
 from streamfsm.translator import Translator
 from streamfsm.translator.translator import TranslatorOptions, check_options
 from streamfsm.translator.upstream_response import UpstreamResponse
@@ -234,7 +234,7 @@ class Recovery:
             target,
             exchange.path,
             exchange.url(target.url),
-            request_headers(target, self.client, self._headers),
+            request_headers(target, self.client, self._headers, exchange.upstream),
             converted.content,
             exchange.stream,
             exchange,
@@ -242,7 +242,7 @@ class Recovery:
 
     def stop_retrying(self) -> None:
         """Make the attempt under way the last, and let go of the client's body."""
-        if self._state is RecoveryState.IN_ATTEMPT:
+        if self._state is not RecoveryState.READY:
             self._attempts, self._body = len(self.tried) + 1, b""
 
     def begin(self, status: int, headers: Mapping[str, str] = _NO_HEADERS) -> None:
@@ -340,6 +340,14 @@ class Recovery:
         outcome, kind = translator.outcome or pipeline.decision.outcome, kind_of_answer(pipeline)
         if kind is FailureKind.NONE or translator.outcome or not pipeline.attempt.can_be_followed:
             return self._record(outcome, kind, None, None)
+        # Nothing can mend a text that breaks its schema once the client has it.
+        if (
+            pipeline.attempt.breach
+            and not pipeline.attempt.calls
+            and self._unsent is None
+            and pipeline.sink.text_so_far().strip()
+        ):
+            return self._record(outcome, kind, None, None)
         resumption = self._resumption = self._resumption or Resumption()
         before = len(resumption.text)
         resumption.note_break(pipeline, was_sent=self._unsent is None)
@@ -427,12 +435,19 @@ class Recovery:
             self._on_attempt(tried)
 
     def _add_cost(self, translator: Translator, target: Target) -> None:
-        """The provider's own figure, or else the target's price."""
-        attempt = translator.pipeline.attempt
+        """The provider's own figure, or else the target's price, or else the model's list price."""
+        attempt, price = translator.pipeline.attempt, target.price
+        if price is None and self.exchange and (listed := self.exchange.profile.list_price):
+            price = Price(
+                listed.get("input", 0),
+                listed.get("output", 0),
+                listed.get("cached"),
+                listed.get("cache_write"),
+            )
         if attempt.own_cost is not None:
             self.cost = (self.cost or 0) + attempt.own_cost
-        elif target.price and attempt.own_usage:
-            self.cost = (self.cost or 0) + target.price.of(attempt.own_usage)
+        elif price and (usage := attempt.billed_usage()):
+            self.cost = (self.cost or 0) + price.of(usage)
 
 
 def _prefill_method(exchange: Exchange) -> Method | None:

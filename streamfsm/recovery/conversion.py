@@ -58,7 +58,7 @@ class Conversion(Struct):
         return self.convert(
             self.body,
             client=self.client,
-            upstream=target.dialect,
+            upstream=target.dialect if target.profile.has_one_dialect else target.stated_dialect,
             profile=target.profile,
             raw_results=True,
             **options,

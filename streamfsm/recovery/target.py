@@ -1,7 +1,7 @@
 """Where a request may go: one provider, one model and one key."""
 
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from os import PathLike
 from typing import Annotated, Any
 from urllib.parse import urlsplit
@@ -12,11 +12,14 @@ from streamfsm.core.names import DialectName
 from streamfsm.core.redaction import credentials
 from streamfsm.core.text import fits_header
 from streamfsm.dialects import find_dialect
-from streamfsm.dialects.routes import upstream_headers
+from streamfsm.dialects.routes import KEY_HEADERS, upstream_headers
 from streamfsm.machine.outcome import Usage
 from streamfsm.profiles import Profile, load_profile
 
 _HEADER_NAME = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
+_NEVER_PASSED = re.compile(
+    "host|connection|keep-alive|upgrade|expect|te|trailer|accept-encoding|transfer-encoding|(content|proxy)-.*"
+)
 _Rate = Annotated[float, Meta(ge=0, le=1e12)]
 
 
@@ -47,6 +50,8 @@ class Target:
 
     `url` and `dialect` default to the profile's, and `model` to the client's. `name` is the provider's:
     signed state that it issues goes back only to a target of that name. In `body_fields`, None removes one.
+    `pass_headers` names the client's own headers that go upstream, besides the profile's. `key_command` is a
+    program and its arguments, which a `Gateway` runs for a key that expires.
     """
 
     keeps_state = False  # The client's state is with this provider, so its ids pass both ways.
@@ -63,17 +68,24 @@ class Target:
         headers: Mapping[str, str] | None = None,
         body_fields: Mapping[str, Any] | None = None,
         price: Price | None = None,
+        pass_headers: Iterable[str] = (),
+        key_command: Sequence[str] = (),
     ) -> None:
         profile = load_profile(profile)
         self.profile = profile.for_model(model) if model else profile
         self.url = check_url(url or profile.url or "")
-        self.dialect = find_dialect(dialect or self.profile.dialect).name
+        self.stated_dialect = dialect
+        find_dialect(self.dialect)
         self.model = model
         self.key = None if key is None else check_key(key)
         self.name = name
         self.headers = check_headers(headers or {})
         self.body_fields = dict(body_fields or {})
         self.price = price
+        self.pass_headers = check_passed_headers([*self.profile.pass_headers, *pass_headers])
+        if isinstance(key_command, str):
+            raise ValueError("key_command is a list of the program and its arguments")
+        self.key_command = tuple(key_command)
 
     def __repr__(self) -> str:
         return f"<Target {self}>"
@@ -82,6 +94,11 @@ class Target:
         """Its name in notes and logs. A URL's path or query may hold a key, so only the host is shown."""
         provider = self.name or urlsplit(self.url).netloc
         return f"{provider}/{self.model}" if self.model else provider
+
+    @property
+    def dialect(self) -> DialectName:
+        """The one that is spoken there. A profile may choose another for a model or a request."""
+        return self.stated_dialect or self.profile.dialect
 
     @property
     def deployment(self) -> tuple[str, str, str | None]:
@@ -99,10 +116,15 @@ class Target:
         return other
 
 
-def request_headers(target: Target, client: str, sent: Mapping[str, str]) -> dict[str, str]:
+def request_headers(
+    target: Target, client: str, sent: Mapping[str, str], upstream: str | None = None
+) -> dict[str, str]:
     """The headers of a request to a target, given those that a client of that dialect `sent`."""
     own_header = target.profile.auth(target.key) if target.key else None
-    headers = upstream_headers(target.dialect, client, None if own_header else target.key, sent)
+    headers = upstream_headers(upstream or target.dialect, client, None if own_header else target.key, sent)
+    for name in target.pass_headers:
+        if name in sent and fits_header(sent[name]):
+            headers[name] = sent[name]
     headers.update(own_header or (), **target.headers)
     return headers
 
@@ -135,6 +157,14 @@ def check_key(key: str) -> str:
     if not (key and fits_header(key)):
         raise ValueError("the key must be printable ASCII, and not empty")
     return key
+
+
+def check_passed_headers(names: Iterable[str]) -> tuple[str, ...]:
+    passed = tuple(check_headers(dict.fromkeys(names, "")))
+    for name in passed:
+        if name in KEY_HEADERS or _NEVER_PASSED.fullmatch(name):
+            raise ValueError(f"the client's header {name!r} cannot be passed: it is for this hop alone")
+    return passed
 
 
 def check_headers(headers: Mapping[str, str]) -> dict[str, str]:

@@ -9,11 +9,13 @@ import msgspec
 from streamfsm.core.context import CUSTOM_INPUT
 from streamfsm.core.jsontext import Json, to_json
 from streamfsm.core.provider_state import ProviderState
+from streamfsm.request.images import image_type
 from streamfsm.request.model import Media, Message, OutputFormat, Part, Request, Result, Text, Thought, Turn
 from streamfsm.request.notes import Notes
 
 # Google documents this value for calls that its own models did not make.
 PLACEHOLDER_SIGNATURE = "skip_thought_signature_validator"
+_PDF_START = "JVBER"  # "%PDF" in base64
 OPENING = "Begin."  # for the user turn that `alternate` may add
 
 
@@ -47,10 +49,26 @@ def media_at(url: str, assumed_mime: str, path: str) -> Media:
 
 def file_media(data: str, name: str | None, path: str) -> Media:
     """OpenAI's `file_data`, which is a data URL or bare base64."""
-    pdf = "application/pdf"
-    media = media_at(data if data.startswith("data:") else data_url(pdf, data), pdf, path)
+    mime = "application/pdf"
+    if not data.startswith("data:"):
+        mime = mime if data.startswith(_PDF_START) else _file_type(data, name) or mime
+        data = data_url(mime, data)
+    media = media_at(data, mime, path)
     media.name = name
     return media
+
+
+def _file_type(base64: str, name: str | None) -> str | None:
+    """By the file's bytes, and then by its name."""
+    from mimetypes import guess_type
+
+    if image := image_type(base64):
+        return image
+    named = guess_type(name or "")[0]
+    if named == "application/pdf" or (named or "").startswith("text/"):
+        return named
+    text = as_text(Media(data_url("text/plain", base64), "text/plain", ""))
+    return "text/plain" if text and "\0" not in text else named
 
 
 def as_text(media: Media) -> str | None:
@@ -131,11 +149,11 @@ def alternate(
     """Join neighbouring (role, blocks, other fields) of one role, and begin with a user turn."""
     joined: list[tuple[str, list[Json], Json]] = []
     for role, blocks, extra in turns:
-        if joined and joined[-1][0] == role:
+        if joined and joined[-1][0] == role and not (role == "system" and (extra or joined[-1][2])):
             joined[-1][1].extend(blocks)
             joined[-1][2].update(extra)
-        elif blocks:
-            joined.append((role, blocks, extra))
+        elif blocks or (extra and role == "system"):
+            joined.append((role, blocks, dict(extra)))
     if not joined or joined[0][0] != "user":
         notes.add("", "added_turn", "A user turn was added, since the upstream needs one first.")
         joined.insert(0, ("user", [], {}))
@@ -172,6 +190,11 @@ def replayed_thought(parts: list[Part], path: str) -> Thought | None:
 
 def with_cache_control(block: Json, mark: Json | None) -> Json:
     return block | {"cache_control": mark} if mark else block
+
+
+def with_breakpoint(part: Json, mark: Json | None) -> Json:
+    """OpenAI's spelling of a cache mark."""
+    return {**part, "prompt_cache_breakpoint": {"mode": "explicit"}} if mark else part
 
 
 def json_instruction(output: OutputFormat) -> str:

@@ -42,12 +42,23 @@ def cure(
     """The profile under which the same request will be accepted. `prompt` is an estimate, in tokens."""
     if failure.status not in _REFUSALS:
         return None
-    said = re.sub(r"[`'\"](?!t )|(?<=\d),(?=\d{3}\b)", "", failure.message.lower())
+    said = _plain_words(failure)
     if has_images and profile.images and _NO_IMAGES.search(said):
         return profile.updated({"images": False})
     if cap is not None and (fitting := _fitting_cap(said, cap, prompt)) and fitting < cap:
         return profile.updated({"max_output_tokens": fitting})
     return None
+
+
+def window_that_fits(failure: Failure, estimate: int) -> int:
+    """After an overflow, the window in our estimated tokens. An error with no figures halves the prompt."""
+    said = _plain_words(failure)
+    window, prompt = _number(_WINDOW, said), _number((*_PROMPT, *_TOTAL), said)
+    return max(estimate * window // prompt - 1 if window and prompt and window < prompt else estimate // 2, 1)
+
+
+def _plain_words(failure: Failure) -> str:
+    return re.sub(r"[`'\"](?!t )|(?<=\d),(?=\d{3}\b)", "", failure.message.lower())
 
 
 def _fitting_cap(said: str, cap: int, estimate: int) -> int | None:

@@ -2,8 +2,8 @@
 
 import json
 import re
-from codecs import BOM_UTF8
-from collections.abc import Callable
+from codecs import BOM_UTF8, BOM_UTF16_BE, BOM_UTF16_LE
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import msgspec
@@ -17,6 +17,7 @@ FastDecoder = Callable[
     [bytes, bool], Any
 ]  # a dialect's own decoding, which gives None for what it can't take
 
+_BOMS = (BOM_UTF8, BOM_UTF16_LE, BOM_UTF16_BE)
 _TOO_LARGE = 413
 _HIGH, _LOW = rb"\\ud[89ab][\da-f]{2}", rb"\\ud[c-f][\da-f]{2}"
 _LONE_SURROGATE = re.compile(b"%b(?!%b)|(?<!%b)%b" % (_HIGH, _LOW, _HIGH, _LOW), re.IGNORECASE)
@@ -39,7 +40,11 @@ def body_text(body: Any, limits: Limits) -> bytes:
         raise _not_json(error) from None
     if len(text) > limits.max_request_bytes:
         raise ApiError("", f"The request is larger than {limits.max_request_bytes} bytes.", _TOO_LARGE)
-    text = text.removeprefix(BOM_UTF8)
+    if text.startswith(_BOMS):
+        try:  # PowerShell's `>` writes UTF-16.
+            text = text[len(BOM_UTF8) :] if text.startswith(BOM_UTF8) else text.decode("utf-16").encode()
+        except UnicodeError as error:
+            raise _not_json(error) from None
     if not text or text.isspace():
         raise ApiError("", "The request is not valid JSON: it is empty.")
     return text
@@ -54,7 +59,7 @@ def decode_text(
         try:
             return msgspec.json.decode(text)
         except msgspec.DecodeError:
-            if (mended := _without_lone_surrogates(text)) == text:
+            if (mended := without_lone_surrogates(text)) == text:
                 raise
         notes.add("", "bad_unicode", "Half of a surrogate pair was replaced by U+FFFD.")
         return msgspec.json.decode(mended)
@@ -94,12 +99,20 @@ def _too_deep(path: str, limits: Limits) -> ApiError:
 
 def _encode(body: Any) -> bytes:
     try:
-        return msgspec.json.encode(body)
-    except UnicodeEncodeError:
-        return json.dumps(body).encode()
+        return msgspec.json.encode(body, enc_hook=_plain)
+    except (UnicodeEncodeError, TypeError):  # Half of a surrogate pair, or a key that subclasses str.
+        return json.dumps(body, default=_plain).encode()
 
 
-def _without_lone_surrogates(text: bytes) -> bytearray:
+def _plain(value: Any) -> Any:
+    if isinstance(value, Mapping):
+        return dict(value)
+    if isinstance(value, str):
+        return str.__str__(value)
+    raise TypeError(f"JSON has no form for a {type(value).__name__}")
+
+
+def without_lone_surrogates(text: bytes) -> bytearray:
     """JavaScript clients cut tool output in the middle of an emoji, and then resend it in every turn."""
     mended = bytearray(text)
     for half in _LONE_SURROGATE.finditer(text.replace(b"\\\\", b"__")):  # an escaped backslash starts none

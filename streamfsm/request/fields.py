@@ -11,6 +11,7 @@ from streamfsm.core.jsontext import Json
 from streamfsm.core.limits import Limits
 from streamfsm.core.provider_state import ProviderState, decode_blob
 from streamfsm.core.text import quoted
+from streamfsm.profiles import Profile
 from streamfsm.request.decoding import check_depth, check_text_depth
 from streamfsm.request.images import image_type, relabelled
 from streamfsm.request.model import Media, Part, Passthrough, Text
@@ -37,14 +38,25 @@ class ReadContext(Struct):
     same_dialect: bool
     notes: Notes
     limits: Limits
+    profile: Profile  # It is the model's own, once the model is known.
     issuer: str = ""
     stateful_upstream: bool = False  # The client's state is with the provider, which speaks its dialect.
-    # What the upstream takes, known once the model is.
-    takes_images: bool = True
     takes_marks: bool = False
     # What was found.
     has_images: bool = False
+    has_marks: bool = False
+    passed: Json | None = None  # The body's fields that are among the profile's `extra_fields`.
+    running: set[str] | None = None  # The ids of calls that the provider lets stay open over turns.
     lost_tools: list[str] = []  # The kinds of hosted tool that the upstream cannot be given.
+
+    @property
+    def keeps_forms(self) -> bool:
+        """Whether the upstream has even the newer forms of the client's dialect."""
+        return self.same_dialect and self.profile.newer_forms
+
+    def keep_running(self, call_id: str) -> None:
+        self.running = self.running or set()
+        self.running.add(call_id)
 
 
 def wrong_type(path: str, expected: str, value: Any) -> ApiError:
@@ -135,9 +147,16 @@ class Fields:
         if self.context.same_dialect:
             return self.snapshot()
         for key, value in self.data.items():
-            if key not in bookkeeping and value not in (None, [], {}):
+            if not self.path and key in self.context.profile.extra_fields:
+                self.context.passed = (self.context.passed or {}) | {key: value}
+            elif key not in bookkeeping and value not in (None, [], {}):
                 self.context.notes.add(self.at(key), "unknown_field", "The upstream has no such field.")
         return None
+
+    def rest_with(self, key: str, inner: "Fields", bookkeeping: Collection[str] = ()) -> Json | None:
+        """`rest`, with that of the object that was taken from under `key`."""
+        own, nested = self.rest(bookkeeping), inner.rest()
+        return (own or {}) | {key: nested} if nested else own
 
     def discard(self, bookkeeping: Collection[str] = ()) -> None:
         """Like `rest`, for an object that is rebuilt even for the same dialect."""
@@ -211,11 +230,14 @@ class Fields:
         return text.decode()
 
     def cache_mark(self) -> Json | None:
-        """Take `cache_control`, which is kept only for an upstream that has a use for it."""
+        """Take a mark in either spelling. It is kept only for an upstream that has a use for it."""
         mark = self.data.pop("cache_control", None)
+        if not self.context.same_dialect and self.data.pop("prompt_cache_breakpoint", None):
+            mark = mark or {"type": "ephemeral"}
         if type(mark) is not dict or not self.context.takes_marks:
             return None
         check_depth(mark, self.path, self.context.limits)
+        self.context.has_marks = True
         return mark
 
     def loose_output(self, key: str) -> None:
@@ -228,6 +250,8 @@ class Fields:
 
     def admit(self, media: Media) -> Part:
         """Media as the upstream can take it: an image under its true type, or words in its place."""
+        if media.is_image and media.url.startswith("data:") and media.url.endswith(";base64,"):
+            return self._empty_image()
         if media.url.startswith("data:") and (url := relabelled(media.url)) != media.url:
             media.url, media.mime = url, url[5 : url.index(";")]
             self._note_relabelled()
@@ -236,7 +260,9 @@ class Fields:
     def omitted_image(self) -> Text | None:
         """For an object that is an image: its stand-in, if the upstream takes none."""
         self.context.has_images = True
-        if self.context.takes_images:
+        if self.context.same_dialect and _is_empty_image(self.data):
+            return self._empty_image()
+        if self.context.profile.images:
             return None
         self.context.notes.add(self.path, "dropped", "The upstream does not accept this image.")
         return Text("[image omitted]")
@@ -250,8 +276,20 @@ class Fields:
             holder[key] = value
             self._note_relabelled()
 
+    def _empty_image(self) -> Text:
+        self.context.notes.add(self.path, "dropped", "An image with no bytes would be refused.")
+        return Text("[image omitted]")
+
     def _note_relabelled(self) -> None:
         self.context.notes.add(self.path, "image_type", "An image was given the type that its bytes show.")
+
+
+def _is_empty_image(part: Json) -> bool:
+    """For an image that is still as its own dialect spells it."""
+    url, source = part.get("image_url"), part.get("source") or part.get("inlineData")
+    return (type(url) is str and url.endswith(";base64,")) or (
+        type(source) is dict and source.get("data") == ""
+    )
 
 
 def _is_part(value: Any) -> bool:

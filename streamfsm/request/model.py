@@ -6,6 +6,7 @@ dialect can say; readers fill them only when the upstream speaks that dialect to
 are kept from the garbage collector.
 """
 
+from collections.abc import Set
 from typing import Any, Literal
 
 from msgspec import Raw, Struct
@@ -110,6 +111,7 @@ class HistoryCall(Struct, gc=False):
     path: str
     extra: Json | None = None
     cache: Json | None = None
+    is_async: bool = False  # The model went on without waiting for its result.
     # Set by repair.
     name: str = ""  # as the upstream knows the tool
     result: Result = UNANSWERED
@@ -168,6 +170,7 @@ class ToolChoice(Struct, frozen=True):
     allow_parallel: bool = True
     path: str = "tool_choice"
     parallel_path: str = "parallel_tool_calls"
+    extra: Json | None = None
     passthrough: Json | None = None  # the client's own fields, for a choice that no other dialect has
 
 
@@ -223,5 +226,9 @@ class Request(Struct, kw_only=True):
     hosted_tools: int = 0
     search: WebTool | None = None
     tools_at: list[int] = []  # for the last tools, which the history declares: their places in it
+    withdrawn: Set[ToolRef] = frozenset()  # The tools that the history has taken away.
+    # What the history has changed since the request's own options: settings, and the format as `output`.
+    updates: dict[str, Setting] | None = None
+    may_truncate: bool = False  # The oldest turns are to be left out if the history does not fit.
     most_tokens: int | None = None  # the highest token cap that the upstream takes
     prefill: bool = False  # the last turn is a cut answer, to be continued

@@ -28,7 +28,7 @@ class NamingRules(NamedTuple):
 
 def identity(ref: ToolRef) -> tuple[str, str, bool]:
     namespace = "" if ref.namespace == _DEFAULT_NAMESPACE else ref.namespace or ""
-    return namespace, ref.name, ref.kind == "search"
+    return namespace, ref.name, ref.kind in ("search", "action")
 
 
 def _digest(*parts: object) -> str:
@@ -85,7 +85,7 @@ class ToolNames:
             return ref.name
         if key in self._names:
             return self._names[key]
-        name = flat = f"{key[0]}__{ref.name}" if key[0] else ref.name
+        name = flat = f"{key[0]}__{ref.name}" if key[0] not in ("", ref.name) else ref.name
         attempt = 0
         while name in self.refs or not self._accepted.fullmatch(name):
             stem = _UNSAFE.sub("_", flat[:_STEM])

@@ -34,6 +34,7 @@ Repair = Literal[
     "image_type",
     "json_asked",
     "stop_applied",
+    "truncated",
 ]
 LOSSES = frozenset(get_args(Loss))
 

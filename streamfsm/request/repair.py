@@ -32,6 +32,7 @@ from streamfsm.request.names import ToolNames, compiled, fresh_call_id, identity
 from streamfsm.request.notes import Notes
 
 _NO_RESULT = "No result was recorded for this call."
+_RUNNING = "This call is running. Its result will come in a later message."
 
 
 def repair(request: Request, names: ToolNames, call_id: str, notes: Notes) -> Set[str]:
@@ -106,8 +107,9 @@ class _Repair:
         call: HistoryCall
         for call in self._calls:
             if call.result is UNANSWERED:
+                said = _RUNNING if call.is_async else _NO_RESULT
                 self._notes.add(call.path, "missing_result", "A call with no result was given a stand-in.")
-                call.result = Result("", [Text(_NO_RESULT)], call.path)
+                call.result = Result("", [Text(said)], call.path)
         return [turn for turn in self._turns if type(turn) is not Reply or self._says_something(turn)]
 
     def _add_turn(self, turn: Turn) -> None:
@@ -190,7 +192,7 @@ class _Repair:
             call = _next_unanswered(self._repeats.get(result.call_id))
         if call is None:
             call = self._called_by_name(result.name)
-        if call is None:
+        if call is None or (call.is_async and call.turn != len(self._turns)):
             self._notes.add(result.path, "stray_result", "A result with no call is sent as user text.")
             label = Text(f"Result of the tool call {result.name or result.call_id}:")
             parts = with_error_prefix(result) if result.raw is None else [Text(decode_raw(result.raw))]

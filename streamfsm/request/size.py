@@ -19,6 +19,10 @@ def estimate_prompt(request: Request, more: str = "") -> int:
     return (size + weight(more)) // WEIGHT_OF_TOKEN
 
 
+def estimate_entry(item: Entry) -> int:
+    return (_FRAME + _measure([item])) // WEIGHT_OF_TOKEN
+
+
 def room_to_answer(window: int, prompt_tokens: int) -> int:
     """With a margin for the estimate. If nothing seems left, the upstream is still asked: it can count."""
     return max(window - prompt_tokens * 5 // 4, least_room(window))

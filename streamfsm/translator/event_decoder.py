@@ -128,7 +128,10 @@ class EventDecoder:
         if len(payload) > 2 * depth and nests_deeper(payload, depth):
             raise StreamFault(OVER_LIMIT, f"An event nests deeper than max_depth ({depth}).")
         try:
-            delta = self._read_whole(payload) if whole else self._reader.read(payload)
+            if whole or self._output.extras is not None:
+                delta = self._read_slowly(payload, whole)
+            else:
+                delta = self._reader.read(payload)
         except JSON_ERRORS as error:
             from streamfsm.wire import json_repair
 
@@ -148,9 +151,15 @@ class EventDecoder:
             self._envelope = envelope
             self._splicer.resume(self._writer.sequence, self._budget())
 
-    def _read_whole(self, body: bytes) -> str | None:
-        self._reader.read_whole(body)
-        return None
+    def _read_slowly(self, payload: bytes, whole: bool) -> str | None:
+        """A whole body, or a frame whose unknown fields are to pass."""
+        if whole:
+            self._reader.read_whole(payload)
+            return None
+        written = len(self._writer.out)
+        delta = self._reader.read(payload)
+        self._output.extras.splice(written)
+        return delta
 
     def _start_run(self, learner: Learner, frame: bytes, delta: str) -> None:
         target: FastPathTarget | None = self._attempt.fast_path_target()

@@ -90,6 +90,7 @@ class Pipeline:
         self.sink: Sink = user.rewriters(filters, self.response, output) if filters else self.response
         self.client = client
         self._starts_in_think = starts_in_think
+        self._has_filters: bool = bool(filters)
         self._fast_path: bool = fast_path and output.trace is None
         self._past_hits: Size = 0
         self._held_before: Size = 0  # at the last keep-alive
@@ -240,9 +241,17 @@ class Pipeline:
         self._upstream = upstream
         output, side = self.output, find_dialect(upstream).streams()
         self.attempt = attempt = Attempt(self.response, sink, output.context, upstream == self.client)
+        output.extras = self._extras() if attempt.same_dialect else None
         starts_in_think = self._starts_in_think or output.context.starts_in_think
         attempt.sink = attempt_filters(attempt, output, side.think_tags, starts_in_think, prefill)
         self._decoder = EventDecoder(side, attempt, self._writer, self._fast_path)
+
+    def _extras(self) -> Any:
+        from streamfsm.machine.extras import Extras
+
+        context, is_joined = self.output.context, bool(self.response.text_so_far())
+        is_filtered = self._has_filters or bool(context.stop_sequences) or context.cumulative_text
+        return Extras(self.response, is_filtered, is_joined)
 
     def _ended(self) -> bytes:
         self.state = _SAVING if self.saves else _ENDED

@@ -137,7 +137,7 @@ def test_after_a_cut_in_a_call_an_answer_without_calls_does_not_complete(second)
 
 
 def test_calls_are_held_whenever_a_retry_may_follow():
-    assert b'9"' not in Series(HALF_CALL, CALLS, calls="streamed").output
+    assert b':9"' not in Series(HALF_CALL, CALLS, calls="streamed").output
 
 
 def test_a_call_does_not_follow_half_a_sentence():

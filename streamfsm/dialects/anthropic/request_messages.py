@@ -29,14 +29,18 @@ from streamfsm.request.model import (
 )
 from streamfsm.request.notes import Notes
 
+_OPENAI_CIPHERTEXT = "gAAAAA"  # Other bridges leave it in a history as a signature.
 _IMAGE_TYPES = ("image/jpeg", "image/png", "image/gif", "image/webp")
 
 
 def write_messages(request: Request, profile: Profile, notes: Notes) -> Json:
     leading, turns = split_system(request.turns)
+    if request.same_dialect:  # The client's own system messages keep their places, and so their fields.
+        leading = [message for message in leading if message.path in ("system", "")]
+        turns = request.turns[len(leading) :]
     system = [block for message in leading for block in _blocks(message.parts, notes, media=False)]
     messages = [
-        {"role": role, "content": blocks or [{"type": "text", "text": OPENING}]} | extra
+        {"role": role, "content": blocks if blocks or extra else [{"type": "text", "text": OPENING}]} | extra
         for role, blocks, extra in alternate(_turns(turns, request.same_dialect, profile, notes), notes)
     ]
     return without_none(system=system or None, messages=messages)
@@ -58,6 +62,8 @@ def _turns(
             if turn.role == "system" and not same_dialect:
                 note_late_system(turn, notes)
             yield turn.role if same_dialect else "user", _blocks(turn.parts, notes), turn.extra or {}
+        else:  # These are the fields of a message that has no blocks of its own.
+            yield turn.value["role"], [], turn.value
 
 
 def _reply(reply: Reply, same_dialect: bool, profile: Profile, notes: Notes) -> list[Json]:
@@ -92,6 +98,9 @@ def _thinking(thought: Thought, profile: Profile, notes: Notes) -> list[Json]:
     """Anthropic refuses thinking that it did not sign. Some who speak its dialect need it all the same."""
     blocks: list[Json] = []
     for state in states_for("anthropic", thought, notes):
+        if profile.checks_signatures and str(state.data.get("signature")).startswith(_OPENAI_CIPHERTEXT):
+            notes.add_once(thought.path, "foreign_state", "Another vendor's opaque state is ignored.")
+            continue
         if "redacted" in state.data:
             block = {"type": "redacted_thinking", "data": state.data["redacted"]}
         else:

@@ -11,6 +11,7 @@ from streamfsm.core.context import ToolRef
 from streamfsm.core.failure import NO_THREADS, ApiError
 from streamfsm.core.jsontext import Json
 from streamfsm.core.text import quoted
+from streamfsm.dialects.anthropic.client_tools import as_function
 from streamfsm.dialects.dialect import RequestReader
 from streamfsm.request.content import data_url, media_at, replayed_thought
 from streamfsm.request.fields import Fields
@@ -33,12 +34,14 @@ from streamfsm.request.model import (
 )
 from streamfsm.request.search import UNAVAILABLE
 from streamfsm.request.settings import read_budget, read_settings, same_names
+from streamfsm.request.updates import add_tools, offer, read_update
 
 HISTORY = "messages"
 
 _ROLES: dict[str, Role] = {"user": "user", "assistant": "assistant", "system": "system"}
 _BLOCKS = ("image", "document", "search_result", "tool_reference")  # and text
-_SETTINGS = same_names("max_tokens", "temperature", "top_p", "top_k") | {"stop": "stop_sequences"}
+_CHANGES = ("compaction", "tool_addition", "tool_removal")
+_SETTINGS = same_names("max_tokens", "temperature", "top_p", "top_k", "seed") | {"stop": "stop_sequences"}
 _BOOKKEEPING = frozenset(
     ("type", "cache_control", "citations", "caller", "defer_loading", "eager_input_streaming")
 )
@@ -77,8 +80,18 @@ def read_conversation(body: Fields, request: Request) -> None:
             request.tools.append(plain)
         else:
             request.tools += _read_tool(Fields(tool, f"tools[{index}]", body.context), request)
+    passing: list[Entry] = []  # System messages that last until the user's next one.
+    cleared: set[int] = set()
     for message in body.each(HISTORY):
-        request.history += _read_message(message)
+        is_passing = not request.same_dialect and message.data.pop("clear_at", None) == "next_user_message"
+        if passing and message.data.get("role") == "user":
+            cleared.update(map(id, passing))
+            passing = []
+        items = _read_message(message, request)
+        request.history += items
+        passing += items if is_passing else ()
+    if cleared:
+        request.history = [item for item in request.history if id(item) not in cleared]
 
 
 def read_options(body: Fields, request: Request) -> None:
@@ -146,12 +159,16 @@ def _read_tool(fields: Fields, request: Request) -> list[Tool]:
     sent = fields.snapshot()
     kind = fields.get("type", str) or "custom"
     if kind != "custom":
+        name = fields.get("name", str) or fields.path
+        if not request.same_dialect and (function := as_function(kind, name, fields.path)):
+            function.cache = fields.cache_mark()
+            fields.rest(_BOOKKEEPING)
+            return [function]
         request.hosted_tools += 1
         if kind.startswith("web_search_"):
             domains = fields.strings("allowed_domains"), fields.strings("blocked_domains")
             request.search = WebTool(fields.path, False, *domains)
         fields.lose_tool(kind)
-        name = fields.get("name", str) or fields.path
         return [Tool(ToolRef(name), "", None, fields.path, extra=sent, hosted=True)] if sent else []
     ref, description = ToolRef(fields.need("name", str)), fields.get("description", str) or ""
     tool = Tool(
@@ -162,7 +179,7 @@ def _read_tool(fields: Fields, request: Request) -> list[Tool]:
     return [tool]
 
 
-def _read_message(message: Fields) -> list[Entry]:
+def _read_message(message: Fields, request: Request) -> list[Entry]:
     role = _ROLES[message.one_of("role", _ROLES)]
     items: list[Entry] = []
     parts: list[Part] = []
@@ -178,7 +195,12 @@ def _read_message(message: Fields) -> list[Entry]:
                 parts = []
             items.append(_read_call(block) if kind == "tool_use" else _read_thinking(block))
         elif kind == "tool_result":
-            items.append(_read_result(block))
+            if (running := block.context.running) and str(block.data.get("tool_use_id")) in running:
+                parts += block.untranslatable("a further result")
+            else:
+                items.append(_read_result(block))
+        elif kind in _CHANGES and not request.same_dialect:
+            items += _read_change(block, request)
         else:
             read = _read_part(block)
             is_foreign = role == "assistant" and not (parts or block.context.same_dialect)
@@ -186,10 +208,47 @@ def _read_message(message: Fields) -> list[Entry]:
                 items.append(thought)
             else:
                 parts += read
+    if role == "system" and not request.same_dialect:
+        output = message.child("output_config")
+        read_update(request, output, "effort")
+        output.rest()
     extra = message.rest(_BOOKKEEPING) if message.data else None
-    if parts or extra or not items:
+    if extra and not parts and role != "assistant":
+        items.append(Passthrough({"role": role} | extra))
+    elif parts or extra or not (items or role == "system"):
         items.append(Message(role, parts, message.path, extra))
     return items
+
+
+def _read_change(block: Fields, request: Request) -> list[Entry]:
+    """A block that changes the tools, or that stands for all the conversation before it."""
+    kind = block.one_of("type", _CHANGES)
+    if kind != "compaction":
+        _read_tool_change(kind, block, request)
+        return []
+    for change in block.each("tool_changes"):
+        _read_tool_change(change.need("type", str), change, request)
+    summary, mark = block.get("content", str), block.cache_mark()
+    block.rest(("encrypted_content", "signature"))
+    if not summary:  # The compaction failed, and the history stands.
+        return []
+    request.history[:] = [item for item in request.history if type(item) is Message and item.role == "system"]
+    return [
+        Message("user", [Text(f"A summary of the conversation so far:\n\n{summary}", cache=mark)], block.path)
+    ]
+
+
+def _read_tool_change(kind: str, block: Fields, request: Request) -> None:
+    tool = block.child("tool")
+    form = tool.need("type", str)
+    if form == "tool_definition" and kind == "tool_addition":
+        tool.check_depth("definition")
+        add_tools(_read_tool(tool.child("definition"), request), request)
+    elif form == "tool_reference":
+        offer([ToolRef(tool.need("name", str))], kind == "tool_addition", request)
+    else:
+        block.lose("hosted_tool", f"The upstream has no tool that {quoted(form)} could name.")
+    block.rest(_BOOKKEEPING)
 
 
 def _read_call(block: Fields) -> HistoryCall:
@@ -200,6 +259,10 @@ def _read_call(block: Fields) -> HistoryCall:
 
 def _read_result(block: Fields) -> Result:
     call_id, is_error = block.need("tool_use_id", str), bool(block.get("is_error", bool))
+    if not block.context.same_dialect:
+        is_error |= block.get("status", str) == "failed"
+    elif block.data.get("status") == "running":
+        block.context.keep_running(call_id)
     loaded = () if block.context.same_dialect else _references(block)
     block.loose_output("content")
     parts, mark = _read_parts(block, "content"), block.cache_mark()
@@ -254,15 +317,17 @@ def _read_part(block: Fields, kinds: tuple[str, ...] = _BLOCKS) -> list[Part]:
         heading = f"{block.get('title', str) or ''} ({block.get('source', str) or ''})"
         parts = [Text(heading), *_read_parts(block, "content", ())]
     else:
-        parts = _read_source(block, "image/*" if kind == "image" else "application/pdf")
+        source = block.child("source")
+        parts = _read_source(block, source, "image/*" if kind == "image" else "application/pdf")
+        source.rest(("media_type", "file_id"))
     if parts and not isinstance(parts[-1], Passthrough):
         parts[-1].cache = block.cache_mark()
     block.rest(_BOOKKEEPING)
     return parts
 
 
-def _read_source(block: Fields, assumed_mime: str) -> list[Part]:
-    source, title, preface = block.child("source"), block.get("title", str), block.get("context", str)
+def _read_source(block: Fields, source: Fields, assumed_mime: str) -> list[Part]:
+    title, preface = block.get("title", str), block.get("context", str)
     kind = source.need("type", str)
     about: list[Part] = [Text(preface)] if preface else []
     if kind in ("text", "content"):
@@ -286,5 +351,6 @@ READER = RequestReader(
     read_options=read_options,
     read_choice=tool_choice.read,
     counts_prompt=True,
+    output_is_strict=True,
     no_search=no_search,
 )

@@ -1,5 +1,7 @@
 """The neutral request, written for Anthropic's Messages endpoint."""
 
+from urllib.parse import quote
+
 import streamfsm.dialects.anthropic.tool_choice as tool_choice
 from streamfsm.core.jsontext import Json
 from streamfsm.dialects.anthropic.request_messages import write_messages
@@ -26,22 +28,26 @@ def naming(profile: Profile) -> NamingRules:
     )
 
 
-def path(request: Request) -> str:
-    return "/messages"
+def path(request: Request, profile: Profile) -> str:
+    if not profile.model_in_url:
+        return "/messages"
+    return (
+        f"/models/{quote(request.model, safe='@')}:{'streamRawPredict' if request.stream else 'rawPredict'}"
+    )
 
 
 def write_conversation(request: Request, profile: Profile, notes: Notes) -> Json:
     tools = [tool.extra or _tool(tool) for tool in request.tools]
     messages = write_messages(request, profile, notes)
-    return without_none(
-        model=request.model or None, **messages, tools=tools or None, cache_control=request.cache
-    )
+    model = None if profile.model_in_url else request.model
+    return without_none(model=model or None, **messages, tools=tools or None, cache_control=request.cache)
 
 
 def write_options(request: Request, body: Json, profile: Profile, notes: Notes) -> Json:
     options = write_settings(request, {"max_tokens": "max_tokens", "stop": "stop_sequences"})
-    # The models that take an effort refuse sampling settings, and the older ones do while they think.
-    if profile.thinking_budgets and body.get("thinking", {}).get("type") != "enabled":
+    # The newer models refuse sampling settings, and the older ones do while they think.
+    thinks = body.get("thinking", {}).get("type") in ("enabled", "adaptive")
+    if (profile.thinking_budgets or profile.anthropic_sampling) and not thinks:
         clamp(request, "temperature", 0, 1, notes)
         first = "temperature" if "temperature" in request.settings else "top_p"  # never both
         options |= write_settings(request, same_names(first, "top_k"))
@@ -55,11 +61,11 @@ def write_options(request: Request, body: Json, profile: Profile, notes: Notes) 
 
 
 def refuses_effort(body: Json, profile: Profile) -> bool:
-    """The older models know no adaptive thinking, and those that always think know no budget."""
+    """The older models know no adaptive thinking, and the newer ones no budget."""
     kind = (body.get("thinking") or {}).get("type")
     if profile.thinking_budgets:
         return kind in ("adaptive", "between_tools")
-    return kind == "enabled" and _always_thinks(profile)
+    return kind == "enabled" and profile.refuses_budgets
 
 
 def write_effort(request: Request, body: Json, profile: Profile, notes: Notes) -> Json:
@@ -103,6 +109,9 @@ def finish(request: Request, body: Json, profile: Profile, notes: Notes) -> None
     if profile.between_tools and (body.get("thinking") or {}).get("type") == "disabled":
         body["thinking"] = {"type": "between_tools"}
         notes.add("", "changed", "This model can't stop thinking, so it thinks only between tools.")
+    if any(map(str.isspace, stops := body.get("stop_sequences") or ())):
+        body["stop_sequences"] = [stop for stop in stops if not stop.isspace()]
+        notes.add("", "stop_applied", "The upstream refuses a blank stop sequence, so it is applied here.")
     if request.stream:
         body["stream"] = True
     if not request.same_dialect:  # an Anthropic client knows the rules for marks
@@ -177,6 +186,8 @@ WRITER = RequestWriter(
     effect_fields=("mcp_servers", "container"),
     schemas=SchemaRules(strict_subset=True),
     takes_marks=lambda profile: True,
+    places_marks=True,
+    output_is_strict=True,
     continues=needs_no_switch,
     effort_paths=("thinking", "output_config.effort"),
     format_paths=("output_format", "output_config.format"),

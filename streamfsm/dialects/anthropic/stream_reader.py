@@ -1,6 +1,7 @@
 """Anthropic's Messages events reported to an attempt."""
 
-from typing import Any
+from functools import partial
+from typing import TYPE_CHECKING, Any
 
 import msgspec
 from msgspec import Struct
@@ -10,16 +11,26 @@ from streamfsm.core.jsontext import Json, arguments_object, arguments_text, is_o
 from streamfsm.machine.attempt import Attempt
 from streamfsm.machine.call import Call
 from streamfsm.machine.outcome import Usage
-from streamfsm.machine.output import ITEM_COST
+from streamfsm.machine.output import ITEM_COST, PAUSED
 from streamfsm.machine.reader import Reader, count
 from streamfsm.wire.fastpath import Shape
+
+if TYPE_CHECKING:
+    from streamfsm.machine.extras import Extras
 
 SHAPE = Shape(deltas=("text", "thinking", "partial_json"), spaced=True)
 
 _COUNTS = ("input_tokens", "output_tokens", "cache_read_input_tokens", "cache_creation_input_tokens")
-_DETAILS = ("stop_reason", "stop_details", "container", "context_management")
-_READ_FIELDS = ("content", "usage", "stop_sequence", *_DETAILS)
+_MESSAGE_FIELDS = ("type", "role", "model", "content", "usage", "stop_sequence", "error")
+_STOP_FIELDS = ("stop_reason", "stop_details")
+_EVENT_FIELDS = ("type", "index", "message", "content_block", "delta", "usage")
+_DELTA_FIELDS = ("type", "text", "thinking", "partial_json", "signature", "citation")
 _CALL_FIELDS = ("type", "id", "name", "input")
+_BLOCK_FIELDS = ("type", "text", "thinking", "signature", "data", "citations")
+_EVENTS = (
+    *("message_start", "message_delta", "message_stop"),
+    *("content_block_start", "content_block_delta", "content_block_stop"),
+)
 _DELTAS = ("", "text_delta", "thinking_delta", "input_json_delta", "signature_delta", "citations_delta")
 
 
@@ -53,8 +64,6 @@ class _AnthropicMessage(Struct):
     stop_reason: str | None = None
     stop_sequence: Any = None
     stop_details: Any = None
-    container: Any = None
-    context_management: Any = None
     usage: Json | None = None
     error: Any = None
 
@@ -75,7 +84,6 @@ class _Closing(Struct):
 
     delta: _AnthropicMessage | None = None
     usage: Json | None = None
-    context_management: Any = None
 
 
 class _Open(Struct):
@@ -102,8 +110,10 @@ class AnthropicReader(Reader):
 
     def __init__(self, attempt: Attempt) -> None:
         self.attempt = attempt
+        self._extras: Extras | None = attempt.output.extras
         self._blocks: dict[int, _Open] = {}
         self._counts: dict[str, int] = {}
+        self._has_begun = False
         self._last = ""  # the kind of the last delta, or of the last call
         self._characters = 0  # in the open message, which adjacent text blocks share
         self._unanswered: set[str] = set()  # The ids of hosted tools' calls whose results have not come.
@@ -113,8 +123,10 @@ class AnthropicReader(Reader):
             return None
         attempt, event = self.attempt, _decode_event(payload)
         kind = event.type
+        has_extras = self._extras is not None and self._read_extras(self._extras, event, payload)
         if kind == "content_block_delta" and event.delta:
-            return self._delta(event.index, event.delta, payload)
+            delta = self._delta(event.index, event.delta, payload)
+            return None if has_extras else delta
         if kind == "content_block_start" and event.content_block:
             self._start(event.index, event.content_block)
         elif kind == "content_block_stop":
@@ -122,13 +134,10 @@ class AnthropicReader(Reader):
         elif kind == "message_start" and isinstance(event.message, _AnthropicMessage):
             self._blocks.clear()
             attempt.announce()
-            if attempt.passes_ids:
-                self._envelope(msgspec.json.decode(payload)["message"])
             self._message(event.message)
         elif kind == "message_delta":
             closing = _decode_closing(payload)
             message = closing.delta or _AnthropicMessage()
-            message.context_management = closing.context_management
             if usage := self._usage(closing.usage):
                 attempt.usage(usage)
             self._finish(message)
@@ -141,6 +150,8 @@ class AnthropicReader(Reader):
             attempt.error(payload)
         elif kind == "ping":
             return ""
+        elif self._extras and self._has_begun and kind not in _EVENTS:
+            self._extras.event({"type": kind} | msgspec.json.decode(payload), bool(attempt.calls))
         else:
             attempt.unknown(payload)
         return None
@@ -157,8 +168,8 @@ class AnthropicReader(Reader):
         if message.content is None:
             self.attempt.unknown(body)
         else:
-            if self.attempt.passes_ids:
-                self._envelope(msgspec.json.decode(body))
+            if self._extras:
+                self._keep_message(self._extras, msgspec.json.decode(body))
             self._message(message)
             self.attempt.end_marker()
 
@@ -166,10 +177,35 @@ class AnthropicReader(Reader):
         """Anthropic refuses a history in which a hosted tool's call has no result, so none may complete."""
         self.attempt.can_be_followed = not self._unanswered
 
-    def _envelope(self, message: Json) -> None:
-        self.attempt.envelope({key: value for key, value in message.items() if key not in _READ_FIELDS})
+    def _read_extras(self, extras: "Extras", event: _AnthropicEvent, payload: bytes) -> bool:
+        """Returns whether a delta has unknown fields."""
+        if event.type not in _EVENTS:
+            return False
+        fields, name, opened = msgspec.json.decode(payload), event.type, self._blocks.get(event.index)
+        is_in_block = name.startswith("content_block")
+        is_of_call = is_in_block and bool(
+            self.attempt.calls or (event.content_block or {}).get("type") == "tool_use"
+        )
+        has_extras = extras.for_event(name, extras.unknown(fields, _EVENT_FIELDS), is_of_call)
+        if name == "message_start":
+            self._keep_message(extras, fields.get("message"))
+        elif name == "message_delta":
+            extras.keep(self.attempt.output.details, fields.get("delta"), _MESSAGE_FIELDS)
+            extras.keep(self.attempt.output.envelope, fields, _EVENT_FIELDS)
+        elif event.delta and event.delta.type in _DELTAS and not (opened and opened.hosted):
+            has_extras |= extras.for_event(
+                name, extras.unknown(fields["delta"], _DELTA_FIELDS), is_of_call, 2
+            )
+        return has_extras
+
+    def _keep_message(self, extras: "Extras", message: Any) -> None:
+        if isinstance(message, dict):
+            output = self.attempt.output
+            extras.keep(output.envelope, message, (*_MESSAGE_FIELDS, *_STOP_FIELDS))
+            extras.keep(output.details, {key: message.get(key) for key in _STOP_FIELDS})
 
     def _message(self, message: _AnthropicMessage) -> None:
+        self._has_begun = True
         self.attempt.begin(message.model, self._usage(message.usage))
         for index, block in enumerate(message.content or ()):
             opened = self._start(index, block)
@@ -192,6 +228,8 @@ class AnthropicReader(Reader):
             return opened
         block = msgspec.convert(fields, _Block)
         opened.signature += (block.signature or "").encode()
+        if self._extras and kind != "tool_use":
+            self._extras.keep(self._extras.next_item(), fields, _BLOCK_FIELDS)
         if kind == "text":
             if attempt.same_dialect and self._last == "text":  # signatures cover the blocks as they were
                 attempt.boundary()
@@ -201,13 +239,10 @@ class AnthropicReader(Reader):
         elif kind == "tool_use":
             opened.call, self._last = attempt.call(), "call"
             opened.arguments = arguments_text(block.input) if block.input else ""
-            extra = {
-                key: value
-                for key, value in fields.items()
-                if key not in _CALL_FIELDS and attempt.same_dialect
-            }
+            if self._extras:
+                self._extras.keep_for_call(opened.call.item, fields, _CALL_FIELDS)
             if block.name:
-                attempt.name(opened.call, ToolRef(block.name), block.id or "", extra=extra)
+                attempt.name(opened.call, ToolRef(block.name), block.id or "")
         else:
             if self._last == "reasoning" or (attempt.same_dialect and self._last):
                 attempt.boundary()  # each block has a signature of its own
@@ -283,7 +318,11 @@ class AnthropicReader(Reader):
             elif not block.get("type"):
                 attempt.dropped("content", "A block without a type")
             else:
-                attempt.hosted(block, "content", what)
+                send = partial(attempt.hosted, block, "content", what)
+                if self._extras and "call_id" in block:  # A client may run it.
+                    self._extras.send(send, block, is_of_call=True)
+                else:
+                    send()
                 if attempt.same_dialect and str(block["type"]).endswith("tool_use"):
                     self._unanswered.add(str(block.get("id")))
                 self._unanswered.discard(str(block.get("tool_use_id", "")))
@@ -305,13 +344,25 @@ class AnthropicReader(Reader):
 
     def _finish(self, message: _AnthropicMessage) -> None:
         attempt = self.attempt
-        if attempt.same_dialect:
-            attempt.details({key: value for key in _DETAILS if (value := getattr(message, key))})
         if isinstance(message.stop_sequence, str):
             attempt.stop_sequence(message.stop_sequence)
         if message.stop_reason:
             self._stop_all(is_finished=True)
-            attempt.finish(message.stop_reason)
+            details = message.stop_details
+            can_resume = attempt.same_dialect and isinstance(details, dict) and details.get("resumption")
+            attempt.finish(
+                PAUSED if can_resume and message.stop_reason == "server_timeout" else message.stop_reason
+            )
+
+    def _count_compactions(self, passes: list[Any]) -> None:
+        """Their tokens are billed, and are not in the totals."""
+        passes = [each for each in passes if isinstance(each, dict) and each.get("type") != "message"]
+        compactions = [each for each in passes if each.get("type") == "compaction"]
+        fresh, output, read, written = (sum(count(each.get(key)) for each in compactions) for key in _COUNTS)
+        if compactions:
+            self.attempt.side_usage = Usage(fresh + read + written, output, read, written)
+        if passes and not self.attempt.same_dialect:
+            self.attempt.dropped("usage.iterations", "The usage of a compaction or of another model")
 
     def _usage(self, usage: Json | None) -> Usage | None:
         if not usage:
@@ -328,8 +379,10 @@ class AnthropicReader(Reader):
         read, written = counts["cache_read_input_tokens"], counts["cache_creation_input_tokens"]
         details = usage.get("output_tokens_details")
         thinking = count(details.get("thinking_tokens")) if isinstance(details, dict) else 0
-        if usage.get("server_tool_use"):
-            self.attempt.details({"server_tool_use": usage["server_tool_use"]})
+        if self._extras:
+            self._extras.keep_usage(usage)
+        if isinstance(passes := usage.get("iterations"), list):
+            self._count_compactions(passes)
         prompt = counts["input_tokens"] + read + written  # Anthropic counts cached tokens apart
         return (
             Usage(prompt, counts["output_tokens"], read, written, thinking) if any(counts.values()) else None

@@ -17,6 +17,7 @@ from streamfsm.core.provider_state import encode_blob
 from streamfsm.dialects.anthropic.api import error_body
 from streamfsm.machine.outcome import Outcome, Usage
 from streamfsm.machine.output import FILTERED, LENGTH, PAUSED, Citation, Item, Output
+from streamfsm.machine.reasons import meaning_of
 from streamfsm.machine.writer import DeltaFrame, Writer, failure_of
 
 _DELTA_HEAD = (
@@ -66,6 +67,9 @@ class AnthropicWriter(Writer):
         usage = self.output.usage or Usage(self.output.context.prompt_tokens)
         self._emit("message_start", message=self._message([], usage))
 
+    def event(self, event: dict[str, Any]) -> None:
+        self._emit(event["type"], **event)
+
     def keepalive(self) -> None:
         self._emit("ping")
 
@@ -92,7 +96,7 @@ class AnthropicWriter(Writer):
         self._blocks, self._open_blocks = index + 1, self._open_blocks + 1
         block = _block(item)
         arguments = block.get("input")
-        if "input" in block:
+        if "input" in block and item.kind in ("call", "passthrough"):
             block["input"] = {}
         elif item.kind == "reasoning" and not _redacted(item):
             block["signature"] = ""
@@ -133,9 +137,7 @@ class AnthropicWriter(Writer):
             self._emit("error", error=error_body(failure)["error"])
             return
         self._end_progress()
-        delta = self._stop(outcome)
-        beside = {key: delta.pop(key) for key in ("context_management",) if key in delta}
-        self._emit("message_delta", delta=delta, usage=self._usage(self.output.usage), **beside)
+        self._emit("message_delta", delta=self._stop(outcome), usage=self._usage(self.output.usage))
         self._emit("message_stop")
 
     def body(self, outcome: Outcome) -> dict[str, Any]:
@@ -152,20 +154,26 @@ class AnthropicWriter(Writer):
             self._emit("content_block_stop", index=self._progress_index)
             self._progress_index = None
 
-    def _emit(self, kind: str, **fields: Any) -> None:
+    def _emit(self, kind: str, /, **fields: Any) -> None:
         if kind != "ping":
             self.renamed()
         self.out.append(b"event: %b\ndata: %b\n\n" % (kind.encode(), encode({"type": kind, **fields})))
 
     def _stop(self, outcome: Outcome) -> dict[str, Any]:
         output = self.output
-        stop = {key: value for key, value in output.details.items() if key != "server_tool_use"}
+        stop = output.details
         if outcome.status != "completed":
             reason = _STOP_REASONS.get(outcome.reason or "", "pause_turn")
-            is_own = stop.get("stop_reason") in ("compaction", "model_context_window_exceeded")
+            is_own = stop.get("stop_reason") in (
+                "compaction",
+                "model_context_window_exceeded",
+                "server_timeout",
+            )
             return stop | {"stop_reason": stop["stop_reason"] if is_own else reason, "stop_sequence": None}
         matched = None if output.calls else output.stop_sequence
         reason = "tool_use" if output.calls else "stop_sequence" if matched else "end_turn"
+        if isinstance(own := stop.get("stop_reason"), str) and meaning_of(own) is None and not output.calls:
+            reason = own
         return stop | {"stop_reason": reason, "stop_sequence": matched}
 
     def _usage(self, usage: Usage | None) -> dict[str, Any]:
@@ -176,8 +184,7 @@ class AnthropicWriter(Writer):
             "cache_read_input_tokens": usage.cached_tokens,
             "output_tokens": usage.output_tokens,
         }
-        hosted = self.output.details.get("server_tool_use")
-        return counts | {"server_tool_use": hosted} if hosted else counts
+        return self.output.with_own_usage(counts)
 
     def _message(self, content: list[dict[str, Any]], usage: Usage | None) -> dict[str, Any]:
         return {
@@ -193,11 +200,14 @@ class AnthropicWriter(Writer):
 
 
 def _block(item: Item) -> dict[str, Any]:
+    block = _known_fields(item)
+    return block | item.extra if item.extra and item.kind != "passthrough" else block
+
+
+def _known_fields(item: Item) -> dict[str, Any]:
     if item.kind == "call":
         arguments = arguments_object(item.text)
-        return {"type": "tool_use", "id": item.call_id, "name": item.tool.name, "input": arguments} | (
-            item.extra or {}
-        )
+        return {"type": "tool_use", "id": item.call_id, "name": item.tool.name, "input": arguments}
     if item.kind == "passthrough":
         return decode(item.content, type=dict[str, Any])
     if item.kind != "reasoning":

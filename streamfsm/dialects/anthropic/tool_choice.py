@@ -19,7 +19,8 @@ def read(body: Fields) -> ToolChoice:
     kind = choice.one_of("type", ("auto", "any", "tool", "none"), None if choice.data else "auto")
     names = (choice.need("name", str),) if kind == "tool" else None
     allow_parallel = not choice.get(_SERIAL, bool)
-    choice.discard()
+    if kept := choice.rest():
+        body.data["tool_choice"] = {"type": "auto"} | kept  # What `write` gives is merged over this.
     return ToolChoice(
         "auto" if kind == "auto" else "none" if kind == "none" else "required",
         names,

@@ -112,6 +112,11 @@ class CallFragments:
                 del unclaimed[slot]
                 self._attempt.restate(slot.call, arguments)
 
+    def call_at(self, index: object, call_id: object) -> Call | None:
+        """The call that a fragment which has been fed went to."""
+        slot = self._by_id.get(str(call_id)) or self._by_index.get(index if type(index) is int else None)
+        return None if slot is None else slot.call
+
     def _find(self, index: int | None, call_id: str, name: str, arguments: str) -> _Slot | None:
         slot = self._last if index is None else self._by_index.get(index)
         known = self._by_id.get(call_id)

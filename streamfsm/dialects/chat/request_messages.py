@@ -1,6 +1,6 @@
 """A repaired history as Chat `messages`."""
 
-from streamfsm.core.jsontext import Json
+from streamfsm.core.jsontext import Json, merged
 from streamfsm.profiles import Profile
 from streamfsm.request.content import (
     PLACEHOLDER_SIGNATURE,
@@ -42,7 +42,8 @@ class MessageWriter:
         self._notes = notes
         self._messages: list[Json] = []
         self._needs_placeholders = profile.reasoning_required or profile.signature_required
-        self._takes_marks: bool = profile.cache_marks
+        self._takes_marks: bool = profile.cache_marks or profile.cache_breakpoints
+        self._is_own: bool = request.same_dialect
         self._is_legacy: bool = profile.legacy_functions
         self._wants_thoughts: bool = True  # until it has been noted that this upstream takes none
         # Unless the profile says otherwise, a Chat client's own state goes back and no other's does.
@@ -54,7 +55,10 @@ class MessageWriter:
         if type(turns[0]) is Message and turns[0].role == "system":
             leading, turns = split_system(turns)
             parts = [part for message in leading for part in message.parts]
-            self._write_system(Message("system", parts, "", leading[0].extra))
+            extra = {
+                key: value for message in reversed(leading) for key, value in (message.extra or {}).items()
+            }
+            self._write_system(Message("system", parts, "", extra))
         for turn in turns:
             if type(turn) is Reply:
                 self._write_reply(turn)
@@ -91,7 +95,9 @@ class MessageWriter:
         message["content"] += [{"type": "text", "text": content}] if isinstance(content, str) else content
 
     def _text(self, parts: list[Part], mark: Json | None = None) -> str | list[Json]:
-        """Content that may hold only text: a string, or parts if there are cache marks to carry."""
+        """Content that may hold only text: a string, or parts if there are marks or fields to carry."""
+        if self._is_own and any(type(p) is Passthrough or (type(p) is Text and p.extra) for p in parts):
+            return [self._part(part) for part in parts if part != Text("")]
         if self._takes_marks:
             marks = [None if isinstance(part, Passthrough) else part.cache for part in parts]
             marks[-1:] = [mark or marks[-1]] if marks else []
@@ -122,7 +128,7 @@ class MessageWriter:
                 else text
             )
         if written := self._media(part):
-            return with_cache_control(written | (part.extra or {}), part.cache)
+            return with_cache_control(merged(written, part.extra or {}), part.cache)
         return with_cache_control({"type": "text", "text": stand_in(part, self._notes)}, part.cache)
 
     def _media(self, media: Media) -> Json | None:
@@ -200,7 +206,7 @@ class MessageWriter:
     def _result_text(self, call: HistoryCall, media: list[Part]) -> str | list[Json]:
         """A tool message holds only text, so media is put aside for a user message after the results."""
         parts = with_error_prefix(call.result) if call.result.is_error else call.result.parts
-        if len(parts) == 1 and type(parts[0]) is Text and not self._takes_marks:
+        if len(parts) == 1 and type(parts[0]) is Text and not (self._takes_marks or parts[0].extra):
             return parts[0].text
         kept: list[Part] = []
         for part in parts:
@@ -261,4 +267,4 @@ def _call(call: HistoryCall) -> Json:
     }
     if call.cache:
         written["cache_control"] = call.cache
-    return written | call.extra if call.extra else written
+    return merged(written, call.extra) if call.extra else written

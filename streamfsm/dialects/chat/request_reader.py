@@ -62,19 +62,27 @@ def read_options(body: Fields, request: Request) -> None:
     request.choices = body.choice_count("n")
     body.refuse_audio("modalities")
     request.forbids_storing = body.data.get("store") is False
-    request.echo["include_usage"] = bool(body.child("stream_options").get("include_usage", bool))
+    streaming = body.child("stream_options")
+    request.echo["include_usage"] = bool(streaming.get("include_usage", bool))
+    streaming.rest(("include_obfuscation",))
     form = body.child("response_format")
     kind = form.one_of("type", ("text", "json_object", "json_schema"), "text")
     request.output = read_output_format(kind, form.child("json_schema") if kind == "json_schema" else form)
+    if kind == "json_schema":
+        form.rest()
     body.rest(_BODY_BOOKKEEPING)
 
 
-def _rest(fields: Fields) -> Json | None:
-    """What is left of an object, less what SDKs add to their echoes and strict endpoints refuse."""
+def _rest(fields: Fields, **inner: Json | None) -> Json | None:
+    """What is left of an object, less what SDKs add to their echoes and strict endpoints refuse.
+
+    `inner` is what is left of the objects that were taken from it.
+    """
     for key in ("cache_control", "annotations", "index", "parsed", "parsed_arguments"):
         fields.data.pop(key, None)
     fields.data = {key: value for key, value in fields.data.items() if value is not None}
-    return fields.rest()
+    nested = {key: value for key, value in inner.items() if value}
+    return (fields.rest() or {}) | nested or None
 
 
 def _read_tool(fields: Fields) -> list[Tool]:
@@ -100,7 +108,7 @@ def _read_tool(fields: Fields) -> list[Tool]:
         fields.lose_tool(kind)
         return []
     tool.cache = fields.cache_mark() or tool.cache
-    fields.discard()
+    tool.extra = _rest(fields, **tool.extra or {})
     return [tool]
 
 
@@ -108,7 +116,10 @@ def _read_function(function: Fields) -> Tool:
     ref, description = ToolRef(function.need("name", str)), function.get("description", str) or ""
     parameters, strict = function.get("parameters", dict), function.get("strict", bool)
     mark = function.cache_mark()
-    return Tool(ref, description, parameters, function.path, strict, _rest(function), cache=mark)
+    extra = _rest(function)
+    return Tool(
+        ref, description, parameters, function.path, strict, extra and {"function": extra}, cache=mark
+    )
 
 
 def _read_message(message: Fields) -> list[Entry]:
@@ -122,6 +133,8 @@ def _read_message(message: Fields) -> list[Entry]:
         return _read_assistant(message, parts)
     if role in ("tool", "function"):
         call_id, name = message.get("tool_call_id", str) or "", message.get("name", str) or ""
+        if role == "tool" and name and message.context.same_dialect:
+            message.data["name"] = name
         return [Result(call_id, parts, message.path, _rest(message), name=name)]
     return [Message("user" if role == "user" else "system", parts, message.path, _rest(message))]
 
@@ -182,7 +195,8 @@ def _read_call(call: Fields, inner: Fields, kind: str) -> HistoryCall:
     else:
         tool, arguments = ToolRef(name), inner.free_text("arguments")
     mark = call.cache_mark()
-    return HistoryCall(call.get("id", str) or "", tool, arguments, call.path, _rest(call), mark)
+    call_id, own = call.get("id", str) or "", None if inner is call else _rest(inner)
+    return HistoryCall(call_id, tool, arguments, call.path, _rest(call, function=own), mark)
 
 
 def _read_parts(message: Fields) -> list[Part]:
@@ -196,7 +210,7 @@ def _read_part(part: Fields) -> list[Part]:
     mark = part.cache_mark()
     if kind in ("text", "refusal"):
         return [Text(part.need(kind, str), _rest(part), mark)]
-    inner = part.data.get(kind)
+    inner, own = part.data.get(kind), None
     if kind == "image_url":
         image = (
             Fields({"url": part.data.pop(kind)}, part.at(kind), part.context)
@@ -205,7 +219,7 @@ def _read_part(part: Fields) -> list[Part]:
         )
         media = media_at(image.need("url", str), "image/*", part.path)
         media.detail = image.get("detail", str)
-        image.discard()
+        own = _rest(image)
     elif kind == "input_audio" and not part.context.same_dialect:
         audio = part.child(kind)
         mime = f"audio/{audio.need('format', str)}"
@@ -218,7 +232,7 @@ def _read_part(part: Fields) -> list[Part]:
         if kind == "file":
             return [part.stored_file("file")]
         return [*part.untranslatable(f"a part of type {quoted(kind)}")]
-    media.extra, media.cache = _rest(part), mark
+    media.extra, media.cache = _rest(part, image_url=own), mark
     return [part.admit(media)]
 
 

@@ -1,7 +1,7 @@
 """The neutral request, written for a Chat Completions endpoint as its profile describes it."""
 
 import streamfsm.dialects.chat.tool_choice as tool_choice
-from streamfsm.core.jsontext import Json
+from streamfsm.core.jsontext import Json, merged
 from streamfsm.dialects.chat.request_messages import MessageWriter
 from streamfsm.dialects.dialect import RequestWriter
 from streamfsm.profiles import Profile
@@ -10,6 +10,7 @@ from streamfsm.request.content import (
     mentions_json,
     merge,
     note_json_asked,
+    with_breakpoint,
     with_cache_control,
     without_none,
 )
@@ -29,7 +30,7 @@ def naming(profile: Profile) -> NamingRules:
     return _SPELLINGS[profile.call_ids]
 
 
-def path(request: Request) -> str:
+def path(request: Request, profile: Profile) -> str:
     return "/chat/completions"
 
 
@@ -41,9 +42,11 @@ def write_conversation(request: Request, profile: Profile, notes: Notes) -> Json
             continue
         function = _function(tool, profile, notes)
         if profile.legacy_functions:
-            body.setdefault("functions", []).append(function)
+            body.setdefault("functions", []).append(function | (tool.extra or {}).get("function", {}))
         else:
-            written = {"type": "function", "function": function}
+            written: Json = {"type": "function", "function": function}
+            if tool.extra:  # Only a Chat client's can reach a Chat upstream.
+                written = merged(written, tool.extra)
             body.setdefault("tools", []).append(
                 with_cache_control(written, tool.cache) if tool.cache else written
             )
@@ -101,6 +104,8 @@ def finish(request: Request, body: Json, profile: Profile, notes: Notes) -> None
         merge(body, profile.prefill.body)
         if not profile.prefill.with_thinking:
             merge(body, profile.thinking_off)
+    if profile.cache_breakpoints:
+        _respell_marks(body)
     if request.forbids_storing and profile.stores_answers:
         body["store"] = False
     if request.stream:
@@ -116,7 +121,22 @@ def _force_stops_thinking(request: Request, profile: Profile) -> bool:
 
 
 def _tools_stop_thinking(request: Request, profile: Profile) -> bool:
-    return not profile.tools_while_thinking and bool(request.tools)
+    """A model that cannot stop is sent as it is, and OpenAI's own error names the route that it needs."""
+    return (
+        not profile.tools_while_thinking
+        and bool(request.tools)
+        and "none" in (profile.model_efforts or ("none",))
+    )
+
+
+def _respell_marks(body: Json) -> None:
+    """OpenAI takes a cache mark only on a message's part."""
+    calls = [call for message in body["messages"] for call in message.get("tool_calls", ())]
+    for holder in (body, *body.get("tools", ()), *calls):
+        holder.pop("cache_control", None)
+    for message in body["messages"]:
+        if isinstance(parts := message["content"], list):
+            message["content"] = [with_breakpoint(part, part.pop("cache_control", None)) for part in parts]
 
 
 def _stop_thinking(request: Request, body: Json, profile: Profile, notes: Notes) -> None:
@@ -151,8 +171,7 @@ def _function(tool: Tool, profile: Profile, notes: Notes) -> Json:
         function["strict"] = True
     elif tool.strict:
         notes.add(tool.path, "changed", "The upstream does not enforce this tool's schema.")
-    # Only a Chat client's `extra` can reach a Chat upstream.
-    return function | tool.extra if tool.extra else function
+    return function
 
 
 def _response_format(request: Request, body: Json, profile: Profile, notes: Notes) -> Json:
@@ -207,7 +226,7 @@ WRITER = RequestWriter(
     lists_settings=True,
     writes_raw=True,
     schemas=SchemaRules("common"),
-    takes_marks=lambda profile: profile.cache_marks,
+    takes_marks=lambda profile: profile.cache_marks or profile.cache_breakpoints,
     continues=lambda profile: True,
     effort_paths=("reasoning_effort",),
     format_paths=("response_format",),

@@ -74,6 +74,11 @@ class ChatReader(Reader):
         self._completion: Any = None  # the chunks' id
         self._id_changes = 0
         self._id_repeated: bool = False
+        self._unknown: Any = None
+        if attempt.same_dialect:
+            from streamfsm.dialects.chat.unknown_fields import UnknownFields
+
+            self._unknown = UnknownFields(attempt, _PADDING)
 
     def unread(self) -> bytes:
         return b"" if self._unread is None else bytes(self._unread)
@@ -90,14 +95,14 @@ class ChatReader(Reader):
             attempt.end_marker()
             return None
         chunk: Chunk = decode_chunk(payload)
+        unknown = self._unknown
+        is_plain = unknown is None or not unknown.read_envelope(payload)
         # Azure opens with a blank name.
         names_model = not self._had_model and type(chunk.model) is str and chunk.model != ""
         if names_model and self._choice:  # A further choice begins with its own first chunk.
             names_model = self._has_own_choice(chunk)
         if names_model:
             self._had_model = True
-            if attempt.passes_ids:
-                self._read_envelope(payload)
             attempt.begin(chunk.model)
         repeatable = None
         error = chunk.error
@@ -128,7 +133,9 @@ class ChatReader(Reader):
         if chunk.x_groq or chunk.base_resp or chunk.citations:
             self._read_vendor_fields(chunk)
             repeatable = repeatable or None
-        return repeatable
+        if unknown is not None and unknown.read_choice(self._calls):
+            return None
+        return repeatable if is_plain else repeatable or None  # A frame with news is not inert.
 
     def read_whole(self, body: bytes) -> None:
         """A body is its own end marker, unless it is only the first chunk of a stream."""
@@ -150,12 +157,6 @@ class ChatReader(Reader):
 
     def _has_own_choice(self, chunk: Chunk) -> bool:
         return self._choice in [choice.index for choice in chunk.choices or ()]
-
-    def _read_envelope(self, payload: bytes) -> None:
-        fields = msgspec.json.decode(payload)
-        for key in ("object", "choices", "usage", *_PADDING):
-            fields.pop(key, None)
-        self.attempt.envelope(fields)
 
     def _change_completion(self, completion: Any) -> None:
         if self._completion is not None:
@@ -344,6 +345,8 @@ class ChatReader(Reader):
         if type(counts) is dict:
             if usage := read_usage(counts):
                 self.attempt.usage(usage)
+                if self._unknown is not None:
+                    self.attempt.output.extras.keep_usage(counts)
             if type(counts.get("cost")) in (int, float):
                 self.attempt.cost(counts["cost"])
 

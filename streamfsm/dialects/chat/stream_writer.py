@@ -5,6 +5,7 @@ looking at the finish reason. So calls are held, and leave whole after a clean f
 """
 
 from base64 import b64decode, b64encode
+from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any
 
@@ -12,6 +13,7 @@ import msgspec
 from msgspec.json import encode
 
 from streamfsm.core.context import Context
+from streamfsm.core.jsontext import merged
 from streamfsm.core.provider_state import encode_blob
 from streamfsm.dialects.openai_api import error_body
 from streamfsm.machine.custom_input import unwrap
@@ -30,17 +32,23 @@ class ChatWriter(Writer):
     holds_calls = True
     choices_key = "choices"
     _head = b""  # of every chunk, up to its choices
+    _message_fields: Mapping[str, Any] = {}  # The unknown fields of its deltas so far.
 
     def start(self) -> None:
         self.renamed()
-        self._emit({"role": "assistant"})
+        self._emit({"role": "assistant"}, None, self._unrepeated())
 
     def renamed(self) -> None:
         identity = self._identity("chat.completion.chunk")
         for key, value in self.output.envelope.items():
-            if key != "model" and isinstance(value, str | int) and len(str(value)) <= _LONGEST_REPEATED:
+            if _is_repeated(value):
                 identity[key] = value
         self._head = b"data: " + encode(identity)[:-1] + b',"choices":['
+
+    def event(self, event: dict[str, Any]) -> None:
+        self._message_fields = {**self._message_fields, **event["delta"]}
+        choice = encode({"index": self.output.context.choice, **event, "finish_reason": None})
+        self.out.append(b"%b%b]}\n\n" % (self._head, choice))
 
     def keepalive(self) -> None:
         self._emit({})
@@ -51,14 +59,18 @@ class ChatWriter(Writer):
             self._emit(msgspec.json.decode(item.content))
 
     def delta(self, item: Item, text: str, logprobs: bytes) -> None:
-        if item.kind != "call":
+        if item.kind == "reasoning" and (own := self._reasoning_field()):
+            self._emit({"reasoning_content": text, own: text})
+        elif item.kind != "call":
             extra = b',"logprobs":{"content":[%b]}' % logprobs if logprobs else b""
             frame = b'%b{"index":%d,"delta":{"%b":%b}%b,"finish_reason":null}]}\n\n'
             self.out.append(
                 frame % (self._head, self.output.context.choice, _FIELDS[item.kind], encode(text), extra)
             )
 
-    def delta_frame(self, item: Item) -> DeltaFrame:
+    def delta_frame(self, item: Item) -> DeltaFrame | None:
+        if item.kind == "reasoning" and self._reasoning_field():
+            return None
         middle = b'{"index":%d,"delta":{"%b":"' % (self.output.context.choice, _FIELDS[item.kind])
         return DeltaFrame(self._head, middle, b'"},"finish_reason":null}]}\n\n')
 
@@ -76,10 +88,10 @@ class ChatWriter(Writer):
                 self._emit({"tool_calls": [{"index": index, **call}]})
         if not self.is_last_choice:
             return self._emit({}, self._finish_reason(outcome))
-        usage = b',"usage":' + encode(_usage(self.output.usage)) if self.output.usage else b""
+        usage = b',"usage":' + encode(self._usage(self.output.usage)) if self.output.usage else b""
         # A chunk without choices breaks clients that did not ask for one.
         apart = bool(usage and self.output.context.echo.get("include_usage"))
-        self._emit({}, self._finish_reason(outcome), b"" if apart else usage)
+        self._emit({}, self._finish_reason(outcome), self._unrepeated() + (b"" if apart else usage))
         if apart:
             self.out.append(b"%b]%b}\n\n" % (self._head, usage))
         self.out.append(b"data: [DONE]\n\n")
@@ -92,10 +104,11 @@ class ChatWriter(Writer):
             "role": "assistant",
             "content": output.text_of("text") or None,
             **self._extras(),
+            **self._message_fields,
         }
         message["refusal"] = output.text_of("refusal") or None
         if reasoning := output.text_of("reasoning"):
-            message["reasoning_content"] = reasoning
+            message |= dict.fromkeys(filter(None, ("reasoning_content", self._reasoning_field())), reasoning)
         for item in output.items:
             for key, values in (
                 msgspec.json.decode(item.content).items() if item.kind == "passthrough" else ()
@@ -110,8 +123,9 @@ class ChatWriter(Writer):
             "message": message,
             "logprobs": logprobs,
             "finish_reason": self._finish_reason(outcome),
+            **output.details,
         }
-        usage = output.usage and _usage(output.usage)
+        usage = output.usage and self._usage(output.usage)
         return self._identity("chat.completion") | output.envelope | {"choices": [choice], "usage": usage}
 
     def _identity(self, kind: str) -> dict[str, Any]:
@@ -124,8 +138,24 @@ class ChatWriter(Writer):
         }
 
     def _emit(self, delta: dict[str, Any], finish_reason: str | None = None, extra: bytes = b"") -> None:
-        choice = encode({"index": self.output.context.choice, "delta": delta, "finish_reason": finish_reason})
-        self.out.append(b"%b%b]%b}\n\n" % (self._head, choice, extra))
+        choice = {"index": self.output.context.choice, "delta": delta, "finish_reason": finish_reason}
+        if finish_reason or "role" in delta:  # The openai SDK keeps only those of a choice's first chunk.
+            choice |= self.output.details
+        self.out.append(b"%b%b]%b}\n\n" % (self._head, encode(choice), extra))
+
+    def _unrepeated(self) -> bytes:
+        """The provider's own top-level fields that are too large for every chunk."""
+        fields = {key: value for key, value in self.output.envelope.items() if not _is_repeated(value)}
+        fields.pop("id", None)
+        fields.pop("created", None)
+        return b"," + encode(fields)[1:-1] if fields else b""
+
+    def _reasoning_field(self) -> str:
+        """A Chat upstream's own spelling, which its clients look for, if that is not the usual one."""
+        return "" if self.output.extras is None else str(self.output.extras.reasoning_field)
+
+    def _usage(self, usage: Usage) -> dict[str, Any]:
+        return self.output.with_own_usage(_usage(usage), ("completion_tokens", "total_tokens"))
 
     def _finish_reason(self, outcome: Outcome) -> str:
         called = "function_call" if self._legacy() else "tool_calls"
@@ -164,11 +194,15 @@ class ChatWriter(Writer):
     def _calls(self, outcome: Outcome) -> list[dict[str, Any]]:
         if outcome.status != "completed":
             return []
-        calls = [_call(item, self.output.context) for item in self.output.calls.values()]
+        calls = [merged(item.extra, _call(item, self.output.context)) for item in self.output.calls.values()]
         for state in self.output.opaque_states():
             if state.passes_bare("chat") and "call" in state.data:
                 calls[state.data["call"]]["extra_content"] = state.data["extra_content"]
         return calls
+
+
+def _is_repeated(value: Any) -> bool:
+    return isinstance(value, str | int) and len(str(value)) <= _LONGEST_REPEATED
 
 
 def _joined(so_far: Any, more: Any) -> Any:

@@ -5,6 +5,7 @@ from streamfsm.profiles import Form, Profile
 from streamfsm.request.fields import Fields
 from streamfsm.request.model import AUTO, Tool, ToolChoice
 
+_KINDS = ("function", "custom")
 _MODES = ("auto", "none", "required")
 
 
@@ -23,8 +24,10 @@ def read(body: Fields) -> ToolChoice:
     if body.data.pop(unused, None) is not None:
         body.context.notes.add(unused, "dropped", "`tool_choice` takes precedence.")
 
-    mode, names = "required", None
-    if not body.holds(key, dict):
+    mode, names, extra = "required", None, None
+    if body.data.get(key) == "any":  # Mistral's word, which OpenRouter takes too.
+        del body.data[key]
+    elif not body.holds(key, dict):
         mode = body.one_of(key, _MODES, "auto")
     elif key == "function_call":
         names = (body.child(key).need("name", str),)
@@ -33,12 +36,15 @@ def read(body: Fields) -> ToolChoice:
         mode = subset.one_of("mode", _MODES, "auto")
         names = tuple(_name(entry) for entry in subset.each("tools"))  # type: ignore[assignment]
     else:
-        names = (_name(body.child(key)),)
-    return ToolChoice(mode, names, allow_parallel, key)  # type: ignore[arg-type]
+        choice = body.child(key)
+        kind = choice.one_of("type", _KINDS)
+        tool = choice.child(kind)
+        names, extra = (tool.need("name", str),), choice.rest_with("function", tool)
+    return ToolChoice(mode, names, allow_parallel, key, extra=extra)  # type: ignore[arg-type]
 
 
 def _name(entry: Fields) -> str:
-    return entry.child(entry.one_of("type", ("function", "custom"))).need("name", str)
+    return entry.child(entry.one_of("type", _KINDS)).need("name", str)
 
 
 def write(choice: ToolChoice, tools: list[Tool], profile: Profile) -> Json:

@@ -40,3 +40,8 @@ def count_request(body: Json, model: str | None) -> tuple[str, Json]:
     if isinstance(inner := body.get("generateContentRequest"), dict):
         body = body | {"generateContentRequest": inner | {"model": f"models/{name}"}}
     return f"/models/{quote(name, safe='')}:countTokens", body
+
+
+def spelled(value: Any, names: tuple[str, ...]) -> Any:
+    """An enum's name. Vertex's SDKs ask for numbers in their place, and send them."""
+    return names[value] if type(value) is int and 0 <= value < len(names) else value

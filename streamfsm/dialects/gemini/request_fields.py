@@ -3,6 +3,7 @@
 from typing import Any
 
 from streamfsm.core.jsontext import Json
+from streamfsm.dialects.gemini.api import spelled
 from streamfsm.request.fields import Fields, ReadContext
 from streamfsm.request.schemas import rewrite
 
@@ -19,6 +20,9 @@ SETTINGS = {
     "top_logprobs": "logprobs",
 }
 _COUNTS = ("minItems", "maxItems", "minLength", "maxLength", "minProperties", "maxProperties")
+
+
+_TYPES = ("TYPE_UNSPECIFIED", "STRING", "NUMBER", "INTEGER", "BOOLEAN", "ARRAY", "OBJECT", "NULL")
 
 
 def _camel(key: str) -> str:
@@ -55,7 +59,7 @@ def read_schema(holder: Fields, json_key: str, openapi_key: str) -> Json | None:
 
 def _lower_types(schema: Json) -> Json:
     """Gemini's clients put upper-case types even in the fields meant for JSON Schema."""
-    kind = schema.get("type")
+    kind = spelled(schema.get("type"), _TYPES)
     return schema | {"type": kind.lower()} if isinstance(kind, str) else schema
 
 

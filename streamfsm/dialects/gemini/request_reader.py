@@ -9,7 +9,7 @@ from streamfsm.core.jsontext import Json, to_json
 from streamfsm.core.provider_state import ProviderState, decode_blob
 from streamfsm.dialects.dialect import RequestReader
 from streamfsm.dialects.gemini.request_fields import SETTINGS, CamelFields, read_schema
-from streamfsm.request.content import PLACEHOLDER_SIGNATURE, data_url
+from streamfsm.request.content import PLACEHOLDER_SIGNATURE, data_url, without_none
 from streamfsm.request.fields import Fields
 from streamfsm.request.model import (
     Entry,
@@ -18,6 +18,7 @@ from streamfsm.request.model import (
     Message,
     OutputFormat,
     Part,
+    Passthrough,
     Request,
     Result,
     Text,
@@ -41,7 +42,8 @@ def read_conversation(body: Fields, request: Request) -> None:
         body.data["systemInstruction"] = {"parts": [{"text": body.data["systemInstruction"]}]}
     system = body.child("systemInstruction")
     if parts := [part for fields in system.listed("parts").each("parts") for part in _read_part(fields)]:
-        request.history.append(Message("system", parts, system.path))
+        system.data.pop("role", None)
+        request.history.append(Message("system", parts, system.path, system.rest()))
     tools = body.listed("tools").data.get("tools")
     for group in body.each("tools"):
         _read_tools(group, request)
@@ -67,6 +69,8 @@ def read_options(body: Fields, request: Request) -> None:
     read_settings(request, config, SETTINGS)
     request.choices = config.choice_count("candidateCount")
     config.refuse_audio("responseModalities")
+    if not request.same_dialect:
+        _read_response_format(config)
     schema = read_schema(config, "responseJsonSchema", "responseSchema")
     mime = config.get("responseMimeType", str)
     if mime == "application/json" or (schema and mime is None):
@@ -83,6 +87,19 @@ def read_options(body: Fields, request: Request) -> None:
     thinking.rest()
     config.rest()
     body.rest(("labels",))
+
+
+def _read_response_format(config: Fields) -> None:
+    """Vertex's newer spelling of the output's type and schema becomes the usual one."""
+    assert isinstance(config, CamelFields)
+    for form in config.listed("responseFormat").each("responseFormat"):
+        text = form.child("text")
+        mime = (text.get("mimeType", str) or "").lower().replace("_", "/")
+        config.data |= without_none(
+            responseMimeType=mime or None, responseJsonSchema=text.get("schema", dict)
+        )
+        text.rest()
+        form.rest()
 
 
 def no_search(said: str) -> Json:
@@ -122,14 +139,21 @@ def _read_turn(role: str, contents: list[CamelFields]) -> list[Entry]:
         elif parts := [read for read in _read_part(part) if read != Text("")]:
             speaker = "assistant" if role == "model" else "system" if role == "system" else "user"
             items.append(Message(speaker, parts, content.path))  # type: ignore[arg-type]
-    for each in contents:
-        each.discard()
+    extra = {key: value for each in contents for key, value in (each.rest() or {}).items()}
     for item in items if role == "model" and not content.context.same_dialect else ():
         if isinstance(item, Message):
             item.parts = _joined(item.parts)
     thought.text = "".join(thinking) or "".join(state.text for state in thought.states)
     if thought.text or thought.states:
         items.insert(0, thought)
+    if extra:
+        said = next((item for item in items if isinstance(item, Message)), None)
+        if said is not None:
+            said.extra = extra
+        else:
+            items.append(
+                Message("assistant", [], content.path, extra) if role == "model" else Passthrough(extra)
+            )
     return items or [Message("user", [], content.path)]
 
 
@@ -156,8 +180,9 @@ def _read_call(part: CamelFields) -> HistoryCall:
     call = part.child("functionCall")
     call_id, tool = call.get("id", str) or "", ToolRef(call.need("name", str))
     arguments = call.free_text("args")
-    call.discard()
-    return HistoryCall(call_id, tool, arguments, part.path, part.rest(("thought",)))
+    return HistoryCall(
+        call_id, tool, arguments, part.path, part.rest_with("functionCall", call, ("thought",))
+    )
 
 
 def _read_result(part: CamelFields) -> Result:
@@ -170,10 +195,10 @@ def _read_result(part: CamelFields) -> Result:
     parts: list[Part] = [Text(response if isinstance(response, str) else to_json(response or {}))]
     parts += [media for fields in answer.each("parts") for media in _read_media(fields)]
     answer.rest()
-    part.discard()
-    if any(isinstance(each, Text) for each in parts[1:]):  # an image was omitted
-        sent = None
-    return Result(call_id, parts, part.path, sent, is_error, name)
+    if sent is None or any(isinstance(each, Text) for each in parts[1:]):  # an image was omitted
+        part.discard()
+        return Result(call_id, parts, part.path, None, is_error, name)
+    return Result(call_id, parts, part.path, {"functionResponse": sent} | (part.rest() or {}), is_error, name)
 
 
 def _read_part(part: CamelFields) -> list[Part]:
@@ -207,6 +232,8 @@ def _read_media(part: CamelFields) -> list[Part]:
             return [stored.stored_file("image" if mime.startswith("image/") else "file")]
         else:
             parts.append(Media(uri, mime, part.path, stored.get("displayName", str)))
+    inline.rest()
+    stored.rest()
     part.rest(("thought",))
     return [part.admit(media) for media in parts]
 
@@ -217,5 +244,6 @@ READER = RequestReader(
     read_conversation=read_conversation,
     read_options=read_options,
     read_choice=tool_choice.read,
+    output_is_strict=True,
     no_search=no_search,
 )

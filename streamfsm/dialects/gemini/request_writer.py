@@ -7,7 +7,7 @@ from urllib.parse import quote
 
 import streamfsm.dialects.gemini.tool_choice as tool_choice
 from streamfsm.core.failure import ApiError
-from streamfsm.core.jsontext import Json, arguments_object
+from streamfsm.core.jsontext import Json, arguments_object, merged
 from streamfsm.dialects.dialect import RequestWriter
 from streamfsm.dialects.gemini.request_fields import SETTINGS
 from streamfsm.profiles import Profile
@@ -51,7 +51,7 @@ def naming(profile: Profile) -> NamingRules:
     return NamingRules(r"[A-Za-z_][A-Za-z0-9_.:-]{0,63}", r"(?s).+")
 
 
-def path(request: Request) -> str:
+def path(request: Request, profile: Profile) -> str:
     if not request.model:
         raise ApiError("model", "A Gemini upstream needs a model for its URL.")
     model = quote(request.model.removeprefix("models/"), safe="")  # a client's text must not steer the URL
@@ -63,16 +63,16 @@ def write_conversation(request: Request, profile: Profile, notes: Notes) -> Json
     joined = alternate(_turns(turns, request.same_dialect, notes), notes)
     body: Json = {
         "contents": [
-            {"role": role, "parts": list(run)}
-            for role, parts, _ in joined
+            {"role": role, "parts": list(run), **extra}
+            for role, parts, extra in joined
             # The newer models refuse any other part after a function's response in its turn.
             for _, run in groupby(parts or [{"text": OPENING}], lambda part: "functionResponse" in part)
         ]
     }
     if leading:
         body["systemInstruction"] = {
-            "parts": [{"text": text_of(message.parts, notes)} for message in leading]
-        }
+            "parts": [part for message in leading for part in _system_parts(message, notes)]
+        } | (leading[0].extra or {})
     if request.tools and not request.same_dialect:
         declarations = []
         for tool in request.tools:
@@ -89,6 +89,12 @@ def write_conversation(request: Request, profile: Profile, notes: Notes) -> Json
     return body
 
 
+def _system_parts(message: Message, notes: Notes) -> list[Json]:
+    if any(isinstance(part, Passthrough) or part.extra for part in message.parts):
+        return _parts(message.parts, notes)
+    return [{"text": text_of(message.parts, notes)}]
+
+
 def write_options(request: Request, body: Json, profile: Profile, notes: Notes) -> Json:
     config = write_settings(request, SETTINGS)
     if output := request.output:
@@ -100,8 +106,10 @@ def write_options(request: Request, body: Json, profile: Profile, notes: Notes) 
 
 
 def refuses_effort(body: Json, profile: Profile) -> bool:
-    """The older models know no levels."""
+    """The older models know no levels, and a few know no budgets."""
     thinking = (body.get("generationConfig") or {}).get("thinkingConfig") or {}
+    if profile.refuses_budgets:
+        return "thinkingBudget" in thinking or "thinking_budget" in thinking
     return profile.thinking_budgets and bool(thinking.get("thinkingLevel") or thinking.get("thinking_level"))
 
 
@@ -113,7 +121,7 @@ def write_effort(request: Request, body: Json, profile: Profile, notes: Notes) -
         by_effort = BUDGETS[take(request, "effort")]
         thinking["thinkingBudget"] = min(take(request, "budget") or by_effort, _LARGEST_BUDGET)
     else:
-        levels = ("minimal", *_LEVELS) if "minimal" in (profile.model_efforts or ()) else _LEVELS
+        levels = profile.model_efforts or _LEVELS
         thinking["thinkingLevel"] = str(take_effort(request, levels, notes)).upper()
     return {"generationConfig": {"thinkingConfig": thinking}}
 
@@ -129,7 +137,12 @@ def finish(request: Request, body: Json, profile: Profile, notes: Notes) -> None
 def _turns(turns: list[Turn], same_dialect: bool, notes: Notes) -> Iterator[tuple[str, list[Json], Json]]:
     for turn in turns:
         if isinstance(turn, Reply):
-            yield "model", _reply(turn, same_dialect, notes), {}
+            extras = (item.extra or {} for item in turn.items if isinstance(item, Message))
+            yield (
+                "model",
+                _reply(turn, same_dialect, notes),
+                {k: v for extra in extras for k, v in extra.items()},
+            )
             yield "user", [_result(call, notes) for call in turn.calls], {}
             # Beside the responses rather than inside them, where only the newer models take media.
             media = [part for call in turn.calls if not call.result.extra for part in call.result.parts]
@@ -137,7 +150,9 @@ def _turns(turns: list[Turn], same_dialect: bool, notes: Notes) -> Iterator[tupl
         elif isinstance(turn, Message):
             if turn.role == "system":
                 note_late_system(turn, notes)
-            yield "user", _parts(turn.parts, notes), {}
+            yield "user", _parts(turn.parts, notes), turn.extra or {}
+        else:  # These are the fields of a turn that holds only results.
+            yield "user", [], turn.value
 
 
 def _reply(reply: Reply, same_dialect: bool, notes: Notes) -> list[Json]:
@@ -146,7 +161,7 @@ def _reply(reply: Reply, same_dialect: bool, notes: Notes) -> list[Json]:
     for item in reply.items if same_dialect else reply.in_speaking_order(""):
         if isinstance(item, HistoryCall):
             call = without_none(id=_id(item), name=item.name, args=arguments_object(item.arguments))
-            calls.append({"functionCall": call} | (item.extra or {}))
+            calls.append(merged({"functionCall": call}, item.extra or {}))
             parts.append(calls[-1])
         elif isinstance(item, Message):
             parts += _parts(item.parts, notes)
@@ -187,8 +202,11 @@ def _id(call: HistoryCall) -> str | None:
 def _result(call: HistoryCall, notes: Notes) -> Json:
     result = call.result
     text = text_of([part for part in result.parts if not isinstance(part, Media)], notes)
-    content = result.extra or {"response": {"error" if result.is_error else "output": text}}
-    return {"functionResponse": without_none(id=_id(call), name=call.name) | content}
+    content = {"functionResponse": {"response": {"error" if result.is_error else "output": text}}}
+    written: Json = merged(
+        {"functionResponse": without_none(id=_id(call), name=call.name)}, result.extra or content
+    )
+    return written
 
 
 def _parts(parts: list[Part], notes: Notes) -> list[Json]:
@@ -231,6 +249,8 @@ WRITER = RequestWriter(
     tool_kind=tool_kinds,
     schemas=SchemaRules(takes_its_own=True),
     continues=needs_no_switch,
+    has_strict_tools=False,
+    output_is_strict=True,
     effort_paths=("generationConfig.thinkingConfig",),
     format_paths=tuple(f"generationConfig.response{name}" for name in ("MimeType", "Schema", "JsonSchema")),
     refuses_effort=refuses_effort,

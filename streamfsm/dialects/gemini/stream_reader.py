@@ -1,12 +1,14 @@
 """Gemini's `streamGenerateContent` chunks reported to an attempt. The dialect has no end marker."""
 
-from typing import Any
+from functools import partial
+from typing import TYPE_CHECKING, Any
 
 import msgspec
 from msgspec import Raw, Struct
 
 from streamfsm.core.context import ToolRef
 from streamfsm.core.jsontext import arguments_text
+from streamfsm.dialects.gemini.api import spelled
 from streamfsm.dialects.gemini.partial_arguments import PartialArguments
 from streamfsm.machine.attempt import Attempt
 from streamfsm.machine.call import Call
@@ -15,10 +17,19 @@ from streamfsm.machine.output import FILTERED
 from streamfsm.machine.reader import Reader, count
 from streamfsm.wire.fastpath import Shape
 
+if TYPE_CHECKING:
+    from streamfsm.machine.extras import Extras
+
 SHAPE = Shape(deltas=("text",), counters=("candidatesTokenCount", "totalTokenCount", "thoughtsTokenCount"))
 
-_DETAILS = ("groundingMetadata", "citationMetadata", "urlContextMetadata", "safetyRatings", "finishMessage")
-_ENVELOPE = ("responseId", "createTime")
+_CHUNK_FIELDS = ("candidates", "usageMetadata", "modelVersion", "error")
+_CANDIDATE_FIELDS = ("index", "content", "logprobsResult")
+_CALL_FIELDS = ("id", "name", "args", "partialArgs", "willContinue")
+# Vertex's, by their numbers.
+_FINISH_REASONS = (
+    *("FINISH_REASON_UNSPECIFIED", "STOP", "MAX_TOKENS", "SAFETY", "RECITATION", "OTHER", "BLOCKLIST"),
+    *("PROHIBITED_CONTENT", "SPII", "MALFORMED_FUNCTION_CALL", "MODEL_ARMOR"),
+)
 
 
 class _FunctionCall(Struct, rename="camel"):
@@ -72,7 +83,7 @@ class _Candidate(Struct, rename="camel"):
 
     index: int | None = None
     content: _Content | None = None
-    finish_reason: str | None = None
+    finish_reason: str | int | None = None
     finish_message: str | None = None
     grounding_metadata: _Sources | None = None
     citation_metadata: _Sources | None = None
@@ -101,6 +112,7 @@ class GeminiReader(Reader):
 
     def __init__(self, attempt: Attempt) -> None:
         self.attempt = attempt
+        self._extras: Extras | None = attempt.output.extras
         self._had_model = False
         self._last_call: Call | None = None
         self._partial: PartialArguments | None = None  # of the last call
@@ -112,11 +124,10 @@ class GeminiReader(Reader):
         attempt, chunk = self.attempt, _decode(payload)
         if chunk.error:
             attempt.error({"error": chunk.error})
+        if self._extras and chunk != _NO_CHUNK:
+            self._keep_chunk(self._extras, payload)
         if not self._had_model and chunk.model_version and self._begins_with(chunk):
             self._had_model = True
-            if attempt.passes_ids:
-                fields = msgspec.json.decode(payload)
-                attempt.envelope({key: fields[key] for key in _ENVELOPE if key in fields})
             attempt.begin(chunk.model_version)
         if chunk.usage_metadata:
             self._usage(chunk.usage_metadata)
@@ -145,43 +156,71 @@ class GeminiReader(Reader):
             if not 0 <= index < attempt.context.choices:
                 attempt.dropped("candidates", "Candidates after the first")
             return None
-        parts = [_split(part) for part in (candidate.content and candidate.content.parts) or ()]
+        parts = [(*_split(part), part) for part in (candidate.content and candidate.content.parts) or ()]
         deltas = [self._part(*part) for part in parts]
         if candidate.logprobs_result:
             attempt.dropped("logprobsResult", "Logprobs")
         has_sources = (
             candidate.grounding_metadata or candidate.citation_metadata or candidate.url_context_metadata
         )
-        if attempt.same_dialect and (has_sources or candidate.finish_reason):
-            candidates = msgspec.json.decode(payload)["candidates"]
-            own = next(each for each in candidates if (each.get("index") or 0) == index)
-            attempt.details({key: own[key] for key in _DETAILS if own.get(key)})
+        reason = str(spelled(candidate.finish_reason, _FINISH_REASONS)) if candidate.finish_reason else ""
+        if self._extras:
+            has_news = self._keep_candidate(self._extras, index, reason, payload)
+            has_sources = has_sources or has_news
         elif has_sources:
             for sources in filter(None, (candidate.grounding_metadata, candidate.citation_metadata)):
                 self._cite(sources)
-        if candidate.finish_reason and attempt.finish(
-            candidate.finish_reason, candidate.finish_message or "", is_last=True
-        ):
+        if reason and attempt.finish(reason, candidate.finish_message or "", is_last=True):
             return None
         return deltas[0] if len(deltas) == 1 and not has_sources else None
 
-    def _part(self, part: _GeminiPart, others: dict[str, Any]) -> str | None:
-        attempt, signature = self.attempt, part.thought_signature
+    def _keep_chunk(self, extras: "Extras", payload: bytes) -> None:
+        chunk, envelope = msgspec.json.decode(payload), self.attempt.output.envelope
+        extras.keep_usage(chunk.get("usageMetadata"))
+        settled = [key for key in ("responseId", "createTime") if key in envelope]
+        if extras.keep(envelope, chunk, (*_CHUNK_FIELDS, *settled)):
+            self.attempt.renamed()
+
+    def _keep_candidate(self, extras: "Extras", index: int, reason: str, payload: bytes) -> bool:
+        candidates, details = msgspec.json.decode(payload)["candidates"], self.attempt.output.details
+        own = next(each for each in candidates if (each.get("index") or 0) == index)
+        has_news = extras.keep(details, own | {"finishReason": reason or None}, _CANDIDATE_FIELDS)
+        return (
+            extras.keep(details.setdefault("content", {}), own.get("content"), ("role", "parts")) or has_news
+        )
+
+    def _part(self, part: _GeminiPart, others: dict[str, Any], raw: Raw) -> str | None:
+        attempt, signature, extras = self.attempt, part.thought_signature, self._extras
         if others and not (part.text or part.function_call):
             own = {
                 "thought": part.thought,
                 "thoughtSignature": signature if not attempt.context.issuer else None,
             }
             kind = f"A part of type {next(iter(others))[:40]!r}"
-            attempt.hosted(others | {key: value for key, value in own.items() if value}, "parts", kind)
+            whole = others | {key: value for key, value in own.items() if value}
+            send = partial(attempt.hosted, whole, "parts", kind)
+            if extras:
+                extras.send(send, others)
+            else:
+                send()
             if attempt.same_dialect and not attempt.context.issuer:
                 return None
-        elif others:
+        elif others and not extras:
             attempt.dropped("parts", f"A part's field {next(iter(others))[:40]!r}")
-        if part.text:
+        if part.text and extras and others:  # The text is an item of its own, to keep the fields on it.
+            attempt.boundary()
+            extras.keep(extras.next_item(), others)
+            attempt.append_text("reasoning" if part.thought else "text", part.text)
+            attempt.boundary()
+        elif part.text:
             attempt.append_text("reasoning" if part.thought else "text", part.text)
         if part.function_call:
             self._call(part.function_call, signature)
+            if extras and (call := self._last_call):
+                extras.keep_for_call(call.item, others, ())
+                extras.keep_for_call(
+                    call.item, msgspec.json.decode(raw)["functionCall"], _CALL_FIELDS, "functionCall"
+                )
         elif signature:
             attempt.opaque("gemini", {"signature": signature})
         return None if part.function_call or signature or others else part.text or None

@@ -7,11 +7,12 @@ from typing import Any
 
 from msgspec.json import decode, encode
 
-from streamfsm.core.jsontext import arguments_object
+from streamfsm.core.jsontext import arguments_object, merged
 from streamfsm.core.provider_state import ProviderState, encode_blob
 from streamfsm.dialects.gemini.api import error_body
 from streamfsm.machine.outcome import Outcome, Usage
 from streamfsm.machine.output import FILTERED, LENGTH, Item
+from streamfsm.machine.reasons import meaning_of
 from streamfsm.machine.writer import NO_FRAME, DeltaFrame, Writer, failure_of
 
 _PARTS = b'data: {"candidates":[{"content":{"role":"model","parts":['
@@ -82,23 +83,27 @@ class GeminiWriter(Writer):
 
     def _identity(self) -> dict[str, Any]:
         output = self.output
-        own = {key: str(value)[:_LONGEST_REPEATED] for key, value in output.envelope.items()}
+        own = {k: v for k, v in output.envelope.items() if type(v) is str and len(v) <= _LONGEST_REPEATED}
         return {"modelVersion": output.model_name(), "responseId": output.token} | own
 
     def _after_text(self, item: Item) -> bytes:
-        return b',"thought":true' + self._tail if item.kind == "reasoning" else self._tail
+        tail = b"," + encode(item.extra)[1:-1] + self._tail if item.extra else self._tail
+        return b',"thought":true' + tail if item.kind == "reasoning" else tail
 
     def _last(self, outcome: Outcome, parts: list[dict[str, Any]]) -> dict[str, Any]:
         output = self.output
         released = output.calls.values() if outcome.status == "completed" else ()
         calls: list[dict[str, Any]] = [
-            {
-                "functionCall": {
-                    "id": call.call_id,
-                    "name": call.tool.name,
-                    "args": arguments_object(call.text),
-                }
-            }
+            merged(
+                call.extra,
+                {
+                    "functionCall": {
+                        "id": call.call_id,
+                        "name": call.tool.name,
+                        "args": arguments_object(call.text),
+                    }
+                },
+            )
             for call in released
         ]
         if not calls and not (parts and parts[-1].keys() == {"text"}):
@@ -112,8 +117,24 @@ class GeminiWriter(Writer):
         if sources := dict.fromkeys((cited.url, cited.title) for cited in output.citations()):
             chunks = [{"web": {"uri": url, "title": title}} for url, title in sources]
             candidate["groundingMetadata"] = {"groundingChunks": chunks}
-        usage = {"usageMetadata": _usage(output.usage)} if output.usage else {}
-        return {"candidates": [candidate | output.details], **usage, **self._identity()}
+        # The upstream's own reason says more, as CONTINUATION does, but only if it means the same.
+        if (own := output.details.get("finishReason")) and meaning_of(own) == outcome.reason:
+            candidate["finishReason"] = own
+        usage = (
+            {
+                "usageMetadata": output.with_own_usage(
+                    _usage(output.usage), ("promptTokenCount", "totalTokenCount")
+                )
+            }
+            if output.usage
+            else {}
+        )
+        return {
+            "candidates": [merged(output.details, candidate)],
+            **usage,
+            **self._identity(),
+            **output.envelope,
+        }
 
     def _sign(self, calls: list[dict[str, Any]], carrier: dict[str, Any]) -> None:
         """Clients drop thought parts from their history, so all state rides on a call or on the text."""
@@ -138,7 +159,7 @@ class GeminiWriter(Writer):
 def _part(item: Item) -> dict[str, Any]:
     if item.kind == "passthrough":
         return decode(item.content, type=dict[str, Any])
-    return {"text": item.text} | ({"thought": True} if item.kind == "reasoning" else {})
+    return {"text": item.text} | ({"thought": True} if item.kind == "reasoning" else {}) | (item.extra or {})
 
 
 def _usage(usage: Usage) -> dict[str, int]:

@@ -1,12 +1,13 @@
 """`toolConfig.functionCallingConfig`, which has no switch for parallel calls."""
 
 from streamfsm.core.jsontext import Json
+from streamfsm.dialects.gemini.api import spelled
 from streamfsm.profiles import Form, Profile
 from streamfsm.request.choice import ALL_FORMS
 from streamfsm.request.fields import Fields
 from streamfsm.request.model import Tool, ToolChoice
 
-_MODES = ("AUTO", "ANY", "NONE", "VALIDATED", "MODE_UNSPECIFIED")
+_MODES = ("MODE_UNSPECIFIED", "AUTO", "ANY", "NONE", "VALIDATED")
 
 
 def forms(profile: Profile) -> frozenset[Form]:
@@ -16,6 +17,8 @@ def forms(profile: Profile) -> frozenset[Form]:
 def read(body: Fields) -> ToolChoice:
     config = body.child("toolConfig")
     calling = config.child("functionCallingConfig")
+    if calling.holds("mode", int):
+        calling.data["mode"] = spelled(calling.data["mode"], _MODES)
     if calling.holds("mode", str):
         calling.data["mode"] = calling.data["mode"].upper()
     mode = calling.one_of("mode", _MODES, "AUTO")

@@ -1,5 +1,6 @@
 """A Responses request, read into the neutral one."""
 
+import re
 from collections.abc import Callable, Iterable
 from functools import cache
 from itertools import chain
@@ -12,12 +13,14 @@ import streamfsm.dialects.responses.tool_choice as tool_choice
 from streamfsm.core.compaction import expand
 from streamfsm.core.context import ToolRef
 from streamfsm.core.failure import ApiError
-from streamfsm.core.jsontext import Json
+from streamfsm.core.jsontext import to_json
 from streamfsm.core.text import quoted
 from streamfsm.dialects.dialect import RequestReader
+from streamfsm.dialects.responses.events import in_container
+from streamfsm.dialects.responses.names import ACTIONS
 from streamfsm.dialects.responses.request_echo import echo
 from streamfsm.dialects.responses.request_plain import ROLES, SentItem, read_plain
-from streamfsm.dialects.responses.request_tools import SEARCH_TOOL, read_tools
+from streamfsm.dialects.responses.request_tools import SEARCH_TOOL, read_tool_changes, read_tools
 from streamfsm.request.content import (
     custom_arguments,
     file_media,
@@ -26,9 +29,21 @@ from streamfsm.request.content import (
     without_none,
 )
 from streamfsm.request.fields import Fields, ReadContext
-from streamfsm.request.model import HistoryCall, Message, Part, Request, Result, Setting, Text, Thought, Tool
+from streamfsm.request.model import (
+    HistoryCall,
+    Message,
+    Part,
+    Passthrough,
+    Request,
+    Result,
+    Setting,
+    Text,
+    Thought,
+    Tool,
+)
 from streamfsm.request.openai_common import read_output_format
 from streamfsm.request.settings import read_settings, same_names
+from streamfsm.request.updates import add_tools, read_update, update_setting
 
 HISTORY = "input"
 
@@ -41,7 +56,8 @@ _TEXT_KEYS = {
     "encrypted_content": "encrypted_content",  # what one agent wrote to another: only OpenAI encrypts it
 }
 _SETTINGS = {"max_tokens": "max_output_tokens"} | same_names(
-    "temperature", "top_p", "presence_penalty", "frequency_penalty", "top_logprobs", "prompt_cache_key"
+    *("temperature", "top_p", "presence_penalty", "frequency_penalty", "top_logprobs", "prompt_cache_key"),
+    *("top_k", "seed", "stop"),  # These come in `extra_body`, for the providers that take them.
 )
 _NEED_A_STORE = {
     "previous_response_id": "No responses are stored: send the whole history in `input`.",
@@ -51,6 +67,7 @@ _NEED_A_STORE = {
 _PROVIDERS_HISTORY = ("previous_response_id", "conversation", "prompt")
 _RARE_OPTIONS = frozenset((*_NEED_A_STORE, "prompt", "truncation", "metadata", "safety_identifier"))
 _EFFORT, _VERBOSITY = same_names("effort"), same_names("verbosity")
+_OUR_ID = re.compile(r"[a-z]+_[0-9a-f]{24}_[0-9]+")
 _FORMATS = ("text", "json_object", "json_schema")
 _COMPACTIONS = ("compaction", "compaction_summary")
 # These stand for history that only a Responses upstream can have, and an answer without it would be wrong.
@@ -61,7 +78,7 @@ _ONLY_ITS_OWN = dict.fromkeys(
 ) | {
     "item_reference": "This item is not stored here: send the item itself, as clients do with `store: false`."
 }
-_NOT_THE_MODELS = ("_output", "_response", "additional_tools", "agent_message", *_COMPACTIONS)
+_NOT_THE_MODELS = ("_output", "_response", "_update", "additional_tools", "agent_message", *_COMPACTIONS)
 _ITEM_BOOKKEEPING = frozenset(
     ("type", "id", "status", "phase", "execution", "internal_chat_message_metadata_passthrough")
 )
@@ -91,7 +108,7 @@ def read_conversation(body: Fields, request: Request) -> None:
         history.append(Message("system", [Text(instructions)], "instructions"))
     if (tools := data.get("tools")) is not None:
         request.tools = read_tools(body)
-        if tools and request.same_dialect:
+        if tools and body.context.keeps_forms:
             data["tools"] = tools
     if body.context.takes_marks:
         request.cache = body.cache_mark()
@@ -183,7 +200,7 @@ def _read_rare_options(body: Fields, request: Request) -> None:
     if body.data.get("prompt") and not request.same_dialect:
         raise ApiError("prompt", "Only a Responses upstream can look up a stored prompt.")
     if body.get("truncation", str) == "auto":
-        body.lose("dropped", "The upstream does not shorten a history that is too long.", "truncation")
+        request.echo["truncation"], request.may_truncate = "auto", not request.same_dialect
     metadata = {key: value for key, value in (body.get("metadata", dict) or {}).items() if type(value) is str}
     request.echo |= {"metadata": metadata, "safety_identifier": body.get("safety_identifier", str)}
 
@@ -194,7 +211,9 @@ def _read_item(item: Fields, request: Request) -> None:
     if request.continues_state:  # The start of this history is with the provider, so it cannot be repaired.
         request.history += item.untranslatable(kind)
         return
-    has_our_id = request.same_dialect and not item.context.stateful_upstream
+    has_our_id = request.same_dialect and (
+        not item.context.stateful_upstream or _OUR_ID.fullmatch(str(item.data.get("id")))
+    )
     if has_our_id and kind in ("message", "reasoning", "function_call", "custom_tool_call"):
         item.data.pop("id", None)  # The upstream would look it up in vain.
     _ITEM_READERS.get(kind, _read_other)(item, request)
@@ -206,7 +225,7 @@ def _read_parts(item: Fields, key: str) -> list[Part]:
     parts: list[Part] = []
     for part in item.each(key):
         kind = part.need("type", str)
-        if kind in _TEXT_KEYS and (kind.endswith("_text") or not part.context.same_dialect):
+        if kind in _TEXT_KEYS and (kind.endswith("_text") or not part.context.keeps_forms):
             mark = part.cache_mark() if part.context.takes_marks else None
             parts.append(Text(part.need(_TEXT_KEYS[kind], str), part.rest(_PART_BOOKKEEPING), mark))
         elif kind == "input_image" and (omitted := part.omitted_image()):
@@ -251,18 +270,31 @@ def _read_message(item: Fields, request: Request) -> None:
 
 def _read_reasoning(item: Fields, request: Request) -> None:
     sent = item.snapshot()
-    summary = [part.get("text", str) or "" for part in item.each("summary")]
-    content = [part.get("text", str) or "" for part in item.each("content")]
+    summary, content = ([_thought_of(part) for part in item.each(key)] for key in ("summary", "content"))
     blob = item.get("encrypted_content", str)
     states = item.states(blob, without_none(id=item.get("id", str), encrypted_content=blob))
     item.rest(_ITEM_BOOKKEEPING)
     request.history.append(Thought("".join(content) or "\n\n".join(summary), states, item.path, sent))
 
 
+def _thought_of(part: Fields) -> str:
+    text = part.get("text", str)
+    part.rest(("type",))
+    return text or ""
+
+
 def _read_call(item: Fields, request: Request) -> None:
-    sent = item.snapshot()
-    kind = item.need("type", str)
-    if kind == "custom_tool_call":
+    sent, context = item.snapshot(), item.context
+    kind, is_async = item.need("type", str), item.data.pop("async", None) is True
+    if sent and is_async and context.keeps_forms:  # It may stay unanswered, and its result come late.
+        context.keep_running(str(sent.get("call_id")))
+        request.history.append(Passthrough(sent, by_assistant=True))
+        return
+    if not context.keeps_forms and (kind != "function_call" or item.data.get("namespace")):
+        sent = None
+    if (action := kind.removesuffix("_call")) in ACTIONS:
+        tool, arguments = ToolRef(action, kind="action"), item.free_text(ACTIONS[action])
+    elif kind == "custom_tool_call":
         tool = ToolRef(item.need("name", str), item.get("namespace", str), "custom")
         arguments = custom_arguments(item.get("input", str) or "")
     else:
@@ -275,16 +307,38 @@ def _read_call(item: Fields, request: Request) -> None:
             arguments = item.need("arguments", str)
         else:
             arguments = item.free_text("arguments")
-    request.history.append(HistoryCall(item.get("call_id", str) or "", tool, arguments, item.path, sent))
+    call_id = item.get("call_id", str) or ""
+    request.history.append(HistoryCall(call_id, tool, arguments, item.path, sent, is_async=is_async))
     item.rest(_ITEM_BOOKKEEPING)
 
 
 def _read_output(item: Fields, request: Request) -> None:
+    if item.context.running and str(item.data.get("call_id")) in item.context.running:
+        return _read_other(item, request)
     call_id, name = item.get("call_id", str) or "", item.data.get("name")
     item.loose_output("output")
     parts = _read_parts(item, "output")
     extra = item.rest(_OUTPUT_BOOKKEEPING)
+    if extra and not item.context.keeps_forms:
+        extra = {key: value for key, value in extra.items() if key not in ("type", "name", "namespace")}
     request.history.append(Result(call_id, parts, item.path, extra, name=name if type(name) is str else ""))
+
+
+def _read_action(item: Fields, request: Request) -> None:
+    if item.context.keeps_forms or in_container(item.data):
+        return _read_other(item, request)
+    item.data.pop("environment", None)
+    _read_call(item, request)
+
+
+def _read_action_output(item: Fields, request: Request) -> None:
+    if item.context.keeps_forms:
+        return _read_other(item, request)
+    output, status = item.free("output"), item.get("status", str)
+    text = output if isinstance(output, str) else to_json(output) if output else status or ""
+    call_id = item.get("call_id", str) or ""
+    request.history.append(Result(call_id, [Text(text)], item.path, is_error=status == "failed"))
+    item.rest(_ITEM_BOOKKEEPING | {"max_output_length"})
 
 
 def _read_search_call(item: Fields, request: Request) -> None:
@@ -292,13 +346,12 @@ def _read_search_call(item: Fields, request: Request) -> None:
 
 
 def _read_search_output(item: Fields, request: Request) -> None:
-    sent: Json | None = item.snapshot()
+    sent = item.snapshot() if item.context.keeps_forms else None
     if item.data.get("execution") == "server":
         request.history += item.untranslatable("a search that the provider ran", by_assistant=True)
-        _add_tools(_declared(item), request)
+        _declare(item, request)
         return
-    found = _declared(item)
-    _add_tools(found, request)
+    found = _declare(item, request)
     parts: list[Part] = [] if found else [Text("No tools were found.")]
     loaded = tuple(tool.ref for tool in found)
     request.history.append(Result(item.get("call_id", str) or "", parts, item.path, sent, loaded=loaded))
@@ -306,25 +359,38 @@ def _read_search_output(item: Fields, request: Request) -> None:
 
 
 def _read_additional_tools(item: Fields, request: Request) -> None:
-    if request.same_dialect:
+    if item.context.keeps_forms:
         _read_other(item, request)
-    _add_tools(_declared(item), request)
+    _declare(item, request)
     item.rest(_ITEM_BOOKKEEPING | {"role"})
 
 
-def _declared(item: Fields) -> list[Tool]:
+def _declare(item: Fields, request: Request) -> list[Tool]:
     item.check_depth("tools")
-    return read_tools(item)
+    tools = read_tools(item)
+    add_tools(tools, request)
+    return tools
 
 
-def _add_tools(tools: list[Tool], request: Request) -> None:
-    if not request.same_dialect:  # where they stay in the history
-        request.tools_at += [len(request.history)] * len(tools)
-    request.tools += tools
+def _read_update(item: Fields, request: Request) -> None:
+    if item.context.keeps_forms:
+        _read_other(item, request)
+    item.check_depth("tools")
+    read_tool_changes(item.child("tools"), request)
+    if item.context.keeps_forms:
+        return
+    reasoning, text = item.child("reasoning"), item.child("text")
+    read_update(request, reasoning, "effort")
+    if (form := text.child("format")).data:
+        output = read_output_format(form.one_of("type", _FORMATS, "text"), form)
+        update_setting(request, "output", Setting(output, form.path))
+    reasoning.discard()
+    text.discard()
+    item.discard(_ITEM_BOOKKEEPING)
 
 
 def _read_agent_message(item: Fields, request: Request) -> None:
-    if request.same_dialect:
+    if item.context.keeps_forms:
         return _read_other(item, request)
     request.history.append(Message("user", _read_parts(item, "content"), item.path))
     item.rest(_ITEM_BOOKKEEPING | {"author", "recipient"})  # the text names both
@@ -355,6 +421,9 @@ _ITEM_READERS: dict[str, Callable[[Fields, Request], None]] = {
     "function_call_output": _read_output,
     "custom_tool_call_output": _read_output,
     "tool_search_output": _read_search_output,
+    **{f"{name}_call": _read_action for name in ACTIONS},
+    **{f"{name}_call_output": _read_action_output for name in ACTIONS},
+    "configuration_update": _read_update,
     "additional_tools": _read_additional_tools,
     "agent_message": _read_agent_message,
     "compaction_trigger": _refuse_compaction,

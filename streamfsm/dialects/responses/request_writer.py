@@ -14,6 +14,7 @@ from streamfsm.request.content import (
     stand_in,
     states_for,
     text_of,
+    with_breakpoint,
     with_error_prefix,
     without_none,
 )
@@ -26,6 +27,7 @@ from streamfsm.request.model import (
     Request,
     Text,
     Thought,
+    Tool,
     WebTool,
 )
 from streamfsm.request.names import NamingRules
@@ -41,11 +43,13 @@ _LEAST_OUTPUT_TOKENS = 16
 
 def naming(profile: Profile) -> NamingRules:
     return NamingRules(
-        r"[A-Za-z0-9_-]{1,64}", r"(?s).+" if profile.call_ids == "unlimited" else r"(?s).{1,64}"
+        r"[A-Za-z0-9_-]{1,64}",
+        r"(?s).+" if profile.call_ids == "unlimited" else r"(?s).{1,64}",
+        keeps_own_tools=profile.newer_forms,
     )
 
 
-def path(request: Request) -> str:
+def path(request: Request, profile: Profile) -> str:
     return "/responses"
 
 
@@ -57,18 +61,24 @@ def write_conversation(request: Request, profile: Profile, notes: Notes) -> Json
         else:
             items.append(turn.value if isinstance(turn, Passthrough) else _message(turn, notes))
     body = without_none(model=request.model or None, input=items or None)
-    if request.tools and not request.same_dialect:
-        body["tools"] = [
-            without_none(
-                type="function",
-                name=tool.name,
-                description=tool.description or None,
-                parameters=object_schema(tool.parameters),
-                strict=bool(tool.strict),  # Responses alone takes an absent flag for true
-            )
-            for tool in request.tools
-        ]
+    if request.tools and not (request.same_dialect and profile.newer_forms):
+        body["tools"] = [_tool(tool) for tool in request.tools]
+    if request.cache and profile.cache_marks:
+        body["cache_control"] = request.cache
     return body
+
+
+def _tool(tool: Tool) -> Json:
+    if tool.extra and tool.hosted:
+        return tool.extra
+    written = without_none(
+        type="function",
+        name=tool.name,
+        description=tool.description or None,
+        parameters=object_schema(tool.parameters),
+        strict=None if tool.extra else bool(tool.strict),  # Responses alone takes an absent flag for true.
+    )
+    return written | (tool.extra or {}) | {"name": tool.name}
 
 
 def write_options(request: Request, body: Json, profile: Profile, notes: Notes) -> Json:
@@ -122,12 +132,16 @@ def finish(request: Request, body: Json, profile: Profile, notes: Notes) -> None
 def _message(message: Message, notes: Notes) -> Json:
     content: list[Json] | str
     if message.role != "assistant":
-        content = [_part(part, notes) for part in message.parts]
+        content = [_marked(part, notes) for part in message.parts]
     elif message.extra:  # a Responses client's own
         content = [_part(part, notes, "output_text") for part in message.parts]
     else:
         content = text_of(message.parts, notes)
     return {"type": "message", "role": message.role, "content": content} | (message.extra or {})
+
+
+def _marked(part: Part, notes: Notes) -> Json:
+    return with_breakpoint(_part(part, notes), None if isinstance(part, Passthrough) else part.cache)
 
 
 def _part(part: Part, notes: Notes, text_type: str = "input_text") -> Json:
@@ -152,7 +166,7 @@ def _reply(reply: Reply, profile: Profile, notes: Notes) -> list[Json]:
         elif isinstance(item, HistoryCall):
             written = item.extra or {"type": "function_call", "name": item.name, "arguments": item.arguments}
             if written["type"] == "function_call":
-                written["arguments"] = item.arguments
+                written |= {"name": item.name, "arguments": item.arguments}
             items.append(written | {"call_id": item.id})
         else:
             items.append(item.value if isinstance(item, Passthrough) else _message(item, notes))
@@ -197,8 +211,12 @@ def _output(call: HistoryCall, notes: Notes) -> Json:
         written = {"type": "tool_search_output", "execution": "client", "status": "completed", "tools": []}
     else:
         parts = with_error_prefix(result)
-        is_text = all(isinstance(part, Text) for part in parts)
-        output = text_of(parts, notes) if is_text else [_part(part, notes) for part in parts]
+        output: str | list[Json]
+        if not (parts and result.cache) and all(type(p) is Text and not (p.extra or p.cache) for p in parts):
+            output = text_of(parts, notes)
+        else:
+            output = [_marked(part, notes) for part in parts]
+            output[-1] = with_breakpoint(output[-1], result.cache)
         written = {"type": f"{kind}_output", "output": output}
     return written | (result.extra or {}) | {"call_id": call.id}
 
@@ -217,7 +235,9 @@ WRITER = RequestWriter(
     effect_fields=("conversation", "background", "prompt"),
     stores_answers=True,
     schemas=SchemaRules("common"),
+    takes_marks=lambda profile: profile.cache_marks or profile.cache_breakpoints,
     effort_paths=("reasoning.effort",),
+    format_paths=("text.format",),
     write_effort=write_effort,
     write_search=write_search,
 )

@@ -4,7 +4,7 @@ from collections import deque
 
 from msgspec import Struct
 
-from streamfsm.core.jsontext import arguments_text
+from streamfsm.core.jsontext import Json, arguments_text
 from streamfsm.dialects.responses.events import OutputItem, ResponsesEvent
 from streamfsm.machine.attempt import Attempt
 from streamfsm.machine.call import Call
@@ -26,6 +26,9 @@ class Seen(Struct, eq=False):
     summary_index: int = 0
     citations: int = 0
     done: bool = False
+    # For a Responses client.
+    extra: Json | None = None  # The unknown fields of a message or of reasoning.
+    events: list[Json] | None = None  # Those about an item that is sent whole, when it is done.
 
 
 class SeenItems:

@@ -16,6 +16,7 @@ from streamfsm.dialects.responses.events import (
     read_item,
 )
 from streamfsm.dialects.responses.seen_items import Seen, SeenItems, arguments_of
+from streamfsm.dialects.responses.unknown_fields import KNOWN_EVENTS, UnknownFields
 from streamfsm.machine.attempt import Attempt
 from streamfsm.machine.logprobs import encode_logprobs
 from streamfsm.machine.outcome import Usage
@@ -60,7 +61,9 @@ class ResponsesReader(Reader):
     def __init__(self, attempt: Attempt) -> None:
         self.attempt = attempt
         self._items = SeenItems(attempt)
+        self._unknown = UnknownFields(attempt) if attempt.same_dialect else None
         self._had_model = False
+        self._has_begun = False
         self._in_reasoning = False
         self._message: Seen | None = None  # the last
         self._declared: set[str] | None = None  # the client's tools, if the upstream has hosted ones too
@@ -70,8 +73,10 @@ class ResponsesReader(Reader):
             return None
         attempt, event = self.attempt, decode_event(payload)
         kind, index = event.type, event.output_index
+        has_extras = self._unknown is not None and self._unknown.read_event(event, payload, self._items)
         if (adds := _DELTAS.get(kind)) and isinstance(event.delta, str):
-            return self._delta(event, *adds)
+            delta = self._delta(event, *adds)
+            return None if has_extras else delta
         if kind == "response.output_item.added" and event.item:
             item = read_item(event.item)
             if not self._items.is_announced(index, item):
@@ -88,7 +93,6 @@ class ResponsesReader(Reader):
             self._seen(event, "message").citations += 1
             self._cite(event.annotation)
         elif kind in _TERMINALS:
-            self._envelope(payload, "response")
             self._end(event.response or ResponseBody(), kind.removeprefix("response."))
         elif kind == "error" or event.error:
             attempt.error(payload)
@@ -96,10 +100,9 @@ class ResponsesReader(Reader):
             if kind == "response.created":
                 self._items = SeenItems(attempt)
                 attempt.announce()
-                self._envelope(payload, "response")
             self._start(event.response)
-        elif not kind.startswith("response.") and kind not in ("keepalive", "ping"):
-            attempt.unknown(payload)
+        elif kind not in KNOWN_EVENTS:
+            self._read_stranger(event, payload)
         return None
 
     def read_whole(self, body: bytes) -> None:
@@ -110,21 +113,23 @@ class ResponsesReader(Reader):
         is_accepted = response.status in _UNDER_WAY and not response.output
         if is_accepted and self.attempt.passes_ids and self.attempt.context.echo.get("background"):
             # The provider has only taken the request. Its body passes as it is, since it holds no output.
-            self.attempt.envelope(msgspec.json.decode(body))
+            self.attempt.output.envelope = msgspec.json.decode(body)
             self.attempt.begin(response.model)
             self.attempt.end_marker()
         else:
-            self._envelope(body, "")
+            if self._unknown:
+                self._unknown.read_response(msgspec.json.decode(body))
             self._end(response, "completed")
 
-    def _envelope(self, payload: bytes, key: str) -> None:
-        if self.attempt.passes_ids:
-            fields = msgspec.json.decode(payload)
-            fields = (fields.get(key) if key else fields) or {}
-            if isinstance(fields.get("id"), str):
-                self.attempt.envelope(
-                    {name: fields[name] for name in fields if name not in ("status", "output")}
-                )
+    def _read_stranger(self, event: ResponsesEvent, payload: bytes) -> None:
+        """An event of a type that we do not know. Most tell how far a hosted tool has come."""
+        seen = self._items.for_event(event, "")
+        if self._unknown and self._has_begun:
+            self._unknown.pass_event(payload, seen)
+        elif not event.type.startswith("response."):
+            self.attempt.unknown(payload)
+        elif seen is None or not (seen.hosted or seen.call):  # Such an item has its own note.
+            self.attempt.dropped("$", f"An event of type {event.type[:60]!r}")
 
     def _start(self, response: ResponseBody) -> None:
         if self._declared is None:
@@ -134,6 +139,7 @@ class ResponsesReader(Reader):
                 self._declared = {str(tool.get("name")) for tool in tools}
         self.attempt.begin(None if self._had_model else response.model)
         self._had_model |= bool(response.model)
+        self._has_begun = True
 
     def _seen(self, event: ResponsesEvent, kind: str) -> Seen:
         seen = self._items.for_event(event, kind)
@@ -152,11 +158,14 @@ class ResponsesReader(Reader):
             attempt.item_id(item.id)
         elif self._is_run_by_the_client(item, fields):
             seen.call = attempt.call()
-            self._name(seen, item)
         else:
             seen.hosted = True
             if item.type in _CALLS or not (item.type and attempt.same_dialect):
                 self._drop(seen)
+        if self._unknown:
+            self._unknown.open_item(seen, fields)
+        if seen.call:
+            self._name(seen, item)
         self._in_reasoning = item.type == "reasoning"
         return seen
 
@@ -168,10 +177,9 @@ class ResponsesReader(Reader):
         elif name and seen.call:
             seen.name = item.name
             seen.is_named = True
-            own_id = {"id": item.id} if item.id and self.attempt.passes_ids else None
-            self.attempt.name(
-                seen.call, ToolRef(name, item.namespace, kind), item.call_id or "", True, own_id
-            )
+            if item.id and self.attempt.passes_ids:
+                seen.call.item.id = item.id
+            self.attempt.name(seen.call, ToolRef(name, item.namespace, kind), item.call_id or "", True)
 
     def _drop(self, seen: Seen) -> None:
         if not (self.attempt.same_dialect and seen.type in ("shell_call", "tool_search_call")):
@@ -180,7 +188,9 @@ class ResponsesReader(Reader):
 
     def _is_run_by_the_client(self, item: OutputItem, fields: dict[str, Any]) -> bool:
         if item.type not in _CALLS:  # a type that is new to us may still say who runs it
-            return bool(item.type) and fields.get("execution") == "client"
+            runner = fields.get("execution")
+            may_be_run = self.attempt.same_dialect and item.call_id and not item.type.endswith("_output")
+            return bool(item.type) and (runner == "client" or bool(may_be_run and runner != "server"))
         if item.execution == "server" or in_container(fields):
             return False
         if _CALLS[item.type] != "custom" or self._declared is None:
@@ -216,6 +226,8 @@ class ResponsesReader(Reader):
         attempt = self.attempt
         if seen.hosted and not seen.done and self._is_run_by_the_client(item, fields):  # said only now
             seen.hosted, seen.call = False, attempt.call()
+        if self._unknown:
+            fields = self._unknown.read_item(seen, fields)
         if seen.call:
             self._finish_call(seen, item, fields)
         if seen.done or seen.call:
@@ -297,5 +309,7 @@ class ResponsesReader(Reader):
         )
         if total.total_tokens:
             self.attempt.usage(total)
+            if self._unknown:
+                self.attempt.output.extras.keep_usage(usage)
         if type(usage.get("cost")) in (int, float):
             self.attempt.cost(usage["cost"])

@@ -11,6 +11,7 @@ from msgspec.json import decode, encode
 from streamfsm.core.jsontext import arguments_object
 from streamfsm.core.limits import Size
 from streamfsm.core.provider_state import ProviderState, encode_blob
+from streamfsm.dialects.responses.names import ACTIONS, PART, PROGRESS, SETTINGS
 from streamfsm.machine.outcome import Outcome, Usage, summed
 from streamfsm.machine.output import Citation, Delivery, Item, Output
 from streamfsm.machine.reader import count
@@ -18,41 +19,17 @@ from streamfsm.machine.unwrapping import Unwrapper, whole_input
 from streamfsm.machine.writer import NO_FRAME, DeltaFrame, Mark, Writer
 from streamfsm.wire.fastpath import Template
 
-# Every field that the openai SDK or the Open Responses schema requires, and that a request may set.
-_SETTINGS: dict[str, Any] = {
-    "instructions": None,
-    "previous_response_id": None,
-    "tools": [],
-    "tool_choice": "auto",
-    "parallel_tool_calls": True,
-    "truncation": "disabled",
-    "text": {"format": {"type": "text"}},
-    "reasoning": None,
-    "temperature": 1.0,
-    "top_p": 1.0,
-    "presence_penalty": 0.0,
-    "frequency_penalty": 0.0,
-    "top_logprobs": 0,
-    "max_output_tokens": None,
-    "max_tool_calls": None,
-    "store": False,
-    "background": False,
-    "service_tier": "default",
-    "metadata": {},
-    "safety_identifier": None,
-    "prompt_cache_key": None,
-}
 _WRITTEN_FIRST = (
     *("id", "object", "created_at", "completed_at", "status"),
     *("model", "error", "incomplete_details", "output", "usage"),
 )
-_DEFAULT_SETTINGS = encode(_SETTINGS)[1:]
+_DEFAULT_SETTINGS = encode(SETTINGS)[1:]
 
 
 @lru_cache(64)
 def _other_settings(echoed: tuple[str, ...]) -> bytes:
     """The rest of the response object, after these settings."""
-    others = {name: value for name, value in _SETTINGS.items() if name not in echoed}
+    others = {name: value for name, value in SETTINGS.items() if name not in echoed}
     return b"," + encode(others)[1:] if others else b"}"
 
 
@@ -152,6 +129,7 @@ _FORMS: dict[str, _Form] = {
         _Form("function", b"fc_", "function_call_arguments", "", None),
         _Form("custom", b"ctc_", "custom_tool_call_input", "", None),
         _Form("search", b"tsc_", "", "", None),
+        _Form("action", b"call_", "", "", None),
         _Form("builtin", b"", "", "", None),
         _Form("passthrough", b"", "", "", None),
     )
@@ -193,7 +171,8 @@ class ResponsesWriter(Writer):
     def start(self) -> None:
         envelope = self.output.envelope
         if envelope:
-            self._id = encode(envelope.get("id"))
+            if isinstance(envelope.get("id"), str):
+                self._id = encode(envelope["id"])
             self._created = count(envelope.get("created_at")) or self._created
         self.renamed()
         response = self._running()
@@ -218,19 +197,29 @@ class ResponsesWriter(Writer):
 
     def open(self, item: Item) -> None:
         form: _Form = _FORMS[item.tool.kind if item.kind == "call" else item.kind]
-        own_id = item.extra.get("id") if item.extra else item.id
+        own_id = item.id
         if own_id and form.prefix and own_id not in self._upstream_ids:
             self._upstream_ids.add(own_id)
             written = _Written(item, form, encode(own_id)[1:-1])
         else:
             written = _Written(item, form, _ID % (form.prefix, self._token, item.index))
         self._written.append(written)
-        if not written.form.prefix:
-            self._keep_ids_unique(item)
+        progress = None if written.form.prefix else self._open_whole(item)
         self._forget_large()
         self.out.append(_ITEM_ADDED % (self._number(), item.index, self._item(written, b"", b"")))
         if written.form.part_added is not None and not item.opaque:
             self.out.append(written.form.part_added % (self._number(), written.place))
+        if progress:
+            for event in progress:
+                self.event(event)
+
+    def event(self, event: dict[str, Any]) -> None:
+        name = str(event["type"])
+        if name.isascii() and name.isprintable():
+            self.out.append(
+                b"event: %b\ndata: %b\n\n"
+                % (name.encode(), encode(event | {"sequence_number": self._number()}))
+            )
 
     def delta(self, item: Item, text: str, logprobs: bytes) -> None:
         written = self._written[item.index]
@@ -335,9 +324,11 @@ class ResponsesWriter(Writer):
         self.sequence += 1
         return self.sequence - 1
 
-    def _keep_ids_unique(self, item: Item) -> None:
-        """Servers that count their ids use them again in another attempt. One may even look like ours."""
+    def _open_whole(self, item: Item) -> list[dict[str, Any]]:
+        """Make an item that passes as it came ready, and return the events about its progress."""
         fields, changes = decode(item.content), {}
+        progress = fields.pop(PROGRESS, ())
+        # Servers that count their ids use them again in another attempt. One may even look like ours.
         if isinstance(name := fields.get("id"), str):
             ours = f"_{self.output.token}_"
             if name in self._upstream_ids or ours in name:
@@ -345,8 +336,10 @@ class ResponsesWriter(Writer):
             self._upstream_ids.add(name)
         if item.kind == "call" and fields.get("call_id") not in (None, "", item.call_id):
             changes["call_id"] = item.call_id
-        if changes:
+        if changes or progress:
             item.content[:] = encode(fields | changes)
+        place = {"output_index": item.index, "item_id": changes.get("id", fields.get("id"))}
+        return [event | {key: place[key] for key in place if key in event} for event in progress]
 
     def _forget_large(self) -> None:
         """The last item is kept ready whatever its size, since the end most often follows it."""
@@ -371,6 +364,13 @@ class ResponsesWriter(Writer):
 
     def _item(self, written: _Written, quoted: bytes, part: bytes) -> bytes:
         """The item with the JSON string `quoted` as its text, or without that as just announced."""
+        known = self._known_fields(written, quoted, part)
+        extra = written.item.extra
+        if extra and written.form.prefix:
+            return _with_fields(known, {key: value for key, value in extra.items() if key != PART})
+        return known
+
+    def _known_fields(self, written: _Written, quoted: bytes, part: bytes) -> bytes:
         item = written.item
         form = written.form.name
         status = _STATUSES[item.status]
@@ -400,6 +400,11 @@ class ResponsesWriter(Writer):
         if form == "search":
             arguments = encode(arguments_object(item.text) if quoted else {})
             return _SEARCH_CALL % (written.id, status, encode(item.call_id), arguments)
+        if form == "action":
+            name = item.tool.name
+            fields = {"type": f"{name}_call", "call_id": item.call_id}
+            action = {ACTIONS.get(name, "action"): arguments_object(item.text)}
+            return _with_fields(b'{"id":"%b","status":"%b"}' % (written.id, status), fields | action)
         return bytes(item.content) if quoted else _announced(item)
 
     def _whole(self, written: _Written) -> list[bytes]:
@@ -421,7 +426,8 @@ class ResponsesWriter(Writer):
             self.renamed()
         if status == "completed":
             if self._completed_at < 0:
-                self._completed_at = int(self.output.clock())
+                own = self.output.envelope.get("completed_at")
+                self._completed_at = count(own) if own else int(self.output.clock())
             pieces.append(_COMPLETED % (id, created, self._completed_at, self._model))
         else:
             error = {"code": outcome.reason, "message": outcome.message} if status == "failed" else None
@@ -437,12 +443,26 @@ class ResponsesWriter(Writer):
                     pieces.append(b",")
                 pieces += self._whole(written)
         usage, own = self.output.usage, self.output.own_usage
-        pieces.append(_usage(summed(usage, own) if usage and own else usage or own))
+        counts = _usage(summed(usage, own) if usage and own else usage or own)
+        if usage and self.output.extras is not None:
+            counts = b'],"usage":%b,' % encode(
+                self.output.with_own_usage(decode(counts[len(b'],"usage":') : -1]))
+            )
+        pieces.append(counts)
         pieces.append(self._settings)
+
+
+def _with_fields(whole: bytes, fields: Any) -> bytes:
+    return whole[:-1] + b"," + encode(fields)[1:] if whole and fields else whole
 
 
 def _part(item: Item, quoted: bytes) -> bytes:
     """The one part of a message or of reasoning."""
+    part = _known_part(item, quoted)
+    return _with_fields(part, item.extra.get(PART)) if item.extra else part
+
+
+def _known_part(item: Item, quoted: bytes) -> bytes:
     if item.kind == "text":
         annotations = b",".join(map(_annotation, item.citations)) if item.citations else b""
         return _TEXT_PART % (quoted, annotations, item.logprobs)

@@ -3,6 +3,7 @@
 from msgspec.structs import replace
 
 from streamfsm.core.jsontext import Json
+from streamfsm.dialects.responses.names import ACTIONS
 from streamfsm.profiles import Form, Profile
 from streamfsm.request.choice import ALL_FORMS, hosted_choice
 from streamfsm.request.fields import Fields
@@ -36,7 +37,9 @@ def _read_choice(body: Fields) -> ToolChoice:
     choice = body.child("tool_choice")
     kind = choice.need("type", str)
     if kind in _BY_NAME:
-        return ToolChoice("required", (_name(choice),))
+        return ToolChoice("required", (_name(choice),), extra=choice.rest())
+    if kind in ACTIONS and not body.context.keeps_forms:
+        return ToolChoice("required", (kind,))
     if kind != "allowed_tools":
         body.data["tool_choice"] = sent
         return hosted_choice(body, "tool_choice", kind)
@@ -46,6 +49,7 @@ def _read_choice(body: Fields) -> ToolChoice:
         kind = entry.need("type", str)
         if kind in _BY_NAME:
             names.append(_name(entry))
+            entry.discard()
         elif body.context.same_dialect:
             passthrough = {"tool_choice": sent}
         else:
@@ -55,7 +59,6 @@ def _read_choice(body: Fields) -> ToolChoice:
 
 def _name(entry: Fields) -> str:
     name, namespace = entry.need("name", str), entry.get("namespace", str)
-    entry.discard()
     return f"{namespace}.{name}" if namespace else name
 
 

@@ -25,7 +25,7 @@ READER = RequestReader(
     read_choice=lambda body: ToolChoice(),
 )
 WRITER = RequestWriter(
-    path=lambda request: "/answer",
+    path=lambda request, profile: "/answer",
     naming=lambda profile: NamingRules(r"\w+", r".+"),
     write_conversation=write_conversation,
 )
