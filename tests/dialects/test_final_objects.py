@@ -33,6 +33,11 @@ CHANGED_IN = {
         ".output",
         "Clients would run the searches that xAI reports as calls.",
     ),
+    r"mistral--content-array-text.*": (".choices.message.content", "The SDK loses text that comes as parts."),
+    r"openrouter--text-reasoning.*": (
+        ".output.content",
+        "It is done after the next item, so only its summary passes.",
+    ),
     r"gemini--tool-parallel-partial.*": (".parts", "The pieces of a call are joined."),
 }
 
