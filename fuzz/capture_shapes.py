@@ -111,6 +111,7 @@ def without_requests(stream):
         "array of text": json.dumps(lines).encode(),
         "pretty": "\n".join(json.dumps(each, indent=2) for each in chunks).encode(),
         "log": log(str),
+        "log in colour": log("\x1b[32m{}\x1b[0m".format),
         "log of repr": log(lambda line: repr(f"{line}\n\n".encode())),
         "JSON log": "".join(json.dumps({"level": "info", "message": line}) + "\n" for line in lines).encode(),
         "wrapped chunks": "".join(json.dumps({"at": 1, "chunk": each}) + "\n" for each in chunks).encode(),

@@ -111,7 +111,7 @@ def test_a_log_keeps_answers_apart_and_a_damaged_event_in():
 @pytest.mark.parametrize(
     ("data", "said"),
     [
-        (b"", "no LLM answer"),
+        (b"", "it is empty"),
         (har(), "no LLM answer"),
         (har({}), "did not keep"),
         (har({"text": "x"})[:-9], "cut or damaged"),

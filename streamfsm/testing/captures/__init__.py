@@ -22,6 +22,8 @@ __all__ = ["LARGEST_CAPTURE", "Imported", "read_captures"]
 
 _CONVERSATION = ("messages", "input", "contents", "system")  # A field named "key" there is the user's data.
 _MOST_SECRETS = 64
+_JSON_CASSETTE = re.compile(rb'"(?:http_)?interactions"\s*:\s*\[')
+_COLOUR = re.compile(rb"\x1b\[[\d;]*m")
 # A key may be quoted where no header shows it, as in a 401's message in a log.
 _KEY = re.compile(rb"(?<![A-Za-z0-9+/_-])(?:sk-|gsk_|xai-|hf_|pplx-|nvapi-|csk-|AIza)[\w-]{20,}")
 
@@ -76,24 +78,22 @@ def _captures(data: bytes) -> Iterable[Capture]:
     if data.startswith((BOM_UTF16_LE, BOM_UTF16_BE)):  # PowerShell's `>` saves so.
         data = data.decode("utf-16", errors="replace").encode()
     data = data.removeprefix(BOM_UTF8)
+    if not data.strip():
+        raise RecordingError("it is empty")
     if data.lstrip().startswith(b"{"):
         if re.match(rb'\s*\{\s*"log"\s*:\s*\{', data):
             with suppress(KeyError):  # A log's lines may begin so too.
                 return list(archives.from_har(_json(data)))
             raise RecordingError("it is a HAR with an entry that lacks its request or its response")
-        if (
-            b'interactions"' in data
-            and isinstance(document := _json(data, {}), dict)
-            and any(key in document for key in ("interactions", "http_interactions"))
-        ):
-            return archives.from_cassette(document)
+        if _JSON_CASSETTE.search(data):
+            return archives.from_cassette(_json(data))
     elif CASSETTE.search(data):
         return archives.from_cassette(archives.load_yaml(data))
     elif data.startswith(b"log:"):  # Polly.js can keep its HAR as YAML.
         return archives.from_har(archives.load_yaml(data))
     elif is_curl(data):
         return from_curl(data)
-    return [Capture(data)] if _is_sse(data) else from_log(data.decode(errors="replace"))
+    return [Capture(data)] if _is_sse(data) else from_log(_COLOUR.sub(b"", data).decode(errors="replace"))
 
 
 def _json(data: bytes, default: Any = None) -> Any:

@@ -9,7 +9,7 @@ _VERBOSE_STATUS = re.compile(rb"(?m)^< HTTP/[\d.]+ (\d{3})")
 _VERBOSE_REQUEST = re.compile(rb"(?m)^> ([A-Z]+) (\S+) HTTP/")
 # With 2>&1 these land wherever the body has got to, also in the middle of a line.
 _INTERJECTION = re.compile(
-    rb"[{}] \[\d+ bytes data\]\r?\n"
+    rb"[{}] \[\d+ bytes data\][ \t]*\r?\n"
     rb"|\* (?:Connection #\d|Closing connection|TLSv1|shutting down|we are done|transfer closed)[^\n\"]*\n"
     rb"|\r *\d+ +[\d.]+[kMG]? +\d+ +[\d.kMG ]+(?:[\d:-]{7,8} +){3}[\d.kMG]+ ?\n?"
 )
