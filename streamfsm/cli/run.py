@@ -30,10 +30,21 @@ from streamfsm.core.text import printable
     "--context-window",
     type=click.IntRange(min=1024),
     metavar="TOKENS",
-    help="Of that model.  [default: the configuration's, the provider's, or 128000]",
+    help="Of that model.  [default: the configuration's, the provider's, the catalogue's, or 128000]",
+)
+@click.option(
+    "--max-output-tokens",
+    type=click.IntRange(min=1),
+    metavar="TOKENS",
+    help="For one answer of that model.  [default: its own cap, within an eighth of the window]",
 )
 def run(
-    client: str, arguments: tuple[str, ...], model: str | None, context_window: int | None, **options: Any
+    client: str,
+    arguments: tuple[str, ...],
+    model: str | None,
+    context_window: int | None,
+    max_output_tokens: int | None,
+    **options: Any,
 ) -> None:
     """Start Codex, Claude Code or Gemini CLI on your provider.
 
@@ -56,6 +67,7 @@ def run(
             settings,
             model=model,
             window=context_window,
+            cap=max_output_tokens,
             level=options["log_level"],
             say=lambda line: click.echo(printable(line), err=True),
         )

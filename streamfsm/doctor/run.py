@@ -10,7 +10,7 @@ from streamfsm.doctor.probe import Grade, ProbeResult
 from streamfsm.doctor.probes import GROUPS, TOKEN_CAP
 from streamfsm.doctor.writing import differences
 from streamfsm.gateway.config import Config
-from streamfsm.launch.models import first_model, opened_pool, survey, with_context_window
+from streamfsm.launch.models import first_model, opened_pool, survey, with_command_key, with_context_window
 from streamfsm.profiles import Profile
 from streamfsm.recovery import Outgoing, Target
 from streamfsm.server import Settings
@@ -47,7 +47,7 @@ async def diagnose_all(
     for keys in places.values():
         target, *others = keys.values()
         examination = Examination(
-            with_context_window(target, surveys),
+            with_context_window(await with_command_key(target), surveys),
             partial(_send, settings),
             redact=Redactor([*config.secrets]),
             starts_in_think=settings.starts_in_think,

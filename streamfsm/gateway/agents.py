@@ -11,7 +11,9 @@ DEFAULT_WINDOW = 128_000
 GEMINI_AUTH = "gemini-api-key"
 
 _GEMINI_WINDOW = 1_048_576  # what Gemini CLI believes of any model that it does not know
+_GEMINI_WINDOWS = {"gemma-4-31b-it": 256_000, "gemma-4-26b-a4b-it": 256_000}
 _CLAUDE_MARGIN = 13_000  # Claude Code compacts this far below the window less its output cap
+_CLAUDE_CAP = 32_000  # Its own default.
 _CLAUDE_ALIASES = ("haiku", "sonnet", "opus", "fable")
 
 
@@ -22,6 +24,8 @@ class ModelInfo(NamedTuple):
     window: int | None = None
     images: bool = True
     efforts: tuple[str, ...] = ()
+    cap: int | None = None  # The most output tokens that it takes.
+    wanted_cap: int | None = None  # The user's word, which beats all that we would work out.
 
     @property
     def tokens(self) -> int:
@@ -73,7 +77,7 @@ def claude_variables(model: ModelInfo) -> dict[str, str]:
     stated = model.tokens + max(0, _CLAUDE_MARGIN - model.step)
     sizes = {
         "CLAUDE_CODE_MAX_CONTEXT_TOKENS": stated,
-        "CLAUDE_CODE_MAX_OUTPUT_TOKENS": min(model.step, 32_000),
+        "CLAUDE_CODE_MAX_OUTPUT_TOKENS": model.wanted_cap or min(model.step, model.cap or _CLAUDE_CAP),
     }
     tool_output = model.tokens // 12  # it gives up if three turns keep refilling the window
     for name, size, usual in (
@@ -101,9 +105,10 @@ def claude_picker(models: Sequence[ModelInfo]) -> dict[str, Any]:
 
 def gemini_settings(model: ModelInfo) -> dict[str, Any]:
     """Gemini CLI can't be told a window, only the share of its own figure at which to compress."""
+    believed = _GEMINI_WINDOWS.get(model.name, _GEMINI_WINDOW)
     return {
         "security": {"auth": {"selectedType": GEMINI_AUTH}},
-        "model": {"compressionThreshold": round(min(model.tokens / _GEMINI_WINDOW, 1) * 0.6, 4)},
+        "model": {"compressionThreshold": round(min(model.tokens / believed, 1) * 0.6, 4)},
     }
 
 

@@ -9,6 +9,7 @@ from streamfsm.core.text import quoted
 from streamfsm.exchange import convert_request
 from streamfsm.gateway.attempts import make_attempts, post_of
 from streamfsm.gateway.commands import Post, Run
+from streamfsm.gateway.config import Config
 from streamfsm.gateway.options import Options
 from streamfsm.gateway.peek import Peek, peek
 from streamfsm.gateway.relay import Fetch
@@ -69,6 +70,12 @@ def with_key(target: Target, request: ClientRequest) -> StepsGiving[Target]:
     return target.using(key)
 
 
+def _has_one_provider(request: ClientRequest, config: Config) -> bool:
+    """If not, one provider's ids could come back in a history for another."""
+    is_granted = request.grant is not None and request.grant.upstreams is not None
+    return not is_granted and len(config.targets) == 1
+
+
 def translator_options(request: ClientRequest, options: Options) -> dict[str, Any]:
     """For one answer, since a filter serves only one."""
     makers = options.filters, request.grant and request.grant.filters
@@ -87,6 +94,9 @@ def ask_model(
     """Send the request's body to a model, in as many attempts as it takes."""
     targets, learn = yield from choose_targets(request, options, seen)
     config, reply, route, size = options.router.config, request.reply, request.route, len(request.body)
+    if seen and not (seen.uses_store or open_translator) and _has_one_provider(request, config):
+        targets = [targets[0].using(targets[0].key)]
+        targets[0].keeps_state = True  # Nobody stores this answer, so the provider's own ids can pass.
     attempts, report = options.attempts or config.attempts, request.on_attempt
 
     def on_attempt(tried: Tried) -> None:

@@ -27,7 +27,8 @@ _MOST_PAGES = 100
 
 def listed(name: str, profile: Profile) -> ModelInfo:
     """A model as its profile describes it."""
-    return ModelInfo(name, profile.context_window, profile.images, profile.efforts)
+    efforts = profile.efforts if profile.model_efforts is None else profile.model_efforts
+    return ModelInfo(name, profile.context_window, profile.images, efforts, profile.max_output_tokens)
 
 
 def read_listing(listing: Any) -> list[ModelInfo] | None:
@@ -54,7 +55,7 @@ def next_page(listing: Any) -> str | None:
 
 
 class ModelPages:
-    """Gathers every page of an upstream's list. The profile fills in what the list does not say."""
+    """Gathers every page of an upstream's list. The user's word beats it, and it beats the catalogue."""
 
     def __init__(self, target: Target) -> None:
         self._profile = target.profile
@@ -77,16 +78,19 @@ class ModelPages:
         if (page := read_listing(listing)) is None:
             raise ApiError.of(Failure(UNREADABLE, "The upstream's answer holds no list of models."))
         for model in page:
-            known = listed(model.name, self._profile.for_model(model.name))
-            self._models[model.name] = known._replace(window=known.window or model.window)
+            profile = self._profile.for_model(model.name)
+            window = profile.stated_window or model.window or profile.context_window
+            self._models[model.name] = listed(model.name, profile)._replace(window=window)
         self._query = next_page(listing) or ""
 
 
 def configured_models(config: Config) -> list[ModelInfo]:
-    return [
-        listed(name, targets[0].profile)._replace(window=config.window(name))
-        for name, targets in config.models.items()
-    ]
+    """Each has the least sizes that are known, so that a request fits whichever target answers."""
+    models = []
+    for name, targets in config.models.items():
+        cap = min(filter(None, (target.profile.max_output_tokens for target in targets)), default=None)
+        models.append(listed(name, targets[0].profile)._replace(window=config.window(name), cap=cap))
+    return models
 
 
 def model_list(models: Sequence[ModelInfo], client: str, query: Mapping[str, str] = {}) -> dict[str, Any]:

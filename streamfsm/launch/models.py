@@ -1,9 +1,10 @@
-"""Which models there are, and their windows: from the configuration, else from the providers' own lists."""
+"""Which models there are, and their windows: from the user, else the providers' lists, else the catalogue."""
 
 import asyncio
 from collections.abc import AsyncIterator, Iterable
 from contextlib import asynccontextmanager
 from typing import NamedTuple
+from urllib.parse import urlsplit
 
 import msgspec
 from msgspec.structs import replace
@@ -16,13 +17,29 @@ from streamfsm.gateway.catalog import ModelPages
 from streamfsm.gateway.config import Config
 from streamfsm.launch.agent import CannotLaunch
 from streamfsm.recovery import Target
+from streamfsm.recovery.key_command import fetch_key
 from streamfsm.recovery.target import request_headers
 from streamfsm.server.http_client.pool import Network, Pool
 from streamfsm.server.http_client.request import NoConnection, fetch
 from streamfsm.server.ticker import Ticker
 
 _LIST_SECONDS = 5
+_LOAD_SECONDS = 120
+_OLLAMA_PORT = 11434
 _NAMES_SHOWN = 12
+
+
+class _LoadedModel(msgspec.Struct):
+    """One entry of Ollama's `/api/ps`."""
+
+    name: str
+    context_length: int = 0
+
+
+class _Loaded(msgspec.Struct):
+    """Ollama's `/api/ps`."""
+
+    models: list[_LoadedModel]
 
 
 class ModelListing(NamedTuple):
@@ -49,6 +66,10 @@ async def survey(pool: Pool, targets: Iterable[Target]) -> dict[str, ModelListin
 
 
 async def _survey(pool: Pool, target: Target) -> ModelListing:
+    try:
+        target = await with_command_key(target)
+    except CannotLaunch as error:
+        return ModelListing({}, str(error))
     pages, headers = ModelPages(target), request_headers(target, target.dialect, {})
     try:
         async with asyncio.timeout(_LIST_SECONDS):
@@ -66,6 +87,35 @@ async def _survey(pool: Pool, target: Target) -> ModelListing:
     except (ApiError, TimeoutError, *JSON_ERRORS):  # Many providers answer well and have no list.
         return ModelListing({})
     return ModelListing({model.name: model.window for model in pages.models if model.name.isprintable()})
+
+
+async def with_command_key(target: Target) -> Target:
+    if not target.key_command:
+        return target
+    try:
+        return target.using(await asyncio.to_thread(fetch_key, target.key_command))
+    except ApiError as error:
+        raise CannotLaunch(error.message) from None
+
+
+async def running_window(pool: Pool, target: Target) -> int | None:
+    """The context that Ollama runs a model with, which may be far below what the model was trained for."""
+    if not (target.profile.lists_loaded or urlsplit(target.url).port == _OLLAMA_PORT):
+        return None
+    headers, names = request_headers(target, target.dialect, {}), (target.model, f"{target.model}:latest")
+    loaded, load = (join_url(target.url, path, "/api") for path in ("/ps", "/generate"))
+    # It lists only the models that are loaded. A request with no prompt loads one, as the first turn would.
+    for content in (None, msgspec.json.encode({"model": target.model})):
+        try:
+            if content:
+                await fetch(pool, load, headers, content, _LOAD_SECONDS)
+            _, _, body = await fetch(pool, loaded, headers, None, _LIST_SECONDS)
+            models = msgspec.json.decode(body, type=_Loaded).models
+        except (ApiError, NoConnection, TimeoutError, *JSON_ERRORS):
+            return None
+        if found := [model.context_length for model in models if model.name in names]:
+            return found[0] or None
+    return None
 
 
 def with_listed_models(
@@ -136,5 +186,7 @@ def with_context_window(
 ) -> Target:
     """The proxy learns the window too, so that it lowers a token cap that would not fit."""
     listed = surveys.get(target.url, ModelListing({})).windows.get(target.model or "")
-    window = window or target.profile.context_window or listed
+    window = window or target.profile.stated_window or listed
+    if window in (None, target.profile.context_window):
+        return target
     return target.using(target.key, target.profile.updated({"context_window": window}))

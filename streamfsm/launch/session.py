@@ -18,7 +18,14 @@ from streamfsm.launch.agent import CannotLaunch, Invocation, ProxyInfo, client_e
 from streamfsm.launch.claude import CLAUDE
 from streamfsm.launch.codex import CODEX
 from streamfsm.launch.gemini import GEMINI
-from streamfsm.launch.models import name_of, opened_pool, survey, with_listed_models
+from streamfsm.launch.models import (
+    first_model,
+    name_of,
+    opened_pool,
+    running_window,
+    survey,
+    with_listed_models,
+)
 from streamfsm.launch.process import drop_held_signals, run_client, signals_held
 from streamfsm.launch.sidecar import Sidecar
 from streamfsm.recovery.attempts import DEFAULT_ATTEMPTS
@@ -28,6 +35,7 @@ from streamfsm.store.choice import state_folder
 AGENTS = {"codex": CODEX, "claude": CLAUDE, "gemini": GEMINI}
 
 _LOG_DAYS = 14
+_LEAST_USEFUL_WINDOW = 32_000
 
 
 def find_client(name: str) -> str:
@@ -43,6 +51,7 @@ def run_session(
     *,
     model: str | None,
     window: int | None,
+    cap: int | None,
     level: str,
     say: Callable[[str], None],
 ) -> int:
@@ -54,15 +63,17 @@ def run_session(
     log = _new_log(name)
     sidecar = Sidecar(log)
     try:
-        config = asyncio.run(_with_models(config, settings, model, asked, window))
+        config = asyncio.run(_with_models(config, settings, model, asked, window, say))
+        first, *others = configured_models(config)
+        models = [first._replace(wanted_cap=cap), *others]
+        if cap:
+            config = _with_cap(config, first.name, cap)
         token = secrets.token_urlsafe(32)
         url = sidecar.serve(_for_sidecar(settings, config, token), level)
         given = Invocation(list(arguments), client_environment(os.environ, config.secrets))
         # Not in the shared temporary folder, which the clients' sandboxes let commands write to.
         with signals_held(), tempfile.TemporaryDirectory(prefix=f"{log.stem}.", dir=log.parent) as folder:
-            proxy = ProxyInfo(
-                url, token, configured_models(config), lambda n: name_of(config, config.find(n)), Path(folder)
-            )
+            proxy = ProxyInfo(url, token, models, lambda n: name_of(config, config.find(n)), Path(folder))
             with agent.prepare(proxy, given) as invocation:
                 status = run_client([program, *invocation.arguments], invocation.environment)
             drop_held_signals()
@@ -78,9 +89,14 @@ def run_session(
 
 
 async def _with_models(
-    config: Config, settings: Settings, model: str | None, asked: list[str], window: int | None
+    config: Config,
+    settings: Settings,
+    model: str | None,
+    asked: list[str],
+    window: int | None,
+    say: Callable[[str], None],
 ) -> Config:
-    unsized = [target for target in config.targets if not (target.model and target.profile.context_window)]
+    unsized = [target for target in config.targets if not (target.model and target.profile.stated_window)]
     async with opened_pool(settings.connect_timeout) as pool:
         surveys = await survey(pool, unsized)
     if config.models:
@@ -88,7 +104,24 @@ async def _with_models(
     else:
         listed = surveys[config.targets[0].url].windows
         model = next((name for name in asked if name in listed or model is None), model)
-    return with_listed_models(config, surveys, model, window)
+    first = first_model(config, surveys, model)[0]
+    async with opened_pool(settings.connect_timeout) as pool:
+        running = await running_window(pool, first)
+    stated = window or first.profile.stated_window
+    if running and running < (stated or _LEAST_USEFUL_WINDOW):
+        say(
+            f"streamfsm: Ollama runs {first.model} with {running:,} tokens of context, and silently drops "
+            "what does not fit. Start it with a larger OLLAMA_CONTEXT_LENGTH."
+        )
+    return with_listed_models(config, surveys, model, window or (None if stated else running))
+
+
+def _with_cap(config: Config, name: str, cap: int) -> Config:
+    """The proxy must not lower the user's cap to the catalogue's."""
+    before = config.models[name]
+    after = tuple(t.using(t.key, t.profile.updated({"max_output_tokens": cap})) for t in before)
+    routes = {pattern: after if targets == before else targets for pattern, targets in config.routes.items()}
+    return replace(config, models=config.models | {name: after}, routes=routes)
 
 
 def _for_sidecar(settings: Settings, config: Config, token: str) -> Settings:

@@ -1,12 +1,13 @@
 """The models that a session offers, and its last line."""
 
 import asyncio
+import json
 
 import pytest
 
 from streamfsm.gateway.config import one_provider
 from streamfsm.launch.agent import CannotLaunch
-from streamfsm.launch.models import ModelListing, opened_pool, survey, with_listed_models
+from streamfsm.launch.models import ModelListing, opened_pool, running_window, survey, with_listed_models
 from streamfsm.launch.usage_summary import UsageSummary
 from streamfsm.machine.outcome import Usage
 from streamfsm.recovery import Target
@@ -98,3 +99,16 @@ def test_the_last_line():
         "3 requests, 12,005 tokens in (1,000 cached) and 305 out, cost at least 0.2500, 1 recovered, "
         f'last failure "{"x " * 80}..."'
     )
+
+
+def test_ollama_is_asked_for_the_context_that_it_runs_with(monkeypatch):
+    loaded = []
+
+    async def ollama(pool, url, headers, content, seconds):
+        if url.endswith(":11434/api/generate"):
+            loaded.append({"name": json.loads(content)["model"] + ":latest", "context_length": 4096})
+        return 200, {}, json.dumps({"models": loaded} if url.endswith(":11434/api/ps") else {}).encode()
+
+    monkeypatch.setattr("streamfsm.launch.models.fetch", ollama)
+    assert asyncio.run(running_window(None, Target(model="qwen3", profile="ollama"))) == 4096
+    assert asyncio.run(running_window(None, Target(URL, "qwen3"))) is None
