@@ -1,6 +1,7 @@
 """The options of the commands that start the proxy, and the `Settings` that they make."""
 
 import os
+import shlex
 from collections.abc import Callable, Mapping
 from contextlib import ExitStack
 from typing import TYPE_CHECKING, Any, TypeVar
@@ -26,6 +27,8 @@ _NOT_BESIDE_CONFIG = {
     "profile": "--profile",
     "model": "--model",
     "key": "--key-env",
+    "key_command": "--key-command",
+    "pass_headers": "--pass-header",
     "headers": "--header",
     "body_fields": "--body-field",
 }
@@ -46,6 +49,13 @@ def _split(pairs: tuple[str, ...], separator: str, parameter: click.Parameter) -
     if not all(name.strip() and found for name, found, _ in parts):
         raise click.BadParameter(f"write it as {parameter.metavar}")
     return {name.strip(): value.strip() for name, _, value in parts}
+
+
+def _command(context: click.Context, parameter: click.Parameter, line: str | None) -> tuple[str, ...]:
+    try:
+        return tuple(shlex.split(line or ""))
+    except ValueError as error:
+        raise click.BadParameter(str(error)) from None
 
 
 def _headers(context: click.Context, parameter: click.Parameter, pairs: tuple[str, ...]) -> dict[str, str]:
@@ -83,6 +93,19 @@ _OPTIONS = [
     click.option("--model", help="Ask for this model, whatever the client names."),
     click.option(
         "--key-env", "key", metavar="VAR", callback=secret_in, help="The variable with the upstream's key."
+    ),
+    click.option(
+        "--key-command",
+        metavar="COMMAND",
+        callback=_command,
+        help="A command that prints the upstream's key.",
+    ),
+    click.option(
+        "--pass-header",
+        "pass_headers",
+        metavar="NAME",
+        multiple=True,
+        help="Pass on this header of the client's.",
     ),
     click.option(
         "--allow-host", "allowed_hosts", metavar="NAME", multiple=True, help="Accept this Host as well."
@@ -182,6 +205,8 @@ def settings_from(options: Mapping[str, Any], stack: ExitStack, **overrides: Any
     given["store"], _ = choose(given.get("store"), workers=1)
     if "store_size" in given:
         given["store_bytes"] = given.pop("store_size") * MIB
+    if "key" in given and given.get("key_command"):
+        raise click.UsageError("Give either --key-env or --key-command, not both.")
     if "config" in given:
         if flag := next((flag for name, flag in _NOT_BESIDE_CONFIG.items() if given.get(name)), None):
             raise click.UsageError(f"Leave out {flag}: with --config, the file describes the providers.")
@@ -215,7 +240,7 @@ def _from_profile(given: Mapping[str, Any]) -> dict[str, Any]:
         )
     if not profile.url:
         raise click.UsageError(f"The profile {profile.name} has no fixed address: give --upstream URL too.")
-    if "key" in given or not profile.key_env:
+    if "key" in given or given.get("key_command") or not profile.key_env:
         return {"upstream": profile.url}
     if not (key := os.environ.get(profile.key_env, "").strip()):
         raise click.UsageError(f"Set {profile.key_env} to your key, or name another variable with --key-env.")

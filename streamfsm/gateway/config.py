@@ -49,6 +49,12 @@ class Config(Struct, frozen=True, kw_only=True):
     def targets(self) -> tuple[Target, ...]:
         return self.for_any_name or tuple(target for targets in self.models.values() for target in targets)
 
+    @property
+    def holds_key(self) -> bool:
+        """Whether a caller could spend somebody else's money."""
+        targets = self.targets
+        return bool(self.secrets or secrets_of(targets) or any(target.key_command for target in targets))
+
     def find(self, name: str) -> tuple[Target, ...]:
         if targets := self.for_any_name or self.models.get(name):
             return targets
@@ -67,7 +73,7 @@ def one_provider(url: str | None, *, passes_key: bool = False, **options: Any) -
     return Config(
         models={target.model: (target,)} if target.model else {},
         for_any_name=(target,),
-        passes_key=passes_key and target.key is None,
+        passes_key=passes_key and target.key is None and not target.key_command,
         is_complete=False,
         secrets=frozenset(secrets_of([target])),
     )

@@ -10,8 +10,9 @@ from starlette.types import Message, Receive, Scope, Send
 
 from streamfsm.adapters.asgi_response import body_message, start_message
 from streamfsm.core.failure import ApiError
+from streamfsm.dialects.routes import why_no_route
 from streamfsm.gateway.commands import Head
-from streamfsm.gateway.gateway import BASES, NO_ROUTE
+from streamfsm.gateway.gateway import BASES
 from streamfsm.gateway.request import ClientRequest
 from streamfsm.server import metrics
 from streamfsm.server.driver import CallbackDriver
@@ -109,7 +110,7 @@ class ProxyApp:
 def _check_base(request: ClientRequest) -> None:
     """A gateway takes its routes under any base, and the proxy only under the APIs' own."""
     if not (request.route.base in BASES if request.route else _OTHER_ROUTES.match(request.path)):
-        raise ApiError("", NO_ROUTE, 404, code="not_found")
+        raise ApiError("", why_no_route(request.path), 404, code="not_found")
 
 
 async def _send_text(send: Send, body: bytes, kind: str) -> None:

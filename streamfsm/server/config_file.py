@@ -64,6 +64,7 @@ class _ProviderTable(Struct):
     url: str | None = None
     profile: _Name | None = None
     key_env: str | list[str] | None = None
+    key_command: list[_Name] = []
     headers: dict[str, str] = {}
     header_env: dict[str, str] = {}
     body_fields: dict[str, Any] = {}
@@ -74,6 +75,7 @@ class _ModelTable(Struct):
 
     use: _Name | Annotated[list[_Name], Meta(min_length=1)]
     price: dict[str, Any] | None = None
+    body_fields: dict[str, Any] = {}
 
 
 class _UserTable(Struct):
@@ -163,6 +165,7 @@ class _Loader:
         with _at(*here, "key_env"):
             keys = self._keys(table, profile)
         options = {"url": url, "headers": headers, "body_fields": table.body_fields}
+        options["key_command"] = table.key_command
         return _Upstream(profile, keys, options)
 
     def _users(self, tables: dict[str, Any]) -> dict[str, User]:
@@ -205,6 +208,10 @@ class _Loader:
 
     def _keys(self, table: _ProviderTable, profile: Profile) -> list[str | None]:
         named = table.key_env
+        if table.key_command:
+            if named:
+                raise ValueError("give key_env or key_command, not both")
+            return [None]
         if named is None:
             named = profile.key_env_for(table.url) or []
         keys = dict.fromkeys(map(self._secret, [named] if isinstance(named, str) else named))
@@ -232,8 +239,9 @@ class _Loader:
                     raise ValueError(f"write {use!r} as PROVIDER/MODEL")
                 upstream = providers[_one_of(provider, providers, "provider")]
             profile = _overridden(upstream.profile, overrides, here)
+            options = upstream.options | {"body_fields": upstream.options["body_fields"] | table.body_fields}
             targets += [
-                Target(model=model, key=key, profile=profile, name=provider, price=price, **upstream.options)
+                Target(model=model, key=key, profile=profile, name=provider, price=price, **options)
                 for key in upstream.keys
             ]
         return tuple(targets)

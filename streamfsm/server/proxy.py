@@ -27,7 +27,6 @@ from streamfsm.gateway.reply import Reply
 from streamfsm.gateway.request import ClientRequest, Grant
 from streamfsm.offload import offload
 from streamfsm.recovery import Tried
-from streamfsm.recovery.target import secrets_of
 from streamfsm.server.access_log import log, log_attempt, log_error, log_request
 from streamfsm.server.auth import authenticate, forbidden
 from streamfsm.server.http_client.pool import Network, Pool
@@ -196,7 +195,7 @@ class Proxy:
         self._user_names = {user.name for user in (self._users or {}).values()}
         self._model_names = {target.model for target in config.targets}
         self._secrets = worth_hiding([self.settings.token or "", *self.gateway.secrets])
-        self._is_local_only = bool(secrets_of(config.targets) or config.variables) and self._authorize is None
+        self._is_local_only = config.holds_key and self._authorize is None
 
     def _look_at_file(self) -> object:
         try:

@@ -29,9 +29,11 @@ class Settings(Struct, frozen=True, kw_only=True):
     reset_tool_choice: bool = False
     cache_prompt: bool = False
     key: str | None = None  # None passes on the client's key
+    key_command: tuple[str, ...] = ()  # a program that prints the key, and its arguments
     token: str | None = None  # what clients must present as their key
     allowed_hosts: tuple[str, ...] = ()
     headers: dict[str, str] = {}
+    pass_headers: tuple[str, ...] = ()  # the client's own
     body_fields: dict[str, Any] = {}  # None removes a field
     truncation: Literal["incomplete", "failed"] = "incomplete"
     starts_in_think: bool = False
@@ -87,6 +89,8 @@ class Settings(Struct, frozen=True, kw_only=True):
             profile=self.profile,
             model=self.model,
             key=self.key,
+            key_command=self.key_command,
+            pass_headers=self.pass_headers,
             headers=self.headers,
             body_fields=self.body_fields,
         )

@@ -147,3 +147,17 @@ def test_an_answer_survives_a_recording_that_cannot_be_written(proxy, tmp_path, 
     (tmp_path / "gone").rmdir()
     assert b"response.completed" in client.post("/v1/responses", json=ASK).content
     assert "is incomplete" in caplog.text
+
+
+def test_a_key_from_a_command_is_used_and_guarded_like_any_other(upstream, proxy, tmp_path):
+    (path := tmp_path / "c.toml").write_text(
+        f'providers.p = {{url="{upstream.url}", key_command=["echo", "printed-key"], body_fields.a=1}}\n'
+        'models.m = {use = "p/x", body_fields.b = 2}\n'
+    )
+    flags = {"key_command": ("echo", "printed-key"), "pass_headers": ("x-session",)}
+    for client in proxy(**flags), proxy(config=str(path)):
+        assert client.post("/v1/responses", json=ASK, headers={"host": "evil.test"}).status_code == 403
+        client.post("/v1/responses", json=ASK, headers={"authorization": "Bearer mine", "x-session": "s"})
+    assert [seen.headers["authorization"] for seen in upstream.seen] == ["Bearer printed-key"] * 2
+    assert [seen.headers["x-session"] for seen in upstream.seen] == ["s", None]
+    assert (upstream.seen[1].body["a"], upstream.seen[1].body["b"]) == (1, 2)

@@ -1,7 +1,10 @@
 """No request, client or upstream can hold the proxy, or its memory, for long."""
 
+import gc
+import json
 import os
 import threading
+import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
@@ -135,3 +138,27 @@ def test_an_upstream_that_sends_only_filler_is_ended(upstream, proxy):
     upstream.script = filler
     kind, message = ending(proxy(idle_timeout=1, answer_timeout=1).post("/v1/responses", json=ASK).content)
     assert (kind, message) == ("response.failed", "The upstream sent only keep-alives for 1 seconds.")
+
+
+@pytest.mark.parametrize(
+    "fields",
+    [{}, {"store": True}, {"tools": 3}, {"previous_response_id": "r"}, {"model": LARGE * 3}, {"input": 3}],
+    ids=["answered", "stored", "bad field", "no parent", "too large", "bad input"],
+)
+def test_a_request_that_has_ended_leaves_no_body_to_the_collector(
+    upstream, proxy, receipts, tmp_path, fields
+):
+    client = proxy(limits=Limits(max_request_bytes=4 * len(LARGE)), store=str(tmp_path / "db"))
+    body = json.dumps(ASK | {"input": LARGE * 2, "filler": LARGE} | fields).encode()
+    client.post("/v1/responses", content=iter([body]) if "model" in fields else body)
+    gc.disable()
+    tracemalloc.start()
+    try:
+        for _ in range(10):
+            client.post("/v1/responses", content=iter([body]) if "model" in fields else body)
+        eventually(lambda: len(receipts) == 11)
+        upstream.seen.clear()
+        assert tracemalloc.get_traced_memory()[0] < 4 * len(body)
+    finally:
+        tracemalloc.stop()
+        gc.enable()

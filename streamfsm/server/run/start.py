@@ -15,7 +15,7 @@ def prepare(settings: Settings, host: str, on_end: OnEnd | None = None) -> Proxy
     """All that comes before listening. Bad settings raise ValueError."""
     if settings.token is None and not is_loopback(host):
         config = settings.configuration()
-        if config.secrets and config.users is None:
+        if config.holds_key and config.users is None:
             raise ValueError(
                 f"anyone who reaches {host} could spend the key: set a client token with --token-env"
             )
