@@ -17,7 +17,7 @@ def test_our_rules_agree_with_the_catalogue(name):
     assert models_of(provider.catalog)
     for model, facts in models_of(provider.catalog).items():
         ours, flags = provider.for_model(model), facts.get("flags", {})
-        if name == "azure" and model.startswith("gpt-5.1"):  # The table's entries for OpenAI itself say no.
+        if name == "azure" and model.startswith("gpt-5."):  # The table's entries for OpenAI itself say no.
             flags = flags | {"minimal": False}
         efforts = ours.model_efforts
         said = (
