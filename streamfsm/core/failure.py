@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from math import ceil
-from typing import NamedTuple, Self
+from typing import Final, NamedTuple, Self
 
 CONTEXT_OVERFLOW = "context_length_exceeded"
 RATE_LIMIT = "rate_limit_exceeded"
@@ -15,7 +15,7 @@ UNREADABLE = "invalid_upstream_stream"
 OVER_LIMIT = "limit_exceeded"
 NO_THREADS = "thread_unsupported_request"  # Anthropic's SDK resends the whole history on this
 UNUSABLE_CALL = "invalid_tool_call"
-FILTER_FAILED = "filter_failed"
+FILTER_FAILED: Final = "filter_failed"
 MISMATCH = "attempt_mismatch"  # It stops a further attempt, and no client is told it.
 
 BAD_GATEWAY = 502
