@@ -22,8 +22,8 @@ async def messages(request):
         os.environ["UPSTREAM"] + exchange.path, json=exchange.body
     ) as answer:
         if not answer.ok:
-            status, error = exchange.convert_error(answer.status, await answer.read())
-            return web.json_response(error, status=status)
+            error = exchange.convert_error(answer.status, await answer.read(), answer.headers)
+            return web.json_response(error.body, status=error.status, headers=error.headers)
         if not exchange.stream:
             status, body = exchange.convert_answer(await answer.read())
             return web.json_response(body, status=status)

@@ -1,4 +1,7 @@
-"""Test your own code against a recorded answer, whole and broken: pytest examples/replay_in_pytest.py"""
+"""Test your own code against a recorded answer, whole and broken: pytest examples/replay_in_pytest.py
+
+It needs httpx. docs/ci.md sets a whole repository up.
+"""
 
 from pathlib import Path
 

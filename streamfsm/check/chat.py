@@ -21,6 +21,7 @@ class SeenChoice:
     """A choice, as far as the stream has shown it."""
 
     finish_reason: str = ""
+    native_reason: str = ""  # A gateway gives the provider's own reason beside the one that it has chosen.
     calls: dict[int, tuple[str, list[str]]] = field(default_factory=dict)  # name and argument fragments
 
 
@@ -75,6 +76,7 @@ class ChatChecker(Checker):
         for fragment in fragments:
             self.on_fragment(choice, fragment)
         choice.finish_reason = self.optional(chunk, "finish_reason", str) or choice.finish_reason
+        choice.native_reason = str(chunk.get("native_finish_reason") or choice.native_reason).lower()
 
     def on_fragment(self, choice: SeenChoice, fragment: Json) -> None:
         index = self.need(fragment, "index", int)
@@ -98,6 +100,8 @@ class ChatChecker(Checker):
 
     def is_confirmed(self) -> bool:
         arguments = ("".join(each) for choice in self.choices.values() for _, each in choice.calls.values())
+        if self.choices.get(0, SeenChoice()).native_reason in (*_CUT_SHORT, *_OTHER_FAILURES):
+            return False
         return self.succeeded and (self.finished or all(map(values, arguments)))
 
     def on_done(self) -> None:

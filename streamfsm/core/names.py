@@ -1,8 +1,9 @@
 """The names that a caller spells out, as types, so that a type checker catches a typo."""
 
 from enum import StrEnum, auto
+from typing import Literal
 
-DialectName = str
+DialectName = Literal["chat", "responses", "anthropic", "gemini"]
 
 
 class Reason(StrEnum):

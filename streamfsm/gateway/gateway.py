@@ -12,7 +12,7 @@ from streamfsm.core.limits import DEFAULT_LIMITS, MIB, Limits
 from streamfsm.core.names import DialectName
 from streamfsm.core.redaction import worth_hiding
 from streamfsm.dialects import DIALECTS, find_dialect
-from streamfsm.dialects.routes import WIRES, find_route
+from streamfsm.dialects.routes import WIRES, find_route, why_no_route
 from streamfsm.filters.custom import Filter
 from streamfsm.gateway.asking import ask_model, peek_at
 from streamfsm.gateway.attempts import answer_of
@@ -153,7 +153,7 @@ class Gateway:
 
                 return describe_models(request, options, models["name"])
             if not _is_state_route(request.path):
-                raise ApiError("", NO_ROUTE, 404, code="not_found")
+                raise ApiError("", why_no_route(request.path), 404, code="not_found")
             return _serve_state(request, options)
         if method != "POST":
             raise ApiError.of(ApiError("", "This route takes POST.", 405).failure, headers={"allow": "POST"})

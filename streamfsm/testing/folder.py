@@ -15,9 +15,10 @@ from streamfsm.testing.metadata import read_metadata
 from streamfsm.testing.playback import REQUEST, UPSTREAM_REQUEST, Playback
 from streamfsm.testing.recordings import RecordingError, recordings_in
 
-# These say how an answer travels or whom it is booked to, and not what is asked.
-_IGNORED = ("stream", "stream_options", "user", "metadata", "prompt_cache_key", "safety_identifier")
+# These say whom an answer is booked to or what comes with it, and not what is asked.
+_IGNORED = ("stream_options", "user", "metadata", "prompt_cache_key", "safety_identifier")
 _MOST_DIFFERENCES = 3
+_STREAMS = {"stream": True}
 _ABSENT = object()
 
 Leaves = dict[str, Any]  # The scalars of a request, by their paths.
@@ -59,8 +60,9 @@ class RecordedAnswers:
 
     def __call__(self, request: Any) -> Playable:
         """`request` is the fake provider's `Received`."""
-        leaves = _leaves_of(request.body, request.model)
-        for candidate in leaves, _without_model(leaves):
+        leaves = _leaves_of(request.body, request.model) | (_STREAMS if request.stream else {})
+        # A recorded stream can be given as one answer, but not the reverse.
+        for candidate in (each | more for more in ({}, _STREAMS) for each in (leaves, _without_model(leaves))):
             if recorded := self._recorded.get((request.dialect, _key(candidate))):
                 return next(recorded.answers)
         alike = [each for (dialect, _), each in self._recorded.items() if dialect == request.dialect]
@@ -83,24 +85,27 @@ def _answers(path: Path) -> Iterator[tuple[str, Leaves, Playable]]:
     sent, asked = (
         _read_request(path.with_suffix(end), metadata.model) for end in (UPSTREAM_REQUEST, REQUEST)
     )
+    # Gemini says in the URL whether to stream, which was not saved.
+    streams = _STREAMS if answer.dialect == "gemini" and answer.serve("gemini").is_stream else {}
     if sent is not None:
-        yield answer.dialect, sent, answer
+        yield answer.dialect, sent | streams, answer
     # A recording from before there was metadata has its client's dialect in its name.
     named = (name for name in ("responses", "anthropic", "gemini", "chat") if f"-{name}-" in path.name)
     client: Any = metadata.client or (next(named, None) if sent else None) or answer.dialect
     if asked is None or (client == answer.dialect and asked == sent):
         return
     if sent is None:
-        yield client, asked, answer
+        yield client, asked | streams, answer
         return
     with path.open("rb") as file:
-        playback = Playback(file, answer.dialect, client, path.with_suffix(REQUEST).read_bytes())
+        playback = Playback(file, metadata.upstream, client, path.with_suffix(REQUEST).read_bytes())
         frames, recovery = b"".join(playback.frames()), playback.recovery
+    if client == "gemini":  # Nor was the name by which that client asked for the model.
+        asked = _without_model(asked) | _STREAMS
     if recovery.translator is None and (failure := recovery.failure):
         yield client, asked, Script.error(failure.status, failure.message)
     else:
-        # Where the name is in the URL, the one that the client used was not recorded.
-        yield client, asked if client != "gemini" else _without_model(asked), Replay(frames, client)
+        yield client, asked, Replay(frames, client)
 
 
 def _without_model(leaves: Leaves) -> Leaves:
@@ -126,7 +131,7 @@ def _leaves_of(body: Any, model: str) -> Leaves:
             unseen += [(f"{path}.{name}", inner) for name, inner in reversed(value.items())]
         elif value and isinstance(value, list):
             unseen += reversed([(f"{path}[{index}]", inner) for index, inner in enumerate(value)])
-        elif value is not None:
+        elif value is not None and (path, value) != ("stream", False):
             leaves[path] = int(value) if isinstance(value, float) and value.is_integer() else value
     return leaves
 

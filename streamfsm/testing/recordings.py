@@ -77,7 +77,7 @@ def read_recording(
         first = next(filter(bytes.strip, lines), b"")
     first = first.lstrip()
 
-    if status >= 300:
+    if status >= 300 or (has_head and first.startswith(b"<")):  # A provider's page may have status 200.
         return Recording(status, headers, True, None, chain([first], lines))
     sniffer = FormatSniffer()
     sniffer.feed(first)

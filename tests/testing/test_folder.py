@@ -102,3 +102,20 @@ def test_a_folder_without_requests_is_refused(tmp_path):
     with pytest.raises(RecordingError, match=r"no NAME\.sse"), replay(tmp_path):
         pass
     assert CliRunner().invoke(main, ["replay", str(tmp_path)]).exit_code == 5
+
+
+@pytest.mark.parametrize("dialect", ["chat", "gemini"])
+def test_a_stream_and_a_plain_answer_to_one_prompt_are_kept_apart(tmp_path, dialect):
+    def asking(stream):
+        verb = "streamGenerateContent?alt=sse" if stream else "generateContent"
+        if dialect == "gemini":
+            return f"/models/m:{verb}", {"contents": "Hi"}
+        return "/chat/completions", {"model": "m", "messages": "Hi", "stream": stream}
+
+    for stream in True, False:
+        (tmp_path / f"{stream}.sse").write_bytes(Script([f"is{stream}"]).serve(dialect, stream).body)
+        (tmp_path / f"{stream}.request.json").write_text(json.dumps(asking(stream)[1]))
+    with replay(tmp_path) as url:
+        for stream in True, True, False, False:
+            path, body = asking(stream)
+            assert f"is{stream}" in httpx.post(url + path, json=body, trust_env=False).text
