@@ -62,7 +62,9 @@ class RecordedAnswers:
         """`request` is the fake provider's `Received`."""
         leaves = _leaves_of(request.body, request.model) | (_STREAMS if request.stream else {})
         # A recorded stream can be given as one answer, but not the reverse.
-        for candidate in (each | more for more in ({}, _STREAMS) for each in (leaves, _without_model(leaves))):
+        for candidate in (
+            each | more for more in ({}, _STREAMS) for each in (leaves, _without_model(leaves))
+        ):
             if recorded := self._recorded.get((request.dialect, _key(candidate))):
                 return next(recorded.answers)
         alike = [each for (dialect, _), each in self._recorded.items() if dialect == request.dialect]

@@ -250,3 +250,13 @@ def test_a_slow_client_gets_every_frame_in_order_from_the_apps_own_task(backend)
     assert [event.data["sequence_number"] for event in events] == list(range(len(events)))
     assert text_of(b"".join(sent)).split() == list(map(str, range(30)))
     assert receipts == [("completed", threading.get_ident())]
+
+
+def test_an_estimate_counts_an_image_at_a_flat_rate(host, client):
+    host.chunks = [HEL]
+    image = {"type": "input_image", "image_url": "data:image/png;base64,iVBORw0KGgoA" + "A" * 400_000}
+    content = [image, {"type": "input_text", "text": "word" * 2000}]
+    with host.serving() as url:
+        client.post(f"{url}/v1/responses", json=ASK | {"input": [{"role": "user", "content": content}]})
+        (receipt,) = eventually(lambda: host.receipts)
+    assert receipt.estimated_usage.input_tokens == pytest.approx(1500 + 2000, rel=0.03)

@@ -110,6 +110,9 @@ def test_a_source_that_is_no_answer_is_named_as_such():
 
 def test_a_source_whose_native_reason_is_the_cap_did_not_finish():
     choice = b'{"index":0,"delta":{"content":"Hi"},"finish_reason":"stop","native_finish_reason":"%b"}'
-    whole, capped = (b'data: {"id":"1","choices":[%b]}\n\ndata: [DONE]\n\n' % (choice % why) for why in (b"STOP", b"MAX_TOKENS"))
+    whole, capped = (
+        b'data: {"id":"1","choices":[%b]}\n\ndata: [DONE]\n\n' % (choice % why)
+        for why in (b"STOP", b"MAX_TOKENS")
+    )
     assert check_stream(whole, "chat", source=whole) == []
     assert [fault.rule for fault in check_stream(whole, "chat", source=capped)] == ["masked-ending"]
