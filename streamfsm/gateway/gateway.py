@@ -32,7 +32,6 @@ if TYPE_CHECKING:
 
 BODY_BUDGET = 256 * MIB
 BASES = frozenset(wire.base for wire in WIRES.values())
-NO_ROUTE = f"No such route. The base URL ends in {' or '.join(sorted(BASES))}."
 
 _MODELS = re.compile(rf"(?:{'|'.join(BASES)})/models(?:/(?P<name>.+))?\Z")
 _STATE_PATH = re.compile(r"/(?:responses|conversations)(?:/|\Z)")
