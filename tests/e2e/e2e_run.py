@@ -201,3 +201,16 @@ def test_codex_takes_the_settings_that_serve_prints(clients):
         run = clients.run([CODEX, *HEADLESS["codex"]])
     assert run.code == 0 and "metadata" not in run.stderr
     assert offered(provider.bodies[0], "apply_patch")
+
+
+def test_claude_code_has_the_catalogues_window_with_no_flag(clients):
+    with (
+        staged() as other,
+        staged(lambda body: Said(FINAL), [{"id": "deepseek-v4-pro"}], PROVIDER_KEY) as provider,
+    ):
+        furnish(clients, other.origin)
+        words = command("claude", provider, *HEADLESS["claude"], "--output-format", "json")
+        words[words.index(MODEL) : words.index(MODEL) + 1] = ["deepseek-v4-pro", "--profile", "deepseek"]
+        run = clients.run(words, **environment(clients, other.origin))
+    assert '"contextWindow":1000000' in run.stdout and FINAL in run.stdout
+    assert max(body["max_tokens"] for body in provider.bodies) == 125_000
