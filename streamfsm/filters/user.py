@@ -38,7 +38,7 @@ def _guarded(output: Output, ask: Callable[[], T]) -> T:
         return ask()
     except Exception as error:
         # Its words may hold just what the filter is there to hide, so they go only to the notes.
-        output.note("$", FILTER_FAILED, repr(error)[:500])
+        output.note("$", "filter_failed", repr(error)[:500])
         raise StreamFault(FILTER_FAILED, f"A filter raised {type(error).__name__}.", 500) from error
 
 

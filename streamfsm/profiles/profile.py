@@ -18,7 +18,6 @@ import msgspec
 
 from streamfsm.core.names import DialectName
 from streamfsm.core.text import suggestion
-from streamfsm.core.toml_file import parse_toml
 
 # What an upstream can be told, beyond auto. "serial" is the switch that forbids parallel calls.
 Form = Literal["none", "required", "named", "subset", "serial"]
@@ -403,6 +402,8 @@ def load_profile(name: str | PathLike[str] | Profile) -> Profile:
             f"unknown profile {str(name)!r}.{suggestion(str(name), built_in())} "
             f"Give a TOML file or one of {', '.join(built_in())}"
         )
+    from streamfsm.core.toml_file import parse_toml
+
     try:
         if not (table := parse_toml(path.read_bytes())):
             raise ValueError('it is empty; for the defaults, write extends = "default"')

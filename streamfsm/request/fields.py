@@ -9,13 +9,14 @@ from msgspec.json import encode
 from streamfsm.core.failure import ApiError
 from streamfsm.core.jsontext import Json
 from streamfsm.core.limits import Limits
+from streamfsm.core.notes import Loss
 from streamfsm.core.provider_state import ProviderState, decode_blob
 from streamfsm.core.text import quoted
 from streamfsm.profiles import Profile
 from streamfsm.request.decoding import check_depth, check_text_depth
 from streamfsm.request.images import image_type, relabelled
 from streamfsm.request.model import Media, Part, Passthrough, Text
-from streamfsm.request.notes import Loss, Notes
+from streamfsm.request.notes import Notes
 
 T = TypeVar("T")
 

@@ -1,41 +1,10 @@
 """How a conversion tells what it dropped, changed or refused."""
 
-from typing import Literal, get_args
+from typing import get_args
 
 from streamfsm.core.failure import ApiError
-from streamfsm.core.notes import Note
+from streamfsm.core.notes import Loss, Note, Repair
 
-Loss = Literal[
-    "unknown_field",
-    "dropped",
-    "changed",
-    "hosted_tool",
-    "narrowed_tools",
-    "force_relaxed",
-    "foreign_state",
-]
-Repair = Literal[
-    "moved",
-    "missing_result",
-    "stray_result",
-    "call_id",
-    "bad_arguments",
-    "empty_turn",
-    "added_turn",
-    "late_system",
-    "renamed_tool",
-    "reasoning_dropped",
-    "placeholder_signature",
-    "repeated_force",
-    "bad_unicode",
-    "defaulted",
-    "continued",
-    "bad_result",
-    "image_type",
-    "json_asked",
-    "stop_applied",
-    "truncated",
-]
 LOSSES = frozenset(get_args(Loss))
 
 

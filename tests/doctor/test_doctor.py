@@ -57,7 +57,8 @@ def through_proxy(url, profile, request):
 @pytest.mark.parametrize("name", QUIRKS)
 def test_its_profile_mends_a_request_that_failed(name):
     quirk = QUIRKS[name]
-    Path("base.toml").write_text(quirk.base)
+    base = quirk.base or 'extends = "default"'
+    Path("base.toml").write_text(base)
     with staged(quirk.answer) as provider:
         result = doctor("--upstream", provider.url, "--model", "m", "--profile", "base.toml")
         sent = len(provider.bodies)
@@ -65,7 +66,7 @@ def test_its_profile_mends_a_request_that_failed(name):
         written = Path("base-doctor.toml").read_text()
         assert written in result.output
         found = {"url": provider.url, "models": {"m": quirk.found}}
-        assert tomllib.loads(written) == tomllib.loads(quirk.base) | found, result.output
+        assert tomllib.loads(written) == tomllib.loads(base) | found, result.output
         assert quirk.shows not in through_proxy(provider.url, "base.toml", quirk.request)
         assert quirk.shows in through_proxy(provider.url, "base-doctor.toml", quirk.request)
     assert sent <= int(re.match(r"Sending about \d+ tiny requests, and at most (\d+)", result.output)[1])

@@ -7,7 +7,6 @@ from msgspec import Struct, ValidationError, convert
 
 from streamfsm.core.context import ToolRef
 from streamfsm.core.failure import ApiError
-from streamfsm.dialects.responses.client_tools import action_tool
 from streamfsm.dialects.responses.events import in_container
 from streamfsm.dialects.responses.names import ACTIONS
 from streamfsm.request.fields import Fields
@@ -111,6 +110,8 @@ def read_tool(fields: Fields, namespace: str | None = None) -> list[Tool]:
     elif kind == "tool_search" and fields.data.get("execution") == "client":
         tool = _read_function(SEARCH_TOOL, fields)
     elif kind in ACTIONS and not (keeps_forms or in_container(fields.data)):
+        from streamfsm.dialects.responses.client_tools import action_tool
+
         tool = action_tool(kind, fields.path)
         fields.data.pop("environment", None)
     elif sent is not None:
