@@ -13,7 +13,7 @@ from pathlib import Path
 from streamfsm.cli import main
 
 MODULES = ["", ".adapters", ".adapters.httpx", ".adapters.starlette", ".server", ".testing"]
-MODULES += [".recovery", ".state", ".store", ".store.httpx"]
+MODULES += [".recovery", ".state", ".store", ".store.httpx", ".adapters.asgi", ".adapters.wsgi"]
 
 
 def signature(value):
@@ -30,7 +30,7 @@ def describe(name, value):
     if isinstance(value, enum.EnumType):
         yield f"{name}: {' '.join(value)}"
         return
-    is_plain_error = inspect.isclass(value) and value.__init__ is Exception.__init__
+    is_plain_error = inspect.isclass(value) and value.__init__ in (Exception.__init__, ValueError.__init__)
     yield name if is_plain_error else name + signature(value)
     for member_name, member in vars(value).items() if inspect.isclass(value) else ():
         if not member_name.startswith("_") and inspect.isfunction(member):

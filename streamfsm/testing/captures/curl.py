@@ -11,7 +11,7 @@ _VERBOSE_REQUEST = re.compile(rb"(?m)^> ([A-Z]+) (\S+) HTTP/")
 _INTERJECTION = re.compile(
     rb"[{}] \[\d+ bytes data\][ \t]*\r?\n"
     rb"|\* (?:Connection #\d|Closing connection|TLSv1|shutting down|we are done|transfer closed)[^\n\"]*\n"
-    rb"|\r *\d+ +[\d.]+[kMG]? +\d+ +[\d.kMG ]+(?:[\d:-]{7,8} +){3}[\d.kMG]+ ?\n?"
+    rb"|\r *+\d++ ++[\d.]++[kMG]? ++\d++ ++[\d.kMG ]{1,60}(?:[\d:-]{7,8} +){3}[\d.kMG]+ ?\n?"
 )
 _OWN_LINE = re.compile(rb"(?m)^(?:[*<>](?: [^\n]*|\r)?|curl: \(\d+\)[^\n]*)(?:\n|\Z)")
 _CHUNK_SIZE = re.compile(rb"([0-9a-fA-F]{1,8})(?:;[^\r\n]*)?\r\n").match
