@@ -41,7 +41,7 @@ def find_route(path: str) -> Route | None:
 def why_no_route(path: str) -> str:
     """The message for a path that is no route. Under a right base, the base URL is not to blame."""
     bases = sorted({wire.base for wire in WIRES.values()})
-    if any(f"{base}/" in path for base in bases) and not any(path.count(f"{base}/") > 1 for base in bases):
+    if sum(f"/{step}" in bases for step in path.split("/")[:-1]) == 1:
         served = "answers, token counts, models and stored responses"
         return f"streamfsm does not serve {quoted(path)}. It serves {served}."
     return f"No such route. The base URL ends in {' or '.join(bases)}."

@@ -7,7 +7,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from streamfsm import Filter, convert_request
+from streamfsm import Filter, Gateway, convert_request
+from streamfsm.dialects.routes import why_no_route
 from tests.request.support import DIALECTS, PNG, PNG_URL, SCHEMA
 from tests.support.streams import DONE, MODES, Run, frame
 
@@ -364,3 +365,19 @@ def test_a_chat_client_gets_reasoning_in_its_providers_spelling_too():
         message["reasoning"] == message["reasoning_content"] == "Hm."
         and b'"reasoning":"Hm."' in result.output
     )
+
+
+def test_a_gateways_one_provider_keeps_its_ids_for_an_answer_that_is_not_stored():
+    body = json.dumps({"model": "m", "input": "a", "store": False, "stream": True}).encode()
+    relay = Gateway(url="http://upstream.invalid/v1", upstream="responses").open(
+        "POST", "/v1/responses", {}, body
+    )
+    relay.head(200, {"content-type": "text/event-stream"})
+    sent = b"".join(relay.feed(frame(event)) for event in STREAMS["responses"])
+    sent += b"".join(command for command in relay.commands if isinstance(command, bytes))
+    assert b'"response":{"id":"r",' in sent and b'"item_id":"m"' in sent
+
+
+def test_a_route_that_is_not_served_does_not_blame_the_base_url():
+    assert "does not serve" in why_no_route("/v1/embeddings")
+    assert all("base URL" in why_no_route(path) for path in ("/embeddings", "/v1/v1/embeddings"))
