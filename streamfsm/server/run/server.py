@@ -1,6 +1,7 @@
 """One process's uvicorn server, and its signals."""
 
 import asyncio
+import ctypes
 import gc
 import signal
 import socket
@@ -27,6 +28,7 @@ SIGNALS = [
 _KEEP_ALIVE_SECONDS = 75  # longer than nginx keeps an idle connection, so the proxy never drops one first
 _POLL_SECONDS = 0.02
 _TICKS_A_SECOND = 10  # of uvicorn's main loop
+_TRIM_SECONDS = 10
 _YOUNG_OBJECTS = 10_000  # at the default of 700, the collector walks each request while it is still open
 _SWITCH_SECONDS = 0.0005  # each callback waits this long for a thread that converts a request
 
@@ -57,6 +59,7 @@ class ProxyServer(uvicorn.Server):
         self._proxy = proxy
         self._grace = proxy.settings.shutdown_grace
         self._must_reload = False
+        self._trim: Callable[[int], object] | None = None
         idle_timeout = proxy.settings.idle_timeout
         protocol = partial(HttpProtocol, min(idle_timeout, HEAD_SECONDS), idle_timeout + LAST_EVENT_SECONDS)
         config = uvicorn.Config(
@@ -83,6 +86,8 @@ class ProxyServer(uvicorn.Server):
         sys.setswitchinterval(_SWITCH_SECONDS)
         gc.freeze()  # what is loaded by now need never be walked again
         gc.set_threshold(_YOUNG_OBJECTS, 1, 1)  # or what long streams leave would pile up for minutes
+        if sys.platform == "linux":  # glibc keeps the pages that closed TLS connections leave in its heap
+            self._trim = getattr(ctypes.CDLL(None), "malloc_trim", None)
         self.run([listener])
 
     def on_signal(self, number: int) -> None:
@@ -102,6 +107,8 @@ class ProxyServer(uvicorn.Server):
         must_reload, self._must_reload = self._must_reload, False
         if must_reload or counter % _TICKS_A_SECOND == 0:
             self._proxy.reload(if_changed=not must_reload)
+        if self._trim and counter % (_TRIM_SECONDS * _TICKS_A_SECOND) == 0:
+            self._trim(0)
         return await super().on_tick(counter)
 
     async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
