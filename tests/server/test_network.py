@@ -1,10 +1,13 @@
 """The way to the upstream: the proxy variables, TLS, and connections that are used again."""
 
 import asyncio
+import ctypes
 import select
 import shutil
 import socket
 import ssl
+import struct
+import sys
 from types import SimpleNamespace
 
 import pytest
@@ -118,6 +121,72 @@ def test_a_kept_connection_that_turns_out_closed_costs_no_attempt(
     upstream.script, dropped, client = once_a_connection, [], proxy()
     eventually(ask)
     assert all(receipt.attempts == 1 for receipt in receipts)
+
+
+def drop_every_packet(connection):
+    """As a router that has forgotten it does. This is SO_ATTACH_FILTER, with a program that returns 0."""
+    program = ctypes.create_string_buffer(struct.pack("HBBI", 6, 0, 0, 0))
+    connection.setsockopt(socket.SOL_SOCKET, 26, struct.pack("HP", 1, ctypes.addressof(program)))
+
+
+async def ask_twice(url, between):
+    """The second answer's body."""
+    ticker = Ticker(1)
+    connections = pool.Pool(pool.Network(), ticker, 20)
+    for step in (between, None):
+        collector = request._Collector(ticker.loop.create_future())
+        asked = request.Request(connections, url, {}, b"{}", collector)
+        response = await asyncio.wait_for(collector.response, 20)
+        asked.close(is_reusable=True)
+        if step:
+            await step(connections)
+    connections.close()
+    return response.body
+
+
+@pytest.mark.parametrize(
+    ("pause", "keep_alive", "count"),
+    [
+        (20, "", 1),
+        (55, "", 2),
+        (3, "timeout=5, max=9", 1),
+        (4.5, "timeout=5, max=9", 2),
+        (55, "timeout=99", 2),
+    ],
+)
+def test_a_connection_is_kept_across_a_pause_unless_the_server_would_drop_it(
+    upstream, pause, keep_alive, count
+):
+    async def wait(connections):
+        connections.tick(connections.loop.time() + pause)
+
+    upstream.answers(b"Hello", headers={"keep-alive": keep_alive})
+    assert asyncio.run(ask_twice(upstream.url, wait)) == b"Hello"
+    assert len({seen.port for seen in upstream.seen}) == count
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs a socket filter")
+@pytest.mark.parametrize("new_loop", [asyncio.new_event_loop, uvloop.new_event_loop])
+@pytest.mark.parametrize("scheme", ["http", "https"])
+def test_a_kept_connection_that_died_in_silence_is_replaced(
+    monkeypatch, certificate, secure, upstream, new_loop, scheme
+):
+    def answer(handler):
+        accepted.append(handler.connection)
+        handler.reply(b"Hello")
+
+    async def die(connections):
+        await asyncio.sleep(0.1)  # The answer is acknowledged first.
+        drop_every_packet(accepted[0])
+
+    monkeypatch.setenv("SSL_CERT_FILE", str(certificate))
+    monkeypatch.setattr(pool, "ACKNOWLEDGEMENT_SECONDS", 1)
+    monkeypatch.setattr(request, "_STALE_SECONDS", 0)
+    server, accepted = secure if scheme == "https" else upstream, []
+    server.script = answer
+    with asyncio.Runner(loop_factory=new_loop) as runner:
+        assert runner.run(ask_twice(server.url.replace("http", scheme), die)) == b"Hello"
+    assert len({seen.port for seen in server.seen}) == len(server.seen) == 2
 
 
 def test_the_rest_of_a_cut_answer_never_reaches_the_next_client(upstream, proxy):

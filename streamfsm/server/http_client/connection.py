@@ -1,8 +1,13 @@
 """One HTTP/1.1 connection to an upstream. What llhttp parses is handed on in the same callback."""
 
 import asyncio
+import re
+import socket
+import sys
 import zlib
 from collections.abc import Callable
+from errno import EHOSTUNREACH, ENETUNREACH, ETIMEDOUT
+from math import inf
 from typing import Protocol, cast
 
 from httptools import HttpParserError, HttpParserUpgrade, HttpResponseParser
@@ -13,6 +18,14 @@ _LONGEST_HEAD = 1 << 18  # of anything that is not the body
 _SLICE_BYTES = 1 << 16  # unpacked in one turn of the event loop
 _GZIP_OR_ZLIB = 32 + zlib.MAX_WBITS
 _BODILESS = (204, 304)
+_STATED_TIMEOUT = re.compile(r"\btimeout=(\d{1,6})", re.IGNORECASE)
+_UNACKNOWLEDGED = (ETIMEDOUT, EHOSTUNREACH, ENETUNREACH)
+# The TCP option that limits how long sent bytes may go unacknowledged, and its units in a second.
+_ACKNOWLEDGEMENT_OPTIONS = {
+    "linux": (18, 1000),  # TCP_USER_TIMEOUT
+    "darwin": (0x80, 1),  # TCP_RXT_CONNDROPTIME
+    "win32": (5, 1),  # TCP_MAXRT
+}
 
 
 class Receiver(Protocol):
@@ -47,6 +60,7 @@ class Connection(asyncio.Protocol):
         self.receiver: Receiver | None = None
         self._is_wanted = True  # false once the connection must not be used again
         self._is_paused = self._is_released = False
+        self.has_died = False  # The other end stopped acknowledging what it was sent.
         self._reset()
         self._is_over = True  # no answer is due
 
@@ -69,6 +83,21 @@ class Connection(asyncio.Protocol):
     def is_silent(self) -> bool:
         """No byte of this answer has come."""
         return not (self._status or self._overhead)
+
+    @property
+    def stated_timeout(self) -> float:
+        """The seconds for which the last answer's `Keep-Alive` header says that it may stay idle."""
+        stated = _STATED_TIMEOUT.search(self._headers.get("keep-alive", ""))
+        return int(stated[1]) if stated else inf
+
+    def die_if_unacknowledged(self, seconds: int) -> bool:
+        """Have the system end it if a request goes unacknowledged so long. False if the system cannot."""
+        try:
+            option, units = _ACKNOWLEDGEMENT_OPTIONS[sys.platform]
+            self._tcp.get_extra_info("socket").setsockopt(socket.IPPROTO_TCP, option, seconds * units)
+        except (KeyError, OSError):
+            return False
+        return True
 
     def ask(self, head: bytes, body: bytes, receiver: Receiver) -> None:
         self._reset()
@@ -129,6 +158,7 @@ class Connection(asyncio.Protocol):
         headers = self._headers
         is_framed = "content-length" in headers or "chunked" in headers.get("transfer-encoding", "").lower()
         if exc is not None:
+            self.has_died = getattr(exc, "errno", None) in _UNACKNOWLEDGED
             self._break(f"{type(exc).__name__}: {getattr(exc, 'strerror', None) or exc}".removesuffix(": "))
         elif not self._status:
             self._break("it closed the connection")
@@ -224,7 +254,7 @@ class Connection(asyncio.Protocol):
         if not self._is_released:
             return
         self._is_released = False
-        if self._is_wanted and not self._transport.get_write_buffer_size():
+        if self._is_wanted and self.is_open and not self._transport.get_write_buffer_size():
             self._keep(self)
         else:
             self._transport.abort()

@@ -22,7 +22,12 @@ from streamfsm.server.http_client.connection import Connection
 from streamfsm.server.ticker import Ticker
 from streamfsm.version import __version__
 
-_IDLE_SECONDS = 4  # many servers drop a connection at 5
+# A router may forget an idle connection and tell nobody. This is how long it takes to find that out.
+ACKNOWLEDGEMENT_SECONDS = 3
+
+_IDLE_SECONDS = 50  # It spans a person's pause, and ends before the 60 of most load balancers.
+_BRIEF_IDLE_SECONDS = 4  # For what a crowd leaves behind, and where a dead connection could not be found.
+_MOST_KEPT_LONG = 32  # For each upstream.
 _ADDRESS_SECONDS = 10
 _NEXT_ADDRESS_SECONDS = 0.25  # RFC 8305's wait before another address is tried as well
 _KNOWN_URLS = 1024
@@ -138,18 +143,23 @@ class Pool:
         self.loop = ticker.loop
         self._ticker = ticker
         self._connect_timeout = connect_timeout
-        self._idle: dict[Peer, dict[Connection, float]] = {}  # with the time when each became so
+        self._idle: dict[Peer, dict[Connection, float]] = {}  # with the time when each is closed
         self._draining: dict[Connection, bool] = {}  # and whether a tick has seen it
         self._addresses: dict[Peer, tuple[float, asyncio.Future[Any]]] = {}
 
     def take(self, endpoint: Endpoint) -> Connection | None:
         idle = self._idle.get(endpoint.peer)
         while idle:
-            connection, since = idle.popitem()
-            if connection.is_open and self.loop.time() - since < _IDLE_SECONDS:
+            connection, until = idle.popitem()
+            if connection.is_open and self.loop.time() < until:
                 return connection
             connection.close()
         return None
+
+    def forget(self, endpoint: Endpoint) -> None:
+        """One connection has died, so those that took the same way are not to be trusted."""
+        for connection in self._idle.pop(endpoint.peer, ()):
+            connection.close()
 
     def release(self, connection: Connection) -> None:
         """Keep a connection whose answer is whole, if the end of its body follows within a tick or two."""
@@ -160,7 +170,12 @@ class Pool:
     async def connect(self, endpoint: Endpoint) -> Connection:
         def keep(connection: Connection) -> None:
             self._draining.pop(connection, None)
-            self._idle.setdefault(endpoint.peer, {})[connection] = self.loop.time()
+            idle = self._idle.setdefault(endpoint.peer, {})
+            may_stay = (
+                connection.die_if_unacknowledged(ACKNOWLEDGEMENT_SECONDS) and len(idle) < _MOST_KEPT_LONG
+            )
+            seconds = min(_IDLE_SECONDS if may_stay else _BRIEF_IDLE_SECONDS, connection.stated_timeout - 1)
+            idle[connection] = self.loop.time() + seconds
             self._ticker.add(self)
 
         connection = Connection(keep)
@@ -178,7 +193,7 @@ class Pool:
                 del self._draining[connection]
                 connection.close()
         for peer, idle in tuple(self._idle.items()):
-            for connection in [c for c, since in idle.items() if now - since >= _IDLE_SECONDS]:
+            for connection in [c for c, until in idle.items() if now >= until or not c.is_open]:
                 del idle[connection]
                 connection.close()
             if not idle:

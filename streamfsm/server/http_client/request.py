@@ -6,11 +6,13 @@ from typing import NamedTuple
 
 from streamfsm.core.failure import BROKEN, GATEWAY_TIMEOUT, ApiError, Failure
 from streamfsm.server.http_client.connection import Receiver
-from streamfsm.server.http_client.pool import Pool
+from streamfsm.server.http_client.pool import ACKNOWLEDGEMENT_SECONDS, Pool
 
 # llama.cpp closes a connection after a stream without saying so. One that was reused, and closes this
 # soon without a byte, never took the request, so that is sent again.
 _STALE_SECONDS = 1
+# So is one that the other end never acknowledged, which the system has reported by this time.
+_DEAD_SECONDS = 3 * ACKNOWLEDGEMENT_SECONDS
 _LONGEST_BODY = 16 << 20
 
 
@@ -65,7 +67,7 @@ class Request:
             self._connection.resume()
 
     def tick(self, now: float) -> None:
-        if now - self._sent_at >= _STALE_SECONDS:
+        if now - self._sent_at >= _DEAD_SECONDS:
             self._message = None
 
     def close(self, is_reusable: bool = False) -> None:
@@ -88,8 +90,12 @@ class Request:
         self._receiver.body_received(data)
 
     def body_ended(self, problem: Failure | str | None) -> None:
-        self.tick(self._pool.loop.time())
-        if not ((message := self._message) and self._connection and self._connection.is_silent):
+        message, connection = self._message, self._connection
+        if not (message and connection and connection.is_silent):
+            return self._receiver.body_ended(problem)
+        if connection.has_died:
+            self._pool.forget(self._endpoint)
+        elif self._pool.loop.time() - self._sent_at >= _STALE_SECONDS:
             return self._receiver.body_ended(problem)
         self.close()
         self._connecting = self._pool.loop.create_task(self._connect(*message))
