@@ -203,7 +203,11 @@ def splicers(data: bytes) -> None:
                 splicer.arm(envelope.literals, envelope.holes, b"%d", b'%b"', b'"', *arming, style)
                 cut_short = [frame[: options.seed % (len(frame) + 1)] for frame in frames]
                 spliced = [splicer.splice(frame) for frame in [first, *frames, *cut_short]]
-                runs.append((spliced, splicer.disarm(), splicer.splice(first)))
+                run = splicer.disarm()
+                splicer.resume(*arming[:2])
+                block, out = options.body[: len(options.body) - options.seed % 3], []
+                together = splicer.splice_all(block, 0, out), out, splicer.disarm()
+                runs.append((spliced, run, (together, splicer.splice(first))))
             assert runs[0] == runs[1], "the splicers differ"
             spliced, (hits, _, last, deltas), _ = runs[0]
             texts = [json.loads(out.partition(b"%b")[2].decode()) for out in spliced if out]

@@ -13,7 +13,7 @@ from streamfsm.machine.output import Delivery, Item, Output
 from streamfsm.machine.reader import Reader
 from streamfsm.machine.sink import FastPathTarget
 from streamfsm.machine.writer import NO_FRAME, DeltaFrame, Writer
-from streamfsm.wire.fastpath import Splicer
+from streamfsm.wire.fastpath import Splicer, frame_end
 from streamfsm.wire.fastpath.envelope import COUNTER, PLAIN, SEAMLESS, UNREAD_DEPTH, UNWRAPPED, Envelope, fold
 from streamfsm.wire.fastpath.learning import Learner
 from streamfsm.wire.payloads import is_cut, payload_of
@@ -48,6 +48,7 @@ class EventDecoder:
         self._repairer: JsonRepairer | None = None
         self._splicer = Splicer(self._longest)
         self.splice = self._splicer.splice
+        self._splice_all = self._splicer.splice_all
         self._learner: Learner | None = Learner(side.shape) if fast_path else None
         self._envelope: Envelope | None = None  # of the run in progress
         self._past_hits: Size = 0
@@ -63,18 +64,23 @@ class EventDecoder:
                 if payload:
                     self._read(payload, data)
                 return
-        out, splice, longest = self._writer.out, self.splice, self._longest
-        for frame in self._framer.feed(data):
-            if self._envelope and (spliced := splice(frame)) is not None:
-                out.append(spliced)
-                continue
-            if len(frame) > longest:
+        data = self._framer.joined(data)
+        start: Size = 0
+        while start < len(data):
+            if self._envelope is not None:
+                start = self._splice_all(data, start, self._writer.out)
+            end: Size = frame_end(data, start) if start < len(data) else 0
+            if not end:
+                self.partial += data[start:]
+                break
+            if end - start > self._longest:
                 raise self._too_long()
+            frame, start = data[start:end], end
             if payload := payload_of(frame, self._output.redact):
                 self._read(payload, frame)
                 if self._attempt.cause is not None:
                     return
-        if len(self.partial) > longest:
+        if len(self.partial) > self._longest:
             raise self._too_long()
 
     def feed_payload(self, payload: bytes, whole: bool) -> None:

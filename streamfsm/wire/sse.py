@@ -3,6 +3,7 @@
 import re
 
 from streamfsm.core.limits import Byte
+from streamfsm.wire.fastpath import frame_end
 
 _BOM = b"\xef\xbb\xbf"
 _LF: Byte = ord("\n")
@@ -30,6 +31,18 @@ class Framer:
         self._after_cr = False
 
     def feed(self, data: bytes) -> list[bytes]:
+        data, frames, start = self.joined(data), [], 0
+        while end := frame_end(data, start):
+            frames.append(data[start:end])
+            start = end
+        self.buffer += data[start:]
+        return frames
+
+    def joined(self, data: bytes) -> bytes:
+        """The frame in progress and then `data`, or b"" if that frame goes on.
+
+        The caller cuts out the frames, and puts what follows the last one into `buffer`.
+        """
         if self._after_cr and data:
             self._after_cr = False
             data = data.removeprefix(b"\n")
@@ -37,18 +50,15 @@ class Framer:
             self._after_cr = data.endswith(b"\r")
             data = data.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
         buffer = self.buffer
-        if buffer:
-            if _LF not in data or b"\n\n" not in buffer[-1:] + data:
-                buffer += data
-                return []
-            data = b"".join((buffer, data))
-            buffer.clear()
-        frames, start = [], 0
-        while (end := data.find(b"\n\n", start) + 2) > 1:
-            frames.append(data[start:end])
-            start = end
-        buffer += data[start:]
-        return frames
+        if not buffer:
+            return data
+        if not ((data.startswith(b"\n") and buffer[-1] == _LF) or frame_end(data, 0)):
+            buffer += data
+            return b""
+        buffer += data
+        data = bytes(buffer)
+        buffer.clear()
+        return data
 
     def close(self) -> bytes:
         """What is left of a last frame that had no blank line, less a field name cut short."""

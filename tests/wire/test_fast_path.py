@@ -53,6 +53,16 @@ def test_ci_has_the_compiled_splicer():
     assert "compiled" in SPLICERS
 
 
+@pytest.mark.parametrize("line_end", [b"\n", b"\r\n"])
+@pytest.mark.parametrize("size", [None, 1, 97, 4096])
+def test_lines_and_blocks_hit_as_whole_frames_do(size, line_end):
+    frames = [*map(text, WORDS), *map(thought, WORDS), finish("stop"), DONE]
+    body = b"".join(frames).replace(b"\n", line_end)
+    pieces = [body[at : at + size] for at in range(0, len(body), size)] if size else body.splitlines(True)
+    cut, whole = agree(*pieces), agree(*frames)
+    assert (cut.output, cut.translator.fast_path_hits) == (whole.output, 58)
+
+
 def test_a_subclass_sees_every_feed():
     class Counting(Translator):
         fed = 0

@@ -20,11 +20,11 @@ COMPILED = False
 if os.environ.get("STREAMFSM_PURE", "0") in ("", "0") and not TYPE_CHECKING:
     with suppress(ImportError):  # The package was installed without a C compiler.
         _module = import_module(f"{__name__}._compiled")
-        Splicer, Template = _module.Splicer, _module.Template
+        Splicer, Template, frame_end = _module.Splicer, _module.Template, _module.frame_end
         COMPILED = True
 if TYPE_CHECKING or not COMPILED:
-    from streamfsm.wire.fastpath._pure import Splicer
+    from streamfsm.wire.fastpath._pure import Splicer, frame_end
 
     Template = bytes
 
-__all__ = ["COMPILED", "Shape", "Splicer", "Template"]
+__all__ = ["COMPILED", "Shape", "Splicer", "Template", "frame_end"]

@@ -220,6 +220,26 @@ cdef Py_ssize_t unwrap(char *out, text at, text end) noexcept:
     return size
 
 
+cdef inline text skip_frame(text at, text end) noexcept:
+    """Past the first blank line, or NULL."""
+    while at < end:
+        at = <text>memchr(at, c"\n", end - at)
+        if at == NULL:
+            return NULL
+        if at[1] == b"\n":
+            return at + 2
+        at += 1
+    return NULL
+
+
+def frame_end(bytes data not None, Py_ssize_t start, /):
+    cdef text first = <text>PyBytes_AS_STRING(data)
+    if not 0 <= start <= PyBytes_GET_SIZE(data):
+        raise ValueError("not a place in the data")
+    cdef text end = skip_frame(first + start, first + PyBytes_GET_SIZE(data))
+    return end - first if end != NULL else 0
+
+
 @cython.final
 cdef class Splicer:
     cdef tuple literals
@@ -270,10 +290,34 @@ cdef class Splicer:
         return run
 
     def splice(self, frame, /):
-        if self.last_frame is None or type(frame) is not bytes or PyBytes_GET_SIZE(frame) > self.longest:
+        if self.last_frame is None or type(frame) is not bytes:
             return None
         cdef text at = <text>PyBytes_AS_STRING(frame)
-        cdef text end = at + PyBytes_GET_SIZE(frame)
+        output = self.splice_between(at, at + PyBytes_GET_SIZE(frame))
+        if output is not None:
+            self.last_frame = <bytes>frame
+        return output
+
+    def splice_all(self, bytes data not None, Py_ssize_t start, list out not None, /):
+        if not 0 <= start <= PyBytes_GET_SIZE(data):
+            raise ValueError("not a place in the data")
+        cdef text first = <text>PyBytes_AS_STRING(data)
+        cdef text at = first + start, last = NULL, end
+        while self.last_frame is not None:
+            end = skip_frame(at, first + PyBytes_GET_SIZE(data))
+            output = self.splice_between(at, end) if end != NULL else None
+            if output is None:
+                break
+            out.append(output)
+            last, at = at, end
+        if last != NULL:
+            self.last_frame = data[last - first : at - first]
+        return at - first
+
+    cdef bytes splice_between(self, text at, text end):
+        """A frame ends in a NUL or a line feed, and no hole takes either."""
+        if end - at > self.longest:
+            return None
         cdef text start, delta = NULL
         cdef Py_ssize_t i, size = 0, count = PyBytes_GET_SIZE(self.holes)
         cdef const char *holes = PyBytes_AS_STRING(self.holes)
@@ -300,7 +344,6 @@ cdef class Splicer:
             return None
         output = self.write(<text>kept, <text>kept_end, size) if PyBytes_GET_SIZE(self.tail) else b""
         self.held += kept_end - kept
-        self.last_frame = <bytes>frame
         self.hits += 1
         return output
 

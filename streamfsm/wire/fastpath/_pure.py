@@ -29,6 +29,12 @@ _IS_SETTLED = re.compile(rb'(?:[^\\]++|\\[bfnrt]|\\\\(?:[bfnrt]|\\["\\]))++').fu
 _UNWRAP = re.compile(rb'\\\\([bfnrt])|\\\\\\(["\\])').sub
 
 
+def frame_end(data: bytes, start: int, /) -> int:
+    """Where the frame that begins at `start` ends, past its blank line, or 0. Lines end in LF."""
+    at = data.find(b"\n\n", start)
+    return 0 if at < 0 else at + 2
+
+
 class Splicer:
     """Turns frames that match an envelope into output frames, and keeps their deltas."""
 
@@ -119,6 +125,15 @@ class Splicer:
         if self._is_numbered:
             return self._output % (number, written)
         return self._output and self._output % written
+
+    def splice_all(self, data: bytes, start: int, out: list[bytes], /) -> int:
+        """Add to `out` the output for each frame from `start` on, and return where they stop matching."""
+        while (end := data.find(b"\n\n", start) + 2) > 1:
+            if (output := self.splice(data[start:end])) is None:
+                break
+            out.append(output)
+            start = end
+        return start
 
     def _expect(self, head: bytes, tail: bytes) -> None:
         self._head, self._tail = head, tail
