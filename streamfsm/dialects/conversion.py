@@ -15,7 +15,7 @@ from streamfsm.request.content import instruct, merge
 from streamfsm.request.continuing import Continuation, continue_from, say_call_was_too_long
 from streamfsm.request.decoding import decode_raw
 from streamfsm.request.fields import ReadContext
-from streamfsm.request.model import AUTO, HistoryCall, Message, Request, Result, Text, ToolChoice
+from streamfsm.request.model import AUTO, HistoryCall, Message, Request, Result, Text, ToolChoice, WebTool
 from streamfsm.request.names import ToolNames
 from streamfsm.request.notes import Notes
 from streamfsm.request.repair import drop_stale_thinking, end_with_the_user, repair
@@ -45,6 +45,7 @@ class Outbound(Struct):
     stop_sequences: tuple[str, ...] = ()  # All that the client gave.
     continuation: Continuation = ""
     answer: Json | None = None  # in the client's dialect, if the upstream is not to be asked
+    search: WebTool | None = None  # The client's search tool, if the upstream cannot run it.
 
 
 class Retry(Struct, frozen=True):
@@ -231,7 +232,7 @@ def _fit_search(
         return fields
     if search.fetches or reader.no_search is None:  # on an error, Gemini CLI fetches the page itself
         raise ApiError(search.path, "The upstream has no tool that fetches web pages.")
-    notes.add(search.path, "hosted_tool", "The upstream has no search tool; the client is told so.")
+    notes.add(search.path, "search_unavailable", "The upstream has no search tool; the client is told so.")
     written.answer = reader.no_search(query)
     return None
 

@@ -8,6 +8,7 @@ import msgspec
 
 from streamfsm.core.context import CUSTOM_INPUT
 from streamfsm.core.jsontext import Json, to_json
+from streamfsm.core.notes import Loss
 from streamfsm.core.provider_state import ProviderState
 from streamfsm.request.images import image_type
 from streamfsm.request.model import Media, Message, OutputFormat, Part, Request, Result, Text, Thought, Turn
@@ -87,7 +88,8 @@ def stand_in(media: Media, notes: Notes) -> str:
     if text is not None:
         return text
     kind = "image" if media.is_image else "file"
-    notes.add(media.path, "dropped", f"The upstream does not accept this {kind}.")
+    code: Loss = "image_dropped" if media.is_image else "dropped"
+    notes.add(media.path, code, f"The upstream does not accept this {kind}.")
     return f"[{kind} omitted]"
 
 

@@ -15,7 +15,7 @@ from streamfsm.core.text import quoted
 from streamfsm.profiles import Profile
 from streamfsm.request.decoding import check_depth, check_text_depth
 from streamfsm.request.images import image_type, relabelled
-from streamfsm.request.model import Media, Part, Passthrough, Text
+from streamfsm.request.model import Media, OwnSearch, Part, Passthrough, Text
 from streamfsm.request.notes import Notes
 
 T = TypeVar("T")
@@ -43,6 +43,7 @@ class ReadContext(Struct):
     issuer: str = ""
     stateful_upstream: bool = False  # The client's state is with the provider, which speaks its dialect.
     takes_marks: bool = False
+    own_search: OwnSearch | None = None
     # What was found.
     has_images: bool = False
     has_marks: bool = False
@@ -265,7 +266,7 @@ class Fields:
             return self._empty_image()
         if self.context.profile.images:
             return None
-        self.context.notes.add(self.path, "dropped", "The upstream does not accept this image.")
+        self.context.notes.add(self.path, "image_dropped", "The upstream does not accept this image.")
         return Text("[image omitted]")
 
     def relabel(self, holder: Any, data_key: str, type_key: str | None = None) -> None:

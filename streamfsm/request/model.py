@@ -154,12 +154,26 @@ class Tool(Struct):
 
 
 class WebTool(Struct):
-    """A hosted tool that reads the web, as a side request declares it."""
+    """A hosted tool that reads the web."""
 
     path: str
     fetches: bool = False  # it opens the pages that the prompt names, rather than searching
     allowed_domains: list[str] | None = None
     blocked_domains: list[str] | None = None
+    most_uses: int | None = None
+    # These are set by the conversion, for an upstream that cannot search.
+    is_needed: bool = False  # The request is for a search, and does not merely offer one.
+    query: str | None = None  # A side request's, which the gateway is to search for.
+    function: str = ""  # The name under which the model is offered the gateway's search.
+
+
+class OwnSearch(Struct, frozen=True):
+    """Tells a conversion that the gateway can search the web, and how far it has come with this request."""
+
+    user_agent: str = ""
+    said: tuple[Message | Thought, ...] = ()  # The model's earlier turns, with their searches as state.
+    is_spent: bool = False  # No further search is allowed.
+    answer: Json | None = None  # To a side request, in the client's dialect.
 
 
 class ToolChoice(Struct, frozen=True):

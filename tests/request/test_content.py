@@ -57,7 +57,7 @@ class TestEveryPair:
             showing(client, "image/png", "QUJD"), client, upstream, Profile(images=False)
         )
         assert "QUJD" not in strings(exchange.body) and "[image omitted]" in strings(exchange.body)
-        assert codes(exchange).count("dropped") == 1
+        assert codes(exchange).count("image_dropped") == 1
 
 
 def test_an_image_inside_a_gemini_result_is_omitted_too():

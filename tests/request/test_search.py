@@ -30,7 +30,8 @@ INVENTION = {"choices": [{"message": {"content": "Invented."}, "finish_reason": 
 def test_the_client_is_told_that_search_is_unavailable_whatever_the_model_says(client, feed):
     exchange = convert_request(ASKS[client], client)
     frames = feed(translator := exchange.translator())
-    assert exchange.is_answered and codes(exchange) == ["hosted_tool"] and not check_stream(frames, client)
+    assert exchange.is_answered and codes(exchange) == ["search_unavailable"]
+    assert not check_stream(frames, client)
     assert b"unavailable" in frames and b"Invented" not in frames and translator.outcome.status == "completed"
 
 
