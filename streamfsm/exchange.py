@@ -78,6 +78,7 @@ class Exchange(Struct, kw_only=True, eq=False, dict=True):
     profile: Profile
     continuation: Continuation
     is_repeatable: bool = True  # Sending it twice does nothing twice. `take_body` settles this.
+    asked_model: str | None = None  # The body's own, which `model` may override.
     _limits: Limits
     _own_answer: Json | None
     _has_images: bool
@@ -265,6 +266,7 @@ def convert_request(
         path=converted.path,
         model=request.model,
         stream=request.stream,
+        asked_model=stated_model,
         notes=notes.items,
         context=Context(
             model=request.model,
