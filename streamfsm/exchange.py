@@ -25,7 +25,7 @@ from streamfsm.request.continuing import Continuation
 from streamfsm.request.cure import cure, window_that_fits
 from streamfsm.request.decoding import body_text, check_depth, decode_text, without_lone_surrogates
 from streamfsm.request.fields import Fields, ReadContext
-from streamfsm.request.model import HistoryCall, Request
+from streamfsm.request.model import HistoryCall, OwnSearch, Request, WebTool
 from streamfsm.request.names import ToolNames
 from streamfsm.request.notes import Notes
 from streamfsm.translator import Translator
@@ -79,6 +79,7 @@ class Exchange(Struct, kw_only=True, eq=False, dict=True):
     continuation: Continuation
     is_repeatable: bool = True  # Sending it twice does nothing twice. `take_body` settles this.
     asked_model: str | None = None  # The body's own, which `model` may override.
+    search: WebTool | None = None  # The client's search tool, if the upstream cannot run it.
     _limits: Limits
     _own_answer: Json | None
     _has_images: bool
@@ -218,6 +219,7 @@ def convert_request(
     spent_tokens: int = 0,
     call_was_too_long: bool = False,
     raw_results: bool = False,
+    own_search: OwnSearch | None = None,
     limits: Limits = DEFAULT_LIMITS,
 ) -> Exchange:
     """Convert a client's request for an upstream, or raise `RequestError`. `body` is left as it is.
@@ -231,6 +233,7 @@ def convert_request(
 
     The rest are for a further attempt. `continuing` is the text of an answer that was cut, and
     `spent_tokens` its size if the upstream said so. `call_was_too_long` tells the model just that.
+    `own_search` is the gateway's.
     """
     profile = load_profile(profile)
     upstream = upstream or _dialect_for(body, client, profile, model, limits)
@@ -241,6 +244,7 @@ def convert_request(
         reading = ReadContext(
             client, same_dialect, notes, limits, profile, issuer, stateful_upstream and same_dialect
         )
+        reading.own_search = own_search
         fields = _open(body, reader, reading, raw_results and writer.writes_raw)
         request = Request(same_dialect=reading.same_dialect, cache_prompt=cache_prompt)
         stated_model, stated_stream = fields.get("model", str), fields.get("stream", bool)
@@ -294,6 +298,7 @@ def convert_request(
         ),
         profile=profile,
         continuation=converted.continuation,
+        search=converted.search,
         _limits=limits,
         _own_answer=converted.answer,
         _has_images=reading.has_images,

@@ -167,7 +167,7 @@ def _read_tool(fields: Fields, request: Request) -> list[Tool]:
         request.hosted_tools += 1
         if kind.startswith("web_search_"):
             domains = fields.strings("allowed_domains"), fields.strings("blocked_domains")
-            request.search = WebTool(fields.path, False, *domains)
+            request.search = WebTool(fields.path, False, *domains, fields.get("max_uses", int))
         fields.lose_tool(kind)
         return [Tool(ToolRef(name), "", None, fields.path, extra=sent, hosted=True)] if sent else []
     ref, description = ToolRef(fields.need("name", str)), fields.get("description", str) or ""
