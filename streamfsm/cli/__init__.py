@@ -9,7 +9,8 @@ from streamfsm.cli.output import allow_closed_output, checked_output
 from streamfsm.version import describe_build
 
 _COMMANDS = [
-    "run", "doctor", "translate", "trace", "convert", "import", "diff", "check", "bench", "serve", "replay",
+    "run", "log", "doctor", "translate", "trace", "convert", "import", "diff", "check", "bench", "serve",
+    "replay",
 ]  # fmt: skip
 _SERVERS = ("run", "serve", "replay")
 

@@ -11,6 +11,7 @@ from streamfsm.core.tokens import MEDIUM_TOKENS, WEIGHT_OF_TOKEN, estimate_text
 from streamfsm.gateway.commands import Post, Run
 from streamfsm.gateway.relay import Fetch, Steps
 from streamfsm.gateway.reply import Reply, failure_in
+from streamfsm.machine.call import Call, CallState
 from streamfsm.machine.outcome import Usage, summed
 from streamfsm.translator import Translator
 
@@ -46,9 +47,12 @@ def make_attempts(
 ) -> Steps:
     """Ask until the recovery is over, and add what it used to the receipt. `size` is that of its body."""
     prompt_tokens = 0
+    earlier_calls: list[Call] = []
 
     def fetch(outgoing: "Outgoing") -> Fetch:
         nonlocal prompt_tokens
+        if recovery.translator:
+            earlier_calls.extend(recovery.translator.pipeline.attempt.calls)
         prompt_tokens = outgoing.exchange.context.prompt_tokens or _estimate_prompt(outgoing.content)
         is_sent = is_for_client and (outgoing.stream or always_streams)
         post = to_post(outgoing)
@@ -87,6 +91,8 @@ def make_attempts(
         if spans:
             spans.end()
         _account(recovery, reply, prompt_tokens)
+        if is_for_client and recovery.translator:
+            _account_calls(reply, [*earlier_calls, *recovery.translator.pipeline.attempt.calls])
 
 
 def answer_of(recovery: "Recovery") -> Translator:
@@ -112,6 +118,13 @@ def _account(recovery: "Recovery", reply: Reply, prompt_tokens: int) -> None:
     if recovery.cost is not None:
         receipt.cost = (receipt.cost or 0) + recovery.cost
     receipt.notes = [*receipt.notes, *recovery.notes]
+
+
+def _account_calls(reply: Reply, calls: list[Call]) -> None:
+    if calls:
+        # After an attempt that was refused, the calls of the one before it are listed twice.
+        fates = [(call.name, call.state is CallState.RELEASED) for call in dict.fromkeys(calls) if call.name]
+        reply.receipt.calls = (*reply.receipt.calls, *fates)
 
 
 def _estimate(translator: Translator, reported: Usage | None, prompt_tokens: int) -> Usage | None:

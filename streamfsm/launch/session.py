@@ -5,7 +5,6 @@ import os
 import secrets
 import shutil
 import tempfile
-import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -18,6 +17,7 @@ from streamfsm.launch.agent import CannotLaunch, Invocation, ProxyInfo, client_e
 from streamfsm.launch.claude import CLAUDE
 from streamfsm.launch.codex import CODEX
 from streamfsm.launch.gemini import GEMINI
+from streamfsm.launch.logs import new_log
 from streamfsm.launch.models import (
     first_model,
     name_of,
@@ -30,11 +30,9 @@ from streamfsm.launch.process import drop_held_signals, run_client, signals_held
 from streamfsm.launch.sidecar import Sidecar
 from streamfsm.recovery.attempts import DEFAULT_ATTEMPTS
 from streamfsm.server import Settings
-from streamfsm.store.choice import state_folder
 
 AGENTS = {"codex": CODEX, "claude": CLAUDE, "gemini": GEMINI}
 
-_LOG_DAYS = 14
 _LEAST_USEFUL_WINDOW = 32_000
 
 
@@ -60,7 +58,7 @@ def run_session(
     config = settings.configuration()
     # The client's own flag has the last word on its model, so the sizes must be that model's.
     asked = take_option(arguments, *agent.model_flags)[0][-1:]
-    log = _new_log(name)
+    log = new_log(name)
     sidecar = Sidecar(log)
     try:
         config = asyncio.run(_with_models(config, settings, model, asked, window, say))
@@ -138,28 +136,3 @@ def _for_sidecar(settings: Settings, config: Config, token: str) -> Settings:
         headers={},
         body_fields={},
     )
-
-
-def _new_log(name: str) -> Path:
-    try:
-        folder = state_folder() / "runs"
-        folder.mkdir(0o700, parents=True, exist_ok=True)
-        _forget_old_logs(folder)
-        return _create_log(name, folder)
-    except (OSError, RuntimeError):  # a home that is read-only, or none
-        return _create_log(name, None)
-
-
-def _create_log(name: str, folder: Path | None) -> Path:
-    descriptor, path = tempfile.mkstemp(".log", f"{time.strftime('%Y%m%d-%H%M%S')}-{name}-", folder)
-    os.close(descriptor)
-    return Path(path)
-
-
-def _forget_old_logs(folder: Path) -> None:
-    for log in folder.glob("*.log"):
-        with suppress(OSError):
-            if log.stat().st_mtime < time.time() - _LOG_DAYS * 86400:
-                log.unlink()
-                for left in folder.glob(f"{log.stem}.*"):  # by a launcher that was killed
-                    shutil.rmtree(left)

@@ -388,6 +388,13 @@ def _built_in_profile(name: str) -> Profile:
     return _built_in_profile(base).updated(table) if base else Profile(**table)
 
 
+def _profile_hint(name: str) -> str:
+    """People also know a provider by its company, which its key's variable names: "zai" for glm."""
+    variable = f"{name.upper()}_API_KEY"
+    by_key = [known for known, table in built_in().items() if table.get("key_env") == variable]
+    return suggestion(by_key[0] if by_key else name, built_in())
+
+
 def load_profile(name: str | PathLike[str] | Profile) -> Profile:
     """A built-in profile by name, or a TOML file's, which may start from one with `extends = "NAME"`."""
     if isinstance(name, Profile):
@@ -399,18 +406,17 @@ def load_profile(name: str | PathLike[str] | Profile) -> Profile:
     path = Path(name)
     if path.suffix != ".toml" and not path.is_file():
         raise ValueError(
-            f"unknown profile {str(name)!r}.{suggestion(str(name), built_in())} "
+            f"unknown profile {str(name)!r}.{_profile_hint(str(name))} "
             f"Give a TOML file or one of {', '.join(built_in())}"
         )
     from streamfsm.core.toml_file import parse_toml
 
     try:
-        if not (table := parse_toml(path.read_bytes())):
-            raise ValueError('it is empty; for the defaults, write extends = "default"')
+        table = parse_toml(path.read_bytes())
         base = table.pop("extends", "default")
         if not isinstance(base, str) or base not in built_in():
             raise ValueError(
-                f"there is no profile {base!r} for `extends`.{suggestion(str(base), built_in())} "
+                f"there is no profile {base!r} for `extends`.{_profile_hint(str(base))} "
                 f"Choose from {', '.join(built_in())}"
             )
         return _built_in_profile(base).updated({"name": path.stem} | table)

@@ -1,4 +1,4 @@
-"""The log's lines for a request and for an attempt."""
+"""The log's lines for a request and for an attempt. `log_reader` relies on the order of their fields."""
 
 import json
 import logging
@@ -7,7 +7,7 @@ from collections.abc import Callable
 
 from streamfsm.core.failure import ApiError
 from streamfsm.core.redaction import Redactor
-from streamfsm.gateway.receipt import Receipt, note_codes
+from streamfsm.gateway.receipt import Receipt, counted, note_codes
 from streamfsm.recovery import Tried
 from streamfsm.state.errors import STORE_UNAVAILABLE
 
@@ -15,11 +15,19 @@ log = logging.getLogger("streamfsm.server")
 
 _LONGEST_VALUE = 300
 _is_plain = re.compile(rf"[!#-<>-\[\]-~]{{1,{_LONGEST_VALUE}}}").fullmatch  # no space, quote, = or backslash
+# Servers that validate with Pydantic quote the part of the request that they refuse.
+_ECHO = re.compile(r"""\\?["']input\\?["']: ?|input_value=""")
 
 
 def quote(value: str) -> str:
     """Text that cannot forge a field or a line, or steer a terminal."""
     return value if _is_plain(value) else json.dumps(value[:_LONGEST_VALUE])
+
+
+def _without_echo(message: str) -> str:
+    """An upstream's error, up to where it begins to repeat the prompt."""
+    echo = _ECHO.search(message)
+    return message[: echo.end()] + "..." if echo else message
 
 
 def line(receipt: Receipt) -> str:
@@ -49,12 +57,21 @@ def line(receipt: Receipt) -> str:
     if receipt.first_token is not None:
         text += f" first_token_ms={round(receipt.first_token * 1000)}"
     text += f" total_ms={round(receipt.seconds * 1000)} id={quote(receipt.request_id)}"
+    if receipt.asked_model and receipt.asked_model != receipt.model:
+        text += f" asked_model={quote(receipt.asked_model)}"
+    if receipt.fallback_from:
+        text += f" fallback_from={quote(receipt.fallback_from)}"
+    if receipt.calls:
+        if released := receipt.released_calls:
+            text += f" released={quote(counted(released))}"
+        if withheld := receipt.withheld_calls:
+            text += f" withheld={quote(counted(withheld))}"
     if receipt.notes:
         text += f" notes={quote(note_codes(receipt.notes))}"
     if receipt.recording:
         text += f" recording={receipt.recording}"
     if receipt.message:
-        text += f" message={quote(receipt.message)}"
+        text += f" message={quote(_without_echo(receipt.message))}"
     return text
 
 
@@ -64,8 +81,8 @@ def log_request(receipt: Receipt, redact: Redactor, write: Callable[[str], None]
     write(line(receipt))
     if receipt.notes and log.isEnabledFor(logging.DEBUG):
         for note in receipt.notes:
-            said = (quote(redact.text(text)) for text in (note.code, note.path, note.message))
-            log.debug("note=%s at=%s message=%s", *said)
+            said = (quote(redact.text(text)) for text in (note.code, note.path, _without_echo(note.message)))
+            log.debug("note=%s at=%s message=%s id=%s", *said, quote(receipt.request_id))
 
 
 def log_error(error: Exception, request_id: str) -> None:
@@ -88,6 +105,6 @@ def log_attempt(tried: Tried, request_id: str, redact: Redactor) -> None:
         "reason": tried.outcome.reason,
         "ms": round(tried.seconds * 1000),
         "then": tried.then,
-        "message": tried.outcome.message,
+        "message": _without_echo(tried.outcome.message),
     }
     log.info(" ".join(f"{k}={quote(redact.text(str(v)))}" for k, v in fields.items() if v not in (None, "")))

@@ -149,6 +149,8 @@ class Proxy:
         self.metrics.count_request(receipt)
         if receipt.tenant in self._user_names:  # Clients choose other names, so those make no series.
             self.metrics.count_for_user(receipt, receipt.model if receipt.model in self._model_names else "")
+        if self._has_fallbacks and receipt.asked_model:
+            receipt.fallback_from = self._passed_over(receipt)
         log_request(receipt, redact, self.write_line)
         if self._on_end is None:
             return
@@ -181,6 +183,13 @@ class Proxy:
         if (store := self.gateway.options.store) is not None:
             await offload(Run(store.close, waits=True))
 
+    def _passed_over(self, receipt: Receipt) -> str | None:
+        """The attempts do not show every fallback, since a target in cooldown is not even asked."""
+        targets = self.gateway.options.router.config.find(receipt.asked_model or "")
+        places = [(target.name or None, target.model) for target in targets]
+        served = receipt.provider, receipt.model
+        return str(targets[0]) if served in places and served != places[0] else None
+
     def _attempt_ended(self, tried: Tried, reply: Reply) -> None:
         self.metrics.count_attempt(tried)
         if tried.then or tried.number > 1:  # A lone attempt is told by the request's own line.
@@ -194,6 +203,7 @@ class Proxy:
             self._users = config.users or {}
         self._user_names = {user.name for user in (self._users or {}).values()}
         self._model_names = {target.model for target in config.targets}
+        self._has_fallbacks = any(len(targets) > 1 for targets in config.models.values())
         self._secrets = worth_hiding([self.settings.token or "", *self.gateway.secrets])
         self._is_local_only = config.holds_key and self._authorize is None
 
