@@ -44,8 +44,12 @@ def make_attempts(
     to_post: Callable[["Outgoing"], Post] = post_of,
     is_for_client: bool = True,
     always_streams: bool = False,
+    between: Callable[[], Steps] | None = None,
 ) -> Steps:
-    """Ask until the recovery is over, and add what it used to the receipt. `size` is that of its body."""
+    """Ask until the recovery is over, and add what it used to the receipt. `size` is that of its body.
+
+    The steps of `between` follow each attempt.
+    """
     prompt_tokens = 0
     earlier_calls: list[Call] = []
 
@@ -74,6 +78,8 @@ def make_attempts(
                 yield fetch(requests.pop())  # type: ignore[arg-type]
                 if spans:
                     spans.end()
+            if between:
+                yield from between()
         last = recovery.finish()
         exchange, translator = recovery.exchange, recovery.translator
         if is_for_client and exchange and translator and (exchange.stream or always_streams):
