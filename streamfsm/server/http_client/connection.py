@@ -13,6 +13,7 @@ from typing import Protocol, cast
 from httptools import HttpParserError, HttpParserUpgrade, HttpResponseParser
 
 from streamfsm.core.failure import Failure
+from streamfsm.server.http_client.tls import TlsLayer
 
 _LONGEST_HEAD = 1 << 18  # of anything that is not the body
 _SLICE_BYTES = 1 << 16  # unpacked in one turn of the event loop
@@ -129,11 +130,12 @@ class Connection(asyncio.Protocol):
         self._transport.abort()
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
-        self._transport = self._tcp = cast(asyncio.Transport, transport)
+        self._tcp = cast(asyncio.Transport, transport)
+        self._transport: asyncio.Transport | TlsLayer = self._tcp
         self._is_reading = True
 
-    def secure(self, transport: asyncio.Transport) -> None:
-        """Go on through TLS. Pauses stay below it: at EOF a paused TLS layer drops what it has not read."""
+    def secure(self, transport: TlsLayer) -> None:
+        """Go on through TLS. Pauses stay below it."""
         self._transport = transport
 
     def data_received(self, data: bytes) -> None:

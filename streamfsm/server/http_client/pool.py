@@ -19,6 +19,7 @@ from httptools import HttpParserError, HttpParserUpgrade, HttpResponseParser
 from streamfsm.core.failure import BROKEN, ApiError, Failure
 from streamfsm.core.urls import is_loopback, split_url
 from streamfsm.server.http_client.connection import Connection
+from streamfsm.server.http_client.tls import TlsLayer
 from streamfsm.server.ticker import Ticker
 from streamfsm.version import __version__
 
@@ -211,7 +212,8 @@ class Pool:
     async def _establish(self, endpoint: Endpoint, connection: Connection) -> None:
         first = endpoint.proxy or endpoint.peer
         tunnel = _Tunnel(self.loop.create_future()) if endpoint.proxy and endpoint.peer.is_secure else None
-        transport = tcp = await self._open(first, tunnel or connection)
+        tcp = await self._open(first, tunnel or connection)
+        transport: asyncio.Transport | TlsLayer = tcp
         try:
             if first.is_secure:
                 transport = await self._start_tls(transport, first, tunnel or connection)
@@ -222,7 +224,7 @@ class Pool:
         except BaseException:
             tcp.abort()
             raise
-        if transport is not tcp:
+        if isinstance(transport, TlsLayer):
             connection.secure(transport)
 
     async def _open(self, peer: Peer, protocol: asyncio.Protocol) -> asyncio.Transport:
@@ -236,17 +238,13 @@ class Pool:
             raise
         return transport
 
-    async def _start_tls(
-        self, transport: asyncio.Transport, peer: Peer, protocol: asyncio.Protocol
-    ) -> asyncio.Transport:
+    async def _start_tls(self, below: asyncio.Transport | TlsLayer, peer: Peer, above: object) -> TlsLayer:
         assert self.network.tls is not None
-        if not transport.is_closing() and (
-            secured := await self.loop.start_tls(
-                transport, protocol, self.network.tls, server_hostname=peer.host
-            )
-        ):
-            return secured
-        raise OSError("it closed the connection")
+        if below.is_closing():
+            raise OSError("it closed the connection")
+        layer = TlsLayer(below, above, self.network.tls, peer.host)
+        await layer.handshake
+        return layer
 
     async def _look_up(self, peer: Peer) -> Any:
         """Requests that start together share one look-up."""
@@ -280,7 +278,7 @@ class _Tunnel(asyncio.Protocol):
         self.status = status
         self._parser = HttpResponseParser(self)
 
-    async def open(self, transport: asyncio.Transport, endpoint: Endpoint) -> None:
+    async def open(self, transport: asyncio.Transport | TlsLayer, endpoint: Endpoint) -> None:
         target = endpoint.peer.authority
         if not transport.is_closing():
             transport.write(_head("CONNECT", target, {"host": target, **endpoint.proxy_headers}))

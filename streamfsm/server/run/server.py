@@ -8,8 +8,9 @@ import socket
 import sys
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import partial
+from itertools import count
 from types import FrameType
 from typing import cast
 
@@ -27,8 +28,10 @@ SIGNALS = [
 
 _KEEP_ALIVE_SECONDS = 75  # longer than nginx keeps an idle connection, so the proxy never drops one first
 _POLL_SECONDS = 0.02
-_TICKS_A_SECOND = 10  # of uvicorn's main loop
+_TICKS_A_SECOND = 10  # as uvicorn counts them
 _TRIM_SECONDS = 10
+# glibc's M_TRIM_THRESHOLD and M_MMAP_THRESHOLD. Without them, each request's memory is paged in anew.
+_HEAP_OPTIONS = {-1: 16 << 20, -3: 4 << 20}
 _YOUNG_OBJECTS = 10_000  # at the default of 700, the collector walks each request while it is still open
 _SWITCH_SECONDS = 0.0005  # each callback waits this long for a thread that converts a request
 
@@ -59,6 +62,7 @@ class ProxyServer(uvicorn.Server):
         self._proxy = proxy
         self._grace = proxy.settings.shutdown_grace
         self._must_reload = False
+        self._wake: Callable[[], object] = bool
         self._trim: Callable[[int], object] | None = None
         idle_timeout = proxy.settings.idle_timeout
         protocol = partial(HttpProtocol, min(idle_timeout, HEAD_SECONDS), idle_timeout + LAST_EVENT_SECONDS)
@@ -80,6 +84,15 @@ class ProxyServer(uvicorn.Server):
         )
         super().__init__(config)
 
+    @property
+    def should_exit(self) -> bool:
+        return self._should_exit
+
+    @should_exit.setter
+    def should_exit(self, should_exit: bool) -> None:
+        self._should_exit = should_exit
+        self._wake()
+
     def run_alone(self, listener: socket.socket) -> None:
         """Serve in a process that does nothing else."""
         self._proxy.write_line = write_line
@@ -87,13 +100,17 @@ class ProxyServer(uvicorn.Server):
         gc.freeze()  # what is loaded by now need never be walked again
         gc.set_threshold(_YOUNG_OBJECTS, 1, 1)  # or what long streams leave would pile up for minutes
         if sys.platform == "linux":  # glibc keeps the pages that closed TLS connections leave in its heap
-            self._trim = getattr(ctypes.CDLL(None), "malloc_trim", None)
+            libc = ctypes.CDLL(None)
+            self._trim = getattr(libc, "malloc_trim", None)
+            for option in _HEAP_OPTIONS.items() if self._trim else ():
+                libc.mallopt(*option)
         self.run([listener])
 
     def on_signal(self, number: int) -> None:
-        """Take a signal. It only sets flags, so it is safe in a handler or another thread."""
+        """Take a signal. It only sets flags and wakes the loop, so it is safe in a handler or another thread."""
         if number == getattr(signal, "SIGHUP", None) and isinstance(self._proxy.settings.config, str):
             self._must_reload = True
+            self._wake()
             return
         if self.should_exit and number == signal.SIGINT:
             self._grace = 0
@@ -103,13 +120,26 @@ class ProxyServer(uvicorn.Server):
     def capture_signals(self) -> Iterator[None]:
         yield
 
-    async def on_tick(self, counter: int) -> bool:
-        must_reload, self._must_reload = self._must_reload, False
-        if must_reload or counter % _TICKS_A_SECOND == 0:
+    async def main_loop(self) -> None:
+        """Once a second, or when woken. uvicorn's ten times would cost a tenth of a live stream's CPU."""
+        loop, woken = asyncio.get_running_loop(), asyncio.Event()
+
+        def wake() -> None:
+            with suppress(RuntimeError):  # The loop has closed.
+                loop.call_soon_threadsafe(woken.set)
+
+        self._wake = wake
+        for second in count():
+            must_reload, self._must_reload = self._must_reload, False
             self._proxy.reload(if_changed=not must_reload)
-        if self._trim and counter % (_TRIM_SECONDS * _TICKS_A_SECOND) == 0:
-            self._trim(0)
-        return await super().on_tick(counter)
+            if self._trim and second % _TRIM_SECONDS == 0:
+                self._trim(0)
+            if await self.on_tick(second * _TICKS_A_SECOND):
+                return
+            timer = loop.call_later(1, woken.set)
+            await woken.wait()
+            timer.cancel()
+            woken.clear()
 
     async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
         for server in self.servers:
