@@ -44,9 +44,9 @@ class TlsLayer:
         """Record by record, since OpenSSL's buffer never shrinks."""
         records = []
         try:
-            for piece in map(memoryview, pieces):
+            for piece in pieces:
                 for start in range(0, len(piece), _RECORD_BYTES):
-                    self._tls.write(piece[start : start + _RECORD_BYTES])
+                    self._tls.write(memoryview(piece)[start : start + _RECORD_BYTES])
                     records.append(self._outgoing.read())
         except ssl.SSLError as error:
             return self._end(error)

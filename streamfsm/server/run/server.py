@@ -121,7 +121,7 @@ class ProxyServer(uvicorn.Server):
         yield
 
     async def main_loop(self) -> None:
-        """Once a second, or when woken. uvicorn's ten times would cost a tenth of a live stream's CPU."""
+        """Once a second, or when woken. uvicorn's ten times would add to each live stream's CPU."""
         loop, woken = asyncio.get_running_loop(), asyncio.Event()
 
         def wake() -> None:
