@@ -13,7 +13,7 @@ from urllib.parse import urlsplit
 
 import click
 
-from streamfsm.cli.launcher import Launcher, in_one_line
+from streamfsm.cli.launcher import Launcher, in_one_line, with_usual_config
 from streamfsm.cli.options import proxy_options, settings_from
 from streamfsm.core.text import printable
 from streamfsm.profiles import built_in
@@ -48,7 +48,7 @@ def doctor(model: str | None, output: Path, **options: Any) -> None:
     with in_one_line(), ExitStack() as stack:
         from streamfsm.doctor.run import diagnose_all
 
-        settings = settings_from(options, stack)
+        settings = settings_from(with_usual_config(options), stack)
         config = settings.configuration()
         # Checked now, before any request is paid for.
         if not output.is_dir() and len({target.name for target in config.targets}) > 1:

@@ -31,6 +31,19 @@ def in_one_line() -> Iterator[None]:
         raise CannotStart(error.format_message()) from None
 
 
+def with_usual_config(options: dict[str, Any]) -> dict[str, Any]:
+    """The working directory is not looked in, since a cloned project could then choose where keys go."""
+    import platformdirs
+
+    if any(options[name] for name in ("config", "profile", "upstream", "replay")):
+        return options
+    path = platformdirs.user_config_path("streamfsm", appauthor=False) / "config.toml"
+    if not path.exists():
+        choices = "--profile NAME, --config FILE, --upstream URL or --replay FILE"
+        raise click.UsageError(printable(f"Give {choices}, or write a configuration to {path}."))
+    return options | {"config": str(path)}
+
+
 class Launcher(click.Command):
     """A command that takes the options of `serve`, so that one command line does for all three.
 

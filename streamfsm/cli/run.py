@@ -8,7 +8,7 @@ import click
 from click.core import ParameterSource
 from msgspec.structs import replace
 
-from streamfsm.cli.launcher import CannotStart, Launcher, in_one_line
+from streamfsm.cli.launcher import CannotStart, Launcher, in_one_line, with_usual_config
 from streamfsm.cli.options import proxy_options, settings_from
 from streamfsm.core.text import printable
 
@@ -23,7 +23,7 @@ from streamfsm.core.text import printable
     },
     unused=("--allow-host", "--shutdown-grace"),
 )
-@click.argument("client", type=click.Choice(["codex", "claude", "gemini"]))
+@click.argument("client", metavar="AGENT|COMMAND", required=False)
 @click.argument("arguments", nargs=-1, type=click.UNPROCESSED, metavar="[-- ARGUMENTS]")
 @proxy_options
 @click.option(
@@ -39,16 +39,18 @@ from streamfsm.core.text import printable
     help="For one answer of that model.  [default: its own cap, within an eighth of the window]",
 )
 def run(
-    client: str,
+    client: str | None,
     arguments: tuple[str, ...],
     model: str | None,
     context_window: int | None,
     max_output_tokens: int | None,
     **options: Any,
 ) -> None:
-    """Start Codex, Claude Code or Gemini CLI on your provider.
+    """Start a coding agent, or any command, on your provider.
 
-    It gets a proxy of its own, and none of your files is changed. ARGUMENTS go to the client.
+    AGENT is codex, claude, gemini, opencode, pi or qwen. Any other command, given after `--`, gets the SDKs'
+    variables. Each has a proxy of its own. With no provider named, the configuration in its usual place is
+    used, which on Linux is ~/.config/streamfsm/config.toml.
     """
     if sys.platform == "win32":
         raise CannotStart("On Windows, use this command in WSL, or use `streamfsm serve`.")
@@ -56,11 +58,13 @@ def run(
         from streamfsm.launch.process import signals_held
         from streamfsm.launch.session import AGENTS, find_client, run_session
 
-        find_client(client)
+        if client is None:
+            raise CannotStart(f"Name one of {', '.join(AGENTS)}, or give any command after `--`.")
+        agent, _ = find_client(client)
         with signals_held():  # --replay starts a thread, which must not take the client's signals
-            settings = settings_from(options, stack)
+            settings = settings_from(with_usual_config(options), stack)
         if click.get_current_context().get_parameter_source("truncation") is ParameterSource.DEFAULT:
-            settings = replace(settings, truncation=AGENTS[client].truncation)
+            settings = replace(settings, truncation=agent.truncation)
         status = run_session(
             client,
             arguments,
@@ -69,6 +73,7 @@ def run(
             window=context_window,
             cap=max_output_tokens,
             level=options["log_level"],
+            is_replay=bool(options["replay"]),
             say=lambda line: click.echo(printable(line), err=True),
         )
     sys.exit(status)

@@ -1,12 +1,19 @@
 """`streamfsm serve`: the translating proxy."""
 
-from contextlib import ExitStack
-from typing import Any
+import asyncio
+from contextlib import ExitStack, suppress
+from typing import TYPE_CHECKING, Any
+from urllib.parse import urlsplit
 
 import click
 
 from streamfsm.cli.common import PORT, serving
 from streamfsm.cli.options import proxy_options, secret_in, settings_from
+from streamfsm.core.urls import is_loopback
+
+if TYPE_CHECKING:
+    from streamfsm.gateway.agents import ModelInfo
+    from streamfsm.gateway.config import Config
 
 
 @click.command(context_settings={"show_default": True})
@@ -38,8 +45,24 @@ def serve(host: str, port: int, workers: int, check: bool, log_level: str, **opt
         token_variable = "STREAMFSM_TOKEN" if settings.token or config.users is not None else None
         passes_key = config.passes_key and not options["replay"]
 
+        models = configured_models(config) or _local_model(config)
+
+        def find(name: str) -> str | None:
+            return next((own for own, targets in config.models.items() if targets == config.find(name)), None)
+
         def announce(url: str) -> None:
-            advice = ready_settings(url, configured_models(config), token_variable, passes_key)
+            advice = ready_settings(url, models, token_variable, passes_key, find)
             click.echo(f"Listening on {url}\n\n{advice}\n{about_store}")
 
         run(settings, host, port, workers, log_level, announce)
+
+
+def _local_model(config: "Config") -> list["ModelInfo"]:
+    """Only a server on this machine is asked, so that no start waits for a distant provider."""
+    from streamfsm.launch.models import only_listed_model
+
+    target = config.targets[0]
+    is_local = is_loopback(urlsplit(target.url).hostname or "") and not target.key_command
+    with suppress(TimeoutError):
+        return asyncio.run(asyncio.wait_for(only_listed_model(config, 1), 1)) if is_local else []
+    return []

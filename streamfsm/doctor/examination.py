@@ -48,6 +48,10 @@ class Examination:
     def answers(self) -> bool:
         return self._marks[ANSWER].grade is Grade.YES
 
+    @property
+    def refuses_key(self) -> bool:
+        return self._heard[ANSWER].outcome.http_status in (401, 402, 403)
+
     def groups(self) -> Iterator[ProbeGroup]:
         """Those that still make sense after the ones before, which the caller has by then `examined`."""
         for group in GROUPS:
@@ -74,6 +78,8 @@ class Examination:
         assumed = probe.assume(self.profile) if callable(probe.assume) else probe.assume
         response = self._heard[probe.label] = await self._hear(request, assumed, probe.continuing)
         result = _graded(probe, response)
+        if probe.label == ANSWER and self.refuses_key:  # No workaround helps that.
+            return ProbeResult(Grade.REFUSED, result.remark)
         for workaround in _mends(probe, self._target.dialect):
             if result.grade in workaround.after:
                 change = (

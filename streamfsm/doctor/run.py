@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from functools import partial
+from itertools import count
 from typing import NamedTuple
 
 from streamfsm.core.redaction import Redactor
@@ -46,19 +47,24 @@ async def diagnose_all(
     found = []
     for keys in places.values():
         target, *others = keys.values()
-        examination = Examination(
-            with_context_window(await with_command_key(target), surveys),
-            partial(_send, settings),
-            redact=Redactor([*config.secrets]),
-            starts_in_think=settings.starts_in_think,
-            limits=settings.limits,
-        )
-        found.append(await _diagnose(examination, target, others, write))
+        for number in count(1):
+            examination = Examination(
+                with_context_window(await with_command_key(target), surveys),
+                partial(_send, settings),
+                redact=Redactor([*config.secrets]),
+                starts_in_think=settings.starts_in_think,
+                limits=settings.limits,
+            )
+            diagnosis = await _diagnose(examination, target, number, others, write)
+            if not (others and examination.refuses_key):
+                break
+            target, *others = others
+        found.append(diagnosis)
     return found
 
 
 def _announcement(models: list[list[Target]]) -> str:
-    counts = [[count + len(keys) - 1 for count in request_counts(keys[0].dialect)] for keys in models]
+    counts = [[each + len(keys) - 1 for each in request_counts(keys[0].dialect)] for keys in models]
     usual, most = map(sum, zip(*counts, strict=True))
     return (
         f"Sending about {usual} tiny requests, and at most {most}, to {len(models)} "
@@ -72,18 +78,21 @@ async def _send(settings: Settings, outgoing: Outgoing) -> Response:
 
 
 async def _diagnose(
-    examination: Examination, target: Target, others: list[Target], write: Write
+    examination: Examination, target: Target, key_number: int, others: list[Target], write: Write
 ) -> Diagnosis:
     def begin(title: str) -> None:
         write(f"  {title:{_TITLE_WIDTH}}", False)
 
+    key = f", key {key_number}" if key_number > 1 else ""
     write("", True)
-    write(f"{target} (profile {target.profile.name}, {target.dialect})", True)
+    write(f"{target} (profile {target.profile.name}, {target.dialect}{key})", True)
     for group in examination.groups():
         begin(group.title)
         write(_row(await examination.examined(group)), True)
-    keys_work = True
-    for number, other in enumerate(others, 2):
+    if examination.refuses_key:  # The next key is examined in full.
+        return Diagnosis(target, None)
+    keys_work = key_number == 1
+    for number, other in enumerate(others, key_number + 1):
         begin(f"key {number} answers")
         result = await examination.try_key(other.key)
         keys_work &= result.grade is Grade.YES

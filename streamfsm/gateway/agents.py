@@ -13,7 +13,7 @@ GEMINI_AUTH = "gemini-api-key"
 _GEMINI_WINDOW = 1_048_576  # what Gemini CLI believes of any model that it does not know
 _GEMINI_WINDOWS = {"gemma-4-31b-it": 256_000, "gemma-4-26b-a4b-it": 256_000}
 _CLAUDE_MARGIN = 13_000  # Claude Code compacts this far below the window less its output cap
-_CLAUDE_CAP = 32_000  # Its own default.
+_USUAL_CAP = 32_000  # The default of Claude Code and opencode.
 _CLAUDE_ALIASES = ("haiku", "sonnet", "opus", "fable")
 
 
@@ -35,6 +35,14 @@ class ModelInfo(NamedTuple):
     def step(self) -> int:
         """The room for one answer or one tool's output. The clients' own sizes would swamp a small window."""
         return self.tokens // 8
+
+    @property
+    def answer_tokens(self) -> int:
+        return self.wanted_cap or min(self.step, self.cap or _USUAL_CAP)
+
+    @property
+    def inputs(self) -> list[str]:
+        return ["text", "image"] if self.images else ["text"]
 
 
 def codex_catalog(models: Sequence[ModelInfo]) -> dict[str, Any]:
@@ -63,7 +71,7 @@ def _codex_entry(model: ModelInfo, place: int) -> dict[str, Any]:
         "experimental_supported_tools": [],
         "support_verbosity": False,
         "supported_reasoning_levels": [{"effort": effort, "description": ""} for effort in model.efforts],
-        "input_modalities": ["text", "image"] if model.images else ["text"],
+        "input_modalities": model.inputs,
         "context_window": model.tokens,
         "auto_compact_token_limit": model.tokens - 2 * tool_output,  # Codex lowers it to 90%
         "truncation_policy": {"mode": "tokens", "limit": tool_output},
@@ -77,7 +85,7 @@ def claude_variables(model: ModelInfo) -> dict[str, str]:
     stated = model.tokens + max(0, _CLAUDE_MARGIN - model.step)
     sizes = {
         "CLAUDE_CODE_MAX_CONTEXT_TOKENS": stated,
-        "CLAUDE_CODE_MAX_OUTPUT_TOKENS": model.wanted_cap or min(model.step, model.cap or _CLAUDE_CAP),
+        "CLAUDE_CODE_MAX_OUTPUT_TOKENS": model.answer_tokens,
     }
     tool_output = model.tokens // 12  # it gives up if three turns keep refilling the window
     for name, size, usual in (
@@ -113,9 +121,16 @@ def gemini_settings(model: ModelInfo) -> dict[str, Any]:
 
 
 def ready_settings(
-    url: str, models: Sequence[ModelInfo], token_variable: str | None, passes_key: bool
+    url: str,
+    models: Sequence[ModelInfo],
+    token_variable: str | None,
+    passes_key: bool,
+    find: Callable[[str], str | None] = lambda name: None,
 ) -> str:
-    """What to give each client, to use the proxy at `url` with the first of `models`."""
+    """What to give each client, to use the proxy at `url` with the first of `models`.
+
+    `find` gives the model that a route has for a vendor's name, if there is one.
+    """
     url = url.replace("//0.0.0.0:", "//127.0.0.1:").replace("//[::]:", "//[::1]:")
     model = models[0] if models else ModelInfo("YOUR-MODEL")
     variable = token_variable or ("PROVIDER_API_KEY" if passes_key else None)
@@ -134,7 +149,7 @@ def ready_settings(
         remark = "a variable that holds the client token" if token_variable else "omit if it needs no key"
         codex.append(f"env_key = {json.dumps(variable)}  # {remark}")
     name = shlex.quote(model.name)
-    variables = claude_variables(model) | claude_aliases(lambda alias: name)
+    variables = claude_variables(model) | claude_aliases(lambda alias: shlex.quote(find(alias) or model.name))
     claude = [
         f"ANTHROPIC_BASE_URL={shlex.quote(url)} ANTHROPIC_AUTH_TOKEN={key} ANTHROPIC_API_KEY=",
         *(" ".join(pair) for pair in _in_twos([f"{name}={value}" for name, value in variables.items()])),

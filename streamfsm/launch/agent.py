@@ -1,6 +1,7 @@
 """What every client's recipe is given, and what it gives back."""
 
 import json
+import os
 import re
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager
@@ -8,6 +9,10 @@ from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
 from streamfsm.gateway.agents import ModelInfo
+
+# Not the name that `serve` suggests, since an agent would merge the user's table of that name into ours.
+PROVIDER = "streamfsm-run"
+TOKEN_VARIABLE = "STREAMFSM_RUN_TOKEN"
 
 _LOOPBACK = "127.0.0.1"
 _STORE_VARIABLE = "STREAMFSM_STORE"  # its URL may hold a password
@@ -27,6 +32,10 @@ class ProxyInfo(NamedTuple):
     find: Callable[[str], str]  # the model that serves a vendor's name
     folder: Path  # private, and removed afterwards
 
+    @property
+    def names(self) -> list[str]:
+        return [model.name for model in self.models]
+
 
 class Invocation(NamedTuple):
     """The arguments and the environment that an agent is started with."""
@@ -43,6 +52,12 @@ class Agent(NamedTuple):
     model_flags: tuple[str, ...]
     prepare: Callable[[ProxyInfo, Invocation], AbstractContextManager[Invocation]]
     truncation: Literal["incomplete", "failed"] = "incomplete"  # The ending of a cut that it retries.
+    prompt_tokens: int = 0  # About what its own prompt and tools take, at four bytes a token.
+
+
+def own_folder(given: Invocation, variable: str, usual: str) -> Path:
+    """Where an agent keeps the user's settings."""
+    return Path(os.path.expanduser(given.environment.get(variable) or f"~/{usual}"))
 
 
 def client_environment(environment: Mapping[str, str], secrets: frozenset[str]) -> dict[str, str]:

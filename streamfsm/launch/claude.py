@@ -12,11 +12,13 @@ from streamfsm.launch.agent import (
     ProxyInfo,
     no_proxy,
     overlay,
+    own_folder,
     parse_settings,
     read_settings,
     take_option,
     write_json,
 )
+from streamfsm.launch.saved_choice import choice_undone, in_json
 
 # Each would choose another server, or add a credential to the requests.
 _BLANKED = (
@@ -59,7 +61,9 @@ def _prepare(proxy: ProxyInfo, given: Invocation) -> Iterator[Invocation]:
     settings = overlay(_read(theirs[-1]) if theirs else {}, ours)
     path = write_json(proxy.folder / "settings.json", settings)
     managed = {"CLAUDE_CODE_PROVIDER_MANAGED_BY_HOST": "1"}
-    yield Invocation(["--settings", path, *arguments], given.environment | variables | managed)
+    own = own_folder(given, "CLAUDE_CONFIG_DIR", ".claude") / "settings.json"
+    with choice_undone(own, in_json(proxy.names, "model")):
+        yield Invocation(["--settings", path, *arguments], given.environment | variables | managed)
 
 
 def _read(value: str) -> dict[str, Any]:
@@ -68,4 +72,6 @@ def _read(value: str) -> dict[str, Any]:
     )
 
 
-CLAUDE = Agent("Claude Code", "npm install -g @anthropic-ai/claude-code", ("--model",), _prepare)
+CLAUDE = Agent(
+    "Claude Code", "npm install -g @anthropic-ai/claude-code", ("--model",), _prepare, prompt_tokens=13_000
+)

@@ -127,4 +127,6 @@ def _carry_back(mirror: Path, source: Path) -> None:
                 shutil.copy2(entry, source / entry.name)
 
 
-GEMINI = Agent("Gemini CLI", "npm install -g @google/gemini-cli", ("--model", "-m"), _prepare)
+GEMINI = Agent(
+    "Gemini CLI", "npm install -g @google/gemini-cli", ("--model", "-m"), _prepare, prompt_tokens=13_000
+)

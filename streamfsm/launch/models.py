@@ -13,7 +13,8 @@ from streamfsm.core.failure import ApiError
 from streamfsm.core.jsontext import JSON_ERRORS
 from streamfsm.core.text import suggestion
 from streamfsm.core.urls import join_url
-from streamfsm.gateway.catalog import ModelPages
+from streamfsm.gateway.agents import ModelInfo
+from streamfsm.gateway.catalog import ModelPages, listed
 from streamfsm.gateway.config import Config
 from streamfsm.launch.agent import CannotLaunch
 from streamfsm.recovery import Target
@@ -27,6 +28,7 @@ _LIST_SECONDS = 5
 _LOAD_SECONDS = 120
 _OLLAMA_PORT = 11434
 _NAMES_SHOWN = 12
+_MAY_BE_THE_KEY = (400, 401, 403)
 
 
 class _LoadedModel(msgspec.Struct):
@@ -47,6 +49,7 @@ class ModelListing(NamedTuple):
 
     windows: dict[str, int | None]  # by model; empty if it has no list
     obstacle: str = ""  # why no request to it can work
+    refusal: int | None = None  # The list's status, if that may mean a wrong key.
 
 
 @asynccontextmanager
@@ -75,12 +78,13 @@ async def _survey(pool: Pool, target: Target) -> ModelListing:
         async with asyncio.timeout(_LIST_SECONDS):
             while path := pages.next_path():
                 status, _, body = await fetch(pool, join_url(target.url, path), headers, None, _LIST_SECONDS)
-                # With a key the status proves nothing: some keys may ask for answers and not for the list.
                 if status == 401 and not (target.key or target.headers):
                     how = f"key_env in [providers.{target.name}]" if target.name else "--key-env VAR"
                     return ModelListing(
                         {}, f"The provider wants a key: name the variable that holds it with {how}."
                     )
+                if status in _MAY_BE_THE_KEY:
+                    return ModelListing({}, refusal=status)
                 pages.take(msgspec.json.decode(body) if status == 200 else None)
     except NoConnection as error:
         return ModelListing({}, f"{error.message.rstrip('.')}. Start it, or check its URL.")
@@ -96,6 +100,18 @@ async def with_command_key(target: Target) -> Target:
         return target.using(await asyncio.to_thread(fetch_key, target.key_command))
     except ApiError as error:
         raise CannotLaunch(error.message) from None
+
+
+async def only_listed_model(config: Config, connect_timeout: float) -> list[ModelInfo]:
+    """The model of a provider that lists just one, as a local server does."""
+    async with opened_pool(connect_timeout) as pool:
+        (found,) = (await survey(pool, config.targets[:1])).values()
+    profile = config.targets[0].profile
+    return [
+        listed(name, profile.for_model(name))._replace(window=profile.stated_window or window)
+        for name, window in found.windows.items()
+        if len(found.windows) == 1
+    ]
 
 
 async def running_window(pool: Pool, target: Target) -> int | None:
@@ -169,6 +185,11 @@ def _configured(config: Config, wanted: str | None) -> str:
 def _only_model(found: ModelListing) -> str:
     if found.obstacle:
         raise CannotLaunch(found.obstacle)
+    if found.refusal:
+        raise CannotLaunch(
+            f"The provider refused to list its models (HTTP {found.refusal}). "
+            "Check the key, or name a model with --model."
+        )
     if len(found.windows) != 1:
         listing = f" The provider lists {_some(found.windows)}." if found.windows else ""
         raise CannotLaunch(f"Name a model with --model.{listing}")
@@ -185,8 +206,8 @@ def with_context_window(
     target: Target, surveys: dict[str, ModelListing], window: int | None = None
 ) -> Target:
     """The proxy learns the window too, so that it lowers a token cap that would not fit."""
-    listed = surveys.get(target.url, ModelListing({})).windows.get(target.model or "")
-    window = window or target.profile.stated_window or listed
+    in_list = surveys.get(target.url, ModelListing({})).windows.get(target.model or "")
+    window = window or target.profile.stated_window or in_list
     if window in (None, target.profile.context_window):
         return target
     return target.using(target.key, target.profile.updated({"context_window": window}))

@@ -11,11 +11,14 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
+from streamfsm.core.text import suggestion
 from streamfsm.gateway.catalog import configured_models
 from streamfsm.gateway.config import Config
-from streamfsm.launch.agent import CannotLaunch, Invocation, ProxyInfo, client_environment, take_option
+from streamfsm.launch.agent import Agent, CannotLaunch, Invocation, ProxyInfo, client_environment, take_option
+from streamfsm.launch.checks import check_key_and_model, window_fault
 from streamfsm.launch.claude import CLAUDE
 from streamfsm.launch.codex import CODEX
+from streamfsm.launch.command import COMMAND
 from streamfsm.launch.gemini import GEMINI
 from streamfsm.launch.logs import new_log
 from streamfsm.launch.models import (
@@ -26,20 +29,26 @@ from streamfsm.launch.models import (
     survey,
     with_listed_models,
 )
+from streamfsm.launch.opencode import OPENCODE
+from streamfsm.launch.pi import PI
 from streamfsm.launch.process import drop_held_signals, run_client, signals_held
+from streamfsm.launch.qwen import QWEN
 from streamfsm.launch.sidecar import Sidecar
 from streamfsm.recovery.attempts import DEFAULT_ATTEMPTS
 from streamfsm.server import Settings
 
-AGENTS = {"codex": CODEX, "claude": CLAUDE, "gemini": GEMINI}
+AGENTS = {"codex": CODEX, "claude": CLAUDE, "gemini": GEMINI, "opencode": OPENCODE, "pi": PI, "qwen": QWEN}
 
 _LEAST_USEFUL_WINDOW = 32_000
 
 
-def find_client(name: str) -> str:
+def find_client(name: str) -> tuple[Agent, str]:
+    """The recipe for a command, and its program."""
+    agent = AGENTS.get(Path(name).name, COMMAND)
     if path := shutil.which(name):
-        return path
-    raise CannotLaunch(f"There is no `{name}` on PATH. Install {AGENTS[name].title}: {AGENTS[name].install}")
+        return agent, path
+    advice = suggestion(name, AGENTS) if agent is COMMAND else f" Install {agent.title}: {agent.install}"
+    raise CannotLaunch(f"There is no `{name}` on PATH.{advice}")
 
 
 def run_session(
@@ -51,18 +60,23 @@ def run_session(
     window: int | None,
     cap: int | None,
     level: str,
+    is_replay: bool,
     say: Callable[[str], None],
 ) -> int:
     """Returns the client's exit status. `settings` names no model, since `model` is only the first."""
-    agent, program = AGENTS[name], find_client(name)
+    agent, program = find_client(name)
     config = settings.configuration()
     # The client's own flag has the last word on its model, so the sizes must be that model's.
     asked = take_option(arguments, *agent.model_flags)[0][-1:]
-    log = new_log(name)
+    log = new_log("command" if agent is COMMAND else Path(name).name)
     sidecar = Sidecar(log)
     try:
-        config = asyncio.run(_with_models(config, settings, model, asked, window, say))
+        config = asyncio.run(_with_models(config, settings, model, asked, window, is_replay, say))
         first, *others = configured_models(config)
+        if fault := window_fault(agent, first.name, first.window):
+            if window is None:
+                raise CannotLaunch(fault)
+            say(f"streamfsm: a window of {window:,} tokens is less than {agent.title}'s usual prompt.")
         models = [first._replace(wanted_cap=cap), *others]
         if cap:
             config = _with_cap(config, first.name, cap)
@@ -83,6 +97,8 @@ def run_session(
     summary = sidecar.stop()
     with suppress(OSError):  # the terminal may be gone
         say(f"streamfsm: {summary.line() if summary else 'the proxy stopped early'}; log: {log}")
+        if status and agent is CODEX and "resume" in arguments and summary and not summary.requests:
+            say("streamfsm: Codex resumes a session only on its first provider. Use `fork` for `resume`.")
     return status
 
 
@@ -92,18 +108,21 @@ async def _with_models(
     model: str | None,
     asked: list[str],
     window: int | None,
+    is_replay: bool,
     say: Callable[[str], None],
 ) -> Config:
-    unsized = [target for target in config.targets if not (target.model and target.profile.stated_window)]
     async with opened_pool(settings.connect_timeout) as pool:
-        surveys = await survey(pool, unsized)
+        surveys = await survey(pool, config.targets)
     if config.models:
         model = next((name for name in asked if name in config.models), model)
     else:
         listed = surveys[config.targets[0].url].windows
         model = next((name for name in asked if name in listed or model is None), model)
-    first = first_model(config, surveys, model)[0]
+    targets = first_model(config, surveys, model)
+    first = targets[0]
     async with opened_pool(settings.connect_timeout) as pool:
+        if not is_replay:  # A trial would use up a recording.
+            await check_key_and_model(pool, targets, surveys)
         running = await running_window(pool, first)
     stated = window or first.profile.stated_window
     if running and running < (stated or _LEAST_USEFUL_WINDOW):

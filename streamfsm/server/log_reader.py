@@ -18,6 +18,7 @@ Fields = dict[str, Any]
 NOTABLE = {
     "image_dropped": "image dropped",
     "search_unavailable": "search unavailable",
+    "rerouted": "rerouted by need",
     "truncated": "history truncated",
     "output_dropped": "output dropped",
     "text_differed": "retry's text dropped",
@@ -25,6 +26,9 @@ NOTABLE = {
     "invalid_arguments": "invalid arguments",
     "at_token_cap": "text at the token cap",
 }
+# A further attempt that leaves none of these notes is the model's next turn, after a search.
+RETRY_NOTES = re.compile("retried|continued|cured")
+_AFTER_A_FAULT = ("retry", "fallback", "continue", "cure")
 MOST_GROUPS = 10_000  # Clients choose models' names, so further groups are summed as one.
 _MOST_UNFINISHED = 10_000  # This many requests' attempts wait for their request's own line.
 
@@ -79,7 +83,7 @@ class Entry(NamedTuple):
         fields, remarks = self.fields, []
         if "fallback_from" in fields:
             remarks.append(f"fell back from {fields['fallback_from']}")
-        for attempt in self.attempts[:-1]:
+        for attempt in (attempt for attempt in self.attempts if attempt.get("then") in _AFTER_A_FAULT):
             if attempt.get("reason") != TRUNCATED:
                 remarks.append(f"attempt {attempt['attempt']}: {attempt.get('reason', 'empty')}")
             else:
@@ -136,7 +140,7 @@ def read_totals(lines: Iterable[str], by: str) -> dict[str, Total]:
         total.requests += 1
         if outcome != "completed":
             total.unfinished += 1
-        if attempts:
+        if attempts and RETRY_NOTES.search(request["notes"] or ""):
             total.retried += 1
         if prompt:
             total.input_tokens += int(prompt)

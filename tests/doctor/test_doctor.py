@@ -169,6 +169,17 @@ def test_the_only_model_and_its_window_are_taken_from_the_list():
     assert profile.for_model('a "b" cd').context_window is None
 
 
+def test_a_refused_first_key_leaves_the_examination_to_the_second(monkeypatch):
+    monkeypatch.setenv("SPENT", "dummy-spent-key")
+    with staged(model, key=KEY) as provider:
+        Path("config.toml").write_text(
+            f'[providers.p]\nurl = "{provider.url}"\nkey_env = ["SPENT", "KEY"]\n[models.m]\nuse = "p/m"\n'
+        )
+        result = doctor("--config", "config.toml")
+    first, second = result.output.split(", key 2)")
+    assert "refused: HTTP 401" in first and "context window" in second and result.exit_code == 1
+
+
 def test_every_model_and_key_of_a_configuration(monkeypatch):
     monkeypatch.setenv("SPENT", "dummy-spent-key")
     with staged(QUIRKS["no images"].answer, key=KEY) as first, staged(model) as second:

@@ -124,7 +124,7 @@ def test_finishes_a_task_from_a_home_that_points_elsewhere(clients, client):
     assert RULE in json.dumps(provider.bodies[0])
     assert "metadata" not in run.stderr
     summary = re.fullmatch(
-        r"streamfsm: (\d+) requests, .* 1 recovered; log: (.*)", run.stderr.splitlines()[-1]
+        r"streamfsm: (\d+) requests, .* 1 recovered.*; log: (.*)", run.stderr.splitlines()[-1]
     )
     assert summary and int(summary[1]) == len(provider.bodies) - 1
     history = {"codex": ".codex/sessions", "claude": ".claude/projects", "gemini": ".gemini/tmp"}[client]

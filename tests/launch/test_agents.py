@@ -17,6 +17,9 @@ from streamfsm.launch.agent import (
 from streamfsm.launch.claude import CLAUDE
 from streamfsm.launch.codex import CODEX
 from streamfsm.launch.gemini import GEMINI
+from streamfsm.launch.opencode import OPENCODE
+from streamfsm.launch.pi import PI
+from streamfsm.launch.qwen import QWEN
 
 URL, TOKEN = "http://127.0.0.1:1", "the-token"
 NAME = 'org/"odd" \N{GRINNING FACE}'
@@ -27,6 +30,7 @@ def offer(tmp_path, monkeypatch):
     for name in "private", "home/.gemini", "project/.gemini":
         (tmp_path / name).mkdir(parents=True)
     monkeypatch.chdir(tmp_path / "project")
+    monkeypatch.setenv("HOME", str(tmp_path / "home"))
     models = [ModelInfo(NAME, 32_000), ModelInfo("cheap")]
     return ProxyInfo(
         URL, TOKEN, models, lambda name: "cheap" if "haiku" in name else NAME, tmp_path / "private"
@@ -34,8 +38,7 @@ def offer(tmp_path, monkeypatch):
 
 
 @pytest.fixture
-def home(offer, tmp_path, monkeypatch):
-    monkeypatch.setenv("HOME", str(tmp_path / "home"))
+def home(offer, tmp_path):
     return tmp_path / "home"
 
 
@@ -166,3 +169,49 @@ def test_a_project_that_would_go_round_the_proxy_is_refused(offer, home):
     Path(".gemini/settings.json").write_text('{"security": {"auth": {"selectedType": "vertex-ai"}}}')
     with pytest.raises(CannotLaunch, match="round the proxy"), GEMINI.prepare(offer, Invocation([], {})):
         pass
+
+
+MINE = '# Mine.\r\nmodel = "gpt-5"  # the best\r\n[profiles.x]\r\nmodel = "cheap"\r\n'
+PICKED = 'model = "cheap"\nmodel_reasoning_effort = "low"\n'
+
+
+@pytest.mark.parametrize(
+    ("agent", "name", "before", "saved", "after"),
+    [
+        (CODEX, ".codex/config.toml", None, PICKED + "[tui]\na = 1\n", "[tui]\na = 1\n"),
+        (CODEX, ".codex/config.toml", MINE, MINE.replace('model = "gpt-5"  # the best\r\n', PICKED), MINE),
+        (CODEX, ".codex/config.toml", MINE, 'model = "gpt-6"', 'model = "gpt-6"'),
+        (CODEX, ".codex/config.toml", MINE, PICKED + "[broken", PICKED + "[broken"),
+        (CLAUDE, ".claude/settings.json", '{"model":"opus"}', '{"model": "cheap"}', '{"model":"opus"}'),
+        (CLAUDE, ".claude/settings.json", None, '{"model": "cheap", "a": "é"}', '{\n  "a": "é"\n}\n'),
+        (CLAUDE, ".claude/settings.json", '{"model": "cheap"}', *['{"model": "cheap", "a": 1}'] * 2),
+        (PI, ".pi/agent/settings.json", "{}", '{"defaultProvider":"streamfsm-run","defaultModel":"a"}', "{}"),
+        (QWEN, ".qwen/settings.json", '{"model":{}}', '{"model":{"name":"cheap"}}', '{"model":{}}'),
+    ],
+)
+def test_a_picker_leaves_no_model_of_ours_behind(offer, home, agent, name, before, saved, after):
+    link, path = home / name, home / "dotfile"
+    link.parent.mkdir(parents=True)
+    link.symlink_to(path)
+    if before is not None:
+        path.write_bytes(before.encode())
+    with agent.prepare(offer, Invocation([], {})):
+        path.write_bytes(saved.encode())
+        path.chmod(0o640)
+    assert path.read_bytes().decode() == after and link.is_symlink() and path.stat().st_mode & 0o777 == 0o640
+
+
+def test_opencode_keeps_the_users_own_inline_configuration(offer):
+    given = {"OPENCODE_CONFIG_CONTENT": '{"model": "other/m", "share": "disabled"}'}
+    with OPENCODE.prepare(offer, Invocation([], given)) as (_, environment):
+        config = json.loads(environment["OPENCODE_CONFIG_CONTENT"])
+    assert (config["model"], config["share"]) == (f"streamfsm-run/{NAME}", "disabled")
+    assert config["provider"]["streamfsm-run"]["models"][NAME]["limit"] == {"context": 32_000, "output": 4000}
+
+
+def test_qwen_code_keeps_an_administrators_settings(offer):
+    Path("system.json").write_text('{"tools": {"exclude": ["web_fetch"]}}')
+    variable = "QWEN_CODE_SYSTEM_SETTINGS_PATH"
+    with QWEN.prepare(offer, Invocation([], {variable: "system.json"})) as (_, environment):
+        settings = read_settings(Path(environment[variable]))
+    assert settings["tools"] == {"exclude": ["web_fetch"]} and settings["model"]["name"] == NAME

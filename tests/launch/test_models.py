@@ -5,6 +5,7 @@ import json
 
 import pytest
 
+from streamfsm.core.notes import Note
 from streamfsm.gateway.config import one_provider
 from streamfsm.launch.agent import CannotLaunch
 from streamfsm.launch.models import ModelListing, opened_pool, running_window, survey, with_listed_models
@@ -30,7 +31,7 @@ def test_what_a_list_shows(monkeypatch):
     monkeypatch.setattr("streamfsm.launch.models._LIST_SECONDS", 60)
     with staged(models=[{"id": "a", "max_model_len": 9}, {"id": "b\x1b"}], key="right") as provider:
         assert surveyed(provider, key="right") == ModelListing({"a": 9})
-        assert surveyed(provider, key="wrong") == ModelListing({})
+        assert surveyed(provider, key="wrong") == ModelListing({}, refusal=401)
         assert "--key-env" in surveyed(provider).obstacle
         assert "[providers.p]" in surveyed(provider, name="p").obstacle
         provider.models = [{"id": "a", "created": float("nan")}]  # which makes it no JSON
@@ -89,7 +90,13 @@ def test_one_provider_that_is_down_stops_only_a_model_with_no_other(config):
 def test_the_last_line():
     summary = UsageSummary()
     for fields in (
-        {"outcome": "completed", "attempts": 3, "usage": Usage(12_000, 300, 1000), "cost": 0.25},
+        {
+            "outcome": "completed",
+            "attempts": 3,
+            "usage": Usage(12_000, 300, 1000),
+            "cost": 0.25,
+            "notes": [Note("$", "retried", "")],
+        },
         {"outcome": "incomplete", "attempts": 3, "usage": Usage(5, 5), "message": "x\n" * 100},
         {"outcome": "disconnected", "attempts": 1},
         {"outcome": "rejected", "message": "No such route.", "is_answer": False},

@@ -183,6 +183,7 @@ def test_says_in_one_line_what_is_missing(refusal, tmp_path):
     (tmp_path / "p.toml").write_text('url = "http://127.0.0.1:1/v1"\nkey_env = "UNSET_KEY"')
     assert "npm install -g @google/gemini-cli" in refusal("gemini", "--replay", RECORDING)
     assert "codex, claude, gemini" in refusal()
+    assert "Did you mean 'claude'" in refusal("claud")
     assert "--profile NAME" in refusal("codex")
     assert "Set UNSET_KEY" in refusal("codex", "--profile", str(tmp_path / "p.toml"))
     assert "variable that is set" in refusal("codex", "--key-env", "UNSET_KEY")
@@ -193,6 +194,48 @@ def test_says_in_one_line_what_is_missing(refusal, tmp_path):
         unused.bind(("127.0.0.1", 0))
         assert "Start it" in refusal("codex", "--upstream", f"http://127.0.0.1:{unused.getsockname()[1]}/v1")
     assert not [*tmp_path.rglob("*.log")]
+
+
+def test_stops_for_a_wrong_key_model_or_window(refusal, monkeypatch):
+    def answer(body):
+        raise Refuse("Model Not Exist")
+
+    monkeypatch.setenv("WRONG", "dummy-wrong-key")
+    with staged(answer, [*MODELS, {"id": "tiny", "meta": {"n_ctx": 2048}}], KEY) as provider:
+        words = "codex", "--upstream", provider.url, "--key-env"
+        assert "HTTP 401" in refusal(*words, "WRONG")
+        said = refusal(*words, "WRONG", "--model", "big")
+        assert "was refused (HTTP 401)" in said and "dummy-wrong-key" not in said
+        assert "no model 'smal'. Did you mean 'small'?" in refusal(*words, "KEY", "--model", "smal")
+        assert "2,048 tokens" in refusal(*words, "KEY", "--model", "tiny")
+    assert len(provider.bodies) == 2
+
+
+def test_starts_on_a_model_that_answers_though_it_is_not_listed(variables):
+    with staged(models=MODELS) as provider:
+        options = "--upstream", provider.url, "--model", "alias", "--context-window", "4096"
+        status, told, err = run(variables, "tell(ask('alias'))", *options)
+    assert (status, told) == (0, [200]) and "less than Codex's usual prompt" in err
+
+
+def test_any_command_runs_on_the_configuration_in_the_usual_place(variables, tmp_path):
+    script = (
+        "import anthropic, openai, os\n"
+        "print(openai.OpenAI().responses.create(model=os.environ['OPENAI_MODEL'], input='Hi').output_text)\n"
+        "turns = [{'role': 'user', 'content': 'Hi'}]\n"
+        "answer = anthropic.Anthropic().messages.create(model='x', max_tokens=99, messages=turns)\n"
+        "print(answer.content[0].text)\n"
+        "print('KEY' in os.environ)"
+    )
+    usual = tmp_path / ("Library/Application Support" if sys.platform == "darwin" else ".config")
+    (usual / "streamfsm").mkdir(parents=True)
+    with staged(key=KEY) as provider:
+        (usual / "streamfsm/config.toml").write_text(
+            f'[providers.p]\nurl = "{provider.url}"\nkey_env = "KEY"\n[models.m]\nuse = "p/big"\n'
+        )
+        words = [sys.executable, "-P", "-m", "streamfsm", "run", "--", sys.executable, "-c", script]
+        ran = subprocess.run(words, env=variables, cwd=tmp_path, capture_output=True, text=True, timeout=120)
+    assert ran.stdout.splitlines() == ["Hello there.", "Hello there.", "False"], ran.stderr
 
 
 def test_says_why_the_proxy_did_not_start(refusal):

@@ -97,3 +97,8 @@ def test_the_ready_settings_work_as_printed(token_variable, passes_key, key):
     environment = {"TOKEN": "t", "PROVIDER_API_KEY": "k"}
     printed = subprocess.check_output(["/bin/sh", "-c", shown + claude], env=environment, text=True)
     assert printed.splitlines() == [key, name, name]
+
+
+def test_the_ready_settings_follow_the_routes():
+    text = ready_settings("http://h", [ModelInfo("strong")], None, False, {"claude-haiku": "cheap"}.get)
+    assert "HAIKU_MODEL=cheap" in text and "OPUS_MODEL=strong" in text
