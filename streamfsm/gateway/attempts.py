@@ -113,6 +113,7 @@ def _account(recovery: "Recovery", reply: Reply, prompt_tokens: int) -> None:
     receipt = reply.receipt
     if recovery.exchange:
         receipt.model = recovery.exchange.model
+        receipt.asked_model = receipt.asked_model or recovery.exchange.asked_model
     if recovery.tried:
         receipt.provider = recovery.tried[-1].target.name or None
     if outcome := recovery.outcome:

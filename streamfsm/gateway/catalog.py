@@ -89,7 +89,9 @@ def configured_models(config: Config) -> list[ModelInfo]:
     models = []
     for name, targets in config.models.items():
         cap = min(filter(None, (target.profile.max_output_tokens for target in targets)), default=None)
-        models.append(listed(name, targets[0].profile)._replace(window=config.window(name), cap=cap))
+        images = any(target.profile.images for target in targets)  # An image goes to the one that can see.
+        model = listed(name, targets[0].profile)
+        models.append(model._replace(window=config.window(name), cap=cap, images=images))
     return models
 
 
