@@ -55,7 +55,7 @@ def _prepare(proxy: ProxyInfo, given: Invocation) -> Iterator[Invocation]:
         "OPENAI_API_KEY": proxy.token,
         "OPENAI_MODEL": first,
     }
-    undo = in_json(proxy.names, "model.name", "model.baseUrl", "security.auth.selectedType")
+    undo = in_json([*proxy.names, url], "model.name", "model.baseUrl", "security.auth.selectedType")
     with choice_undone(own_folder(given, "QWEN_HOME", ".qwen") / "settings.json", undo):
         yield Invocation(given.arguments, given.environment | variables)
 

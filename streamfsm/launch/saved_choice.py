@@ -36,13 +36,12 @@ def choice_undone(path: Path, undo: Undo) -> Iterator[None]:
 
 
 def in_json(ours: Collection[str], *keys: str) -> Undo:
-    """If the first of these dotted keys has become one of `ours`, all get their old values."""
+    """If any of these dotted keys has become one of `ours`, all get their old values."""
 
     def undo(before: str, after: str) -> str:
         old, new = parse_settings(before, ""), parse_settings(after, "")
         paths = [key.split(".") for key in keys]
-        chosen = _get(new, paths[0])
-        if chosen == _get(old, paths[0]) or not (isinstance(chosen, str) and chosen in ours):
+        if not any(_get(old, path) != _get(new, path) and str(_get(new, path)) in ours for path in paths):
             return after
         for *tables, key in paths:
             if isinstance(table := _get(new, tables), dict):

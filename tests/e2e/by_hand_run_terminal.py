@@ -3,12 +3,14 @@
 usage: tests/e2e/run PYTHON tests/e2e/by_hand_run_terminal.py
 """
 
+import json
 import os
 import re
 import shlex
 import signal
 import subprocess
 import time
+import tomllib
 from contextlib import suppress
 from pathlib import Path
 
@@ -139,3 +141,25 @@ def test_a_client_that_is_killed_leaves_no_process_and_a_sane_terminal(session):
     )
     os.kill(pid, signal.SIGKILL)
     terminal.assert_ended_well(137)
+
+
+@pytest.mark.parametrize(
+    ("client", "name", "leave"),
+    [("codex", ".codex/config.toml", "/quit"), ("claude", ".claude/settings.json", "/exit")],
+)
+def test_the_picker_leaves_no_model_of_ours_in_the_settings(session, clients, client, name, leave):
+    terminal, provider = session
+    path, parse = clients.home / name, tomllib.loads if client == "codex" else json.loads
+    before = parse(path.read_text())
+    terminal.start(client, provider)
+    terminal.enter("/model", until="second")
+    terminal.tmux("send-keys", "Down")
+    deadline = time.monotonic() + 30
+    while parse(path.read_text()).get("model") == before.get("model"):
+        assert time.monotonic() < deadline, terminal.screen()
+        terminal.tmux("send-keys", "Enter")
+        time.sleep(2)
+    terminal.enter(leave, until="ended: ")
+    after = parse(path.read_text())
+    assert {key: after.get(key) for key in before if key != "tui"} == before and "second" not in str(after)
+    assert after.get("model_reasoning_effort") == before.get("model_reasoning_effort")
