@@ -16,6 +16,7 @@ from streamfsm.core.limits import MIB, Limits
 from streamfsm.dialects import DIALECTS
 
 if TYPE_CHECKING:
+    from streamfsm.search import Search
     from streamfsm.server import Settings
 
 Command = TypeVar("Command", bound=Callable[..., Any])
@@ -79,6 +80,25 @@ def _limits(context: click.Context, parameter: click.Parameter, pairs: tuple[str
         raise click.BadParameter(f"give a positive whole number for one of {names}") from None
 
 
+def _search(context: click.Context, parameter: click.Parameter, spec: str | None) -> "Search | None":
+    if spec is None:
+        return None
+    from streamfsm.search.backends import Search, find_backend
+
+    name, _, url = spec.partition("=")
+    try:
+        variable = find_backend(name).key_env
+        if variable is None:
+            return Search(name, url or None)
+        if url:  # The usual key goes only to the usual address.
+            raise ValueError(f"another address for {name} goes in a configuration's [search] table")
+        if not (key := os.environ.get(variable, "").strip()):
+            raise ValueError(f"set {variable} to your key")
+        return Search(name, key=key, key_env=variable)
+    except ValueError as error:
+        raise click.BadParameter(str(error)) from None
+
+
 _OPTIONS = [
     click.option("--upstream", metavar="URL", help="The provider's base URL, ending in /v1 or /v1beta."),
     click.option("--config", type=click.Path(dir_okay=False), help="Providers, models and routes, in TOML."),
@@ -120,6 +140,12 @@ _OPTIONS = [
         multiple=True,
         callback=_body_fields,
         help="Set in the upstream's body; null removes it.",
+    ),
+    click.option(
+        "--search",
+        metavar="searxng=URL|brave|tavily|exa",
+        callback=_search,
+        help="Search the web for models whose provider cannot.",
     ),
     click.option("--strict", is_flag=True, help="Refuse a request that would lose something."),
     click.option("--reset-tool-choice", is_flag=True, help="Lift a forced tool that the last turn answered."),

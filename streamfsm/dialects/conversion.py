@@ -9,6 +9,7 @@ from streamfsm.core.failure import ApiError
 from streamfsm.core.jsontext import Json, merged
 from streamfsm.core.text import quoted
 from streamfsm.dialects.dialect import RequestReader, RequestWriter
+from streamfsm.dialects.hosted_search import fit_search
 from streamfsm.profiles import Profile
 from streamfsm.request.choice import call_request, fit, guard_loop, resolve, ruled_out
 from streamfsm.request.content import instruct, merge
@@ -20,7 +21,6 @@ from streamfsm.request.names import ToolNames
 from streamfsm.request.notes import Notes
 from streamfsm.request.repair import drop_stale_thinking, end_with_the_user, repair
 from streamfsm.request.schemas import adapt_schemas
-from streamfsm.request.search import side_query
 from streamfsm.request.settings import EFFORT, clamp, fit_to_model, note_unwritten
 from streamfsm.request.size import estimate_prompt, room_to_answer
 from streamfsm.request.updates import apply_updates, truncate
@@ -68,7 +68,9 @@ def convert(
     naming = writer.naming(profile)
     names = ToolNames(None if request.same_dialect and naming.keeps_own_tools else naming.tool_name, notes)
     written = Outbound(names.refs)
-    search = _fit_search(request, reader, writer, profile, notes, written) if request.search else None
+    search = None
+    if request.search or reading.search:
+        search, written.search, written.answer = fit_search(request, writer, reading)
     if profile.binds_thinking and not request.same_dialect:
         drop_stale_thinking(request, notes)
     if request.tools:
@@ -115,7 +117,8 @@ def convert(
     if profile.text_calls and written.schemas:
         written.quoted_calls = _quoted_calls(request, written.schemas)
     has_cap = "max_tokens" in request.settings
-    if has_cap or reader.counts_prompt or profile.stated_window or request.may_truncate:
+    may_be_rerouted = reading.issuer and profile.context_window  # Only a provider among others has a name.
+    if has_cap or reader.counts_prompt or profile.stated_window or request.may_truncate or may_be_rerouted:
         written.prompt_tokens = estimate_prompt(request, retry.text if request.prefill else "")
     if profile.max_output_tokens or profile.stated_window:
         _fit_cap(request, written.prompt_tokens, profile, notes)
@@ -209,32 +212,6 @@ def _quoted_calls(request: Request, schemas: dict[str, Json]) -> Set[tuple[str, 
                     found.update(calls_in(part.text, schemas))
     made = (call for call in request.history if found and type(call) is HistoryCall)
     return found.difference([call_key(call.name, call.arguments, schemas) for call in made])
-
-
-def _fit_search(
-    request: Request,
-    reader: RequestReader,
-    writer: RequestWriter,
-    profile: Profile,
-    notes: Notes,
-    written: Outbound,
-) -> Json | None:
-    """For a side request, the fields that make the upstream search; failing that, the client's answer."""
-    search, query = request.search, side_query(request)
-    if search is None or query is None or (request.same_dialect and profile.web_search is not False):
-        return None
-    request.choice = AUTO
-    notes.items[:] = [note for note in notes.items if note.path != search.path]
-    can_write = profile.web_search is not False and not request.same_dialect
-    if can_write and writer.write_search and (fields := writer.write_search(search, profile, notes)):
-        if search.allowed_domains or search.blocked_domains:  # a writer takes those that it can say
-            notes.add(search.path, "dropped", "The upstream's search can't be held to these domains.")
-        return fields
-    if search.fetches or reader.no_search is None:  # on an error, Gemini CLI fetches the page itself
-        raise ApiError(search.path, "The upstream has no tool that fetches web pages.")
-    notes.add(search.path, "search_unavailable", "The upstream has no search tool; the client is told so.")
-    written.answer = reader.no_search(query)
-    return None
 
 
 def _fit_cap(request: Request, prompt_tokens: int, profile: Profile, notes: Notes) -> None:

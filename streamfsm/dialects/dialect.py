@@ -1,6 +1,6 @@
 """Everything about one dialect, in one record."""
 
-from collections.abc import Callable, Mapping, Set
+from collections.abc import Callable, Mapping, Sequence, Set
 from functools import cache
 from importlib import import_module
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
@@ -13,6 +13,7 @@ from streamfsm.core.jsontext import Json
 from streamfsm.core.names import DialectName
 
 if TYPE_CHECKING:
+    from streamfsm.machine.output import Citation
     from streamfsm.machine.reader import Reader
     from streamfsm.machine.writer import Writer
     from streamfsm.profiles import Form, Profile
@@ -21,6 +22,7 @@ if TYPE_CHECKING:
     from streamfsm.request.model import Request, Tool, ToolChoice, WebTool
     from streamfsm.request.names import NamingRules
     from streamfsm.request.notes import Notes
+    from streamfsm.request.own_search import Found, Page
     from streamfsm.request.schemas import SchemaRules
     from streamfsm.wire.fastpath import Shape
 
@@ -98,9 +100,22 @@ class RequestWriter(Struct, frozen=True, kw_only=True):
     stores_answers: bool = False  # A later request can go on from one of its answers, by that answer's id.
 
     # These are for a client of the same dialect, whose own options may have to be written again.
+    rewrites_tools: bool = True  # If not, its tools can only pass as they came.
     effort_paths: tuple[str, ...] = ()
     format_paths: tuple[str, ...] = ()
     refuses_effort: "Callable[[Json, Profile], bool] | None" = None  # In the form that the body has it.
+
+
+class SearchForms(Struct, frozen=True, kw_only=True):
+    """How a client of one dialect is told of a search that the gateway made."""
+
+    items: "Callable[[Found, str], list[Json]]" = lambda *_: []  # Given what makes their ids unique.
+    item_types: tuple[str, ...] = ()
+    # Given the pages that were found, and the places where the answer links to them.
+    citations: "Callable[[Sequence[Page], list[Citation]], list[Citation]]" = lambda _, linked: linked
+    # These are for a side request. The first takes the user's text and the User-Agent.
+    side_query: Callable[[str, str], str | None] = lambda *_: None
+    answer: "Callable[[Found], Json] | None" = None
 
 
 def on_first_use(name: str) -> Callable[[], Any]:
@@ -130,3 +145,4 @@ class Dialect(Struct, frozen=True, kw_only=True):
     streams: Callable[[], StreamSide]
     request_reader: Callable[[], RequestReader]
     request_writer: Callable[[], RequestWriter]
+    search_forms: Callable[[], SearchForms] = SearchForms

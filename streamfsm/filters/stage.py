@@ -50,6 +50,9 @@ class Stage(Sink):
     def absorb(self, kind: ItemKind, text: str) -> None:
         self.next.absorb(kind, text)
 
+    def begin_turn(self) -> None:
+        self.next.begin_turn()
+
     def text_so_far(self) -> str:
         return self.next.text_so_far()
 

@@ -88,6 +88,10 @@ class Rewriter(Stage):
     def fast_path_target(self, kind: ItemKind) -> FastPathTarget | None:
         return None
 
+    def begin_turn(self) -> None:
+        self._text_given.clear()
+        self.next.begin_turn()
+
     def text_so_far(self) -> str:
         return self._text_given.decode()
 

@@ -18,6 +18,7 @@ from streamfsm.gateway.routing import RouteDecision
 from streamfsm.recovery import Outgoing, Recovery, Tried
 from streamfsm.recovery.attempts import DEFAULT_ATTEMPTS
 from streamfsm.recovery.target import Target, secrets_of
+from streamfsm.request.model import OwnSearch
 from streamfsm.translator import Translator
 
 T = TypeVar("T")
@@ -31,10 +32,12 @@ def peek_at(request: ClientRequest, options: Options) -> Run:
 def choose_targets(request: ClientRequest, options: Options, seen: Peek | None) -> StepsGiving[RouteDecision]:
     """`seen` is the body's `Peek`, if it has been taken. It is taken here only if the choice needs it."""
     model = request.route.model if request.route else None
+    request.reply.receipt.asked_model = model
     granted = request.grant.upstreams if request.grant else None
     if granted is None:
         if seen is None and options.router.needs_peek:
             seen = yield peek_at(request, options)
+        request.reply.receipt.asked_model = model or (seen.model if seen else None)
         return (yield from _with_keys(options.router.route(seen, model, request.passed_key), request))
     if callable(granted):
         model = model or (seen or (yield peek_at(request, options))).model
@@ -111,7 +114,11 @@ def ask_model(
 
     def to_post(outgoing: Outgoing) -> Post:
         body, request.body = request.body, b""
-        if not (recovery.may_ask_again and options.budget.keep(request, size, recovery.stop_retrying)):
+        # A next turn cannot do without the body, so then it stays reserved.
+        is_kept = recovery.may_search or (
+            recovery.may_ask_again and options.budget.keep(request, size, recovery.stop_retrying)
+        )
+        if not is_kept:
             recovery.stop_retrying()
             options.budget.release(request)
         return post_of(outgoing, request.trace_headers(), body)
@@ -131,8 +138,16 @@ def ask_model(
     )
     if open_translator:
         recovery.open_translator = open_translator
+    searches = None
+    if config.search and is_for_client:
+        from streamfsm.gateway.searching import Searcher
+
+        recovery.own_search = OwnSearch(request.headers.get("user-agent", ""))
+        searches = Searcher(config.search, recovery, reply).steps
     try:
-        yield from make_attempts(recovery, reply, size=size, to_post=to_post, is_for_client=is_for_client)
+        yield from make_attempts(
+            recovery, reply, size=size, to_post=to_post, is_for_client=is_for_client, between=searches
+        )
     finally:
         request.body = b""  # These two are in cycles, which may wait long for the collector.
         recovery.stop_retrying()

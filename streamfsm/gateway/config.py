@@ -2,11 +2,16 @@
 
 from fnmatch import fnmatchcase
 from hashlib import sha256
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from msgspec import Struct
+from msgspec.structs import replace
 
+from streamfsm.core.redaction import credentials
 from streamfsm.recovery.target import Target, secrets_of
+
+if TYPE_CHECKING:
+    from streamfsm.search import Search
 
 DEADLINE = 60.0
 MOST_ATTEMPTS = 100
@@ -34,6 +39,8 @@ class Config(Struct, frozen=True, kw_only=True):
     models: dict[str, tuple[Target, ...]]  # in order of use, with a target for each key
     routes: dict[str, tuple[Target, ...]] = {}  # by pattern
     for_any_name: tuple[Target, ...] = ()  # set where the name makes no difference
+    providers: frozenset[str] = frozenset()  # Their names.
+    search: "Search | None" = None
     users: dict[str, User] | None = None  # By the hashes of their tokens. With None, anyone may call.
     attempts: int | None = None
     deadline: float = DEADLINE
@@ -59,7 +66,25 @@ class Config(Struct, frozen=True, kw_only=True):
         if targets := self.for_any_name or self.models.get(name):
             return targets
         name = name[:_LONGEST_NAME]
+        provider, slash, _ = name.partition("/")
+        if slash and provider in self.providers:
+            return self._at_provider(name, provider)
         return next((targets for pattern, targets in self.routes.items() if fnmatchcase(name, pattern)), ())
+
+    def with_search(self, search: "Search") -> "Config":
+        secrets = self.secrets.union(filter(None, [search.key, *credentials(search.url or "", {}, {})]))
+        variables = self.variables.union(filter(None, [search.key_env]))
+        return replace(self, search=search, secrets=secrets, variables=variables)
+
+    def _at_provider(self, name: str, provider: str) -> tuple[Target, ...]:
+        """PROVIDER/MODEL is that very target, or goes by a route that names the provider, and stays there."""
+        for targets in self.models.values():
+            if named := tuple(target for target in targets if f"{target.name}/{target.model}" == name):
+                return named
+        for pattern, targets in self.routes.items():
+            if pattern.startswith(f"{provider}/") and fnmatchcase(name, pattern):
+                return tuple(target for target in targets if target.name == provider)
+        return ()
 
     def window(self, name: str) -> int | None:
         """The least that is known, so that a conversation fits whichever target answers."""

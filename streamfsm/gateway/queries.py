@@ -1,12 +1,11 @@
 """The steps that answer what clients ask besides model output: how many tokens, and which models."""
 
-from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any
 
 import msgspec
 
-from streamfsm.core.failure import BROKEN, UNREADABLE, ApiError, Failure
+from streamfsm.core.failure import UNREADABLE, ApiError, Failure
 from streamfsm.core.jsontext import JSON_ERRORS, nests_deeper
 from streamfsm.core.text import excerpt, quoted
 from streamfsm.core.upstream_errors import read_error
@@ -19,6 +18,7 @@ from streamfsm.gateway.commands import Post, Run
 from streamfsm.gateway.options import Options
 from streamfsm.gateway.relay import Fetch, Steps
 from streamfsm.gateway.request import ClientRequest
+from streamfsm.gateway.whole_response import WholeResponse
 from streamfsm.recovery.target import Target, request_headers
 
 _WINDOW_SECONDS = 3
@@ -82,7 +82,7 @@ def _fetch_json(
 ) -> StepsGiving[Any]:
     headers = request.trace_headers() | request_headers(target, request.dialect, request.headers)
     request.reply.receipt.attempts = 1
-    response = _WholeResponse(options.limits.max_event_bytes)
+    response = WholeResponse(options.limits.max_event_bytes)
     yield Fetch(Post(join_url(target.url, path), path, headers, content), response, time_limit=seconds)
     body = request.reply.redact(bytes(response.body))
     if response.status >= 300 or body.lstrip().startswith(
@@ -97,36 +97,3 @@ def _fetch_json(
     except JSON_ERRORS:
         pass
     raise ApiError.of(Failure(UNREADABLE, f"The upstream's answer is not JSON: {excerpt(body)}"))
-
-
-class _WholeResponse:
-    """Collects a response of at most `limit` bytes."""
-
-    translator = None
-
-    def __init__(self, limit: int) -> None:
-        self._limit = limit
-        self.status = 0
-        self.headers: Mapping[str, str] = {}
-        self.body = bytearray()
-        self.failure: Failure | None = None
-
-    @property
-    def wants_more(self) -> bool:
-        return len(self.body) <= self._limit
-
-    @property
-    def was_read_whole(self) -> bool:
-        return self.wants_more and self.status < 300
-
-    @property
-    def feed(self) -> Callable[[bytes], bytes]:
-        return lambda data: self.body.extend(data) or b""  # type: ignore[func-returns-value]
-
-    def begin(self, status: int, headers: Mapping[str, str]) -> None:
-        self.status, self.headers = status, headers
-
-    def close(self, error: Failure | None) -> bytes:
-        too_long = Failure(BROKEN, f"The upstream's answer is longer than {self._limit} bytes.")
-        self.failure = error if self.wants_more else too_long
-        return b""

@@ -165,6 +165,29 @@ class Gate:
         if extras is not None:
             extras.close(written)
 
+    def has_call(self, attempt: Attempt, name: str) -> bool:
+        """Whether a completed attempt has a call to that tool which a commit could release."""
+        if name in attempt.context.ruled_out:
+            return False
+        return name in [call.name for call in attempt.calls if call.state is not _WITHHELD]
+
+    def release_to_host(self, attempt: Attempt, decision: Decision, name: str) -> list[Call]:
+        """In place of a commit, take a completed attempt's calls. The host runs those to that tool.
+
+        The client gets none. The model made the others without knowing the results, so they are withheld.
+        """
+        assert decision.ending is _COMPLETED, "only a finished answer's calls may run"
+        attempt.sink.flush()
+        named = [call for call in attempt.calls if call.state is not _UNNAMED and call.state is not _WITHHELD]
+        self._confirm(attempt)
+        for call in attempt.calls:
+            if call.state is _CONFIRMED and call.name == name:
+                call.step(_RELEASE)
+            else:
+                self._withhold(call)
+        attempt.calls = []
+        return named
+
     def interrupt(self, attempt: Attempt) -> None:
         """End at the client's wish, with the items that are closed."""
         with suppress(StreamFault):  # What the filters hold back is discarded anyway.

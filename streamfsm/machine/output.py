@@ -121,7 +121,7 @@ class Output:
         self.envelope: dict[str, Any] = {}  # The provider's own id and top-level fields, where those pass.
         # What the state layer adds: fields that beat all others, items before the model's, and their cost.
         self.own_fields: dict[str, Any] = {}
-        self.own_items: Size = 0
+        self.own_items: Size = 0  # After a search, the model's earlier turns count among them.
         self.own_usage: Usage | None = None
         self.stop_sequence: str | None = None
         self.details: dict[str, Any] = {}  # of the finish, for a client of the upstream's own dialect

@@ -58,6 +58,12 @@ class Response(Actions):
         self.next_extra = None
         output.had_calls, output.stop_sequence, output.details = False, None, {}
 
+    def hold_calls(self) -> None:
+        self._holds_calls = True
+
+    def begin_turn(self) -> None:
+        self.output.own_items = len(self.output.items)
+
     def append_text(self, kind: ItemKind, text: str, logprobs: bytes) -> None:
         if self.is_late(kind):
             self._step(Input.LATE_THOUGHT, None)
@@ -199,7 +205,7 @@ class Response(Actions):
         return size
 
     def _all_items(self) -> list[Item]:
-        items = self.output.items + self._queue
+        items = self.output.model_items() + self._queue
         return items if self._late is None else [*items, self._late]
 
     def _item_for(self, kind: ItemKind) -> Item | None:

@@ -49,6 +49,9 @@ class Sink:
     def flush(self) -> None:
         """A call or the end comes next: send on what was held back."""
 
+    def begin_turn(self) -> None:
+        """The model's next turn follows in the same response. Its text does not go on from the last."""
+
     def finish(self) -> WrittenCalls:
         """The upstream has finished its answer. Returns the calls that were written in its text."""
         return []

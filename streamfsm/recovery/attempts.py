@@ -28,7 +28,9 @@ from streamfsm.recovery.policy import (
 )
 from streamfsm.recovery.resumption import Resumption
 from streamfsm.recovery.target import Price, Target, request_headers, secrets_of
+from streamfsm.request.model import OwnSearch, WebTool
 from streamfsm.translator import Translator
+from streamfsm.translator.pipeline import PipelineState
 from streamfsm.translator.translator import TranslatorOptions, check_options
 from streamfsm.translator.upstream_response import UpstreamResponse
 
@@ -70,6 +72,7 @@ class RecoveryState(Enum):
 
     READY = "a call of next_request"
     IN_ATTEMPT = "the upstream's response"
+    PAUSED = "the host, which may search the web and then call next_turn"
     OVER = "nothing: there will be no further attempt"
 
 
@@ -108,7 +111,7 @@ class Recovery:
         self._body = body
         self._targets = targets
         self.client = client
-        self._attempts = attempts
+        self._attempts = self._attempts_a_turn = attempts
         self._deadline = deadline
         self._retry_refusals = retry_refusals
         self._headers = headers
@@ -119,6 +122,7 @@ class Recovery:
             options["redact"] = Redactor(secrets_of(targets))
         self.redact: Callable[[bytes], bytes] = options["redact"]
         self.open_translator: Callable[..., Translator] = Exchange.translator  # The state layer has its own.
+        self.own_search: OwnSearch | None = None  # The gateway sets this if it can search the web.
         if attempts > 1:  # A call that the client has seen could not be taken back.
             options["calls"] = "held"
 
@@ -154,6 +158,17 @@ class Recovery:
         return (
             not self.is_over and len(self.tried) + (self._state is RecoveryState.IN_ATTEMPT) < self._attempts
         )
+
+    @property
+    def may_search(self) -> bool:
+        """Whether the model has been offered the gateway's search, so that another turn may follow."""
+        search = self.exchange and self.exchange.search
+        return bool(search and search.function and not self.is_over)
+
+    @property
+    def awaited_search(self) -> WebTool | None:
+        """The client's search tool, while the gateway is to answer a side request or a completed turn."""
+        return self.exchange.search if self._state is RecoveryState.PAUSED and self.exchange else None
 
     @property
     def feed(self) -> Callable[[bytes], bytes]:
@@ -195,10 +210,12 @@ class Recovery:
 
     def conversion(self) -> Conversion | None:
         """The slow part of `next_request`, to call in a thread or another process and pass to it."""
-        if self.is_over:
+        if self.is_over or self._state is RecoveryState.PAUSED:
             return None
         targets = [self._targets[index] for index, _ in self._turns] if self._turns else self._targets
         retry = self._resumption.request_options() if self._resumption else {}
+        if self.own_search:
+            retry["own_search"] = self.own_search
         return Conversion(self._convert, self._body, self.client, targets, retry)
 
     def next_request(self, converted: Converted | None = None) -> Outgoing | None:
@@ -211,18 +228,27 @@ class Recovery:
             return None
         if (exchange := converted.exchange) is None:
             self._state = RecoveryState.OVER
+            if self._is_between_turns:
+                self.failure = converted.refusals[0].failure
             if self.tried:
                 return None
             raise converted.refusals[0]
         self.exchange = exchange
+        if exchange.search and exchange.search.query is not None:
+            self._state = RecoveryState.PAUSED
+            return None
         if exchange.is_answered:
             self._state, self.failure = RecoveryState.OVER, None
             self.translator = self.translator or self.open_translator(exchange, **self._options)
             return None
-        choice = len(converted.refusals)
+        choice = converted.choice
         self._index, ready = self._turns[choice] if self._turns else (choice, 0.0)
         target, number, now = self._targets[self._index], len(self.tried) + 1, monotonic()
-        if number > 1:
+        if converted.unmet_need:
+            self.note(
+                "rerouted", f"An earlier target cannot take this {converted.unmet_need}, but {target} can."
+            )
+        if number > 1 and self.tried[-1].then:
             self._note_next_step(self.tried[-1], target, exchange)
         self._state, self._began = RecoveryState.IN_ATTEMPT, max(now, ready)
         self._response = UpstreamResponse(self._accept, self.redact)
@@ -243,7 +269,19 @@ class Recovery:
     def stop_retrying(self) -> None:
         """Make the attempt under way the last, and let go of the client's body."""
         if self._state is not RecoveryState.READY:
-            self._attempts, self._body = len(self.tried) + 1, b""
+            self._attempts = len(self.tried) + 1
+            self._body = self._body if self.may_search else b""
+
+    def next_turn(self, own_search: OwnSearch) -> None:
+        """After a search, go on with the same target, and with as many attempts as at first."""
+        count = len(self._targets)
+        self._turns = [((self._index + step) % count, 0.0) for step in range(count)]
+        self._attempts = len(self.tried) + self._attempts_a_turn
+        self._state, self.own_search = RecoveryState.READY, own_search
+        self._backoff = self._resumption = self._unsent = None
+
+    def note(self, code: NoteCode, message: str) -> None:
+        self._notes.append(Note("$", code, message))
 
     def begin(self, status: int, headers: Mapping[str, str] = _NO_HEADERS) -> None:
         """The upstream's head has come, with any status. Headers are looked up in lower case."""
@@ -287,6 +325,8 @@ class Recovery:
         if translator is None:
             return b""
         self._state, frames = RecoveryState.OVER, self._take_unsent()
+        if self._is_between_turns:  # The last turn is complete, but the response is not.
+            return frames + translator.stream.abort(failure or Failure(BROKEN, "No turn followed a search."))
         if failure is not None and (self._failure_kind not in _OUR_DOING or failure.code == CONTEXT_OVERFLOW):
             return frames + translator.stream.abort(failure)
         return frames + translator.close() + translator.pipeline.commit()
@@ -297,11 +337,18 @@ class Recovery:
             return b""
         return self.exchange.translator(**self._options).stream.refuse(self.failure)
 
+    @property
+    def _is_between_turns(self) -> bool:
+        return self.translator is not None and self.translator.pipeline.state is PipelineState.BETWEEN_TURNS
+
     def _accept(self) -> Translator:
         """The translator for an answer that has begun."""
         exchange, resumption, earlier = self.exchange, self._resumption, self.translator
         assert exchange is not None
         self.failure = None
+        if earlier is not None and self._is_between_turns:
+            earlier.pipeline.next_turn(exchange.upstream, exchange.context)
+            return earlier
         if earlier is not None and resumption is not None and self._unsent is None:
             resumption.resume(
                 earlier.pipeline, exchange.upstream, exchange.context, _prefill_method(exchange)
@@ -310,9 +357,11 @@ class Recovery:
             return earlier
         options = self._options if exchange.stream else self._options | {"calls": "held"}
         self.translator = translator = self.open_translator(exchange, **options)
+        if self.may_search:  # The client must never see a call that is the gateway's to run.
+            translator.pipeline.response.hold_calls()
         if earlier is not None and resumption is not None:
             resumption.start_over(earlier.pipeline, translator.pipeline)
-        if self.may_ask_again and translator.stream is translator.pipeline:
+        if (self.may_ask_again or self.may_search) and translator.stream is translator.pipeline:
             translator.pipeline.pauses = True
             self._unsent = None if exchange.stream else []
         elif self._unsent is not None:
@@ -338,6 +387,10 @@ class Recovery:
             assert translator.outcome is not None
             return self._record(translator.outcome, FailureKind.NONE, None, None)
         outcome, kind = translator.outcome or pipeline.decision.outcome, kind_of_answer(pipeline)
+        if kind is FailureKind.NONE and pipeline.decision.ending is Ending.COMPLETED and self.may_search:
+            self._record(outcome, kind, None, None)
+            self._state = RecoveryState.PAUSED
+            return
         if kind is FailureKind.NONE or translator.outcome or not pipeline.attempt.can_be_followed:
             return self._record(outcome, kind, None, None)
         # Nothing can mend a text that breaks its schema once the client has it.
@@ -375,6 +428,8 @@ class Recovery:
                 self._targets, self._deadline, monotonic, self._retry_refusals
             )
             self._turns = self._backoff.after(self._index, kind, pause)
+            if outcome.reason == CONTEXT_OVERFLOW and not self._turns:
+                self._turns = self._backoff.with_larger_window(self.exchange.profile.context_window, target)
             if self._turns:
                 then = self._next_step(kind, target)
         self._record(outcome, kind, pause, then)
@@ -415,8 +470,9 @@ class Recovery:
             how = "to go on from a prefill"
         elif self._failure_kind is FailureKind.CAPPED_CALL:
             how = "for a shorter call"
-        message = f"Attempt {last.number}, at {last.target}, fell short ({why}), so {target} was asked {how}."
-        self._notes.append(Note("$", _NOTE_CODES[last.then], message))
+        before, now = last.target.with_key_name(), target.with_key_name()
+        message = f"Attempt {last.number}, at {before}, fell short ({why}), so {now} was asked {how}."
+        self.note(_NOTE_CODES[last.then], message)
 
     def _record(
         self, outcome: Outcome, kind: FailureKind, pause: float | None, then: NextStep | None

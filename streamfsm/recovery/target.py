@@ -55,6 +55,7 @@ class Target:
     """
 
     keeps_state = False  # The client's state is with this provider, so its ids pass both ways.
+    key_variable = ""  # This tells a provider's keys apart in notes and logs, if it has several.
 
     def __init__(
         self,
@@ -94,6 +95,9 @@ class Target:
         """Its name in notes and logs. A URL's path or query may hold a key, so only the host is shown."""
         provider = self.name or urlsplit(self.url).netloc
         return f"{provider}/{self.model}" if self.model else provider
+
+    def with_key_name(self) -> str:
+        return f"{self} ({self.key_variable})" if self.key_variable else str(self)
 
     @property
     def dialect(self) -> DialectName:

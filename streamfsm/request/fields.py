@@ -15,7 +15,7 @@ from streamfsm.core.text import quoted
 from streamfsm.profiles import Profile
 from streamfsm.request.decoding import check_depth, check_text_depth
 from streamfsm.request.images import image_type, relabelled
-from streamfsm.request.model import Media, OwnSearch, Part, Passthrough, Text
+from streamfsm.request.model import Media, OwnSearch, Part, Passthrough, Text, WebTool
 from streamfsm.request.notes import Notes
 
 T = TypeVar("T")
@@ -47,6 +47,7 @@ class ReadContext(Struct):
     # What was found.
     has_images: bool = False
     has_marks: bool = False
+    search: WebTool | None = None  # For a reader whose tools are read apart from the request.
     passed: Json | None = None  # The body's fields that are among the profile's `extra_fields`.
     running: set[str] | None = None  # The ids of calls that the provider lets stay open over turns.
     lost_tools: list[str] = []  # The kinds of hosted tool that the upstream cannot be given.

@@ -14,6 +14,6 @@ def side_query(request: Request) -> str | None:
     if search is None or request.hosted_tools != 1 or not all(tool.hosted for tool in request.tools):
         return None
     said = [item for item in request.history if not (isinstance(item, Message) and item.role == "system")]
-    if len(said) != 1 or not isinstance(said[0], Message) or request.choice.mode == "none":
+    if len(said) != 1 or not isinstance(said[0], Message) or request.choice.mode == "none" or request.output:
         return None
     return "\n".join(part.text for part in said[0].parts if isinstance(part, Text))

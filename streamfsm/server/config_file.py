@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import msgspec
 from msgspec import Meta, Struct
@@ -17,6 +17,9 @@ from streamfsm.gateway.config import DEADLINE, MOST_ATTEMPTS, Config, User, hash
 from streamfsm.profiles import FIELDS, Profile, built_in, load_profile
 from streamfsm.recovery import Price, Target
 from streamfsm.recovery.target import check_headers, check_key, check_url, secrets_of
+
+if TYPE_CHECKING:
+    from streamfsm.search import Search
 
 FORMAT_VERSION = 1
 _LARGEST_FILE = 1 << 20
@@ -31,14 +34,19 @@ _SHA256 = re.compile(r"[0-9a-fA-F]{64}")
 _Name = Annotated[str, Meta(min_length=1)]
 
 
-def load_config(path: str | os.PathLike[str], environ: Mapping[str, str] = os.environ) -> Config:
-    """Raises a ValueError of one line, which names the key at fault."""
+def load_config(
+    path: str | os.PathLike[str], environ: Mapping[str, str] = os.environ, unset: list[str] | None = None
+) -> Config:
+    """Raises a ValueError of one line, which names the key at fault.
+
+    With `unset`, a provider's key variable that is not set is added to it, and its targets are left out.
+    """
     try:
         with open(path, "rb") as file:
             data = file.read(_LARGEST_FILE + 1)
         if len(data) > _LARGEST_FILE:
             raise ValueError(f"it is larger than {_LARGEST_FILE} bytes")
-        return _Loader(Path(path).parent, environ).load(parse_toml(data))
+        return _Loader(Path(path).parent, environ, unset).load(parse_toml(data))
     except OSError as error:
         cause = error.strerror
     except ValueError as error:
@@ -56,6 +64,7 @@ class _FileTable(Struct):
     models: dict[str, Any] = {}
     routes: dict[str, Any] = {}
     users: dict[str, Any] | None = None
+    search: dict[str, Any] | None = None
 
 
 class _ProviderTable(Struct):
@@ -74,8 +83,19 @@ class _ModelTable(Struct):
     """One `[models.NAME]` table."""
 
     use: _Name | Annotated[list[_Name], Meta(min_length=1)]
-    price: dict[str, Any] | None = None
+    price: dict[str, Any] | None = None  # Of the first entry of `use`.
+    prices: dict[str, Any] = {}  # By entry.
     body_fields: dict[str, Any] = {}
+
+
+class _SearchTable(Struct):
+    """The `[search]` table."""
+
+    use: str
+    url: str | None = None
+    key_env: str | None = None
+    max_searches: Annotated[int, Meta(ge=1, le=100)] | None = None
+    timeout: Annotated[float, Meta(gt=0, le=600)] | None = None
 
 
 class _UserTable(Struct):
@@ -91,7 +111,7 @@ class _Upstream(Struct):
     """A provider's table, checked and filled in."""
 
     profile: Profile
-    keys: list[str | None]
+    keys: dict[str | None, str]  # Each with the name of its variable.
     options: dict[str, Any]
 
 
@@ -106,7 +126,8 @@ _PROFILE_FIELDS = [name for name in FIELDS if name not in ("name", "sources", "u
 class _Loader:
     """The reading of one file into a `Config`, with its keys taken from the environment."""
 
-    def __init__(self, directory: Path, environ: Mapping[str, str]) -> None:
+    def __init__(self, directory: Path, environ: Mapping[str, str], unset: list[str] | None) -> None:
+        self._unset = unset
         self._directory = directory
         self._environ = environ
         self._variables: set[str] = set()
@@ -130,16 +151,32 @@ class _Loader:
         users = None if file.users is None else self._users(file.users)
         secrets = {secret for targets in models.values() for secret in secrets_of(targets)}
         values = [self._environ[name].strip() for name in self._variables]
-        return Config(
+        config = Config(
             models=models,
             routes=routes,
             users=users,
-            for_any_name=routes.get("*", ()) if len(models) == 1 else (),
+            providers=frozenset(providers),
             attempts=file.attempts,
             deadline=file.deadline,
             secrets=frozenset(secrets | {value.rpartition(" ")[2] for value in values}),
             variables=frozenset(self._variables),
         )
+        return config if file.search is None else config.with_search(self._search(file.search))
+
+    def _search(self, entry: Any) -> "Search":
+        from streamfsm.search.backends import BACKENDS, Search
+
+        table, _ = _read(_SearchTable, entry, ("search",))
+        with _at("search", "use"):
+            backend = BACKENDS[_one_of(table.use, BACKENDS, "search service")]
+        with _at("search", "key_env"):
+            # The usual key goes only to the usual address.
+            variable = table.key_env or (None if table.url else backend.key_env)
+            key = None if variable is None else self._secret(variable)
+        given = {name: value for name, value in msgspec.structs.asdict(table).items() if value is not None}
+        given.update(key=key, key_env=variable)
+        with _at("search"):
+            return Search(**given)
 
     def _provider(self, name: str, entry: Any) -> _Upstream:
         here = ("providers", name)
@@ -206,16 +243,23 @@ class _Loader:
             return load_profile(self._directory / name)
         return load_profile(_one_of(name, built_in(), "profile"))
 
-    def _keys(self, table: _ProviderTable, profile: Profile) -> list[str | None]:
+    def _keys(self, table: _ProviderTable, profile: Profile) -> dict[str | None, str]:
         named = table.key_env
         if table.key_command:
             if named:
                 raise ValueError("give key_env or key_command, not both")
-            return [None]
+            return {None: ""}
         if named is None:
             named = profile.key_env_for(table.url) or []
-        keys = dict.fromkeys(map(self._secret, [named] if isinstance(named, str) else named))
-        return [*keys] or [None]
+        if not (names := [named] if isinstance(named, str) else named):
+            return {None: ""}
+        if self._unset is not None:
+            missing = [
+                n for n in names if _SURELY_A_NAME.fullmatch(n) and not self._environ.get(n, "").strip()
+            ]
+            self._unset += missing
+            names = [name for name in names if name not in missing]
+        return {self._secret(name): name for name in names}
 
     def _secret(self, variable: str) -> str:
         value = self._environ.get(variable, "").strip() if _VARIABLE.fullmatch(variable) else ""
@@ -230,9 +274,15 @@ class _Loader:
     def _model(self, name: str, entry: Any, providers: dict[str, _Upstream]) -> tuple[Target, ...]:
         here = ("models", name)
         table, overrides = _read(_ModelTable, entry, here, _PROFILE_FIELDS)
-        price = None if table.price is None else _read(Price, table.price, (*here, "price"))[0]
+        uses = dict.fromkeys([table.use] if isinstance(table.use, str) else table.use)
+        prices = {}
+        if table.price is not None:
+            prices[next(iter(uses))] = _read(Price, table.price, (*here, "price"))[0]
+        for use, price in table.prices.items():
+            with _at(*here, "prices", use):
+                prices[_one_of(use, uses, "entry of use")] = _read(Price, price, (*here, "prices", use))[0]
         targets = []
-        for use in dict.fromkeys([table.use] if isinstance(table.use, str) else table.use):
+        for use in uses:
             provider, _, model = use.partition("/")
             with _at(*here, "use"):
                 if not model:
@@ -240,19 +290,21 @@ class _Loader:
                 upstream = providers[_one_of(provider, providers, "provider")]
             profile = _overridden(upstream.profile, overrides, here)
             options = upstream.options | {"body_fields": upstream.options["body_fields"] | table.body_fields}
-            targets += [
-                Target(model=model, key=key, profile=profile, name=provider, price=price, **options)
-                for key in upstream.keys
-            ]
+            for key, variable in upstream.keys.items():
+                target = Target(
+                    model=model, key=key, profile=profile, name=provider, price=prices.get(use), **options
+                )
+                target.key_variable = variable if len(upstream.keys) > 1 else ""
+                targets.append(target)
         return tuple(targets)
 
 
 def _overridden(profile: Profile, overrides: dict[str, Any], here: tuple[str, ...]) -> Profile:
+    if isinstance(dialect := overrides.get("dialect"), str):
+        with _at(*here, "dialect"):
+            _one_of(dialect, DIALECTS, "dialect")
     with _at(*here):
-        profile = profile.updated(overrides) if overrides else profile
-    with _at(*here, "dialect"):
-        _one_of(profile.dialect, DIALECTS, "dialect")
-    return profile
+        return profile.updated(overrides) if overrides else profile
 
 
 def _read(

@@ -1,6 +1,6 @@
 """What a proxy is told at its start."""
 
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 from urllib.parse import urlsplit
 
 from msgspec import Struct
@@ -14,6 +14,9 @@ from streamfsm.gateway.relay import ANSWER_TIMEOUT, IDLE_TIMEOUT, KEEPALIVE
 from streamfsm.recovery.target import check_headers, check_url
 from streamfsm.server.config_file import load_config
 from streamfsm.store import Store
+
+if TYPE_CHECKING:
+    from streamfsm.search import Search
 
 _ONE_PROVIDER = ("upstream", "model", "key", "headers", "body_fields")
 
@@ -47,6 +50,7 @@ class Settings(Struct, frozen=True, kw_only=True):
     calls: Literal["held", "streamed"] = "held"
     attempts: int | None = None  # None takes the configuration's, or else heals only broken answers
     config: str | Config | None = None  # a file is read again when it changes
+    search: "Search | None" = None  # None takes the configuration's
     body_budget: int = BODY_BUDGET  # bytes, of all requests' bodies and histories
     store: str | Store = "memory"  # or "none", a SQLite file's path, or a valkey:// URL
     store_days: float = 30
@@ -80,6 +84,10 @@ class Settings(Struct, frozen=True, kw_only=True):
 
     def configuration(self) -> Config:
         """The providers, models and routes, whether a file or the other fields describe them."""
+        config = self._providers()
+        return config.with_search(self.search) if self.search else config
+
+    def _providers(self) -> Config:
         if self.config is not None:
             return self.config if isinstance(self.config, Config) else load_config(self.config)
         return one_provider(

@@ -13,6 +13,7 @@ from streamfsm.dialects import find_dialect
 from streamfsm.filters.chain import attempt_filters, note_missed_filters
 from streamfsm.filters.custom import Filter
 from streamfsm.machine.attempt import Attempt
+from streamfsm.machine.call import Call
 from streamfsm.machine.endings import Ending
 from streamfsm.machine.gate import Decision, Gate, Review, fault_cause
 from streamfsm.machine.outcome import Outcome, Usage
@@ -37,6 +38,7 @@ class PipelineState(Enum):
 
     READING = "an attempt"
     PAUSED = "between the gate's decision and its commit, so that another attempt can follow"
+    BETWEEN_TURNS = "the model's turn is over, and the host is running its calls"
     SAVING = "the ending has been written, and is held back until the response has been stored"
     ENDED = "the terminal event has been written"
 
@@ -93,6 +95,7 @@ class Pipeline:
         self._has_filters: bool = bool(filters)
         self._fast_path: bool = fast_path and output.trace is None
         self._past_hits: Size = 0
+        self._earlier_turns: Usage | None = None  # Their output.
         self._held_before: Size = 0  # at the last keep-alive
         self._begin(upstream, self.sink, "")
 
@@ -226,6 +229,33 @@ class Pipeline:
         self._begin(upstream, joiner, prefill)
         return joiner
 
+    def end_turn(self, tool: Name) -> list[Call]:
+        """After a pause, end a completed turn but not the response. The host runs its calls to `tool`."""
+        if self.state is not _PAUSED or self.decision is None:
+            raise RuntimeError("no turn is waiting to be ended")
+        self.state = PipelineState.BETWEEN_TURNS
+        calls = self.gate.release_to_host(self.attempt, self.decision, tool)
+        self.response.begin_again()
+        self.response.boundary(None)
+        return calls
+
+    def next_turn(self, upstream: Name, context: Context) -> None:
+        """Read the model's next turn. The client is told the last prompt's size, and all of the output."""
+        if self.state is not PipelineState.BETWEEN_TURNS or self.decision is None:
+            raise RuntimeError("no turn has ended")
+        self.gate.pass_over(self.attempt, self.decision)
+        usage = self.output.usage
+        if usage is not None:
+            self._earlier_turns = Usage(0, usage.output_tokens, 0, 0, usage.reasoning_tokens)
+        self._past_hits, self._held_before = self.hits(), 0
+        self.output.context, self.state = context, _READING
+        self.sink.begin_turn()
+        self._begin(upstream, self.sink, "")
+
+    def take(self) -> bytes:
+        """The frames of what the host has written between turns."""
+        return self._take()
+
     def take_over(self, paused: "Pipeline", joiner: Sink) -> None:
         """Before any input, take the place of a paused pipeline whose frames were never sent."""
         assert paused.decision is not None, "it has paused"
@@ -241,6 +271,7 @@ class Pipeline:
         self._upstream = upstream
         output, side = self.output, find_dialect(upstream).streams()
         self.attempt = attempt = Attempt(self.response, sink, output.context, upstream == self.client)
+        attempt.carried = self._earlier_turns
         output.extras = self._extras() if attempt.same_dialect else None
         starts_in_think = self._starts_in_think or output.context.starts_in_think
         attempt.sink = attempt_filters(attempt, output, side.think_tags, starts_in_think, prefill)

@@ -247,8 +247,10 @@ def test_an_image_for_a_text_model_is_cured_for_that_provider_alone():
     image = {"type": "input_image", "image_url": "data:image/png;base64,AAAA"}
     ask = {"input": [{"role": "user", "content": [{"type": "input_text", "text": "See"}, image]}]}
     blind = refused(400, "This model does not support image input.")
-    series = Series(blind, refused(500), HELLO, ask=ask, targets=POOL)
-    assert [b"AAAA" in request.content for request in series.requests] == [True, False, True]
+    alone = Series(blind, HELLO, ask=ask, targets=POOL[:1])
+    assert [b"AAAA" in request.content for request in alone.requests] == [True, False]
+    first, second = Series(blind, HELLO, ask=ask, targets=POOL).requests
+    assert b"AAAA" in second.content and first.target.deployment != second.target.deployment
 
 
 def test_usage_and_cost_are_summed_over_attempts():

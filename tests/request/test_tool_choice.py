@@ -79,7 +79,7 @@ def test_none_carries_no_parallel_flag():
 
 
 @pytest.mark.parametrize("upstream", ["chat", "anthropic", "gemini"])
-@pytest.mark.parametrize("tools", [[], [{"type": "web_search"}]])
+@pytest.mark.parametrize("tools", [[], [{"type": "file_search"}]])
 @pytest.mark.parametrize("mode", ["auto", "none", "required"])
 def test_no_choice_is_written_when_no_tool_is_left(upstream, tools, mode):
     exchange = convert_request(

@@ -33,4 +33,5 @@ DIALECT = Dialect(
     streams=_streams,
     request_reader=on_first_use(f"{__name__}.request_reader:READER"),
     request_writer=on_first_use(f"{__name__}.request_writer:WRITER"),
+    search_forms=on_first_use(f"{__name__}.search:FORMS"),
 )

@@ -256,4 +256,5 @@ WRITER = RequestWriter(
     refuses_effort=refuses_effort,
     write_effort=write_effort,
     write_search=write_search,
+    rewrites_tools=False,
 )

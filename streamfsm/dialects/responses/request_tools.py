@@ -10,7 +10,7 @@ from streamfsm.core.failure import ApiError
 from streamfsm.dialects.responses.events import in_container
 from streamfsm.dialects.responses.names import ACTIONS
 from streamfsm.request.fields import Fields
-from streamfsm.request.model import Request, Tool
+from streamfsm.request.model import Request, Tool, WebTool
 from streamfsm.request.openai_common import custom_tool
 from streamfsm.request.updates import add_tools, offer
 
@@ -102,6 +102,10 @@ def read_tool(fields: Fields, namespace: str | None = None) -> list[Tool]:
     kind, keeps_forms = fields.need("type", str), fields.context.keeps_forms
     if kind == "namespace" and namespace is None:
         return _read_namespace(fields)
+    if kind.startswith("web_search"):
+        filters = fields.child("filters")
+        domains = filters.strings("allowed_domains"), filters.strings("blocked_domains")
+        fields.context.search = WebTool(fields.path, False, *domains)
     if kind == "function":
         tool = _read_function(ToolRef(fields.need("name", str), namespace), fields)
     elif kind == "custom":

@@ -63,6 +63,11 @@ def write_conversation(request: Request, profile: Profile, notes: Notes) -> Json
     body = without_none(model=request.model or None, input=items or None)
     if request.tools and not (request.same_dialect and profile.newer_forms):
         body["tools"] = [_tool(tool) for tool in request.tools]
+    elif request.search and request.search.function:  # The client's other tools pass as they came.
+        others = [
+            tool for tool in request.extra.get("tools", ()) if not tool["type"].startswith("web_search")
+        ]
+        body["tools"] = [_tool(tool) for tool in request.tools if tool.path == request.search.path] + others
     if request.cache and profile.cache_marks:
         body["cache_control"] = request.cache
     return body

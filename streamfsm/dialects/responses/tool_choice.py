@@ -40,6 +40,8 @@ def _read_choice(body: Fields) -> ToolChoice:
         return ToolChoice("required", (_name(choice),), extra=choice.rest())
     if kind in ACTIONS and not body.context.keeps_forms:
         return ToolChoice("required", (kind,))
+    if kind.startswith("web_search") and body.context.own_search and not body.context.same_dialect:
+        return ToolChoice("required", ("web_search",))
     if kind != "allowed_tools":
         body.data["tool_choice"] = sent
         return hosted_choice(body, "tool_choice", kind)
