@@ -45,7 +45,7 @@ def serve(host: str, port: int, workers: int, check: bool, log_level: str, **opt
         token_variable = "STREAMFSM_TOKEN" if settings.token or config.users is not None else None
         passes_key = config.passes_key and not options["replay"]
 
-        models = configured_models(config) or _local_model(config)
+        models = configured_models(config) or ([] if options["replay"] else _local_model(config))
 
         def find(name: str) -> str | None:
             return next((own for own, targets in config.models.items() if targets == config.find(name)), None)

@@ -51,12 +51,10 @@ def make_attempts(
     The steps of `between` follow each attempt.
     """
     prompt_tokens = 0
-    earlier_calls: list[Call] = []
+    calls: list[Call] = []  # Of every attempt.
 
     def fetch(outgoing: "Outgoing") -> Fetch:
         nonlocal prompt_tokens
-        if recovery.translator:
-            earlier_calls.extend(recovery.translator.pipeline.attempt.calls)
         prompt_tokens = outgoing.exchange.context.prompt_tokens or _estimate_prompt(outgoing.content)
         is_sent = is_for_client and (outgoing.stream or always_streams)
         post = to_post(outgoing)
@@ -78,6 +76,8 @@ def make_attempts(
                 yield fetch(requests.pop())  # type: ignore[arg-type]
                 if spans:
                     spans.end()
+                if recovery.translator:
+                    calls += recovery.translator.pipeline.attempt.calls
             if between:
                 yield from between()
         last = recovery.finish()
@@ -98,7 +98,7 @@ def make_attempts(
             spans.end()
         _account(recovery, reply, prompt_tokens)
         if is_for_client and recovery.translator:
-            _account_calls(reply, [*earlier_calls, *recovery.translator.pipeline.attempt.calls])
+            _account_calls(reply, calls, recovery.translator.pipeline.attempt.calls)
 
 
 def answer_of(recovery: "Recovery") -> Translator:
@@ -127,10 +127,12 @@ def _account(recovery: "Recovery", reply: Reply, prompt_tokens: int) -> None:
     receipt.notes = [*receipt.notes, *recovery.notes]
 
 
-def _account_calls(reply: Reply, calls: list[Call]) -> None:
-    if calls:
-        # After an attempt that was refused, the calls of the one before it are listed twice.
-        fates = [(call.name, call.state is CallState.RELEASED) for call in dict.fromkeys(calls) if call.name]
+def _account_calls(reply: Reply, calls: list[Call], last: list[Call]) -> None:
+    """A call that was released before the `last` attempt was the gateway's own search, and is left out."""
+    if calls or last:
+        earlier = [call for call in calls if call.state is not CallState.RELEASED]
+        named = [call for call in dict.fromkeys(earlier + last) if call.name]
+        fates = [(call.name, call.state is CallState.RELEASED) for call in named]
         reply.receipt.calls = (*reply.receipt.calls, *fates)
 
 

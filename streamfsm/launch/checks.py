@@ -3,8 +3,11 @@
 import asyncio
 from collections.abc import Sequence
 
+from msgspec.structs import replace
+
 from streamfsm.core.failure import ApiError
 from streamfsm.core.text import suggestion
+from streamfsm.gateway.config import Config
 from streamfsm.launch.agent import Agent, CannotLaunch
 from streamfsm.launch.models import ModelListing, with_command_key
 from streamfsm.recovery import Recovery, Target
@@ -60,6 +63,14 @@ async def _refusal(pool: Pool, target: Target, listing: ModelListing) -> str:
         hint = suggestion(target.model or "", listing.windows)
         return f"The provider has no model {target.model!r}.{hint} It says: {said}"
     return ""
+
+
+def check_spelling(name: str, config: Config, known: Sequence[str]) -> None:
+    """A name that the agent is given would, if mistyped, be answered and billed as the starting model."""
+    routes = {pattern: targets for pattern, targets in config.routes.items() if pattern != "*"}
+    is_served = name in known or replace(config, routes=routes, for_any_name=()).find(name)
+    if not is_served and (hint := suggestion(name, known)):
+        raise CannotLaunch(f"There is no model {name!r}.{hint}")
 
 
 def window_fault(agent: Agent, model: str, window: int | None) -> str:

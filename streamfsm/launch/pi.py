@@ -36,6 +36,4 @@ def _prepare(proxy: ProxyInfo, given: Invocation) -> Iterator[Invocation]:
         yield Invocation(ours + given.arguments, given.environment | {TOKEN_VARIABLE: proxy.token})
 
 
-PI = Agent(
-    "pi", "npm install -g @earendil-works/pi-coding-agent", ("--model",), _prepare, prompt_tokens=1_400
-)
+PI = Agent("pi", "npm install -g @earendil-works/pi-coding-agent", (), _prepare, prompt_tokens=1_400)

@@ -15,7 +15,7 @@ from streamfsm.core.text import suggestion
 from streamfsm.gateway.catalog import configured_models
 from streamfsm.gateway.config import Config
 from streamfsm.launch.agent import Agent, CannotLaunch, Invocation, ProxyInfo, client_environment, take_option
-from streamfsm.launch.checks import check_key_and_model, window_fault
+from streamfsm.launch.checks import check_key_and_model, check_spelling, window_fault
 from streamfsm.launch.claude import CLAUDE
 from streamfsm.launch.codex import CODEX
 from streamfsm.launch.command import COMMAND
@@ -36,6 +36,7 @@ from streamfsm.launch.qwen import QWEN
 from streamfsm.launch.sidecar import Sidecar
 from streamfsm.recovery.attempts import DEFAULT_ATTEMPTS
 from streamfsm.server import Settings
+from streamfsm.server.config_file import load_config
 
 AGENTS = {"codex": CODEX, "claude": CLAUDE, "gemini": GEMINI, "opencode": OPENCODE, "pi": PI, "qwen": QWEN}
 
@@ -65,9 +66,11 @@ def run_session(
 ) -> int:
     """Returns the client's exit status. `settings` names no model, since `model` is only the first."""
     agent, program = find_client(name)
-    config = settings.configuration()
     # The client's own flag has the last word on its model, so the sizes must be that model's.
     asked = take_option(arguments, *agent.model_flags)[0][-1:]
+    if isinstance(settings.config, str):
+        settings = replace(settings, config=_with_keys_at_hand(settings.config, [model, *asked], say))
+    config = settings.configuration()
     log = new_log("command" if agent is COMMAND else Path(name).name)
     sidecar = Sidecar(log)
     try:
@@ -102,6 +105,21 @@ def run_session(
     return status
 
 
+def _with_keys_at_hand(path: str, wanted: list[str | None], say: Callable[[str], None]) -> Config:
+    """The configuration without the targets whose key is not set. The starting model must keep one."""
+    unset: list[str] = []
+    config = load_config(path, unset=unset)
+    if not unset:
+        return config
+    variables = ", ".join(dict.fromkeys(unset))
+    named = [config.models[name] for name in wanted if name in config.models]
+    if not (named[-1] if named else config.routes.get("*", next(iter(config.models.values())))):
+        raise CannotLaunch(f"The starting model has no key. These variables are not set: {variables}.")
+    say(f"streamfsm: providers are left out, since these variables are not set: {variables}.")
+    models, routes = ({k: v for k, v in table.items() if v} for table in (config.models, config.routes))
+    return replace(config, models=models, routes=routes)
+
+
 async def _with_models(
     config: Config,
     settings: Settings,
@@ -113,11 +131,10 @@ async def _with_models(
 ) -> Config:
     async with opened_pool(settings.connect_timeout) as pool:
         surveys = await survey(pool, config.targets)
-    if config.models:
-        model = next((name for name in asked if name in config.models), model)
-    else:
-        listed = surveys[config.targets[0].url].windows
-        model = next((name for name in asked if name in listed or model is None), model)
+    known = config.models or surveys[config.targets[0].url].windows
+    model = next((name for name in asked if name in known or not (model or config.models)), model)
+    for name in asked:
+        check_spelling(name, config, [*known, *filter(None, [model])])
     targets = first_model(config, surveys, model)
     first = targets[0]
     async with opened_pool(settings.connect_timeout) as pool:

@@ -100,6 +100,7 @@ def log_attempt(tried: Tried, request_id: str, redact: Redactor) -> None:
         "id": request_id,
         "provider": tried.target.name,
         "model": tried.target.model,
+        "key": tried.target.key_variable,
         "status": tried.status,
         "ended": tried.outcome.status,
         "reason": tried.outcome.reason,

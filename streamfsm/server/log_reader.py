@@ -18,6 +18,7 @@ Fields = dict[str, Any]
 NOTABLE = {
     "image_dropped": "image dropped",
     "search_unavailable": "search unavailable",
+    "searched": "searched the web",
     "rerouted": "rerouted by need",
     "truncated": "history truncated",
     "output_dropped": "output dropped",

@@ -185,6 +185,8 @@ class Proxy:
 
     def _passed_over(self, receipt: Receipt) -> str | None:
         """The attempts do not show every fallback, since a target in cooldown is not even asked."""
+        if any(note.code == "rerouted" for note in receipt.notes):  # The first target did not fail.
+            return None
         targets = self.gateway.options.router.config.find(receipt.asked_model or "")
         places = [(target.name or None, target.model) for target in targets]
         served = receipt.provider, receipt.model

@@ -15,6 +15,7 @@ from streamfsm.machine.outcome import Usage
 from streamfsm.server import Receipt
 from streamfsm.server.access_log import line
 from streamfsm.server.log_reader import MOST_GROUPS, read_totals
+from tests.search.scene import play, searching
 from tests.support.stage import Refuse, Said, staged
 
 COMMAND = [sys.executable, "-P", "-m", "streamfsm"]
@@ -102,6 +103,15 @@ def test_every_field_reads_back_and_stays_text():
 
 def test_a_call_is_not_released_if_its_answer_could_not_be_saved():
     assert " withheld=bash" in logged(outcome="failed", calls=[("bash", True)])
+
+
+def test_a_search_is_neither_a_released_call_nor_a_retry():
+    tools = [{"type": "web_search"}, {"type": "function", "name": "ls", "parameters": {"type": "object"}}]
+    turns = [Said("", [("web_search", {"query": "tides"}), ("ls", {})]), Said("", [("ls", {})])]
+    receipt = play(searching("chat"), turns, tools=tools).receipt
+    assert (receipt.attempts, receipt.released_calls, receipt.withheld_calls) == (2, ["ls"], ["ls"])
+    (total,) = read_totals([f"2026-12-01T10:00:00+0000 {line(receipt)}"], "day").values()
+    assert (total.requests, total.retried) == (1, 0)
 
 
 def test_totals_of_a_file_as_people_save_it():

@@ -207,6 +207,7 @@ def test_stops_for_a_wrong_key_model_or_window(refusal, monkeypatch):
         said = refusal(*words, "WRONG", "--model", "big")
         assert "was refused (HTTP 401)" in said and "dummy-wrong-key" not in said
         assert "no model 'smal'. Did you mean 'small'?" in refusal(*words, "KEY", "--model", "smal")
+        assert "mean 'small'" in refusal(*words, "KEY", "--model", "big", "--", "-m", "smal")
         assert "2,048 tokens" in refusal(*words, "KEY", "--model", "tiny")
     assert len(provider.bodies) == 2
 
@@ -216,6 +217,18 @@ def test_starts_on_a_model_that_answers_though_it_is_not_listed(variables):
         options = "--upstream", provider.url, "--model", "alias", "--context-window", "4096"
         status, told, err = run(variables, "tell(ask('alias'))", *options)
     assert (status, told) == (0, [200]) and "less than Codex's usual prompt" in err
+
+
+def test_only_the_starting_model_needs_its_key(variables, refusal, tmp_path):
+    with staged() as provider:
+        (path := tmp_path / "config.toml").write_text(
+            f'[providers.p]\nurl = "{provider.url}"\n'
+            f'[providers.q]\nurl = "{provider.url}"\nkey_env = "Q_KEY"\n'
+            '[models.strong]\nuse = "q/big"\n[models.cheap]\nuse = "p/small"\n[routes]\n"*" = "strong"'
+        )
+        assert "Q_KEY" in refusal("codex", "--config", str(path))
+        status, told, err = run(variables, "tell(ask('cheap'))", "--config", str(path), "--model", "cheap")
+    assert (status, told) == (0, [200]) and "not set: Q_KEY" in err
 
 
 def test_any_command_runs_on_the_configuration_in_the_usual_place(variables, tmp_path):

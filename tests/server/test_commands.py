@@ -21,6 +21,7 @@ from streamfsm.cli.serve import serve
 from streamfsm.server import create_app
 from streamfsm.testing import replay
 from tests.support.rig import ASK, CALLING, DONE, HEL, HELLO, LO, STOP, command, ending, eventually, text_of
+from tests.support.stage import staged
 
 UPSTREAM = ["--upstream", "http://127.0.0.1:9/v1"]  # never connected to
 
@@ -47,10 +48,19 @@ def test_serve_prints_a_codex_config_and_records_what_translate_reads(hello, tmp
     assert (result.exit_code, text_of(result.stdout_bytes)) == (0, "Hello")
 
 
+def test_serve_prints_the_only_model_of_a_local_server():
+    with (
+        staged(models=[{"id": "smol.gguf"}]) as local,
+        command("serve", "--upstream", local.url) as (process, _),
+    ):
+        process.stdout.readline()
+        assert tomllib.loads("".join(takewhile(str.strip, process.stdout)))["model"] == "smol.gguf"
+
+
 @pytest.mark.parametrize("workers", [1, 2])
 def test_a_signal_ends_open_streams_with_a_terminal_event(upstream, workers):
     upstream.stalls_after(HEL)
-    options = ["--upstream", upstream.url, "--shutdown-grace", 0, "--workers", workers]
+    options = ["--upstream", upstream.url, "--model", "m", "--shutdown-grace", 0, "--workers", workers]
     with command("serve", *options) as (process, client):
         with client.stream("POST", "/v1/responses", json=ASK) as answer:
             process.terminate()
@@ -71,7 +81,10 @@ def test_a_signal_lets_an_answer_finish_within_the_grace(upstream):
 
     upstream.script = script
     with (
-        command("serve", "--upstream", upstream.url, "--shutdown-grace", 60) as (process, client),
+        command("serve", "--upstream", upstream.url, "--model", "m", "--shutdown-grace", 60) as (
+            process,
+            client,
+        ),
         client.stream("POST", "/v1/responses", json=ASK) as answer,
     ):
         process.terminate()
@@ -80,7 +93,8 @@ def test_a_signal_lets_an_answer_finish_within_the_grace(upstream):
 
 def test_a_signal_answers_a_request_that_is_still_waiting(upstream):
     upstream.script = lambda handler: (process.terminate(), handler.stall())
-    with command("serve", "--upstream", upstream.url, "--shutdown-grace", 0) as (process, client):
+    options = ["--upstream", upstream.url, "--model", "m", "--shutdown-grace", 0]
+    with command("serve", *options) as (process, client):
         answer = client.post("/v1/responses", json=ASK | {"stream": False})
         assert (answer.status_code, answer.json()["error"]["message"]) == (503, "The proxy is shutting down.")
         assert "Traceback" not in process.communicate(timeout=30)[1]
