@@ -8,6 +8,7 @@ readable for good. `data` by dialect, where `call` counts the answer's calls fro
     responses  {"id": "rs_...", "encrypted_content": "..."}
     anthropic  {"signature": "..."}  or  {"redacted": "..."}
     gemini     {"signature": "...", "call": 0}, without `call` if it was on a text part
+    search     {"calls": [...]}: no provider's, but a turn in which the gateway searched
 
 An entry with empty `data` only carries `text`.
 """

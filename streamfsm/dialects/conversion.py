@@ -69,7 +69,7 @@ def convert(
     names = ToolNames(None if request.same_dialect and naming.keeps_own_tools else naming.tool_name, notes)
     written = Outbound(names.refs)
     search = None
-    if request.search or reading.search:
+    if request.search or reading.search or reading.own_search:
         search, written.search, written.answer = fit_search(request, writer, reading)
     if profile.binds_thinking and not request.same_dialect:
         drop_stale_thinking(request, notes)

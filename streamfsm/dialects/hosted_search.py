@@ -26,11 +26,17 @@ class FittedSearch(NamedTuple):
 
 def fit_search(request: Request, writer: RequestWriter, reading: ReadContext) -> FittedSearch:
     """The provider's own search is preferred. Across dialects, it can serve only a lone question."""
+    if reading.own_search:
+        from streamfsm.request.own_search import restore_searches  # Only a search pays for it.
+
+        item_types = find_dialect(reading.dialect).search_forms().item_types
+        restore_searches(request, reading.own_search, reading, item_types)
     if reading.search:
         request.search = reading.search
         request.hosted_tools = len(reading.lost_tools) + sum(tool.hosted for tool in request.tools)
     tool, own, profile, notes = request.search, reading.own_search, reading.profile, reading.notes
-    assert tool is not None
+    if tool is None:
+        return FittedSearch()
     if tool.fetches or request.continues_state:
         own = None
     said = side_query(request)
@@ -74,7 +80,7 @@ def _without_provider(
         tool.query = None if own.answer else query
         return FittedSearch(None, tool, own.answer)
     if own and (writer.rewrites_tools or not request.same_dialect):
-        offer_function(request, tool, own, reading, forms.item_types)
+        offer_function(request, tool, own, notes)
         return FittedSearch(unmet=tool)
     if said is None or forms.answer is None:
         return FittedSearch(unmet=tool)

@@ -26,8 +26,9 @@ from streamfsm.recovery.policy import (
     kind_of_answer,
     kind_of_failure,
 )
+from streamfsm.recovery.reporting import cost_of, next_step_note
 from streamfsm.recovery.resumption import Resumption
-from streamfsm.recovery.target import Price, Target, request_headers, secrets_of
+from streamfsm.recovery.target import Target, request_headers, secrets_of
 from streamfsm.request.model import OwnSearch, WebTool
 from streamfsm.translator import Translator
 from streamfsm.translator.pipeline import PipelineState
@@ -36,14 +37,7 @@ from streamfsm.translator.upstream_response import UpstreamResponse
 
 DEFAULT_ATTEMPTS = 3
 
-_LONGEST_QUOTE = 200
 _NO_HEADERS: Mapping[str, str] = {}
-_NOTE_CODES: dict[str, NoteCode] = {
-    "retry": "retried",
-    "fallback": "retried",
-    "continue": "continued",
-    "cure": "cured",
-}
 # After these, a refusal is of a request that we rewrote, so the client can do nothing about it.
 _OUR_DOING = (FailureKind.REFUSED, FailureKind.CURABLE, FailureKind.NO_PREFILL)
 _NATURAL_ENDINGS = (Ending.COMPLETED, Ending.SHORT, Ending.UNKNOWN_FINISH)
@@ -249,7 +243,7 @@ class Recovery:
                 "rerouted", f"An earlier target cannot take this {converted.unmet_need}, but {target} can."
             )
         if number > 1 and self.tried[-1].then:
-            self._note_next_step(self.tried[-1], target, exchange)
+            self._notes.append(next_step_note(self.tried[-1], self._failure_kind, target, exchange))
         self._state, self._began = RecoveryState.IN_ATTEMPT, max(now, ready)
         self._response = UpstreamResponse(self._accept, self.redact)
         if number == self._attempts:
@@ -279,6 +273,7 @@ class Recovery:
         self._attempts = len(self.tried) + self._attempts_a_turn
         self._state, self.own_search = RecoveryState.READY, own_search
         self._backoff = self._resumption = self._unsent = None
+        self._retry_refusals |= self._is_between_turns  # A client's retry would repeat every turn.
 
     def note(self, code: NoteCode, message: str) -> None:
         self._notes.append(Note("$", code, message))
@@ -429,7 +424,8 @@ class Recovery:
             )
             self._turns = self._backoff.after(self._index, kind, pause)
             if outcome.reason == CONTEXT_OVERFLOW and not self._turns:
-                self._turns = self._backoff.with_larger_window(self.exchange.profile.context_window, target)
+                too_small = self.exchange.profile.context_window or self.exchange.context.prompt_tokens
+                self._turns = self._backoff.with_larger_window(too_small, target)
             if self._turns:
                 then = self._next_step(kind, target)
         self._record(outcome, kind, pause, then)
@@ -459,28 +455,14 @@ class Recovery:
             return "continue"
         return "retry" if self._targets[self._turns[0][0]].deployment == last.deployment else "fallback"
 
-    def _note_next_step(self, last: Tried, target: Target, exchange: Exchange) -> None:
-        assert last.then is not None
-        outcome = last.outcome
-        why = f"{outcome.reason}: {outcome.message[:_LONGEST_QUOTE]}" if outcome.reason else "empty"
-        how = "again"
-        if last.then == "cure":
-            how = "with a cure"
-        elif exchange.continuation == "prefill":
-            how = "to go on from a prefill"
-        elif self._failure_kind is FailureKind.CAPPED_CALL:
-            how = "for a shorter call"
-        before, now = last.target.with_key_name(), target.with_key_name()
-        message = f"Attempt {last.number}, at {before}, fell short ({why}), so {now} was asked {how}."
-        self.note(_NOTE_CODES[last.then], message)
-
     def _record(
         self, outcome: Outcome, kind: FailureKind, pause: float | None, then: NextStep | None
     ) -> None:
         assert self._response is not None
         target, seconds = self._targets[self._index], max(0.0, monotonic() - self._began)
-        if self._response.translator is not None:
-            self._add_cost(self._response.translator, target)
+        if (translator := self._response.translator) is not None and self.exchange is not None:
+            cost = cost_of(translator.pipeline.attempt, target, self.exchange.profile)
+            self.cost = self.cost if cost is None else (self.cost or 0) + cost
         self._failure_kind = kind
         self._state = RecoveryState.OVER if then is None else RecoveryState.READY
         number, blame = len(self.tried) + 1, RETRY_RULES[kind].blame
@@ -489,21 +471,6 @@ class Recovery:
         )
         if self._on_attempt:
             self._on_attempt(tried)
-
-    def _add_cost(self, translator: Translator, target: Target) -> None:
-        """The provider's own figure, or else the target's price, or else the model's list price."""
-        attempt, price = translator.pipeline.attempt, target.price
-        if price is None and self.exchange and (listed := self.exchange.profile.list_price):
-            price = Price(
-                listed.get("input", 0),
-                listed.get("output", 0),
-                listed.get("cached"),
-                listed.get("cache_write"),
-            )
-        if attempt.own_cost is not None:
-            self.cost = (self.cost or 0) + attempt.own_cost
-        elif price and (usage := attempt.billed_usage()):
-            self.cost = (self.cost or 0) + price.of(usage)
 
 
 def _prefill_method(exchange: Exchange) -> Method | None:

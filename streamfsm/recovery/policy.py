@@ -196,13 +196,11 @@ class Backoff:
         ]
         return sorted((turn for turn in from_here if turn[1] <= self._deadline), key=lambda turn: turn[1])
 
-    def with_larger_window(self, window: int | None, refuser: Target) -> list[tuple[int, float]]:
+    def with_larger_window(self, window: int, refuser: Target) -> list[tuple[int, float]]:
         """As `after`, for a prompt that was too long. Only a window that is known can be relied on."""
         now = self._clock()
         for index, target in enumerate(self._targets):
-            if target.deployment == refuser.deployment or (target.profile.context_window or 0) <= (
-                window or 0
-            ):
+            if target.deployment == refuser.deployment or (target.profile.context_window or 0) <= window:
                 self._ready[index] = math.inf
         return [
             (index, max(now, ready)) for index, ready in enumerate(self._ready) if ready <= self._deadline

@@ -19,6 +19,7 @@ from streamfsm.request.model import (
     HistoryCall,
     Message,
     OwnSearch,
+    Part,
     Passthrough,
     Request,
     Result,
@@ -27,6 +28,7 @@ from streamfsm.request.model import (
     Tool,
     WebTool,
 )
+from streamfsm.request.notes import Notes
 
 _STATE = "search"  # This stands where provider state names its dialect.
 _DESCRIPTION = (
@@ -79,10 +81,8 @@ class Round(Struct, frozen=True):
         return ProviderState(_STATE, msgspec.to_builtins(self))
 
 
-def offer_function(
-    request: Request, hosted: WebTool, own: OwnSearch, reading: ReadContext, item_types: Collection[str]
-) -> None:
-    """Put a function in the hosted tool's place. `item_types` are the client's own records of a search."""
+def offer_function(request: Request, hosted: WebTool, own: OwnSearch, notes: Notes) -> None:
+    """Put a function in the hosted tool's place."""
     taken = {tool.ref.name for tool in request.tools if not tool.hosted}
     name = "web_search"
     while name in taken:
@@ -95,24 +95,35 @@ def offer_function(
     function = Tool(ToolRef(name), _DESCRIPTION, parameters, hosted.path)
     request.tools = [function, *(tool for tool in request.tools if tool.path != hosted.path)]
     hosted.function = name
-    # The reader has taken these for lost.
-    reading.notes.items[:] = [
-        note
-        for note in reading.notes.items
-        if note.path != hosted.path and not any(repr(kind) in note.message for kind in item_types)
-    ]
-    said = [_fresh(entry, reading.issuer) for entry in own.said]
-    request.history = [new for old in (*request.history, *said) for new in _restored(old, item_types)]
+    notes.items[:] = [note for note in notes.items if note.path != hosted.path]  # It is not lost after all.
     choice = request.choice
     if choice.passthrough and choice.mode == "required" and "web_search" in str(choice.passthrough):
         choice = replace(choice, names=(name,), passthrough=None)
-    if said and choice.mode == "required":  # The search has answered the force.
+    if own.said and choice.mode == "required":  # The search has answered the force.
         choice = replace(choice, mode="auto", names=None if len(choice.names or ()) == 1 else choice.names)
     if own.is_spent and len(request.tools) == 1:
         choice = replace(choice, mode="none", names=None)
     elif own.is_spent:
         request.withdrawn = {*request.withdrawn, function.ref}
     request.choice = choice
+
+
+def restore_searches(
+    request: Request, own: OwnSearch, reading: ReadContext, item_types: Collection[str]
+) -> None:
+    """Add this response's earlier turns to the history, and make calls and results of all its searches.
+
+    `item_types` are the client's own records of a search. No provider would know ours, so they are removed.
+    """
+    history = [*request.history, *(_fresh(entry, reading.issuer) for entry in own.said)]
+    if any(map(_holds_round, history)):
+        request.history = [new for old in history for new in _restored(old, item_types)]
+        notes = reading.notes.items
+        notes[:] = [note for note in notes if not any(repr(kind) in note.message for kind in item_types)]
+
+
+def _holds_round(entry: Entry) -> bool:
+    return type(entry) is Thought and any(state.dialect == _STATE for state in entry.states)
 
 
 def _fresh(entry: Message | Thought, issuer: str) -> Entry:
@@ -124,17 +135,30 @@ def _fresh(entry: Message | Thought, issuer: str) -> Entry:
 
 
 def _restored(entry: Entry, item_types: Collection[str]) -> Iterator[Entry]:
-    if isinstance(entry, Thought) and any(state.dialect == _STATE for state in entry.states):
+    if isinstance(entry, Thought) and _holds_round(entry):
+        others: list[ProviderState] = []  # A Gemini client has the state of all turns in one place.
         for state in entry.states:
-            yield from _calls_and_results(state, entry.path) if state.dialect == _STATE else ()
-        others = [state for state in entry.states if state.dialect != _STATE]
+            if state.dialect != _STATE:
+                others.append(state)
+                continue
+            if others:
+                yield Thought("".join(other.text for other in others), others, entry.path)
+            yield from _calls_and_results(state, entry.path)
+            others = []
         if others or entry.text:
-            yield Thought(entry.text, others, entry.path)
+            yield Thought(entry.text or "".join(other.text for other in others), others, entry.path)
     elif isinstance(entry, Message) and entry.role == "assistant":
-        if parts := [part for part in entry.parts if not _is_record(part, item_types)]:
+        if parts := [_uncited(part) for part in entry.parts if not _is_record(part, item_types)]:
             yield replace(entry, parts=parts)
     elif not _is_record(entry, item_types):
         yield entry
+
+
+def _uncited(part: Part) -> Part:
+    """Anthropic refuses a citation that it has not signed."""
+    if isinstance(part, Text) and part.extra and "citations" in part.extra:
+        return replace(part, extra={key: value for key, value in part.extra.items() if key != "citations"})
+    return part
 
 
 def _is_record(item: object, item_types: Collection[str]) -> bool:

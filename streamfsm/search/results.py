@@ -9,6 +9,7 @@ from urllib.parse import quote, urlsplit
 import msgspec
 
 from streamfsm.core.jsontext import JSON_ERRORS
+from streamfsm.request.decoding import without_lone_surrogates
 from streamfsm.request.model import WebTool
 from streamfsm.request.own_search import Found, Page
 from streamfsm.search.backends import LONGEST_SNIPPET, MOST_PAGES, Backend
@@ -26,7 +27,7 @@ def read_answer(backend: Backend, query: str, tool: WebTool, status: int, body: 
         advice = backend.advice.get(status, "")
         return Found(query, error=f"The search service answered with HTTP {status}. {advice}".strip())
     try:
-        answer = results = msgspec.json.decode(body, type=dict[str, Any])
+        answer = results = msgspec.json.decode(without_lone_surrogates(body), type=dict[str, Any])
     except JSON_ERRORS:
         return Found(query, error="The search service's answer is not a JSON object.")
     for key in backend.results:
@@ -49,7 +50,6 @@ def plain(text: Any, longest: int) -> str:
     """One line that can move no cursor, hide no words and open no tag, such as a chat template's."""
     if not isinstance(text, str):
         return ""
-    # The length of a numeric entity is bounded here, or `int` would refuse it.
     text = _TERMINAL_ESCAPE.sub("", html.unescape(text[: 2 * longest]))
     return visible(text)[:longest].replace("<", "&lt;")
 
