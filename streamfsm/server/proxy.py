@@ -93,6 +93,8 @@ class Proxy:
         self._file_seen = self._look_at_file()
         names_none = settings.upstream is None and settings.config is None and settings.profile == "default"
         config = Config(models={}) if authorize and names_none else settings.configuration()
+        if settings.search and not config.search:
+            config = config.with_search(settings.search)
         self.gateway = Gateway(
             config=config,
             store=open_store(settings.store, days=settings.store_days, max_bytes=settings.store_bytes),
