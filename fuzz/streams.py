@@ -12,6 +12,7 @@ from streamfsm import Filter, Recovery, Target, Translator, convert_request
 from streamfsm.check import check_stream
 from streamfsm.core.context import Context, ToolRef
 from streamfsm.dialects import DIALECTS
+from streamfsm.dialects.responses.unknown_fields import KNOWN_EVENTS
 from streamfsm.testing.recordings import RecordingError, read_recording
 from streamfsm.translator.upstream_response import UpstreamResponse
 from streamfsm.wire import fastpath
@@ -180,6 +181,9 @@ def judge(upstream: str, client: str, frames: bytes, outcome, notes, response) -
         is_rough = is_completed and fault.rule == "half-call"
         # An item that only the upstream's dialect can say passes as it came, whatever its type or fields.
         is_native = upstream == client and (fault.rule == "field" or "a block of type" in fault.message)
+        # So does an event that we do not know, whichever item it names.
+        if upstream == client == "responses" and (named := re.match("'(.*)' is for an item", fault.message)):
+            is_native = named[1] not in KNOWN_EVENTS
         assert is_rough or is_native, f"{fault.rule}: {fault.message}"
     json.dumps(response, allow_nan=False, ensure_ascii=False).encode()
 

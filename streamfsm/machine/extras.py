@@ -131,6 +131,8 @@ class Extras:
                 begin = 0 if is_inside else piece.find(head)
                 is_inside = begin >= 0
                 if is_inside and (end := piece.find(b"\n\n", begin)) >= 0:
+                    if not piece.endswith(b"}" * depth, 0, end):  # Our event has no such inner object.
+                        break
                     fields = encode(self._for_events.pop((name, depth)))[1:-1]
                     out[number] = b"%b,%b%b" % (piece[: end - depth], fields, piece[end - depth :])
                     break

@@ -2,7 +2,7 @@
 
 import pytest
 
-from streamfsm import Usage
+from streamfsm import Translator, Usage, check_stream
 from streamfsm.core.context import Context
 from streamfsm.core.provider_state import decode_blob
 from tests.support.events import added, anthropic, block, completed, done, event, parts
@@ -261,3 +261,24 @@ def test_a_hosted_item_cannot_take_an_id_that_is_minted_later():
     )
     hosted, said = Run(ended, upstream="responses").final["output"]
     assert said["id"] == "msg_T_1" != hosted["id"]
+
+
+def test_fields_of_an_inner_object_that_our_event_lacks_do_not_break_its_json():
+    events = [
+        {"type": "message_start", "message": {"model": "m"}},
+        {"type": "content_block_start", "index": 0, "content_block": {"type": "text", "text": "Hi"}},
+        {"type": "content_block_stop", "index": 0, "delta": {"novel": 1}},
+        {"type": "message_delta", "delta": {"stop_reason": "end_turn"}},
+    ]
+    translator = Translator("anthropic", "anthropic")
+    frames = b"".join(map(translator.feed_chunk, events)) + translator.close()
+    assert check_stream(frames, "anthropic") == []
+    assert [note.code for note in translator.notes] == ["output_dropped"]
+
+
+def test_another_dialects_event_gives_a_chat_client_none_of_its_fields():
+    translator = Translator("chat", "chat")
+    frames = (
+        translator.feed_chunk({"type": "message_delta", "usage": {"output_tokens": 3}}) + translator.close()
+    )
+    assert check_stream(frames, "chat") == []

@@ -4,6 +4,7 @@ import asyncio
 import json
 import sys
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 
@@ -226,7 +227,13 @@ def test_a_read_that_is_cancelled_loses_no_frame(turns):
 
 
 def test_a_stream_can_be_closed_from_another_thread_while_it_is_read(upstream):
-    upstream.stalls_after(HEL)
+    def drips(handler):  # As with httpx2 alone, a read that has begun ends only with the next chunk.
+        handler.begin()
+        for _ in range(2000):
+            handler.write(HEL)
+            time.sleep(0.01)
+
+    upstream.script = drips
     with (
         httpx2.Client(transport=TranslatingTransport(), timeout=60) as client,
         ThreadPoolExecutor(1) as thread,

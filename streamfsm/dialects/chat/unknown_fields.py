@@ -39,8 +39,8 @@ class UnknownFields:
         if not self._extras.reasoning_field:
             spelled = (key for key in _OTHER_SPELLINGS if delta.get(key) and type(delta[key]) is str)
             self._extras.reasoning_field = next(spelled, "")
-        if chunk.get("choices") is None and not chunk.get("usage"):
-            return False
+        if chunk.get("choices") is None and ("type" in chunk or not chunk.get("usage")):
+            return False  # It is no Chat chunk.
         # An answer keeps its first id and time. Azure opens with blank ones.
         settled = [key for key in ("id", "created") if key in output.envelope or not chunk.get(key)]
         if not self._extras.keep(output.envelope, chunk, (*_CHUNK, *self._padding, *settled)):
