@@ -12,6 +12,8 @@ from streamfsm.recovery.target import Target, secrets_of
 
 if TYPE_CHECKING:
     from streamfsm.search import Search
+else:
+    Search = object  # Tools that read the annotations need the name, and only a search needs the package.
 
 DEADLINE = 60.0
 MOST_ATTEMPTS = 100
@@ -40,7 +42,7 @@ class Config(Struct, frozen=True, kw_only=True):
     routes: dict[str, tuple[Target, ...]] = {}  # by pattern
     for_any_name: tuple[Target, ...] = ()  # set where the name makes no difference
     providers: frozenset[str] = frozenset()  # Their names.
-    search: "Search | None" = None
+    search: Search | None = None
     users: dict[str, User] | None = None  # By the hashes of their tokens. With None, anyone may call.
     attempts: int | None = None
     deadline: float = DEADLINE
@@ -71,7 +73,7 @@ class Config(Struct, frozen=True, kw_only=True):
             return self._at_provider(name, provider)
         return next((targets for pattern, targets in self.routes.items() if fnmatchcase(name, pattern)), ())
 
-    def with_search(self, search: "Search") -> "Config":
+    def with_search(self, search: Search) -> "Config":
         secrets = self.secrets.union(filter(None, [search.key, *credentials(search.url or "", {}, {})]))
         variables = self.variables.union(filter(None, [search.key_env]))
         return replace(self, search=search, secrets=secrets, variables=variables)

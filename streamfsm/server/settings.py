@@ -17,6 +17,8 @@ from streamfsm.store import Store
 
 if TYPE_CHECKING:
     from streamfsm.search import Search
+else:
+    Search = object  # Tools that read the annotations need the name, and only a search needs the package.
 
 _ONE_PROVIDER = ("upstream", "model", "key", "headers", "body_fields")
 
@@ -50,7 +52,7 @@ class Settings(Struct, frozen=True, kw_only=True):
     calls: Literal["held", "streamed"] = "held"
     attempts: int | None = None  # None takes the configuration's, or else heals only broken answers
     config: str | Config | None = None  # a file is read again when it changes
-    search: "Search | None" = None  # None takes the configuration's
+    search: Search | None = None  # None takes the configuration's
     body_budget: int = BODY_BUDGET  # bytes, of all requests' bodies and histories
     store: str | Store = "memory"  # or "none", a SQLite file's path, or a valkey:// URL
     store_days: float = 30

@@ -52,7 +52,8 @@ def test_a_strict_upstream_accepts_it_and_nothing_is_lost_without_a_note(name, u
     }
     tools = exchange.body.get("tools", [])
     offered = tools[0].get("functionDeclarations", tools) if tools and upstream == "gemini" else tools
-    assert len(offered) + sum(note.code == "hosted_tool" for note in exchange.notes) == len(declared)
+    lost = sum(note.code in ("hosted_tool", "search_unavailable") for note in exchange.notes)
+    assert len(offered) + lost == len(declared)
 
 
 @pytest.mark.parametrize("upstream", DIALECTS)

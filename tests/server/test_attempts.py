@@ -128,7 +128,7 @@ def test_a_file_routes_falls_back_prices_and_is_read_again(
             providers.other.url = "{other.url}"
             [models.main]
             use = {json.dumps(use)}
-            price = {{input = 1, output = 1}}
+            prices."{use[-1]}" = {{input = 1, output = 1}}
             context_window = 9000
         """)
 
