@@ -3,7 +3,7 @@
 from streamfsm.translator import pipeline
 from streamfsm.wire import fastpath
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 
 STREAM_MODULES_COMPILED = not pipeline.__file__.endswith((".py", ".pyc"))
 

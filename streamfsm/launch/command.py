@@ -22,6 +22,8 @@ def sdk_environment(proxy: ProxyInfo, given: dict[str, str]) -> dict[str, str]:
         **dict.fromkeys(("OPENAI_BASE_URL", "OPENAI_API_BASE"), f"{proxy.url}/v1"),
         **dict.fromkeys(("ANTHROPIC_BASE_URL", "ANTHROPIC_API_BASE", "GOOGLE_GEMINI_BASE_URL"), proxy.url),
         **dict.fromkeys(("OPENAI_MODEL", "ANTHROPIC_MODEL", "GEMINI_MODEL"), proxy.models[0].name),
+        # The Agents SDK would send its traces, with the tools' inputs, to OpenAI whatever its base URL is.
+        "OPENAI_AGENTS_DISABLE_TRACING": given.get("OPENAI_AGENTS_DISABLE_TRACING", "1"),
     }
 
 

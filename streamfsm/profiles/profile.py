@@ -121,7 +121,11 @@ class Profile(_Sparse):
 
     # For an upstream of any dialect.
     context_window: _Tokens | None = None
-    """The model's window in tokens. The token cap is lowered to what the prompt leaves of it."""
+    """The model's window in tokens. The token cap is lowered to what the prompt leaves of it.
+
+    The prompt is estimated, with a quarter to spare. The cap never falls below 1,024 tokens, or an eighth of
+    a small window. The catalogue's figure lowers no cap.
+    """
     max_output_tokens: _Tokens | None = None
     """The highest token cap that is accepted."""
     omit: tuple[str, ...] = ()
@@ -155,7 +159,11 @@ class Profile(_Sparse):
     root_unions: bool = False
     """Whether a union may stand at the root of a tool's schema."""
     patterns: Literal["any", "common", "simple", "anchored"] | None = None
-    """Which regular expressions a schema may keep. None takes the dialect's rule."""
+    """Which regular expressions a schema may keep. None takes the dialect's rule.
+
+    `common` has none of JavaScript's own syntax, `simple` no lookaround, word boundary or backreference
+    either, and `anchored` is simple and runs from `^` to `$`.
+    """
     type_beside_ref: bool = True
     """Whether a schema with `$ref` may keep its `type`."""
     prefill: Prefill | None = None
@@ -211,7 +219,7 @@ class Profile(_Sparse):
     strict_tools: bool = True
     """Whether a tool's `strict` is sent."""
     structured_output: Literal["json_schema", "json_schema_only", "json_object", "prompt"] = "json_schema"
-    """How JSON output is asked for."""
+    """How JSON output is asked for. With the last two, the schema goes in the system prompt."""
     format_with_tools: bool = True
     """Whether a request with tools may have a response format. If not, it goes in the prompt."""
     settings: tuple[OptionalSetting, ...] = (

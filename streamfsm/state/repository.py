@@ -4,6 +4,11 @@ response:ID    the response as its client got it; without it, the response canno
 increment:ID   its input and output, which outlive it for as long as a later response needs them
 children:ID    how many responses continue it
 item:ID        one item of an output, for `item_reference`
+
+This is version 1 of the format. A key is OWNER:KIND:ID, and a value is "1:" and JSON; one of a later version
+gives 503 and is left as it is. `conversations.py` has two more kinds, `conversation` and `entry`.
+An increment names its parent, and every 8th, 64th and 512th names that many ancestors, so a chain of 1,000
+takes at most 24 reads.
 """
 
 import re

@@ -234,6 +234,7 @@ def test_only_the_starting_model_needs_its_key(variables, refusal, tmp_path):
 def test_any_command_runs_on_the_configuration_in_the_usual_place(variables, tmp_path):
     script = (
         "import anthropic, openai, os\n"
+        "assert os.environ['OPENAI_AGENTS_DISABLE_TRACING'] == '1'\n"
         "print(openai.OpenAI().responses.create(model=os.environ['OPENAI_MODEL'], input='Hi').output_text)\n"
         "turns = [{'role': 'user', 'content': 'Hi'}]\n"
         "answer = anthropic.Anthropic().messages.create(model='x', max_tokens=99, messages=turns)\n"

@@ -87,7 +87,7 @@ def convert(fields, source, target):
 
 
 def markdown():
-    """The table in docs/requests.md, from what the converter does. `python -m tests.request.choice_table`"""
+    """Every form of tool choice, from what the converter does. `python -m tests.request.choice_table`"""
     rows = [["Choice", "Chat", "Legacy", "Responses", "Anthropic", "Gemini"], ["---"] * 6]
     for mode, forms in MODES.items():
         rows.append([mode])

@@ -10,7 +10,8 @@ from streamfsm.dialects.chat.chunks import Delta, Fragment, Function
 from streamfsm.machine.attempt import Attempt
 from streamfsm.machine.extras import Extras
 
-_CHUNK = ("object", "model", "choices", "usage", "error")
+# A `type` is left out too, since it would make the chunk read as another dialect's event.
+_CHUNK = ("type", "object", "model", "choices", "usage", "error")
 _CHOICE = ("index", "delta", "message", "text", "tool_calls", "finish_reason", "logprobs", "usage", "error")
 _DELTA = frozenset(("role", *Delta.__struct_fields__))
 _FRAGMENT = ("type", *Fragment.__struct_fields__)
@@ -39,8 +40,8 @@ class UnknownFields:
         if not self._extras.reasoning_field:
             spelled = (key for key in _OTHER_SPELLINGS if delta.get(key) and type(delta[key]) is str)
             self._extras.reasoning_field = next(spelled, "")
-        if chunk.get("choices") is None and ("type" in chunk or not chunk.get("usage")):
-            return False  # It is no Chat chunk.
+        if chunk.get("choices") is None and not chunk.get("usage"):
+            return False
         # An answer keeps its first id and time. Azure opens with blank ones.
         settled = [key for key in ("id", "created") if key in output.envelope or not chunk.get(key)]
         if not self._extras.keep(output.envelope, chunk, (*_CHUNK, *self._padding, *settled)):
