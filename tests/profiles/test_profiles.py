@@ -4,9 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from streamfsm import Profile
-
-from streamfsm import convert_request, load_profile
+from streamfsm import Profile, convert_request, load_profile
 from streamfsm.profiles import FIELDS, built_in
 from tests.request.support import PNG_URL, SCHEMA, call, codes, function, minimal, output, responses, say
 
@@ -80,7 +78,7 @@ def test_deepseek():
     assert (asked["reasoning_content"], shown["content"]) == ("", "[image omitted]")
     assert exchange.body["response_format"] == {"type": "json_object"} and '"properties"' in system["content"]
     assert (exchange.body["tool_choice"], exchange.body["thinking"]) == ("required", {"type": "disabled"})
-    assert codes(exchange) == ["dropped", "changed", "changed"]
+    assert codes(exchange) == ["image_dropped", "changed", "changed"]
 
 
 def test_mistral():
