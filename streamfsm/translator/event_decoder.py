@@ -29,6 +29,10 @@ _STREAMING = Delivery.STREAMING
 _decode = Decoder(str).decode
 
 
+def _frame_end(data: bytes, start: Size) -> Size:
+    return frame_end(data, start) if start < len(data) else 0
+
+
 class EventDecoder:
     """The reading of one attempt's bytes into events, by the fast path where it can.
 
@@ -44,7 +48,7 @@ class EventDecoder:
         self._longest: Size = min(attempt.limits.max_event_bytes, LARGEST_SIZE)
         self._deepest: Size = min(attempt.limits.max_depth, LARGEST_SIZE)
         self._framer = Framer()
-        self.partial: bytearray = self._framer.buffer
+        self.partial: bool = False  # A frame is in progress.
         self._repairer: JsonRepairer | None = None
         self._splicer = Splicer(self._longest)
         self.splice = self._splicer.splice
@@ -66,13 +70,11 @@ class EventDecoder:
                 return
         data = self._framer.joined(data)
         start: Size = 0
-        while start < len(data):
+        while end := _frame_end(data, start):
             if self._envelope is not None:
                 start = self._splice_all(data, start, self._writer.out)
-            end: Size = frame_end(data, start) if start < len(data) else 0
-            if not end:
-                self.partial += data[start:]
-                break
+                if start >= end and not (end := _frame_end(data, start)):
+                    break
             if end - start > self._longest:
                 raise self._too_long()
             frame, start = data[start:end], end
@@ -80,7 +82,10 @@ class EventDecoder:
                 self._read(payload, frame)
                 if self._attempt.cause is not None:
                     return
-        if len(self.partial) > self._longest:
+        if start < len(data):
+            self._framer.partial = data[start:]
+        self.partial = len(self._framer.partial) > 0
+        if self._framer.size() > self._longest:
             raise self._too_long()
 
     def feed_payload(self, payload: bytes, whole: bool) -> None:
@@ -98,7 +103,8 @@ class EventDecoder:
 
     def close(self) -> None:
         """The attempt has stopped: report all that is still on its way."""
-        self.partial.clear()
+        self.partial = False
+        self._framer.take(b"")
         self.catch_up()
         self._reader.flush()
         if self._repairer and self._repairer.lost_halves:

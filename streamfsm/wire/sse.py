@@ -2,7 +2,7 @@
 
 import re
 
-from streamfsm.core.limits import Byte
+from streamfsm.core.limits import Byte, Size
 from streamfsm.wire.fastpath import frame_end
 
 _BOM = b"\xef\xbb\xbf"
@@ -27,7 +27,9 @@ class Framer:
     """
 
     def __init__(self) -> None:
-        self.buffer = bytearray()  # the frame in progress; never scanned twice
+        # The frame in progress. Its first piece is not copied, since a line is most often all that it lacks.
+        self.partial = b""
+        self._more = bytearray()
         self._after_cr = False
 
     def feed(self, data: bytes) -> list[bytes]:
@@ -35,13 +37,14 @@ class Framer:
         while end := frame_end(data, start):
             frames.append(data[start:end])
             start = end
-        self.buffer += data[start:]
+        if start < len(data):
+            self.partial = data[start:]
         return frames
 
     def joined(self, data: bytes) -> bytes:
         """The frame in progress and then `data`, or b"" if that frame goes on.
 
-        The caller cuts out the frames, and puts what follows the last one into `buffer`.
+        The caller cuts out the frames, and puts what follows the last one in `partial`.
         """
         if self._after_cr and data:
             self._after_cr = False
@@ -49,21 +52,30 @@ class Framer:
         if _CR in data:
             self._after_cr = data.endswith(b"\r")
             data = data.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
-        buffer = self.buffer
-        if not buffer:
+        if not self.partial:
             return data
-        if not ((data.startswith(b"\n") and buffer[-1] == _LF) or frame_end(data, 0)):
-            buffer += data
+        last = self._more[-1] if self._more else self.partial[-1]
+        if not ((last == _LF and data.startswith(b"\n")) or frame_end(data, 0)):
+            self._more += data
             return b""
-        buffer += data
-        data = bytes(buffer)
-        buffer.clear()
-        return data
+        return self.take(data)
+
+    def take(self, more: bytes) -> bytes:
+        """The frame in progress and `more`, after which there is none."""
+        partial, self.partial = self.partial, b""
+        if not self._more:
+            return partial + more
+        whole = b"".join((partial, self._more, more))
+        self._more.clear()
+        return whole
+
+    def size(self) -> Size:
+        """Of the frame in progress."""
+        return len(self.partial) + len(self._more)
 
     def close(self) -> bytes:
         """What is left of a last frame that had no blank line, less a field name cut short."""
-        rest = bytes(self.buffer)
-        self.buffer.clear()
+        rest = self.take(b"")
         whole_lines, _, last = rest.rpartition(b"\n")
         last = last.removeprefix(_BOM)
         return whole_lines if any(field.startswith(last) for field in (*_FIELDS, _BOM)) else rest
