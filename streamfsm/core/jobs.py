@@ -5,7 +5,7 @@ from typing import Any
 
 from msgspec import Struct
 
-INLINE_BYTES = 1 << 18  # Work on less than this takes about a millisecond.
+INLINE_BYTES = 1 << 19  # Work on less than this takes a millisecond or two, and a thread adds one more.
 
 
 class Run(Struct, frozen=True):

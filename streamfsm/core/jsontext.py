@@ -80,15 +80,28 @@ def is_unclosed(text: bytes) -> bool:
 
 def nests_deeper(text: bytes, limit: Size) -> bool:
     """Whether arrays and objects of JSON nest more than `limit` deep. Linear, and safe on any bytes."""
-    # Each level of objects takes five bytes, as in {"":}, so most texts are too short to need a closer look.
+    # An object around another takes five bytes, as in {"":}, so most texts need no closer look.
     size = len(text)
     if size > _LARGEST_COPY and text.count(b"[") + text.count(b"{") <= limit:
         return False
     arrays = size - len(text.replace(b"[", b""))  # quicker than count()
-    if arrays + size // 5 <= limit or arrays + size - len(text.replace(b"{", b"")) <= limit:
+    if arrays + (size + 3) // 5 <= limit or arrays + size - len(text.replace(b"{", b"")) <= limit:
         return False
     steps = _steps(text)
     return b"\x01" * (limit + 1) in steps or max(accumulate(memoryview(steps).cast("b")), default=0) > limit
+
+
+def holds_deeper(value: Any, limit: Size) -> bool:
+    """`nests_deeper` for JSON that has been decoded. It goes level by level, and reads no string."""
+    level: list[Any] = [value] if type(value) is dict or type(value) is list else []
+    while level and limit > 0:
+        below: list[Any] = []
+        for holder in level:
+            for inner in holder.values() if type(holder) is dict else holder:
+                if type(inner) is dict or type(inner) is list:
+                    below.append(inner)
+        level, limit = below, limit - 1
+    return len(level) > 0
 
 
 def arguments_object(arguments: str) -> dict[str, Any]:

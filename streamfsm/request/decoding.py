@@ -9,7 +9,7 @@ from typing import Any
 import msgspec
 
 from streamfsm.core.failure import ApiError
-from streamfsm.core.jsontext import Json, nests_deeper
+from streamfsm.core.jsontext import Json, holds_deeper, nests_deeper
 from streamfsm.core.limits import LARGEST_SIZE, Limits
 from streamfsm.request.notes import Notes
 
@@ -82,10 +82,8 @@ def _not_json(error: Exception) -> ApiError:
 
 def check_depth(value: Any, path: str, limits: Limits) -> None:
     """For values of the client's own making. Scanning the whole body would cost more than converting it."""
-    try:
-        check_text_depth(msgspec.json.encode(value), path, limits)
-    except RecursionError:
-        raise _too_deep(path, limits) from None
+    if holds_deeper(value, min(limits.max_depth, LARGEST_SIZE)):
+        raise _too_deep(path, limits)
 
 
 def check_text_depth(text: bytes, path: str, limits: Limits) -> None:

@@ -1,4 +1,3 @@
-
 import pytest
 
 from streamfsm import convert_request

@@ -9,12 +9,13 @@ from msgspec import Struct, ValidationError, convert
 import streamfsm.dialects.anthropic.tool_choice as tool_choice
 from streamfsm.core.context import ToolRef
 from streamfsm.core.failure import NO_THREADS, ApiError
-from streamfsm.core.jsontext import Json
+from streamfsm.core.jsontext import Json, holds_deeper, to_json
+from streamfsm.core.limits import LARGEST_SIZE
 from streamfsm.core.text import quoted
 from streamfsm.dialects.anthropic.client_tools import as_function
 from streamfsm.dialects.dialect import RequestReader
 from streamfsm.request.content import data_url, media_at, replayed_thought
-from streamfsm.request.fields import Fields
+from streamfsm.request.fields import Fields, ReadContext
 from streamfsm.request.model import (
     Entry,
     HistoryCall,
@@ -32,7 +33,6 @@ from streamfsm.request.model import (
     Tool,
     WebTool,
 )
-from streamfsm.request.search import UNAVAILABLE
 from streamfsm.request.settings import read_budget, read_settings, same_names
 from streamfsm.request.updates import add_tools, offer, read_update
 
@@ -50,7 +50,6 @@ _BILLING_LINE = "x-anthropic-billing-header:"
 _SESSION = re.compile(
     r'"session_id": ?"([^"]+)"|_session_([\w-]+)'
 )  # in Claude Code's `user_id`, new and old
-_SEARCH_PROMPT = "Perform a web search for the query: "
 
 
 class _SentTool(Struct, forbid_unknown_fields=True, gc=False):
@@ -82,7 +81,12 @@ def read_conversation(body: Fields, request: Request) -> None:
             request.tools += _read_tool(Fields(tool, f"tools[{index}]", body.context), request)
     passing: list[Entry] = []  # System messages that last until the user's next one.
     cleared: set[int] = set()
-    for message in body.each(HISTORY):
+    for index, sent in enumerate(body.get(HISTORY, list) or ()):
+        path = f"{HISTORY}[{index}]"
+        if not (passing or request.same_dialect) and (items := _plain_message(sent, path, body.context)):
+            request.history += items
+            continue
+        message = Fields(sent, path, body.context)
         is_passing = not request.same_dialect and message.data.pop("clear_at", None) == "next_user_message"
         if passing and message.data.get("role") == "user":
             cleared.update(map(id, passing))
@@ -118,26 +122,6 @@ def read_options(body: Fields, request: Request) -> None:
     body.rest(("metadata",))
 
 
-def no_search(said: str) -> Json:
-    """The answer that Anthropic gives when its own search is down."""
-    use_id = f"srvtoolu_{sha256(said.encode()).hexdigest()[:24]}"
-    query = {"query": said.removeprefix(_SEARCH_PROMPT)}
-    error = {"type": "web_search_tool_result_error", "error_code": "unavailable"}
-    content = [
-        {"type": "server_tool_use", "id": use_id, "name": "web_search", "input": query},
-        {"type": "web_search_tool_result", "tool_use_id": use_id, "content": error},
-        {"type": "text", "text": UNAVAILABLE},
-    ]
-    usage = {"input_tokens": 0, "output_tokens": 0}
-    return {
-        "type": "message",
-        "role": "assistant",
-        "content": content,
-        "stop_reason": "end_turn",
-        "usage": usage,
-    }
-
-
 def _read_session(metadata: object, request: Request) -> None:
     """OpenAI's cache hits are erratic without a key for the conversation. The device's id stays here."""
     user = metadata.get("user_id") if isinstance(metadata, dict) else None
@@ -153,6 +137,49 @@ def _plain_tool(value: Any, path: str) -> Tool | None:
     except ValidationError:
         return None
     return Tool(ToolRef(sent.name), sent.description, sent.input_schema, path)
+
+
+def _plain_message(sent: Any, path: str, context: ReadContext) -> list[Entry] | None:
+    """Nearly all of an agent's history: text, calls and results, with no field that needs a closer look."""
+    if type(sent) is not dict or len(sent) != 2 or context.running:
+        return None
+    role, blocks = sent.get("role"), sent.get("content")
+    if type(blocks) is not list or not (role == "assistant" or role == "user"):
+        return None
+    items: list[Entry] = []
+    for index, block in enumerate(blocks):
+        if type(block) is not dict or (item := _plain_block(block, role, path, index, context)) is None:
+            return None
+        if items and type(items[-1]) is Message and type(item) is not HistoryCall:
+            return None  # Only a call ends a message's parts.
+        items.append(item)
+    return items
+
+
+def _plain_block(block: Json, role: Role, path: str, index: int, context: ReadContext) -> Entry | None:
+    kind, size = block.get("type"), len(block)
+    if kind == "text":
+        text = block.get("text")
+        is_plain = (
+            size == 2 and type(text) is str and not text.startswith("<")
+        )  # It may be reasoning in tags.
+        return Message(role, [Text(text)], path) if is_plain else None  # type: ignore[arg-type]
+    path = f"{path}.content[{index}]"
+    if kind == "tool_result":
+        call_id, text, is_error = block.get("tool_use_id"), block.get("content"), block.get("is_error")
+        if size == 3 + (type(is_error) is bool) and type(call_id) is str and type(text) is str and text:
+            return Result(call_id, [Text(text)], path, None, bool(is_error))
+    elif kind == "tool_use":
+        call_id, name, arguments = block.get("id"), block.get("name"), block.get("input")
+        is_plain = size == 4 and type(arguments) is dict
+        is_plain = is_plain and not holds_deeper(arguments, min(context.limits.max_depth, LARGEST_SIZE))
+        if is_plain and type(call_id) is str and type(name) is str:
+            return HistoryCall(call_id, ToolRef(name), to_json(arguments), path)
+    elif kind == "thinking":
+        text = block.get("thinking")
+        if size == 3 and block.get("signature") == "" and type(text) is str and text:
+            return Thought(text, [], path)
+    return None
 
 
 def _read_tool(fields: Fields, request: Request) -> list[Tool]:
@@ -352,5 +379,4 @@ READER = RequestReader(
     read_choice=tool_choice.read,
     counts_prompt=True,
     output_is_strict=True,
-    no_search=no_search,
 )

@@ -1,6 +1,9 @@
 """How Gemini spells things: its settings, keys in either case, and schemas in a dialect of OpenAPI's."""
 
+import re
 from typing import Any
+
+from msgspec.json import encode
 
 from streamfsm.core.jsontext import Json
 from streamfsm.dialects.gemini.api import spelled
@@ -20,8 +23,7 @@ SETTINGS = {
     "top_logprobs": "logprobs",
 }
 _COUNTS = ("minItems", "maxItems", "minLength", "maxLength", "minProperties", "maxProperties")
-
-
+_OWN_TYPE = re.compile(rb'"type":(?!"[a-z]+"|[{\[])').search  # A look at the text is quicker than a walk.
 _TYPES = ("TYPE_UNSPECIFIED", "STRING", "NUMBER", "INTEGER", "BOOLEAN", "ARRAY", "OBJECT", "NULL")
 
 
@@ -42,7 +44,8 @@ class CamelFields(Fields):
 
     def __init__(self, value: Any, path: str, context: ReadContext) -> None:
         super().__init__(value, path, context)
-        self.data = {_camel(key): inner for key, inner in self.data.items()}
+        has_snake_case = "_" in "".join(value)
+        self.data = {_camel(key): inner for key, inner in value.items()} if has_snake_case else dict(value)
 
     def listed(self, key: str) -> "CamelFields":
         """Allow one object where a list is meant, as Google's servers do."""
@@ -53,6 +56,8 @@ class CamelFields(Fields):
 
 def read_schema(holder: Fields, json_key: str, openapi_key: str) -> Json | None:
     as_json, as_openapi = holder.get(json_key, dict), holder.get(openapi_key, dict)
+    if as_json and not (holder.context.same_dialect or _OWN_TYPE(encode(as_json))):
+        return as_json
     schema: Json | None = rewrite(as_json, _lower_types) or rewrite(as_openapi, _from_openapi)
     return schema
 

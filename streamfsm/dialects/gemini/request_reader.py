@@ -1,16 +1,18 @@
 """A Gemini `generateContent` request, read into the neutral one. Its model is in the URL, not here."""
 
 from itertools import groupby
+from typing import Any
 
 import streamfsm.dialects.gemini.tool_choice as tool_choice
 from streamfsm.core.context import ToolRef
 from streamfsm.core.failure import ApiError
-from streamfsm.core.jsontext import Json, to_json
+from streamfsm.core.jsontext import Json, holds_deeper, to_json
+from streamfsm.core.limits import LARGEST_SIZE
 from streamfsm.core.provider_state import ProviderState, decode_blob
 from streamfsm.dialects.dialect import RequestReader
 from streamfsm.dialects.gemini.request_fields import SETTINGS, CamelFields, read_schema
 from streamfsm.request.content import PLACEHOLDER_SIGNATURE, data_url, without_none
-from streamfsm.request.fields import Fields
+from streamfsm.request.fields import Fields, ReadContext
 from streamfsm.request.model import (
     Entry,
     HistoryCall,
@@ -26,7 +28,6 @@ from streamfsm.request.model import (
     Tool,
     WebTool,
 )
-from streamfsm.request.search import UNAVAILABLE
 from streamfsm.request.settings import read_budget, read_settings
 
 HISTORY = "contents"
@@ -49,13 +50,19 @@ def read_conversation(body: Fields, request: Request) -> None:
         _read_tools(group, request)
     if tools and request.same_dialect:
         body.data["tools"] = tools
-    contents = body.listed(HISTORY).each(HISTORY)
-    for role, turns in groupby(contents, lambda content: content.one_of("role", _ROLES, "user")):
-        if role == "model":  # google-genai keeps each chunk of a streamed answer as a turn
-            request.history += _read_turn(role, list(turns))
-        else:
-            for content in turns:
-                request.history += _read_turn(role, [content])
+    contents, context = body.listed(HISTORY).get(HISTORY, list) or [], body.context
+    start = 0
+    while start < len(contents):
+        end = start + 1  # google-genai keeps each chunk of a streamed answer as a turn
+        while end < len(contents) and _is_models(contents[start]) and _is_models(contents[end]):
+            end += 1
+        is_alone = end == start + 1 and not request.same_dialect
+        if not (is_alone and (items := _plain_turn(contents[start], f"{HISTORY}[{start}]", context))):
+            turns = [CamelFields(contents[at], f"{HISTORY}[{at}]", context) for at in range(start, end)]
+            roles = [turn.one_of("role", _ROLES, "user") for turn in turns]
+            items = _read_turn(roles[0], turns)
+        request.history += items
+        start = end
 
 
 def read_options(body: Fields, request: Request) -> None:
@@ -102,12 +109,6 @@ def _read_response_format(config: Fields) -> None:
         form.rest()
 
 
-def no_search(said: str) -> Json:
-    """Gemini has no form for a search that failed, and its CLI shows the text as the tool's result."""
-    content = {"role": "model", "parts": [{"text": UNAVAILABLE}]}
-    return {"candidates": [{"content": content, "finishReason": "STOP"}]}
-
-
 def _read_tools(group: CamelFields, request: Request) -> None:
     for declared in group.listed("functionDeclarations").each("functionDeclarations"):
         ref, description = ToolRef(declared.need("name", str)), declared.get("description", str) or ""
@@ -120,6 +121,45 @@ def _read_tools(group: CamelFields, request: Request) -> None:
             if kind in _WEB_TOOLS:
                 request.search = WebTool(group.at(kind), _WEB_TOOLS[kind])
             group.lose_tool(kind, kind)
+
+
+def _is_models(content: Any) -> bool:
+    return type(content) is dict and content.get("role") == "model"
+
+
+def _plain_turn(content: Any, path: str, context: ReadContext) -> list[Entry]:
+    """Nearly all of an agent's history: a text, calls and results. Empty if it needs a closer look."""
+    if type(content) is not dict or len(content) != 2 or type(parts := content.get("parts")) is not list:
+        return []
+    if (role := content.get("role")) not in ("user", "model"):
+        return []
+    items: list[Entry] = []
+    for index, part in enumerate(parts):
+        if type(part) is not dict or len(part) != 1 + (part.get("thoughtSignature") == PLACEHOLDER_SIGNATURE):
+            return []
+        if type(text := part.get("text")) is str and text and not items:
+            items.append(Message("user" if role == "user" else "assistant", [Text(text)], path))
+        elif (item := _plain_function(part, f"{path}.parts[{index}]", context)) is not None:
+            items.append(item)
+        else:
+            return []
+    return items
+
+
+def _plain_function(part: Json, path: str, context: ReadContext) -> Entry | None:
+    is_call = "functionCall" in part
+    sent = part.get("functionCall" if is_call else "functionResponse")
+    if type(sent) is not dict or len(sent) != 2 + ("id" in sent):
+        return None
+    call_id, name, value = sent.get("id", ""), sent.get("name"), sent.get("args" if is_call else "response")
+    if type(call_id) is not str or type(name) is not str or type(value) is not dict:
+        return None
+    if holds_deeper(value, min(context.limits.max_depth, LARGEST_SIZE)):
+        return None
+    if is_call:
+        return HistoryCall(call_id, ToolRef(name), to_json(value), path)
+    text = value.get("output") if len(value) == 1 else None
+    return Result(call_id, [Text(text)], path, None, False, name) if type(text) is str else None
 
 
 def _read_turn(role: str, contents: list[CamelFields]) -> list[Entry]:
@@ -245,5 +285,4 @@ READER = RequestReader(
     read_options=read_options,
     read_choice=tool_choice.read,
     output_is_strict=True,
-    no_search=no_search,
 )

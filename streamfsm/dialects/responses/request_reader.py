@@ -342,7 +342,10 @@ def _read_action_output(item: Fields, request: Request) -> None:
 
 
 def _read_search_call(item: Fields, request: Request) -> None:
-    (_read_other if item.data.get("execution") == "server" else _read_call)(item, request)
+    if item.data.get("execution") == "server":
+        _read_other(item, request)
+    else:
+        _read_call(item, request)
 
 
 def _read_search_output(item: Fields, request: Request) -> None:
