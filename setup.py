@@ -5,6 +5,7 @@ With no C compiler, on a free-threaded Python or with STREAMFSM_PURE=1, the pack
 
 import contextlib
 import os
+import re
 import runpy
 import shutil
 import sysconfig
@@ -46,6 +47,21 @@ STREAM_MODULES = [
     "streamfsm.dialects.responses.stream_writer",
     "streamfsm.translator.event_decoder",
     "streamfsm.translator.pipeline",
+    # The rest of a chunk's way through the proxy.
+    "streamfsm.gateway.relay",
+    "streamfsm.server.http_client.tls",
+    "streamfsm.server.http_client.connection",
+    "streamfsm.server.response_sender",
+    "streamfsm.server.driver",
+    # What most requests go through.
+    "streamfsm.request.names",
+    "streamfsm.request.repair",
+    "streamfsm.request.size",
+    "streamfsm.dialects.conversion",
+    "streamfsm.dialects.anthropic.request_reader",
+    "streamfsm.dialects.chat.request_messages",
+    "streamfsm.dialects.chat.request_writer",
+    "streamfsm.dialects.responses.request_reader",
 ]
 DIRECTIVES = {
     "language_level": 3,
@@ -68,6 +84,13 @@ IS_PURE = os.environ.get("STREAMFSM_PURE", "0") not in ("", "0") or sysconfig.ge
 
 def source_of(module):
     return Path(*module.split(".")).with_suffix(".py")
+
+
+def with_slot_cache(code):
+    """See the header. Only reads whose name is a constant of the module can have a cache."""
+    header, include = Path("build_support/slot_cache.h").read_text("utf-8"), '#include "Python.h"\n'
+    code = re.sub(r"= __Pyx_PyObject_GetAttrStr(\(\w+, [\w>-]+__pyx_n_u_\w+\);)", r"= READ_ATTRIBUTE\1", code)
+    return code.replace(include, include + header, 1)
 
 
 class BuildExtensions(build_ext):
@@ -111,9 +134,11 @@ class BuildExtensions(build_ext):
                 source_of(module).with_suffix(".pxd").write_text(declarations.of(module))
             cythonize([str(source_of(name)) for name in texts], compiler_directives=DIRECTIVES, quiet=True)
         for extension in extensions:
-            extension.sources = [str(work / source_of(extension.name).with_suffix(".c"))]
+            source = work / source_of(extension.name).with_suffix(".c")
+            extension.sources = [str(source)]
             if self.compiler.compiler_type == "unix":
                 extension.extra_compile_args = FLAGS
+                source.write_text(with_slot_cache(source.read_text("utf-8")), "utf-8")
 
 
 setup(

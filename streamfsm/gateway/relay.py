@@ -16,6 +16,7 @@ from streamfsm.core.failure import BAD_GATEWAY, BROKEN, CLIENT_LEFT, GATEWAY_TIM
 from streamfsm.gateway.commands import Post, Release, Run
 from streamfsm.gateway.reply import Reply
 from streamfsm.translator import Translator
+from streamfsm.translator.pipeline import Buffer
 
 KEEPALIVE = 15.0
 IDLE_TIMEOUT = 300.0
@@ -93,10 +94,11 @@ class _Activity(IntEnum):
     FRAMES = 3
 
 
-_FRAMES = _Activity.FRAMES  # Looking a member up on its enum costs as much as translating a chunk.
+# Looking a member up on its enum costs as much as translating a chunk.
+_NEWS, _FRAMES = _Activity.NEWS, _Activity.FRAMES
 
 
-def _ignore(data: bytes) -> bytes:
+def _ignore(data: Buffer) -> bytes:
     return b""
 
 
@@ -152,13 +154,16 @@ class Relay:
         except Exception as error:
             self._throw(error)
 
-    def feed(self, data: bytes) -> bytes:
+    def feed(self, data: Buffer) -> bytes:
         """The next bytes of the upstream's body. Write what this returns, and then drain the commands."""
         try:
             frames = self._feed(data)
-            if frames and self._is_in_mid_stream() and not self.commands:
-                self._activity = _FRAMES
-                return frames
+            if self._is_in_mid_stream() and not self.commands:
+                if frames:
+                    self._activity = _FRAMES
+                    return frames
+                if self._activity >= _NEWS:  # A held call's fragments come this way.
+                    return frames
             self._after_feed(data, frames)
         except Exception as error:
             self._throw(error)
@@ -210,7 +215,7 @@ class Relay:
         if self.state is not RelayState.DONE and (why is CLIENT_LEFT or not self._must_finish):
             self._throw(ApiError.of(why))
 
-    def _feed_first(self, data: bytes) -> bytes:
+    def _feed_first(self, data: Buffer) -> bytes:
         """Until output flows to the client, each chunk may change where the next one goes."""
         receiver, reply = self._receiver, self.reply
         assert receiver is not None
@@ -221,7 +226,7 @@ class Relay:
             self._feed, self._is_in_mid_stream = receiver.feed, stream.stream.is_reading
         return frames
 
-    def _after_feed(self, data: bytes, frames: bytes) -> None:
+    def _after_feed(self, data: Buffer, frames: bytes) -> None:
         receiver = self._receiver
         if self.state is not RelayState.READING or receiver is None:
             return

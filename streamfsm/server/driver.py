@@ -24,11 +24,6 @@ class CallbackDriver:
     It runs one relay. The request's task only sends the head and the end; the rest happens in callbacks.
     """
 
-    __slots__ = (
-        "_done", "_feed", "_is_accounted", "_proxy", "_recorder", "_request", "_sender", "_state", "_task",
-        "_was_given_up", "relay",
-    )  # fmt: skip
-
     def __init__(self, proxy: Proxy, state: LoopState, relay: Relay, sender: ResponseSender) -> None:
         self.relay = relay
         self._feed = relay.feed
@@ -99,7 +94,10 @@ class CallbackDriver:
         while relay.commands:
             command = relay.commands.popleft()
             if isinstance(command, bytes):  # The last frames wait, to go in one write with the body's end.
-                (sender.hold if relay.state is RelayState.DONE else sender.write)(command)
+                if relay.state is RelayState.DONE:
+                    sender.hold(command)
+                else:
+                    sender.write(command)
             elif isinstance(command, Head):
                 sender.begin(command)
             elif isinstance(command, Release):

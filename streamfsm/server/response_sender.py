@@ -21,11 +21,14 @@ _CHUNKED = [(b"transfer-encoding", b"chunked")]
 class DirectTransport:
     """A client's socket, as its requests know it. uvicorn is given it in place of the real transport."""
 
-    sender: "ResponseSender | None" = None  # It is told when the socket fills, drains or is lost.
-    is_full = False
-    joins_next = False  # The next write is held back for the one after it, which saves a system call.
-    _held = b""
-    _written_early = 0
+    def __init__(self) -> None:
+        self.sender: ResponseSender | None = None  # It is told when the socket fills, drains or is lost.
+        self.is_full = False
+        self.joins_next = (
+            False  # The next write is held back for the one after it, which saves a system call.
+        )
+        self._held = b""
+        self._written_early = 0
 
     def attach(self, transport: asyncio.Transport, close: Callable[[], None]) -> None:
         self.transport, self.is_closing, self.close = transport, transport.is_closing, close
@@ -61,12 +64,6 @@ class Pausable(Protocol):
 
 class ResponseSender:
     """Sends one response. It queues what callbacks write, and pauses their source if the client lags."""
-
-    __slots__ = (
-        "_blocked_since", "_direct", "_head", "_is_full", "_is_sending", "_listener", "_loop", "_on_leaving",
-        "_receive", "_send", "_socket", "_source", "_unsent", "_waiting", "_waiting_bytes", "_waker",
-        "has_left",
-    )  # fmt: skip
 
     def __init__(
         self, loop: asyncio.AbstractEventLoop, receive: Receive, send: Send, socket: DirectTransport | None

@@ -109,7 +109,8 @@ class Translator:
         filters: Sequence[Filter] = (),
         redact: Callable[[bytes], bytes] = bytes,
     ) -> None:
-        _check_modes(truncation, calls)
+        if truncation != "incomplete" or calls != "held":
+            _check_modes(truncation, calls)
         token = str(new_id())
         if new_id is not _random_id and not token.replace("-", "").replace("_", "").isalnum():
             raise ValueError(f"new_id must return letters and digits, not {token!r}")

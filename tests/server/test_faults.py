@@ -8,8 +8,8 @@ import time
 import pytest
 
 from streamfsm import Limits, parse_events
-from streamfsm.gateway.relay import Relay
 from streamfsm.testing import replay
+from streamfsm.translator.upstream_response import UpstreamResponse
 from tests.support.rig import (
     ASK,
     CALL_BEGUN,
@@ -231,7 +231,7 @@ def test_an_upstream_that_hangs_up_or_stalls_on_a_side_question(upstream, proxy)
 
 def test_a_defect_still_ends_the_answer(upstream, proxy, monkeypatch, caplog):
     upstream.script = lambda h: (h.begin(), h.write(HEL), h.stall())
-    monkeypatch.setattr(Relay, "_feed_first", lambda *_: 1 / 0)
+    monkeypatch.setattr(UpstreamResponse, "_feed", lambda *_: 1 / 0)
     client = proxy()
     assert ending(client.post("/v1/responses", json=ASK).content) == ("response.failed", "The proxy failed.")
     assert error_of(client.post("/v1/responses", json=WHOLE_ASK)) == (500, "The proxy failed.")

@@ -8,7 +8,7 @@ import zlib
 from collections.abc import Callable
 from errno import EHOSTUNREACH, ENETUNREACH, ETIMEDOUT
 from math import inf
-from typing import Protocol, cast
+from typing import Any, Protocol, cast
 
 from httptools import HttpParserError, HttpParserUpgrade, HttpResponseParser
 
@@ -43,8 +43,8 @@ class Receiver(Protocol):
         """
 
 
-class Connection(asyncio.Protocol):
-    """One connection to an upstream.
+class Connection:
+    """One connection to an upstream, and the protocol of its transport.
 
     It serves one request at a time. Its user ends with `close`, or with `release`, which leads to `keep`.
     """
@@ -53,7 +53,7 @@ class Connection(asyncio.Protocol):
         self._keep = keep
         self._pieces: list[bytes] = []
         self.on_body = self._pieces.append  # so the parser enters no Python code for a chunk
-        self._parser = HttpResponseParser(self)
+        self._parser: Any = HttpResponseParser(self)
         # What browsers and HTTP clients forgive in an answer. None of it moves the end of a body.
         self._parser.set_dangerous_leniencies(
             lenient_headers=True, lenient_optional_cr_before_lf=True, lenient_spaces_after_chunk_size=True
@@ -166,8 +166,17 @@ class Connection(asyncio.Protocol):
             self._break("it closed the connection")
         else:
             self._break("it closed before the end of the body" if is_framed else None)
-        del self._parser  # which refers back to this object
+        self._parser = None  # It refers back to this object.
         self._dispatch()
+
+    def eof_received(self) -> None:
+        """The transport then closes itself."""
+
+    def pause_writing(self) -> None:
+        """A request is written whole, however slowly it leaves."""
+
+    def resume_writing(self) -> None:
+        """Writing was never paused."""
 
     def on_message_begin(self) -> None:
         if self._is_over:

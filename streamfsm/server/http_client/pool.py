@@ -227,7 +227,7 @@ class Pool:
         if isinstance(transport, TlsLayer):
             connection.secure(transport)
 
-    async def _open(self, peer: Peer, protocol: asyncio.Protocol) -> asyncio.Transport:
+    async def _open(self, peer: Peer, protocol: Any) -> asyncio.Transport:
         addresses = await self._look_up(peer)
         delay = _NEXT_ADDRESS_SECONDS if len(addresses) > 1 else None
         opened = await start_connection(addresses, happy_eyeballs_delay=delay)

@@ -107,7 +107,7 @@ class ProxyServer(uvicorn.Server):
         self.run([listener])
 
     def on_signal(self, number: int) -> None:
-        """Take a signal. It only sets flags and wakes the loop, so it is safe in a handler or another thread."""
+        """Take a signal. It sets flags and wakes the loop, so it is safe in a handler or another thread."""
         if number == getattr(signal, "SIGHUP", None) and isinstance(self._proxy.settings.config, str):
             self._must_reload = True
             self._wake()
