@@ -45,11 +45,15 @@ packaging: .venv/dev
 
 bench: .venv-bench/ready $(WHEEL)
 	$(ON_WHEEL) .venv-bench/bin/python -m benchmarks.run
+	$(ON_WHEEL) $(BIN)/python -m benchmarks.interfaces --save
 	$(ON_WHEEL) $(BIN)/python -m benchmarks.middleware
+	$(ON_WHEEL) $(BIN)/python -m benchmarks.sessions --save
 
 bench-short: $(WHEEL)
 	$(ON_WHEEL) $(BIN)/python -m benchmarks.run --short
 	$(ON_WHEEL) $(BIN)/python -m benchmarks.proxy --quick
+	$(ON_WHEEL) $(BIN)/python -m benchmarks.sessions --quick
+	$(ON_WHEEL) $(BIN)/python -m benchmarks.interfaces
 	$(BIN)/python -m benchmarks.scaling
 
 compare: .venv-bench/ready
@@ -70,7 +74,7 @@ $(BIN)/python:
 	$(BIN)/pip install -q -e '.[dev]'
 	touch $@
 
-$(WHEEL): $(BUILD_INPUTS) $(shell find streamfsm -name '*.py' -o -name '*.toml' -o -name '*.json') | .venv/dev
+$(WHEEL): $(BUILD_INPUTS) $(wildcard build_support/*.*) $(shell find streamfsm -name '*.py' -o -name '*.toml' -o -name '*.json') | .venv/dev
 	rm -rf $@ build/lib.*
 	$(BIN)/pip install -q --no-deps --target $@ .
 

@@ -5,7 +5,7 @@ import re
 from collections import defaultdict
 from typing import NamedTuple
 
-TERMINAL = {"response.completed", "response.incomplete", "response.failed", "message_stop"}
+COMPLETED = {"response.completed", "message_stop"}
 RESPONSES_DELTAS = {
     "response.output_text.delta": "text",
     "response.reasoning_summary_text.delta": "reasoning",
@@ -22,7 +22,7 @@ class Answer(NamedTuple):
     text: str = ""
     reasoning: str = ""
     arguments: str = ""
-    ended: bool = True
+    ended: bool = True  # As a success.
 
 
 def split_events(stream):
@@ -49,18 +49,42 @@ def read_answer(stream):
         for candidate in event.get("candidates", ()):
             pieces["text"] += [part["text"] for part in candidate["content"]["parts"]]
             ended |= "finishReason" in candidate
-        ended |= event.get("type") in TERMINAL
+        ended |= event.get("type") in COMPLETED
     return Answer(**{kind: "".join(texts) for kind, texts in pieces.items()}, ended=ended)
 
 
-def carries_recorded_text(recording, stream):
-    """Whether `stream` holds the recording's `content`, as text or, from think tags, as reasoning."""
+def carries_recording(recording, stream):
+    """Whether a Responses stream has the recording's text and ending, and if that is a success, its calls.
+
+    Text in think tags may have become reasoning.
+    """
 
     def bare(text):
         return re.sub(r"</?think>|\s", "", text)
 
-    choices = [choice for chunk in payloads(recording) for choice in chunk.get("choices") or []]
-    contents = [(choice.get("delta") or {}).get("content") for choice in choices if not choice.get("index")]
+    choices = [each for chunk in payloads(recording) for each in chunk.get("choices") or []]
+    choices = [choice for choice in choices if not choice.get("index")]
+    deltas = [choice.get("delta") or {} for choice in choices]
+    contents = [delta.get("content") for delta in deltas]
     sent = bare("".join(content for content in contents if isinstance(content, str)))
     answer = read_answer(stream)
-    return sent in (bare(answer.text), bare(answer.reasoning + answer.text))
+    if sent not in (bare(answer.text), bare(answer.reasoning + answer.text)):
+        return False
+    last = payloads(stream)[-1]
+    if not any(choice.get("finish_reason") in ("stop", "tool_calls") for choice in choices):
+        return last["type"] in ("response.completed", "response.incomplete", "response.failed")
+    functions = [
+        call.get("function") or {} for each in deltas + choices for call in each.get("tool_calls") or []
+    ]
+    if len({function["name"] for function in functions if function.get("name")}) == 1:
+        arguments = "".join(function.get("arguments") or "" for function in functions).strip()
+        if arguments and not arguments.endswith("}"):
+            return not answer.ended  # Half a call is no success.
+    calls = [item for item in last.get("response", {}).get("output", ()) if item["type"] == "function_call"]
+
+    def letters(holders):
+        """Calls may interleave, and one with no arguments may be given braces."""
+        return sorted(re.sub(r"[\s{}]", "", "".join(each.get("arguments") or "" for each in holders)))
+
+    names = {function["name"] for function in functions if function.get("name")}
+    return answer.ended and {call["name"] for call in calls} == names and letters(calls) == letters(functions)

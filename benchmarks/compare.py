@@ -131,7 +131,7 @@ def main():
     if arguments.streams:
         save_streams(board, arguments.streams)
     if not arguments.only:
-        report.publish("scoreboard", text)
+        report.publish("scoreboard", text, report.DOCS / "scoreboard.md")
     if wrong := [each.title for each in board.get("streamfsm", []) if each.faults or each.remarks]:
         raise SystemExit(f"streamfsm is wrong on: {'; '.join(wrong)}")
 

@@ -13,6 +13,12 @@ from benchmarks.inputs import REQUESTS
 
 REQUEST = REQUESTS["responses"]
 MODEL = REQUEST["model"]
+ROSETTA_NAMES = {
+    "chat": "openai_chat",
+    "responses": "openai_responses",
+    "anthropic": "anthropic",
+    "gemini": "google",
+}
 
 
 def json_texts(events):
@@ -55,14 +61,14 @@ class Streamfsm:
         return translator.fast_path_hits
 
     def is_compiled(self):
+        """Whether the splicer is, and whether the stream modules are."""
         from streamfsm.version import STREAM_MODULES_COMPILED
+        from streamfsm.wire.fastpath import COMPILED
 
-        return STREAM_MODULES_COMPILED
+        return COMPILED, STREAM_MODULES_COMPILED
 
 
 class Rosetta:
-    NAMES = {"chat": "openai_chat", "responses": "openai_responses", "anthropic": "anthropic"}  # noqa: RUF012
-
     def __init__(self):
         from llm_rosetta.gateway.transport.sse_format import SSE_FORMATTERS
         from llm_rosetta.pipeline import ConversionPipeline
@@ -71,17 +77,18 @@ class Rosetta:
         self.pipeline = ConversionPipeline
 
     def translate(self, events, upstream="chat", client="responses", with_request=True):
-        pipeline = self.pipeline(self.NAMES[client], self.NAMES[upstream])
+        pipeline = self.pipeline(ROSETTA_NAMES[client], ROSETTA_NAMES[upstream])
         # It has no stream processor until it has converted a request, so `with_request` changes nothing.
         pipeline.convert_request(dict(REQUESTS[client]))
         process = pipeline.create_stream_processor().process_chunk
-        write = self.formatters[self.NAMES[client]]
+        write = self.formatters[ROSETTA_NAMES[client]]
         frames = [write(event) for data in json_texts(events) for event in process(json.loads(data.decode()))]
         return "".join(frames).encode()
 
-    def convert(self, body, **ours):
-        pipeline = self.pipeline("openai_responses", "openai_chat")
-        return json.dumps(pipeline.convert_request(json.loads(body))).encode()
+    def convert(self, body, client="responses", model=None):
+        pipeline = self.pipeline(ROSETTA_NAMES[client], "openai_chat")
+        request = json.loads(body) | ({"model": model} if model else {})
+        return json.dumps(pipeline.convert_request(request)).encode()
 
 
 class AsyncPeer:

@@ -72,19 +72,24 @@ def llm_rosetta(url, home):
     return proxy(home, SCRIPTS / "llm-rosetta-gateway", "--config", "rosetta.jsonc", "--host", HOST, "--port")
 
 
-def switchyard(url, home):
-    (home / "routes.toml").write_text(
+def switchyard_command(url, model, folder):
+    """Its last argument is to be the port."""
+    (path := folder / "routes.toml").write_text(
         f"""schema_version = 1
         llm_clients.upstream = {{ format = "openai_chat", base_url = "{url}", api_key_env = "UPSTREAM_KEY" }}
-        targets.model = {{ id = "{MODEL}", llm_client = "upstream" }}
-        routes.only = {{ id = "{MODEL}", type = "passthrough", target = "model" }}
+        targets.model = {{ id = "{model}", llm_client = "upstream" }}
+        routes.only = {{ id = "{model}", type = "passthrough", target = "model" }}
         """
     )
     code = (
         "import signal, sys; from switchyard_rust.server import Server;"
-        "server = Server('routes.toml', int(sys.argv[1])); signal.pause()"
+        "server = Server(sys.argv[1], int(sys.argv[-1])); signal.pause()"
     )
-    return proxy(home, sys.executable, "-c", code)
+    return sys.executable, "-c", code, str(path)
+
+
+def switchyard(url, home):
+    return proxy(home, *switchyard_command(url, MODEL, home))
 
 
 async def litellm_events(url):

@@ -1,4 +1,4 @@
-"""`streamfsm serve` under load, beside codex-relay: python -m benchmarks.proxy. See docs/load.md."""
+"""`streamfsm serve` under load, beside codex-relay: python -m benchmarks.proxy."""
 
 import argparse
 import asyncio

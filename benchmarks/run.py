@@ -8,6 +8,7 @@ import os
 import sys
 import tempfile
 import time
+from collections import defaultdict
 from pathlib import Path
 
 from benchmarks import chart, report
@@ -19,23 +20,27 @@ from benchmarks.works import EVERYONE, OURS, WITH_ROSETTA, recordings_work, synt
 CHARTED = ("text", "short", "recordings")
 #: The multiples of llm-rosetta's speed, (compiled, pure), below which `--short` fails: about half the usual.
 FLOORS = {
-    "text": (18, 4),
-    "obfuscation": (18, 3.2),
-    "agent": (18, 4),
-    "short": (4, 2.6),
-    "request": (2.6, 2.6),
+    "text": (28, 4),
+    "obfuscation": (28, 3.2),
+    "agent": (28, 4),
+    "short": (9, 2.4),
+    "exchange": (4, 1.6),
+    "recordings": (5, 2),
+    "codex": (3, 3),
+    "claude": (2, 2),
+    "gemini": (2, 2),
+    "request": (3.5, 3.5),
     "import": (1.8, 1.8),
 }
 #: For ten times the input. Quadratic work costs 100; linear work can cost 30 where memory must be paged in.
 SCALING_CEILING = 50
 #: For a long stream of another kind, as a multiple of the time of Chat to Responses.
 VARIANT_CEILING = 5
+CUT_CEILINGS = {"blocks": 2.6, "lines": 6.5}
 RETRY_SECONDS = 20
 SLOW_PEERS_ROUNDS = 3
-_COMPARISONS = {
-    "multiple": "2,000 deltas: time as a multiple of Chat to Responses",
-    "growth": "Time as a multiple of a tenth of the input's",
-}
+_VARIANTS = "Other dialects and kinds of delta"
+_GROWTH = ("Ten times the input, in a loop", "Ten times the input, in a new process")
 
 
 def check(works, workers):
@@ -57,7 +62,7 @@ def regressions(works, timings):
     """What is clearly too slow, as (the work's key, a message)."""
     for work in (work for work in works if work.key in timings):
         seconds, multiples = timings.seconds(work.key), timings.multiples(work.key)
-        ceiling = SCALING_CEILING if work.ten_times else VARIANT_CEILING
+        ceiling = SCALING_CEILING if work.ten_times else CUT_CEILINGS.get(work.key, VARIANT_CEILING)
         for contender, floor in zip(OURS, FLOORS.get(work.key, (0, 0)), strict=True):
             name = contender.name
             if name in seconds and (ratio := seconds.get(ROSETTA.name, math.inf) / seconds[name]) < floor:
@@ -91,8 +96,13 @@ def hit_rate(work, worker):
     return {"streams": len(work.inputs), "events": work.events, "hits": hits}
 
 
+def span(multiples, name):
+    found = sorted(each[name] for each in multiples if name in each)
+    return " to ".join(dict.fromkeys(map(figure, found[:1] + found[-1:])))
+
+
 def markdown(results):
-    works, names = results["works"].values(), results["contenders"]
+    works, names = results["works"], results["contenders"]
 
     def cell(work, name):
         times = work["times"]
@@ -103,18 +113,20 @@ def markdown(results):
         return figure(times[name])
 
     rows = [
-        [work["title"], work["unit"], *(cell(work, name) for name in names)]
-        for key, work in results["works"].items()
-        if "multiple" not in work and not key.startswith("first-")
+        [f"{work['title']}, {work['unit']}", *(cell(work, name) for name in names)]
+        for work in works.values()
+        if ROSETTA.name in work["times"] and "growth" not in work
     ]
-    parts = [report.table(["Work", "CPU time in", *names], rows)]
-    for key, heading in _COMPARISONS.items():
-        if compared := [work for work in works if key in work]:
-            columns = [name for name in names if any(name in work[key] for work in compared)]
-            rows = [
-                [w["title"], *(figure(w[key][n]) if n in w[key] else "" for n in columns)] for w in compared
-            ]
-            parts.append(report.table([heading, *columns], rows))
+    parts = [report.table(["CPU time", *names], rows)]
+    ours = [name for name in names if name.startswith("streamfsm")]
+    groups = defaultdict(list)
+    for key, work in works.items():
+        if "growth" in work:
+            groups[_GROWTH[key.startswith("first-")]].append(work["growth"])
+        elif "multiple" in work:
+            groups[work["title"] if key in CUT_CEILINGS else _VARIANTS].append(work["multiple"])
+    if rows := [[title, *(span(each, name) for name in ours)] for title, each in groups.items()]:
+        parts.append(report.table(["As a multiple of the plain case", *ours], rows))
     if rate := results.get("fast_path"):
         parts.append(
             f"The fast path takes {rate['hits']:,} of the {rate['events']:,} events in the "
@@ -158,7 +170,9 @@ def parse_arguments():
 def start_workers(contenders, stack):
     home = stack.enter_context(tempfile.TemporaryDirectory())
     workers = {each: stack.enter_context(contextlib.closing(Worker(each, home))) for each in contenders}
-    if not workers[COMPILED].run("is_compiled", [()])[0]:
+    if any(workers[PURE].run("is_compiled", [()])[0]):
+        raise SystemExit("The pure contender has loaded compiled modules.")
+    if not all(workers[COMPILED].run("is_compiled", [()])[0]):
         print("Nothing is compiled here: measuring pure Python only.", file=sys.stderr)
         del workers[COMPILED]
     return workers

@@ -1,4 +1,4 @@
-"""`streamfsm serve` through minutes of random faults: python -m benchmarks.soak. See docs/load.md."""
+"""`streamfsm serve` through minutes of random faults: python -m benchmarks.soak. See docs/benchmarks.md."""
 
 import argparse
 import asyncio

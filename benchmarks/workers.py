@@ -56,6 +56,9 @@ def enter(environment):
     os.environ.clear()
     os.environ.update(environment)
     sys.path[:0] = filter(None, environment.get("PYTHONPATH", "").split(os.pathsep))
+    # Starting the process has loaded the parent's streamfsm, which may not be the one to measure.
+    for name in [name for name in sys.modules if name.partition(".")[0] == "streamfsm"]:
+        del sys.modules[name]
 
 
 def enter_one_core(environment):

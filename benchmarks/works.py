@@ -5,8 +5,8 @@ from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from itertools import product
 
-from benchmarks import inputs
-from benchmarks.answers import Answer, carries_recorded_text, read_answer, split_events
+from benchmarks import agents, inputs
+from benchmarks.answers import Answer, carries_recording, read_answer, split_events
 from benchmarks.workers import AGENTS, COMPILED, LITELLM, PURE, ROSETTA
 
 OURS = (COMPILED, PURE)
@@ -113,6 +113,32 @@ def variant_works():
     yield stream_work("custom", "A custom tool's input", events, expected, options={"custom": True}, **alone)
 
 
+def cut_works(whole):
+    """The same long stream as a file or a socket gives it."""
+    stream = b"".join(whole.inputs[0][0])
+    cuts = {
+        "blocks": ("In blocks of 4 KiB", [stream[at : at + 4096] for at in range(0, len(stream), 4096)]),
+        "lines": ("Line by line", stream.splitlines(keepends=True)),
+    }
+    for key, (title, pieces) in cuts.items():
+        yield replace(whole, key=key, title=title, inputs=[(pieces,)], contenders=OURS, beside=whole.key)
+
+
+def session_work(agent):
+    name, client, make_request = agents.AGENTS[agent]
+    steps = agents.session(50)
+    body = inputs.compact(make_request(steps)).encode()
+    return Work(
+        agent,
+        f"{name}'s request after 50 calls, {len(body) // 1000} KB",
+        [(body,)],
+        lambda outputs: agents.carries(outputs[0], steps),
+        method="convert",
+        options={"client": client, "model": agents.MODEL},
+        unit="ms",
+    )
+
+
 def large_event_work(key, megabytes, **settings):
     text = "0123456789" * 100_000 * megabytes
     stream = b"".join(inputs.chat_stream([{"content": text}]))
@@ -147,17 +173,17 @@ def first_pass(work):
 
 def synthetic_works():
     short = {"count": 16, "unit": "µs a stream"}
+    text = text_work("text", "2,000 text deltas", 2000, contenders=EVERYONE)
     works = [
-        text_work("text", "2,000 text deltas", 2000, contenders=EVERYONE),
+        text,
         text_work("obfuscation", "The same with `obfuscation` padding", 2000, True, contenders=EVERYONE),
         agent_work("agent", "Reasoning, then three calls", contenders=EVERYONE),
         text_work("short", "A 20-event stream, set-up included", contenders=EVERYONE, **short),
         text_work("exchange", "The same, its request converted too", options={"with_request": True}, **short),
+        *cut_works(text),
         *variant_works(),
+        *map(session_work, agents.AGENTS),
         request_work("request", 1),
-        request_work(
-            "request-raw", 1, "The same with `raw_results`, as the proxy does", options={"raw_results": True}
-        ),
         large_event_work("large-event", 1),
         ImportWork("import", "Import", [], bool, contenders=EVERYONE, unit="ms"),
         text_work("text-x10", "20,000 text deltas", 20_000, ten_times="text"),
@@ -173,11 +199,11 @@ def synthetic_works():
 
 
 def recordings_work(directory, rosetta):
-    """The Chat recordings in `directory` whose text llm-rosetta carries, whether or not it ends them."""
+    """The Chat recordings in `directory` that llm-rosetta carries."""
 
     def is_readable(recording):
         try:
-            return carries_recorded_text(recording, rosetta.run("translate", [(split_events(recording),)])[0])
+            return carries_recording(recording, rosetta.run("translate", [(split_events(recording),)])[0])
         except Exception:  # whatever it raises, it can't read this one
             return False
 
@@ -189,5 +215,5 @@ def recordings_work(directory, rosetta):
         "recordings",
         f"Real recordings ({len(readable)} of {len(found)})",
         [(split_events(recording),) for recording in readable],
-        lambda outputs: all(map(carries_recorded_text, readable, outputs)),
+        lambda outputs: all(map(carries_recording, readable, outputs)),
     )

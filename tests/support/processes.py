@@ -79,9 +79,8 @@ def make_certificate(folder: Path) -> Path:
     """A self-signed one for loopback, with `key.pem` beside it. It needs openssl."""
     make = "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=test -out cert.pem"
     names = "subjectAltName=IP:127.0.0.1,DNS:provider.invalid"
-    subprocess.run(
-        [*make.split(), "-keyout", "key.pem", "-addext", names], cwd=folder, check=True, capture_output=True
-    )
+    more = ["-keyout", "key.pem", "-addext", names, "-addext", "basicConstraints=CA:FALSE"]
+    subprocess.run([*make.split(), *more], cwd=folder, check=True, capture_output=True)
     return folder / "cert.pem"
 
 
