@@ -65,7 +65,6 @@ class RequestReader(Struct, frozen=True, kw_only=True):
     prefills: bool = False  # A last assistant turn is the start of the answer.
     counts_prompt: bool = False  # Its answers open with the prompt's size.
     output_is_strict: bool = False  # Its output schemas bind with no flag.
-    no_search: "Callable[[str], Json] | None" = None  # The answer to a search where no upstream has one.
 
 
 class RequestWriter(Struct, frozen=True, kw_only=True):

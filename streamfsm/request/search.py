@@ -5,8 +5,6 @@ With that tool dropped the model would invent results, and the client would show
 
 from streamfsm.request.model import Message, Request, Text
 
-UNAVAILABLE = "Web search is unavailable: this model's provider has no search tool. No search was made."
-
 
 def side_query(request: Request) -> str | None:
     """The user's text, if the request is one message and one hosted tool that reads the web."""
