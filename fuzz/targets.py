@@ -31,8 +31,8 @@ def _input(options: int, seed: bytes) -> bytes:
 
 
 def _stream(dialect: str) -> FuzzTarget:
-    sources = [f"dialects/{dialect}/[!rt]*.py", f"dialects/{dialect}/rea*.py", "dialects/*/stream_writer.py"]
-    sources += ["filters/*.py", "framing/*.py", *_MACHINES]
+    sources = [f"dialects/{dialect}/[!rt]*.py", "dialects/*/stream_writer.py"]
+    sources += ["filters/*.py", "wire/*.py", *_MACHINES]
     return FuzzTarget(partial(streams.stream, dialect), _numbered(partial(seeds.streams, dialect)), sources)
 
 
@@ -48,25 +48,23 @@ def _request(dialect: str) -> FuzzTarget:
     )
 
 
-_MACHINES = ["core/failure.py", "machine/*.py", "feeder.py", "translator.py"]
-_ARGUMENTS = ["core/arguments.py", "core/rewriting.py", "core/expected.py"]
-_FAST_PATH = ["fastpath/*.py", "feeder.py", "dialects/*/stream_reader.py"]
-_RECOVERY = ["recovery/*.py", "filters/repeats.py", *_MACHINES]
-_CONFIGURATION = ["server/config.py", "server/routing.py", "recovery/target.py", "request/profile.py"]
+_MACHINES = ["core/failure.py", "machine/*.py", "translator/*.py"]
+_ARGUMENTS = ["core/arguments.py", "core/argument_repair.py", "core/schema_types.py"]
+_FAST_PATH = ["wire/fastpath/*.py", "translator/event_decoder.py", "dialects/*/stream_reader.py"]
+_RECOVERY = ["recovery/*.py", "filters/joining.py", *_MACHINES]
+_CONFIGURATION = ["server/config_file.py", "gateway/routing.py", "recovery/target.py", "profiles/profile.py"]
 
 TARGETS = {
     **{f"{dialect}-stream": _stream(dialect) for dialect in DIALECTS},
     "fast-path": FuzzTarget(streams.splicers, _by_dialect(seeds.runs), _FAST_PATH),
     "recovery": FuzzTarget(streams.series, _by_dialect(seeds.series), _RECOVERY),
     **{f"{dialect}-request": _request(dialect) for dialect in DIALECTS},
-    "framing": FuzzTarget(
-        streams.framing, _numbered(seeds.framings), ["framing/*.py", "testing/recordings.py"]
-    ),
+    "framing": FuzzTarget(streams.framing, _numbered(seeds.framings), ["wire/*.py", "testing/recordings.py"]),
     "markup": FuzzTarget(texts.markup, _numbered(seeds.markup), ["filters/markup/*.py"]),
     "arguments": FuzzTarget(texts.arguments, _numbered(seeds.arguments), _ARGUMENTS),
     "configuration": FuzzTarget(texts.configuration, _numbered(seeds.configurations), _CONFIGURATION),
     "socket": FuzzTarget(
-        state.socket, _numbered(partial(seeds.samples, "socket")), ["state/*.py", "server/stateful/*.py"]
+        state.socket, _numbered(partial(seeds.samples, "socket")), ["state/*.py", "server/websocket.py"]
     ),
     "relay": FuzzTarget(relay.events, _numbered(relay.seeds), ["gateway/*.py", "recovery/*.py"]),
     "captures": FuzzTarget(

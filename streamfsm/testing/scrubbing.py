@@ -74,7 +74,10 @@ def _scrub_json(body: bytes, status: int = 200) -> bytes:
     scrubber, text = _Scrubber(), body.decode(errors="replace")
     value = scrubber.add(text, status)
     scrubber.mask_deltas()
-    return (_masked_json(text) if value is None else _dumped(value)).encode()
+    if value is not None:
+        return _dumped(value).encode()
+    start = "<" if text.lstrip().startswith("<") else ""  # By this a reader knows an HTML page.
+    return (start + _masked_json(text.lstrip().removeprefix(start))).encode()
 
 
 class _Scrubber:

@@ -13,9 +13,11 @@ from click.testing import CliRunner
 from fuzz.capture_shapes import KEY, REQUEST, cassette, har, with_requests, without_requests
 from streamfsm.cli import main
 from streamfsm.testing import FakeProvider, RecordingError, Replay, Script
-from streamfsm.testing.captures import read_captures
+from streamfsm.testing.captures import Imported, read_captures
 from streamfsm.testing.meaning import meaning_of
 from streamfsm.testing.playback import Playback
+from streamfsm.testing.recordings import read_recording
+from streamfsm.testing.scrubbing import scrubbed
 from tests.support.streams import CORPUS, DIALECTS, ROOT
 
 RECORDINGS = ROOT / "examples/recordings"
@@ -194,3 +196,9 @@ def test_a_difference_is_named(tmp_path, other, line):
     (tmp_path / "b").write_bytes(other)
     result = run("diff", RECORDINGS / "tool-call.sse", tmp_path / "b")
     assert (result.exit_code, result.output.startswith(line)) == (1, True), result.output
+
+
+def test_a_scrubbed_page_is_still_a_recording_of_a_page():
+    page = Imported(b"<html>Quay</html>", 200, {"content-type": "text/html"}, False, None, "", None)
+    recording = read_recording([scrubbed(page).recording])
+    assert recording.whole and b"Quay" not in b"".join(recording.body)
