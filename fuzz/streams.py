@@ -173,6 +173,9 @@ def result(translator: Translator, frames: bytes):
     return frames, translator.outcome, translator.notes, translator.response()
 
 
+_KNOWN_EVENTS = {*KNOWN_EVENTS, *(f"content_block_{step}" for step in ("start", "delta", "stop"))}
+
+
 def judge(upstream: str, client: str, frames: bytes, outcome, notes, response) -> None:
     """The checker demands one terminal event, and no released call unless that event is a success."""
     is_completed = outcome.status == "completed"
@@ -181,9 +184,9 @@ def judge(upstream: str, client: str, frames: bytes, outcome, notes, response) -
         is_rough = is_completed and fault.rule == "half-call"
         # An item that only the upstream's dialect can say passes as it came, whatever its type or fields.
         is_native = upstream == client and (fault.rule == "field" or "a block of type" in fault.message)
-        # So does an event that we do not know, whichever item it names.
-        if upstream == client == "responses" and (named := re.match("'(.*)' is for an item", fault.message)):
-            is_native = named[1] not in KNOWN_EVENTS
+        # So does an event that we do not know, whichever item or block it names.
+        if upstream == client and (named := re.match("'(.*)' is for ", fault.message)):
+            is_native = named[1] not in _KNOWN_EVENTS
         assert is_rough or is_native, f"{fault.rule}: {fault.message}"
     json.dumps(response, allow_nan=False, ensure_ascii=False).encode()
 
