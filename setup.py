@@ -5,7 +5,6 @@ With no C compiler, on a free-threaded Python or with STREAMFSM_PURE=1, the pack
 
 import contextlib
 import os
-import re
 import runpy
 import shutil
 import sysconfig
@@ -86,13 +85,6 @@ def source_of(module):
     return Path(*module.split(".")).with_suffix(".py")
 
 
-def with_slot_cache(code):
-    """See the header. Only reads whose name is a constant of the module can have a cache."""
-    header, include = Path("build_support/slot_cache.h").read_text("utf-8"), '#include "Python.h"\n'
-    code = re.sub(r"= __Pyx_PyObject_GetAttrStr(\(\w+, [\w>-]+__pyx_n_u_\w+\);)", r"= READ_ATTRIBUTE\1", code)
-    return code.replace(include, include + header, 1)
-
-
 class BuildExtensions(build_ext):
     def run(self):
         # An extension module is imported in preference to its source, so a stale one must not survive.
@@ -134,11 +126,9 @@ class BuildExtensions(build_ext):
                 source_of(module).with_suffix(".pxd").write_text(declarations.of(module))
             cythonize([str(source_of(name)) for name in texts], compiler_directives=DIRECTIVES, quiet=True)
         for extension in extensions:
-            source = work / source_of(extension.name).with_suffix(".c")
-            extension.sources = [str(source)]
+            extension.sources = [str(work / source_of(extension.name).with_suffix(".c"))]
             if self.compiler.compiler_type == "unix":
                 extension.extra_compile_args = FLAGS
-                source.write_text(with_slot_cache(source.read_text("utf-8")), "utf-8")
 
 
 setup(
