@@ -15,7 +15,11 @@ def weight(text: str) -> int:
     """A text's size in ASCII characters. Weights can be summed before they are rounded to tokens."""
     if text.isascii():
         return len(text)
-    return len(text) + (len(text.encode(errors="replace")) - len(text)) * 3 // 2
+    try:
+        size = len(msgspec.Raw(text))  # The text keeps this UTF-8, so writing it later encodes nothing.
+    except UnicodeEncodeError:
+        size = len(text.encode(errors="replace"))
+    return len(text) + (size - len(text)) * 3 // 2
 
 
 def json_weight(data: bytes) -> int:

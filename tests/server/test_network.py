@@ -9,12 +9,14 @@ import ssl
 import struct
 import sys
 from types import SimpleNamespace
+from unittest import mock
 
 import pytest
 import truststore
 import uvloop
 
 from streamfsm.server.http_client import pool, request
+from streamfsm.server.http_client.tls import TlsLayer
 from streamfsm.server.ticker import Ticker
 from tests.support.processes import make_certificate
 from tests.support.rig import ASK, DONE, HEL, HELLO, STOP, Upstream, chunk, ending, eventually, text_of
@@ -235,6 +237,39 @@ def test_tls_that_ends_without_its_close_notice_during_a_pause_loses_nothing(
     secure.script, url = abrupt, secure.url.replace("http:", "https:")
     with asyncio.Runner(loop_factory=new_loop) as runner:
         assert len(runner.run(read()).body) == 30_000
+
+
+@pytest.mark.parametrize("size", [1, 7, 5000, 100_000])
+def test_tls_hands_on_all_that_has_come_however_it_is_cut(certificate, size):
+    async def converse():
+        below, above = mock.Mock(is_closing=bool), mock.Mock()
+        below.write = incoming.write
+        layer = TlsLayer(below, above, ssl.create_default_context(cafile=certificate), "127.0.0.1")
+
+        def deliver():
+            data = outgoing.read()
+            for start in range(0, len(data), size):
+                layer.data_received(data[start : start + size])
+
+        with pytest.raises(ssl.SSLWantReadError):
+            server.do_handshake()
+        deliver()
+        await layer.handshake
+        server.do_handshake()
+        server.write(body)
+        deliver()
+        assert b"".join(call.args[0] for call in above.data_received.call_args_list) == body
+        server.write(b"More")
+        layer.data_received(outgoing.read()[:-8] + bytes(8))  # A forged record ends the connection.
+        below.abort.assert_called_once()
+        layer.connection_lost(None)
+        assert isinstance(above.connection_lost.call_args.args[0], ssl.SSLError)
+
+    context, body = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER), bytes(range(256)) * 150
+    context.load_cert_chain(certificate, certificate.with_name("key.pem"))
+    incoming, outgoing = ssl.MemoryBIO(), ssl.MemoryBIO()
+    server = context.wrap_bio(incoming, outgoing, server_side=True)
+    asyncio.run(converse())
 
 
 def test_a_proxys_password_is_not_quoted_when_it_breaks_the_address(proxy, monkeypatch):

@@ -11,7 +11,7 @@ from typing import Any
 
 from streamfsm.core.limits import Size
 
-_RECORD_BYTES: Size = 1 << 14  # The most that a record holds, so one read leaves nothing of it behind.
+_RECORD_BYTES: Size = 1 << 14  # The most that a record holds.
 
 
 class TlsLayer:
@@ -59,11 +59,14 @@ class TlsLayer:
         pieces: list[bytes] = []
         error: Exception | None = None
         has_ended = False
+        size: Size = min(len(data), _RECORD_BYTES)  # Room for a whole record would be slow to allocate.
+        is_filled = False
         try:
-            while not has_ended and self._incoming.pending:
-                piece: bytes = self._read(_RECORD_BYTES)
+            while not has_ended and (is_filled or self._incoming.pending):
+                piece: bytes = self._read(size)
                 pieces.append(piece)
                 has_ended = not piece  # This is the other end's notice that it closes.
+                is_filled, size = len(piece) == size, _RECORD_BYTES
         except ssl.SSLWantReadError:
             pass
         except ssl.SSLError as raised:
