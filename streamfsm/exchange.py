@@ -101,8 +101,10 @@ class Exchange(Struct, kw_only=True, eq=False, dict=True):
 
     def translator(self, **options: Unpack[TranslatorOptions]) -> Translator:
         """A new `Translator` that knows this request's tools and echoes its settings."""
-        options.setdefault("limits", self._limits)
         self._read_body()
+        if not options and self._own_answer is None:  # Keywords from a dict are slow to pass.
+            return Translator(self.upstream, self.client, limits=self._limits, context=self.context)
+        options.setdefault("limits", self._limits)
         if self._own_answer is not None:
             return _AnsweredTranslator(self._own_answer, self.client, context=self.context, **options)
         return Translator(upstream=self.upstream, client=self.client, context=self.context, **options)

@@ -115,14 +115,16 @@ class Translator:
         if new_id is not _random_id and not token.replace("-", "").replace("_", "").isalnum():
             raise ValueError(f"new_id must return letters and digits, not {token!r}")
         self._output = output = Output(context, limits, token, clock, redact, trace)
-        options = calls == "held", truncation == "failed", starts_in_think, fast_path, filters
+        holds, fails = calls == "held", truncation == "failed"
         # These two are for the package's own drivers. `stream` takes the input, and `pipeline` can pause.
-        self.pipeline = first = Pipeline(output, upstream, client, *options)
+        self.pipeline = first = Pipeline(
+            output, upstream, client, holds, fails, starts_in_think, fast_path, filters
+        )
         self.stream: Pipeline | Choices = first
         if context.choices > 1:
             from streamfsm.translator import choices
 
-            pipelines = [first]
+            pipelines, options = [first], (holds, fails, starts_in_think, fast_path, filters)
             for number in range(1, context.choices):
                 other = Output(replace(context, choice=number), limits, token, clock, redact, trace)
                 other.notes, other.created = output.notes, output.created
