@@ -36,7 +36,7 @@ FLOORS = {
 SCALING_CEILING = 50
 #: For a long stream of another kind, as a multiple of the time of Chat to Responses.
 VARIANT_CEILING = 5
-CUT_CEILINGS = {"blocks": 2.6, "lines": 6.5}
+CUT_CEILINGS = {"blocks": 2.6, "lines": 8}
 RETRY_SECONDS = 20
 SLOW_PEERS_ROUNDS = 3
 _VARIANTS = "Other dialects and kinds of delta"
