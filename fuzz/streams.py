@@ -173,7 +173,10 @@ def result(translator: Translator, frames: bytes):
     return frames, translator.outcome, translator.notes, translator.response()
 
 
-_KNOWN_EVENTS = {*KNOWN_EVENTS, *(f"content_block_{step}" for step in ("start", "delta", "stop"))}
+_KNOWN_EVENTS = {
+    "responses": KNOWN_EVENTS,
+    "anthropic": {f"content_block_{step}" for step in ("start", "delta", "stop")},
+}
 
 
 def judge(upstream: str, client: str, frames: bytes, outcome, notes, response) -> None:
@@ -183,10 +186,12 @@ def judge(upstream: str, client: str, frames: bytes, outcome, notes, response) -
         # What a model finished writing passes on, whether JSON or not.
         is_rough = is_completed and fault.rule == "half-call"
         # An item that only the upstream's dialect can say passes as it came, whatever its type or fields.
-        is_native = upstream == client and (fault.rule == "field" or "a block of type" in fault.message)
+        is_native = upstream == client and (
+            fault.rule in ("field", "dialect") or "a block of type" in fault.message
+        )
         # So does an event that we do not know, whichever item or block it names.
         if upstream == client and (named := re.match("'(.*)' is for ", fault.message)):
-            is_native = named[1] not in _KNOWN_EVENTS
+            is_native = named[1] not in _KNOWN_EVENTS.get(client, ())
         assert is_rough or is_native, f"{fault.rule}: {fault.message}"
     json.dumps(response, allow_nan=False, ensure_ascii=False).encode()
 

@@ -16,7 +16,14 @@ _DELTAS = {
     "input_json_delta": ("tool_use", "partial_json"),
 }
 # After `pause_turn` the client has to send the turn back, so that is no finished answer either.
-_CUT_SHORT = ("max_tokens", "refusal", "model_context_window_exceeded", "pause_turn")
+_CUT_SHORT = (
+    "max_tokens",
+    "refusal",
+    "model_context_window_exceeded",
+    "pause_turn",
+    "compaction",
+    "server_timeout",
+)
 
 
 @dataclass

@@ -282,3 +282,12 @@ def test_another_dialects_event_gives_a_chat_client_none_of_its_fields():
         translator.feed_chunk({"type": "message_delta", "usage": {"output_tokens": 3}}) + translator.close()
     )
     assert check_stream(frames, "chat") == []
+
+
+@pytest.mark.parametrize("reason", ["pause_turn", "compaction", "server_timeout"])
+def test_a_turn_that_anthropic_has_paused_passes_as_no_success(reason):
+    message = {"type": "message", "content": [], "stop_reason": reason, "stop_details": {"resumption": "r"}}
+    translator = Translator("anthropic", "anthropic")
+    frames = translator.feed_response(message)
+    assert translator.outcome.status == "incomplete" and reason.encode() in frames
+    assert check_stream(frames, "anthropic", source=b"") == []
