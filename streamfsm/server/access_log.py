@@ -15,8 +15,16 @@ log = logging.getLogger("streamfsm.server")
 
 _LONGEST_VALUE = 300
 _is_plain = re.compile(rf"[!#-<>-\[\]-~]{{1,{_LONGEST_VALUE}}}").fullmatch  # no space, quote, = or backslash
-# Servers that validate with Pydantic quote the part of the request that they refuse.
-_ECHO = re.compile(r"""\\?["']input\\?["']: ?|input_value=""")
+# Validators quote the part of a request that they refuse. Only a quoted name is safe to keep.
+_QUOTATIONS = re.compile(
+    r"""
+      (?P<input> \\?["']input\\?["']:\ ? | input_value= )                    # Pydantic's, even of one word
+    | ["'](?:message|msg|detail|error)\\?["']:\ ?\\?["']                     # the error's own text
+    | ["'`\u201c\u2018] [\w$./:@\[\]-]{0,100} \\? ["'`\u201d\u2019] (?!\w)   # a name
+    | (?P<text> (?<![^\s(\[{:=,]) \\* ["'`\u201c\u2018] )                    # any other opening quote
+    """,
+    re.VERBOSE | re.ASCII,
+)
 
 
 def quote(value: str) -> str:
@@ -25,9 +33,11 @@ def quote(value: str) -> str:
 
 
 def _without_echo(message: str) -> str:
-    """An upstream's error, up to where it begins to repeat the prompt."""
-    echo = _ECHO.search(message)
-    return message[: echo.end()] + "..." if echo else message
+    """An upstream's error, up to where it may begin to repeat the prompt."""
+    for found in _QUOTATIONS.finditer(message[: 2 * _LONGEST_VALUE]):  # No more than that is logged.
+        if found.lastgroup:
+            return message[: found.end()] + "..."
+    return message
 
 
 def line(receipt: Receipt) -> str:

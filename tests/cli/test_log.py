@@ -79,6 +79,35 @@ def test_a_session_with_a_fallback_a_healed_cut_and_a_dropped_image(tmp_path):
     assert "provider=cloud model=big status=503" in detail and "Overloaded." in detail
 
 
+@pytest.mark.parametrize(
+    "message",
+    [
+        'messages[1]: invalid type: string "my SECRET plan", expected a sequence',
+        "'my SECRET plan' is not of type 'array'",
+        "Invalid 'messages[0].content': got 'don't tell SECRET'",
+        'Bad request: {"messages":[{"role":"user","content":"my SECRET plan"}]}',
+        r'{"error": {"message": "could not read \"my SECRET plan\""}}',
+        "Flagged: “我的SECRET计划”",
+        "unknown variant `my SECRET plan`",
+        "[type=list_type, input_value='SECRET', input_type=str]",
+    ],
+)
+def test_an_error_is_logged_without_the_prompt_that_it_quotes(message):
+    assert "SECRET" not in logged(message=message)
+
+
+@pytest.mark.parametrize(
+    "message",
+    [
+        "Unsupported parameter: 'max_tokens' isn't supported. Use 'max_completion_tokens' instead.",
+        "The model `org/big-1.5:free` does not exist, or your users' keys can't reach it.",
+        '{"error":{"message":"Rate limit reached.","type":"requests","param":""}}',
+    ],
+)
+def test_an_error_that_quotes_only_names_is_logged_whole(message):
+    assert json.loads(log("-", "--json", input=logged(message=message)).output)["message"] == message
+
+
 def test_every_field_reads_back_and_stays_text():
     odd = 'a "b" c=d \\ \x1b[2J\né'
     names = dict.fromkeys(("tenant", "provider", "model", "reason", "fallback_from", "message"), odd)
