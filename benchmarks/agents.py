@@ -92,7 +92,11 @@ def codex(steps):
     tools = [{"type": "function", **tool, "parameters": schema} for tool, schema in _tools(16, 1000)]
     options = {"tool_choice": "auto", "parallel_tool_calls": True, "reasoning": {"summary": "auto"}}
     options |= {"store": False, "include": ["reasoning.encrypted_content"], "prompt_cache_key": "0" * 36}
-    return {"model": MODEL, "stream": True, "input": items, "tools": tools, "client_metadata": {}, **options}
+    # Codex writes these in another order each time.
+    metadata = [(f"x-codex-{number}", prose(150, number)) for number in range(8)]
+    random.Random(len(steps)).shuffle(metadata)
+    options["client_metadata"] = dict(metadata)
+    return {"model": MODEL, "stream": True, "input": items, "tools": tools, **options}
 
 
 def claude(steps):

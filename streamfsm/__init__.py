@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from streamfsm.exchange import Exchange, RequestError, convert_request, convert_tool_choice
     from streamfsm.gateway.gateway import Gateway
     from streamfsm.gateway.receipt import Receipt
+    from streamfsm.prefix_cache import PrefixCache
     from streamfsm.profiles import Profile, load_profile
     from streamfsm.recovery import Recovery, Target
     from streamfsm.wire.events import Event, parse_events
@@ -27,6 +28,7 @@ else:
     _HOMES = {
         "Event": ".wire.events",
         "parse_events": ".wire.events",
+        "PrefixCache": ".prefix_cache",
         "Profile": ".profiles",
         "load_profile": ".profiles",
         "Gateway": ".gateway.gateway",
@@ -54,6 +56,7 @@ __all__ = [
     "Limits",
     "Note",
     "Outcome",
+    "PrefixCache",
     "Profile",
     "Reason",
     "Receipt",

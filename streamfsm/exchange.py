@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from os import PathLike
-from typing import Any, NamedTuple, Unpack
+from typing import Any, NamedTuple, Protocol, Unpack
 
 from msgspec import Raw, Struct
 from msgspec.json import decode
@@ -18,12 +18,12 @@ from streamfsm.core.upstream_errors import read_error
 from streamfsm.core.urls import join_url
 from streamfsm.dialects import DIALECTS, find_dialect
 from streamfsm.dialects.conversion import Retry, convert, fit_choice, wanted_choice
-from streamfsm.dialects.dialect import RequestReader
+from streamfsm.dialects.dialect import RequestReader, RequestWriter
 from streamfsm.dialects.sent import has_effects, token_cap, value_at
 from streamfsm.profiles import Profile, load_profile
 from streamfsm.request.continuing import Continuation
 from streamfsm.request.cure import cure, window_that_fits
-from streamfsm.request.decoding import body_text, check_depth, decode_text, without_lone_surrogates
+from streamfsm.request.decoding import LONG_BODY, body_text, check_depth, decode_text, without_lone_surrogates
 from streamfsm.request.fields import Fields, ReadContext
 from streamfsm.request.model import HistoryCall, OwnSearch, Request, WebTool
 from streamfsm.request.names import ToolNames
@@ -41,6 +41,16 @@ class RequestError(ApiError):
     def body(self, client: DialectName = "responses") -> Json:
         """This error as a client of that dialect expects it."""
         return find_dialect(client).error_body(self.failure, self.path or None)
+
+
+class CachedReading(Protocol):
+    """The prefix cache's reading of a conversation, for a body of which it gives only a part."""
+
+    reads_frame: bool  # That part has items of the history, to be decoded as those of a long body are.
+
+    def read_conversation(
+        self, fields: Fields, reader: RequestReader, writer: RequestWriter, request: Request
+    ) -> None: ...
 
 
 class _StatusAndBody(NamedTuple):
@@ -80,6 +90,7 @@ class Exchange(Struct, kw_only=True, eq=False, dict=True):
     is_repeatable: bool = True  # Sending it twice does nothing twice. `take_body` settles this.
     asked_model: str | None = None  # The body's own, which `model` may override.
     search: WebTool | None = None  # The client's search tool, if the upstream cannot run it.
+    may_hold_media: bool = True
     _limits: Limits
     _own_answer: Json | None
     _has_images: bool
@@ -222,6 +233,7 @@ def convert_request(
     call_was_too_long: bool = False,
     raw_results: bool = False,
     own_search: OwnSearch | None = None,
+    cached: CachedReading | None = None,
     limits: Limits = DEFAULT_LIMITS,
 ) -> Exchange:
     """Convert a client's request for an upstream, or raise `RequestError`. `body` is left as it is.
@@ -235,7 +247,7 @@ def convert_request(
 
     The rest are for a further attempt. `continuing` is the text of an answer that was cut, and
     `spent_tokens` its size if the upstream said so. `call_was_too_long` tells the model just that.
-    `own_search` is the gateway's.
+    `own_search` is the gateway's, and `cached` the prefix cache's.
     """
     profile = load_profile(profile)
     upstream = upstream or _dialect_for(body, client, profile, model, limits)
@@ -247,15 +259,19 @@ def convert_request(
             client, same_dialect, notes, limits, profile, issuer, stateful_upstream and same_dialect
         )
         reading.own_search = own_search
-        fields = _open(body, reader, reading, raw_results and writer.writes_raw)
+        fields = _open(body, reader, reading, raw_results and writer.writes_raw, cached)
         request = Request(same_dialect=reading.same_dialect, cache_prompt=cache_prompt)
-        stated_model, stated_stream = fields.get("model", str), fields.get("stream", bool)
-        request.model = model or stated_model or ""
+        request.asked_model, stated_stream = fields.get("model", str), fields.get("stream", bool)
+        request.model = model or request.asked_model or ""
         request.stream = bool(stated_stream if stream is None else stream)
         profile = profile.for_model(request.model)
         reading.profile = profile
         reading.takes_marks = writer.takes_marks is not None and writer.takes_marks(profile)
-        _read_conversation(fields, reader, request)
+        request.choice = reader.read_choice(fields)
+        if cached is None:
+            reader.read_conversation(fields, request)
+        else:
+            cached.read_conversation(fields, reader, writer, request)
         if request.same_dialect:
             request.extra = fields.whole()
         reader.read_options(fields, request)
@@ -272,7 +288,7 @@ def convert_request(
         path=converted.path,
         model=request.model,
         stream=request.stream,
-        asked_model=stated_model,
+        asked_model=request.asked_model,
         notes=notes.items,
         context=Context(
             model=request.model,
@@ -301,6 +317,7 @@ def convert_request(
         profile=profile,
         continuation=converted.continuation,
         search=converted.search,
+        may_hold_media=reading.has_media or same_dialect,
         _limits=limits,
         _own_answer=converted.answer,
         _has_images=reading.has_images,
@@ -330,7 +347,8 @@ def convert_tool_choice(
     try:
         fields, request = _open(body, reader, reading), Request(same_dialect=reading.same_dialect)
         model = fields.data.get("model")
-        _read_conversation(fields, reader, request)
+        request.choice = reader.read_choice(fields)
+        reader.read_conversation(fields, request)
         notes.items += [note for note in reading.notes.items if note.path.startswith(request.choice.path)]
         tools = request.tools = ToolNames(None, Notes()).declare(request.tools)
         for item in request.history:
@@ -369,24 +387,24 @@ def _request_error(error: ApiError | RecursionError) -> RequestError:
     return RequestError.of(error.failure, error.path)
 
 
-def _open(body: Body, reader: RequestReader, reading: ReadContext, raw_results: bool = False) -> Fields:
+def _open(
+    body: Body,
+    reader: RequestReader,
+    reading: ReadContext,
+    raw_results: bool = False,
+    cached: CachedReading | None = None,
+) -> Fields:
     limits = reading.limits
     text = body_text(body, limits)
-    decoded = decode_text(
-        text, limits, reading.notes, None if reading.same_dialect else reader.decode, raw_results
-    )
+    tries_own = len(text) >= LONG_BODY if cached is None else cached.reads_frame
+    quicker = reader.decode if tries_own and not reading.same_dialect else None
+    decoded = decode_text(text, limits, reading.notes, quicker, raw_results)
     fields = (reader.fields or Fields)(decoded, "", reading)
     if fields.data.get(reader.history) is None:
         _refuse_other_dialects(fields, reader.history)
     if len(text) > 2 * limits.max_depth:
         check_depth(fields.data | {reader.history: None}, "", limits)
     return fields
-
-
-def _read_conversation(fields: Fields, reader: RequestReader, request: Request) -> None:
-    """Take the choice, the tools and the history."""
-    request.choice = reader.read_choice(fields)
-    reader.read_conversation(fields, request)
 
 
 def _refuse_other_dialects(body: Fields, missing: str) -> None:

@@ -30,7 +30,7 @@ if TYPE_CHECKING:
     unused=(
         *("--allow-host", "--strict", "--reset-tool-choice", "--cache-prompt", "--calls", "--attempts"),
         *("--truncation", "--idle-timeout", "--keepalive", "--shutdown-grace", "--body-budget"),
-        *("--store", "--store-days", "--store-size", "--record", "--log-level"),
+        *("--prefix-cache", "--store", "--store-days", "--store-size", "--record", "--log-level"),
     ),
 )
 @proxy_options

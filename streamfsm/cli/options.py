@@ -199,6 +199,13 @@ _OPTIONS = [
         help="For all requests' bodies and histories.",
     ),
     click.option(
+        "--prefix-cache",
+        type=click.IntRange(min=0),
+        default=64,
+        metavar="MIB",
+        help="For turns that have been converted. 0 keeps none.",
+    ),
+    click.option(
         "--store",
         envvar="STREAMFSM_STORE",
         metavar="PATH|URL|memory|none",
@@ -228,6 +235,7 @@ def settings_from(options: Mapping[str, Any], stack: ExitStack, **overrides: Any
 
     given = {name: value for name, value in options.items() if value is not None and name != "log_level"}
     given["body_budget"] *= MIB
+    given["prefix_cache"] *= MIB
     given["store"], _ = choose(given.get("store"), workers=1)
     if "store_size" in given:
         given["store_bytes"] = given.pop("store_size") * MIB

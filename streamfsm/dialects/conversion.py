@@ -198,18 +198,28 @@ def _takes_stop(request: Request, writer: RequestWriter, profile: Profile) -> bo
     return request.same_dialect or not writer.lists_settings or "stop" in profile.settings
 
 
-def _quoted_calls(request: Request, schemas: dict[str, Json]) -> Set[tuple[str, bytes]]:
-    """The calls whose markup stands in a tool's result or a user's message, less those already made."""
-    from streamfsm.filters.markup import call_key, calls_in  # Only open models' profiles pay for it.
+def marked_up_texts(request: Request) -> list[str]:
+    """The tools' results and the user's messages that may hold a call's markup."""
+    from streamfsm.filters.markup import may_hold_calls  # Only open models' profiles pay for it.
 
-    found: set[tuple[str, bytes]] = set()
+    texts: list[str] = []
     for entry in request.history:
         if type(entry) is Result and entry.raw is not None:
-            found.update(calls_in(decode_raw(entry.raw), schemas))
+            texts.append(decode_raw(entry.raw))
         elif type(entry) is Result or (type(entry) is Message and entry.role == "user"):
-            for part in entry.parts:
-                if type(part) is Text:
-                    found.update(calls_in(part.text, schemas))
+            texts += [part.text for part in entry.parts if type(part) is Text]
+    return [*(request.cached.marked_up if request.cached else ()), *filter(may_hold_calls, texts)]
+
+
+def _quoted_calls(request: Request, schemas: dict[str, Json]) -> Set[tuple[str, bytes]]:
+    """The calls whose markup stands in a tool's result or a user's message, less those already made."""
+    if not (texts := marked_up_texts(request)):
+        return frozenset()
+    from streamfsm.filters.markup import call_key, calls_in
+
+    found = {call for text in texts for call in calls_in(text, schemas)}
+    if found:
+        request.need_whole_history()
     made = (call for call in request.history if found and type(call) is HistoryCall)
     return found.difference([call_key(call.name, call.arguments, schemas) for call in made])
 

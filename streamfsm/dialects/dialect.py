@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from streamfsm.machine.writer import Writer
     from streamfsm.profiles import Form, Profile
     from streamfsm.request.decoding import FastDecoder
-    from streamfsm.request.fields import Fields
+    from streamfsm.request.fields import Fields, ReadContext
     from streamfsm.request.model import Request, Tool, ToolChoice, WebTool
     from streamfsm.request.names import NamingRules
     from streamfsm.request.notes import Notes
@@ -62,6 +62,9 @@ class RequestReader(Struct, frozen=True, kw_only=True):
 
     fields: "type[Fields] | None" = None  # A subclass, if its keys have more than one spelling.
     decode: "FastDecoder | None" = None  # It is used when the upstream is of another dialect.
+    # For the prefix cache: the part of `read_conversation` that reads some items, given the first's index.
+    read_history: "Callable[[list[Any], int, ReadContext, Request], None] | None" = None
+    varying_field: str = ""  # An object that nothing reads, and that its agent writes last and ever anew.
     prefills: bool = False  # A last assistant turn is the start of the answer.
     counts_prompt: bool = False  # Its answers open with the prompt's size.
     output_is_strict: bool = False  # Its output schemas bind with no flag.
@@ -82,6 +85,8 @@ class RequestWriter(Struct, frozen=True, kw_only=True):
     schemas: "SchemaRules | None" = None
     lists_settings: bool = False  # Its providers differ in their settings, so a profile lists them.
     writes_raw: bool = False  # It takes a `Result` that is still JSON.
+    # For the prefix cache: the part of `write_conversation` that writes the turns. It takes `CachedTurns`.
+    write_turns: "Callable[[Request, Profile, Notes], list[Any]] | None" = None
     takes_marks: "Callable[[Profile], bool] | None" = None  # Whether `cache_control` may be sent.
     has_strict_tools: bool = True
     places_marks: bool = False  # It has its own places for the marks of `cache_prompt`.

@@ -6,7 +6,6 @@ from typing import Any, TypeVar
 
 from streamfsm.core.failure import ApiError
 from streamfsm.core.text import quoted
-from streamfsm.exchange import convert_request
 from streamfsm.gateway.attempts import make_attempts, post_of
 from streamfsm.gateway.commands import Post, Run
 from streamfsm.gateway.config import Config
@@ -26,7 +25,8 @@ StepsGiving = Generator[Fetch | Run, Any, T]
 
 
 def peek_at(request: ClientRequest, options: Options) -> Run:
-    return Run(partial(peek, request.body, options.limits), len(request.body), is_picklable=True)
+    body = options.prefixes.without_cached_turns(request.body, request.dialect, request.owner)
+    return Run(partial(peek, body, options.limits), len(body), is_picklable=True)
 
 
 def choose_targets(request: ClientRequest, options: Options, seen: Peek | None) -> StepsGiving[RouteDecision]:
@@ -132,7 +132,7 @@ def ask_model(
         retry_refusals=attempts is not None,
         deadline=config.deadline,
         headers=request.headers,
-        convert=partial(convert_request, **in_url, **options.conversion),
+        convert=partial(options.prefixes.convert, owner=request.owner, **in_url, **options.conversion),
         on_attempt=on_attempt,
         **translator_options(request, options),
     )

@@ -55,7 +55,7 @@ def make_attempts(
 
     def fetch(outgoing: "Outgoing") -> Fetch:
         nonlocal prompt_tokens
-        prompt_tokens = outgoing.exchange.context.prompt_tokens or _estimate_prompt(outgoing.content)
+        prompt_tokens = outgoing.exchange.context.prompt_tokens or _estimate_prompt(outgoing)
         is_sent = is_for_client and (outgoing.stream or always_streams)
         post = to_post(outgoing)
         if spans:
@@ -147,10 +147,11 @@ def _estimate(translator: Translator, reported: Usage | None, prompt_tokens: int
     return replace(reported, output_tokens=written) if reported.output_tokens <= 1 < written else None
 
 
-def _estimate_prompt(content: bytes) -> int:
+def _estimate_prompt(outgoing: "Outgoing") -> int:
     """By the body's size alone, since every request pays for this before its body is let go."""
+    content = outgoing.content
     size, media = len(content), 0
-    for mark in _MEDIA if size > _SMALLEST_WITH_MEDIA else ():
+    for mark in _MEDIA if size > _SMALLEST_WITH_MEDIA and outgoing.exchange.may_hold_media else ():
         end = 0
         while (start := content.find(mark, end)) >= 0 and (end := content.find(b'"', start + len(mark))) > 0:
             if end - start > _SMALLEST_WITH_MEDIA:

@@ -23,6 +23,7 @@ from streamfsm.gateway.options import GatewayOptions, Options
 from streamfsm.gateway.relay import ANSWER_TIMEOUT, IDLE_TIMEOUT, KEEPALIVE, Relay, Steps, Timing
 from streamfsm.gateway.request import ClientRequest, Grant
 from streamfsm.gateway.routing import Router
+from streamfsm.prefix_cache import PREFIX_CACHE_BYTES, PrefixCache
 from streamfsm.profiles import Profile, load_profile
 from streamfsm.recovery.target import secrets_of
 from streamfsm.translator.translator import check_options
@@ -47,7 +48,8 @@ class Gateway:
     `profile`, `upstream` (a dialect), `url`, `model` and `key` name one provider; with no `key`, each
     client's own is passed on. A `config` names several instead. `clients` are the dialects to take. A broken
     answer is asked for again, and if `attempts` is given, so is a refused one. `filters` makes each answer's
-    filters. Further options are those of `Translator`, and `strict`, `reset_tool_choice` and `cache_prompt`.
+    filters. `prefix_cache` is the size of its `PrefixCache`, in bytes. Further options are those of
+    `Translator`, and `strict`, `reset_tool_choice` and `cache_prompt`.
 
     One gateway may serve many threads.
     """
@@ -69,6 +71,7 @@ class Gateway:
         idle_timeout: float = IDLE_TIMEOUT,
         answer_timeout: float = ANSWER_TIMEOUT,
         body_budget: int = BODY_BUDGET,
+        prefix_cache: int = PREFIX_CACHE_BYTES,
         limits: Limits = DEFAULT_LIMITS,
         router_memory: mmap | None = None,
         **options: Unpack[GatewayOptions],
@@ -91,6 +94,7 @@ class Gateway:
         self.options = Options(
             router=Router(config, router_memory),
             budget=BodyBudget(max(body_budget, limits.max_request_bytes)),
+            prefixes=PrefixCache(prefix_cache),
             limits=limits,
             attempts=attempts,
             filters=filters,

@@ -9,6 +9,7 @@ from streamfsm.core.limits import Limits
 from streamfsm.filters.custom import Filter
 from streamfsm.gateway.budget import BodyBudget
 from streamfsm.gateway.routing import Router
+from streamfsm.prefix_cache import PrefixCache
 from streamfsm.translator.translator import StreamOptions
 
 if TYPE_CHECKING:
@@ -32,6 +33,7 @@ class GatewayOptions(AnswerOptions, total=False):
 class TransportOptions(AnswerOptions, total=False):
     """Those of `Gateway` that a transport takes and does not name itself."""
 
+    prefix_cache: int
     limits: Limits
 
 
@@ -46,6 +48,7 @@ class MiddlewareOptions(GatewayOptions, total=False):
     keepalive: float
     idle_timeout: float
     answer_timeout: float
+    prefix_cache: int
     limits: Limits
 
 
@@ -54,6 +57,7 @@ class Options(Struct, kw_only=True):
 
     router: Router
     budget: BodyBudget
+    prefixes: PrefixCache
     limits: Limits
     attempts: int | None
     filters: Callable[[], Iterable[Filter]] | None

@@ -8,7 +8,17 @@ from streamfsm.core.failure import ApiError
 from streamfsm.core.text import quoted
 from streamfsm.profiles import Form
 from streamfsm.request.fields import Fields
-from streamfsm.request.model import Entry, HistoryCall, Message, Result, Text, Tool, ToolChoice
+from streamfsm.request.model import (
+    CachedTurns,
+    Entry,
+    HistoryCall,
+    Message,
+    NeedsWholeHistory,
+    Result,
+    Text,
+    Tool,
+    ToolChoice,
+)
 from streamfsm.request.notes import Notes
 
 ALL_FORMS: frozenset[Form] = frozenset(("none", "required", "named", "subset", "serial"))
@@ -65,6 +75,8 @@ def _just_answered(history: list[Entry]) -> list[HistoryCall]:
             answered = True
         elif isinstance(item, HistoryCall):
             calls.append(item)
+        elif isinstance(item, CachedTurns):
+            raise NeedsWholeHistory
         elif isinstance(item, Message) and item.role != "system":
             speaks = any(isinstance(part, Text) for part in item.parts)
             if (speaks and not answered) or (calls and item.role == "user"):

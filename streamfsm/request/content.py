@@ -206,6 +206,8 @@ def json_instruction(output: OutputFormat) -> str:
 
 def mentions_json(request: Request) -> bool:
     """OpenAI, DeepSeek and Qwen refuse `json_object` unless a message has the word."""
+    if request.cached and request.cached.mentions_json:
+        return True
     return any(
         isinstance(part, Text) and "json" in part.text.lower()
         for turn in request.turns

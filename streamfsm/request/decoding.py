@@ -4,6 +4,7 @@ import json
 import re
 from codecs import BOM_UTF8, BOM_UTF16_BE, BOM_UTF16_LE
 from collections.abc import Callable, Mapping
+from os import urandom
 from typing import Any
 
 import msgspec
@@ -16,6 +17,10 @@ from streamfsm.request.notes import Notes
 FastDecoder = Callable[
     [bytes, bool], Any
 ]  # a dialect's own decoding, which gives None for what it can't take
+
+LONG_BODY = 4096  # Below it, a `FastDecoder` that fails would cost more than one that works saves.
+# The prefix cache puts this item in a history, for those that it takes out. No client can know it.
+STAND_IN = int.from_bytes(urandom(7))
 
 _BOMS = (BOM_UTF8, BOM_UTF16_LE, BOM_UTF16_BE)
 _TOO_LARGE = 413

@@ -1,6 +1,7 @@
 """Taking a JSON object apart: each field is checked as it is taken, and what is left is unknown."""
 
 from collections.abc import Collection, Iterator
+from functools import cache
 from typing import Any, Literal, Self, TypeVar
 
 from msgspec import Struct
@@ -15,7 +16,7 @@ from streamfsm.core.text import quoted
 from streamfsm.profiles import Profile
 from streamfsm.request.decoding import check_depth, check_text_depth
 from streamfsm.request.images import image_type, relabelled
-from streamfsm.request.model import Media, OwnSearch, Part, Passthrough, Text, WebTool
+from streamfsm.request.model import CachedTurns, Media, OwnSearch, Part, Passthrough, Text, WebTool
 from streamfsm.request.notes import Notes
 
 T = TypeVar("T")
@@ -44,8 +45,10 @@ class ReadContext(Struct):
     stateful_upstream: bool = False  # The client's state is with the provider, which speaks its dialect.
     takes_marks: bool = False
     own_search: OwnSearch | None = None
+    history_goes_on: bool = False  # The items being read are followed by others, a user's among them.
     # What was found.
     has_images: bool = False
+    has_media: bool = False  # Of any kind, across dialects.
     has_marks: bool = False
     search: WebTool | None = None  # For a reader whose tools are read apart from the request.
     passed: Json | None = None  # The body's fields that are among the profile's `extra_fields`.
@@ -57,9 +60,27 @@ class ReadContext(Struct):
         """Whether the upstream has even the newer forms of the client's dialect."""
         return self.same_dialect and self.profile.newer_forms
 
+    def add_found(self, other: "ReadContext | CachedTurns") -> None:
+        self.has_images |= other.has_images
+        self.has_media |= other.has_media
+        self.has_marks |= other.has_marks
+
     def keep_running(self, call_id: str) -> None:
         self.running = self.running or set()
         self.running.add(call_id)
+
+
+def item_paths(key: str, first: int, count: int) -> list[str]:
+    """Those of a history's items. Writing them for every request would be a fifth of reading them."""
+    paths = _first_paths(key)[first : first + count]
+    if len(paths) < count:
+        paths += [f"{key}[{index}]" for index in range(first + len(paths), first + count)]
+    return paths
+
+
+@cache
+def _first_paths(key: str) -> list[str]:
+    return [f"{key}[{index}]" for index in range(2048)]
 
 
 def wrong_type(path: str, expected: str, value: Any) -> ApiError:
@@ -253,6 +274,7 @@ class Fields:
 
     def admit(self, media: Media) -> Part:
         """Media as the upstream can take it: an image under its true type, or words in its place."""
+        self.context.has_media = True
         if media.is_image and media.url.startswith("data:") and media.url.endswith(";base64,"):
             return self._empty_image()
         if media.url.startswith("data:") and (url := relabelled(media.url)) != media.url:

@@ -14,6 +14,7 @@ from msgspec import Raw, Struct
 from streamfsm.core.context import ToolRef
 from streamfsm.core.jsontext import Json
 from streamfsm.core.provider_state import ProviderState
+from streamfsm.request.notes import Notes
 
 Role = Literal["system", "user", "assistant"]
 
@@ -135,8 +136,31 @@ class Reply(Struct, gc=False):
         return sorted(self.items, key=lambda item: isinstance(item, HistoryCall) - isinstance(item, Thought))
 
 
-Entry = Message | Thought | HistoryCall | Result | Passthrough
-Turn = Message | Reply | Passthrough
+class CachedTurns(Struct, frozen=True, kw_only=True):
+    """Turns that an earlier request has converted, from the model's first reply up to a later one.
+
+    A step that walks a history must either take what it needs from here, or raise `NeedsWholeHistory`.
+    """
+
+    messages: tuple[Raw, ...] = ()  # Each holds several of the upstream's messages, with their commas.
+    notes: Notes
+    weight: int = 0  # For the estimate of tokens.
+    client_ids: Set[str] = frozenset()  # Of their calls, all of which have a result.
+    upstream_ids: Set[str] = frozenset()
+    tools: dict[str, ToolRef] = {}  # Those that they name, by their upstream names.
+    marked_up: tuple[str, ...] = ()  # The texts that the model was shown and that may hold a call's markup.
+    mentions_json: bool = False
+    has_images: bool = False
+    has_media: bool = False
+    has_marks: bool = False
+
+
+class NeedsWholeHistory(Exception):
+    """A step cannot be sure of its result with `CachedTurns`, so the request is converted without them."""
+
+
+Entry = Message | Thought | HistoryCall | Result | Passthrough | CachedTurns
+Turn = Message | Reply | Passthrough | CachedTurns
 
 
 class Tool(Struct):
@@ -222,6 +246,7 @@ class Request(Struct, kw_only=True):
 
     same_dialect: bool  # the upstream speaks the client's dialect
     model: str = ""
+    asked_model: str | None = None  # The body's own, which may have been overridden.
     stream: bool = False
     history: list[Entry] = []  # as the client sent it
     turns: list[Turn] = []  # as repair left it
@@ -246,3 +271,8 @@ class Request(Struct, kw_only=True):
     may_truncate: bool = False  # The oldest turns are to be left out if the history does not fit.
     most_tokens: int | None = None  # the highest token cap that the upstream takes
     prefill: bool = False  # the last turn is a cut answer, to be continued
+    cached: CachedTurns | None = None  # It is in the history too.
+
+    def need_whole_history(self) -> None:
+        if self.cached is not None:
+            raise NeedsWholeHistory

@@ -11,11 +11,12 @@ LOSSES = frozenset(get_args(Loss))
 class Notes:
     """The notes that one conversion collects."""
 
-    __slots__ = ("_messages", "items")
+    __slots__ = ("_messages", "items", "step_starts")
 
     def __init__(self) -> None:
         self.items: list[Note] = []
         self._messages: set[str] = set()
+        self.step_starts: tuple[int, ...] = ()  # How many notes there were at each call of `repeat_step`.
 
     def add(self, path: str, code: Loss | Repair, message: str) -> None:
         self.items.append(Note(path, code, message))
@@ -25,6 +26,26 @@ class Notes:
         if message not in self._messages:
             self._messages.add(message)
             self.add(path, code, message)
+
+    def extend(self, other: "Notes") -> None:
+        self.items += other.items
+        self._messages |= other._messages
+
+    def repeat_step(self, earlier: "Notes") -> None:
+        """Add what the same step of an `earlier` conversion noted, so that a cache changes no order.
+
+        Each step that notes anything about a history calls this once, when it meets `CachedTurns`.
+        """
+        step = len(self.step_starts)
+        self.step_starts += (len(self.items),)
+        if not earlier.items:
+            return
+        bounds = (*earlier.step_starts, len(earlier.items))
+        for note in earlier.items[bounds[step] : bounds[step + 1]]:
+            if note.message not in self._messages:
+                self.items.append(note)
+                if note.message in earlier._messages:
+                    self._messages.add(note.message)
 
     def refuse_losses(self) -> None:
         for note in self.items:

@@ -117,6 +117,7 @@ def restore_searches(
     """
     history = [*request.history, *(_fresh(entry, reading.issuer) for entry in own.said)]
     if any(map(_holds_round, history)):
+        request.need_whole_history()
         request.history = [new for old in history for new in _restored(old, item_types)]
         notes = reading.notes.items
         notes[:] = [note for note in notes if not any(repr(kind) in note.message for kind in item_types)]

@@ -16,9 +16,11 @@ from streamfsm.request.content import with_error_prefix
 from streamfsm.request.decoding import decode_raw
 from streamfsm.request.model import (
     UNANSWERED,
+    CachedTurns,
     Entry,
     HistoryCall,
     Message,
+    NeedsWholeHistory,
     Part,
     Passthrough,
     Reply,
@@ -46,7 +48,7 @@ def repair(request: Request, names: ToolNames, call_id: str, notes: Notes) -> Se
         return frozenset()
     mender = _Repair(names, compiled(call_id), notes)
     request.turns = mender.run(history)
-    return set(mender.by_id)
+    return set(mender.by_id) if request.cached is None else {*request.cached.client_ids, *mender.by_id}
 
 
 def end_with_the_user(turns: list[Turn], notes: Notes) -> None:
@@ -102,6 +104,8 @@ class _Repair:
                 self._call(item)
             elif type(item) is Passthrough and not item.by_assistant:
                 self._add_turn(item)
+            elif type(item) is CachedTurns:
+                self._add_cached(item)
             else:
                 self._add_to_reply(item)  # type: ignore[arg-type]
         call: HistoryCall
@@ -110,7 +114,23 @@ class _Repair:
                 said = _RUNNING if call.is_async else _NO_RESULT
                 self._notes.add(call.path, "missing_result", "A call with no result was given a stand-in.")
                 call.result = Result("", [Text(said)], call.path)
-        return [turn for turn in self._turns if type(turn) is not Reply or self._says_something(turn)]
+        kept: list[Turn] = []
+        for turn in self._turns:
+            if type(turn) is CachedTurns:
+                self._notes.repeat_step(turn.notes)
+            if type(turn) is not Reply or self._says_something(turn):
+                kept.append(turn)
+        return kept
+
+    def _add_cached(self, cached: CachedTurns) -> None:
+        """They were repaired with no reply before them, and with no declared tool to clash with."""
+        noted = len(self._notes.items)
+        names = [self._names.name(tool, "") for tool in cached.tools.values()]
+        if names != list(cached.tools) or len(self._notes.items) > noted or Reply in map(type, self._turns):
+            raise NeedsWholeHistory
+        self._notes.repeat_step(cached.notes)
+        self._ids.update(cached.upstream_ids)
+        self._add_turn(cached)
 
     def _add_turn(self, turn: Turn) -> None:
         self._reply = None
@@ -233,6 +253,8 @@ def drop_stale_thinking(request: Request, notes: Notes) -> None:
             for ref in item.loaded:
                 first_seen[identity(ref)] = first_seen.get(identity(ref)) or place
     for item in request.history[: max(first_seen.values(), default=0)]:
+        if type(item) is CachedTurns:
+            raise NeedsWholeHistory
         if type(item) is Thought and item.states:
             item.states = []
             notes.add_once(

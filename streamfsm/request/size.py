@@ -6,7 +6,17 @@ from typing import Any
 import msgspec
 
 from streamfsm.core.tokens import MEDIUM_TOKENS, WEIGHT_OF_TOKEN, json_weight, weight
-from streamfsm.request.model import Entry, HistoryCall, Message, Part, Passthrough, Request, Result, Text
+from streamfsm.request.model import (
+    CachedTurns,
+    Entry,
+    HistoryCall,
+    Message,
+    Part,
+    Passthrough,
+    Request,
+    Result,
+    Text,
+)
 
 _MEDIUM = MEDIUM_TOKENS * WEIGHT_OF_TOKEN
 _FRAME = 4 * WEIGHT_OF_TOKEN  # A chat template puts this much around an item.
@@ -15,12 +25,15 @@ _LEAST_ROOM = 1024
 
 def estimate_prompt(request: Request, more: str = "") -> int:
     tools = [(tool.name, tool.description, tool.parameters) for tool in request.tools]
-    size = len(msgspec.json.encode(tools)) + _FRAME * len(request.history) + _measure(request.history)
-    return (size + weight(more)) // WEIGHT_OF_TOKEN
+    return (len(msgspec.json.encode(tools)) + weigh(request.history) + weight(more)) // WEIGHT_OF_TOKEN
 
 
 def estimate_entry(item: Entry) -> int:
-    return (_FRAME + _measure([item])) // WEIGHT_OF_TOKEN
+    return weigh([item]) // WEIGHT_OF_TOKEN
+
+
+def weigh(history: list[Entry]) -> int:
+    return _FRAME * len(history) + _measure(history)
 
 
 def room_to_answer(window: int, prompt_tokens: int) -> int:
@@ -45,6 +58,8 @@ def _measure(items: Iterable[Entry | Part]) -> int:
             size += weight(item.arguments) + len(item.tool.name)
         elif type(item) is Passthrough:
             size += min(len(msgspec.json.encode(item.value)), 4 * _MEDIUM)  # it may hold a file
+        elif type(item) is CachedTurns:
+            size += item.weight - _FRAME  # Their own frames are in their weight.
         else:
             text: Any = getattr(item, "text", None)
             size += _MEDIUM if text is None else weight(text)

@@ -54,6 +54,7 @@ def truncate(request: Request, window: int, notes: Notes) -> None:
     size, history = estimate_prompt(request), request.history
     if size <= window:
         return
+    request.need_whole_history()
     excess = size - window * 3 // 4  # The rest is for the answer, and for the error of the estimate.
     by_user = [at for at, item in enumerate(history) if type(item) is Message and item.role == "user"]
     cut = left_out = 0

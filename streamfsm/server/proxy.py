@@ -43,7 +43,7 @@ METRICS = "/metrics"
 
 _GATEWAY_SETTINGS = (
     "attempts", "keepalive", "idle_timeout", "answer_timeout", "body_budget", "limits", "strict",
-    "reset_tool_choice", "cache_prompt", "truncation", "starts_in_think", "calls",
+    "reset_tool_choice", "cache_prompt", "truncation", "starts_in_think", "calls", "prefix_cache",
 )  # fmt: skip
 
 

@@ -11,6 +11,7 @@ from streamfsm.dialects import find_dialect
 from streamfsm.gateway.config import MOST_ATTEMPTS, Config, one_provider
 from streamfsm.gateway.gateway import BODY_BUDGET
 from streamfsm.gateway.relay import ANSWER_TIMEOUT, IDLE_TIMEOUT, KEEPALIVE
+from streamfsm.prefix_cache import PREFIX_CACHE_BYTES
 from streamfsm.recovery.target import check_headers, check_url
 from streamfsm.server.config_file import load_config
 from streamfsm.store import Store
@@ -54,6 +55,7 @@ class Settings(Struct, frozen=True, kw_only=True):
     config: str | Config | None = None  # a file is read again when it changes
     search: Search | None = None  # None takes the configuration's
     body_budget: int = BODY_BUDGET  # bytes, of all requests' bodies and histories
+    prefix_cache: int = PREFIX_CACHE_BYTES  # bytes, or 0 for none
     store: str | Store = "memory"  # or "none", a SQLite file's path, or a valkey:// URL
     store_days: float = 30
     store_bytes: int | None = None  # None takes that store's own cap

@@ -13,7 +13,8 @@ import pytest
 
 from streamfsm import Limits, offload
 from streamfsm.core.jobs import INLINE_BYTES, Run
-from streamfsm.gateway import asking, counting
+from streamfsm.gateway import counting
+from streamfsm.prefix_cache import cache
 from streamfsm.store.memory import MemoryStore
 from tests.support.rig import (
     ASK,
@@ -33,7 +34,7 @@ LARGE = "x" * (INLINE_BYTES + 1)
 
 @pytest.mark.parametrize(
     ("path", "module", "slow"),
-    [("/v1/messages", asking, "convert_request"), ("/v1/messages/count_tokens", counting, "estimate_tokens")],
+    [("/v1/messages", cache, "convert_request"), ("/v1/messages/count_tokens", counting, "estimate_tokens")],
 )
 def test_others_are_served_while_a_large_request_is_worked_on(proxy, monkeypatch, path, module, slow):
     began, may_end, real = threading.Event(), threading.Event(), getattr(module, slow)

@@ -62,7 +62,9 @@ def _turns(
             if turn.role == "system" and not same_dialect:
                 note_late_system(turn, notes)
             yield turn.role if same_dialect else "user", _blocks(turn.parts, notes), turn.extra or {}
-        else:  # These are the fields of a message that has no blocks of its own.
+        elif isinstance(
+            turn, Passthrough
+        ):  # These are the fields of a message that has no blocks of its own.
             yield turn.value["role"], [], turn.value
 
 

@@ -15,7 +15,7 @@ from streamfsm.core.text import quoted
 from streamfsm.dialects.anthropic.client_tools import as_function
 from streamfsm.dialects.dialect import RequestReader
 from streamfsm.request.content import data_url, media_at, replayed_thought
-from streamfsm.request.fields import Fields, ReadContext
+from streamfsm.request.fields import Fields, ReadContext, item_paths
 from streamfsm.request.model import (
     Entry,
     HistoryCall,
@@ -79,14 +79,19 @@ def read_conversation(body: Fields, request: Request) -> None:
             request.tools.append(plain)
         else:
             request.tools += _read_tool(Fields(tool, f"tools[{index}]", body.context), request)
+    read_history(body.get(HISTORY, list) or [], 0, body.context, request)
+
+
+def read_history(messages: list[Any], first: int, context: ReadContext, request: Request) -> None:
     passing: list[Entry] = []  # System messages that last until the user's next one.
     cleared: set[int] = set()
-    for index, sent in enumerate(body.get(HISTORY, list) or ()):
-        path = f"{HISTORY}[{index}]"
-        if not (passing or request.same_dialect) and (items := _plain_message(sent, path, body.context)):
+    paths: list[str] = item_paths(HISTORY, first, len(messages))
+    for index, sent in enumerate(messages):
+        path = paths[index]
+        if not (passing or request.same_dialect) and (items := _plain_message(sent, path, context)):
             request.history += items
             continue
-        message = Fields(sent, path, body.context)
+        message = Fields(sent, path, context)
         is_passing = not request.same_dialect and message.data.pop("clear_at", None) == "next_user_message"
         if passing and message.data.get("role") == "user":
             cleared.update(map(id, passing))
@@ -94,6 +99,8 @@ def read_conversation(body: Fields, request: Request) -> None:
         items = _read_message(message, request)
         request.history += items
         passing += items if is_passing else ()
+    if context.history_goes_on:
+        cleared.update(map(id, passing))
     if cleared:
         request.history = [item for item in request.history if id(item) not in cleared]
 
@@ -375,6 +382,7 @@ READER = RequestReader(
     history=HISTORY,
     prefills=True,
     read_conversation=read_conversation,
+    read_history=read_history,
     read_options=read_options,
     read_choice=tool_choice.read,
     counts_prompt=True,

@@ -1,5 +1,7 @@
 """A repaired history as Chat `messages`."""
 
+from typing import Any
+
 from streamfsm.core.jsontext import Json, merged
 from streamfsm.profiles import Profile
 from streamfsm.request.content import (
@@ -16,9 +18,11 @@ from streamfsm.request.content import (
     without_none,
 )
 from streamfsm.request.model import (
+    CachedTurns,
     HistoryCall,
     Media,
     Message,
+    NeedsWholeHistory,
     Part,
     Passthrough,
     Reply,
@@ -26,6 +30,7 @@ from streamfsm.request.model import (
     Result,
     Text,
     Thought,
+    Turn,
 )
 from streamfsm.request.notes import Notes
 
@@ -40,7 +45,7 @@ class MessageWriter:
         self._request = request
         self._profile = profile
         self._notes = notes
-        self._messages: list[Json] = []
+        self._messages: list[Any] = []
         self._needs_placeholders = profile.reasoning_required or profile.signature_required
         self._takes_marks: bool = profile.cache_marks or profile.cache_breakpoints
         self._is_own: bool = request.same_dialect
@@ -50,7 +55,7 @@ class MessageWriter:
         unlisted = _STATE_FIELDS if request.same_dialect else ()
         self._state_fields = unlisted if profile.state_fields is None else profile.state_fields
 
-    def write(self) -> list[Json]:
+    def write(self) -> list[Any]:
         turns = self._request.turns
         if type(turns[0]) is Message and turns[0].role == "system":
             leading, turns = split_system(turns)
@@ -59,7 +64,7 @@ class MessageWriter:
                 key: value for message in reversed(leading) for key, value in (message.extra or {}).items()
             }
             self._write_system(Message("system", parts, "", extra))
-        for turn in turns:
+        for place, turn in enumerate(turns):
             if type(turn) is Reply:
                 self._write_reply(turn)
             elif type(turn) is Message and turn.role == "user":
@@ -69,7 +74,16 @@ class MessageWriter:
             elif type(turn) is Message:
                 note_late_system(turn, self._notes)
                 self._write_user(turn.parts, turn.path, turn.extra)
+            elif type(turn) is CachedTurns:
+                self._write_cached(turn, turns[place + 1] if place + 1 < len(turns) else None)
         return self._messages
+
+    def _write_cached(self, cached: CachedTurns, following: Turn | None) -> None:
+        """The first message may yet be changed, and only a reply is written without regard to the last."""
+        if not self._messages or type(following) is not Reply:
+            raise NeedsWholeHistory
+        self._notes.repeat_step(cached.notes)
+        self._messages += cached.messages
 
     def _write_system(self, message: Message) -> None:
         written = {"role": self._profile.system_role, "content": self._text(message.parts)}

@@ -1,5 +1,7 @@
 """The neutral request, written for a Chat Completions endpoint as its profile describes it."""
 
+from typing import Any
+
 import streamfsm.dialects.chat.tool_choice as tool_choice
 from streamfsm.core.jsontext import Json, merged
 from streamfsm.dialects.chat.request_messages import MessageWriter
@@ -36,7 +38,7 @@ def path(request: Request, profile: Profile) -> str:
 
 def write_conversation(request: Request, profile: Profile, notes: Notes) -> Json:
     body: Json = {"model": request.model} if request.model else {}
-    body["messages"] = MessageWriter(request, profile, notes).write()
+    body["messages"] = write_turns(request, profile, notes)
     for tool in request.tools:
         if tool.hosted:
             continue
@@ -55,6 +57,14 @@ def write_conversation(request: Request, profile: Profile, notes: Notes) -> Json
     if request.same_dialect and (hosted := [tool.extra for tool in request.tools if tool.hosted]):
         body["tools"] = body.get("tools", []) + hosted
     return body
+
+
+def write_turns(request: Request, profile: Profile, notes: Notes) -> list[Any]:
+    messages = MessageWriter(request, profile, notes).write()
+    for message in messages if profile.cache_breakpoints else ():
+        if type(message) is dict:  # The others are cached, and have been through this.
+            _respell_marks(message)
+    return messages
 
 
 def write_options(request: Request, body: Json, profile: Profile, notes: Notes) -> Json:
@@ -104,8 +114,8 @@ def finish(request: Request, body: Json, profile: Profile, notes: Notes) -> None
         merge(body, profile.prefill.body)
         if not profile.prefill.with_thinking:
             merge(body, profile.thinking_off)
-    if profile.cache_breakpoints:
-        _respell_marks(body)
+    for holder in (body, *body.get("tools", ())) if profile.cache_breakpoints else ():
+        holder.pop("cache_control", None)
     if request.forbids_storing and profile.stores_answers:
         body["store"] = False
     if request.stream:
@@ -129,14 +139,12 @@ def _tools_stop_thinking(request: Request, profile: Profile) -> bool:
     )
 
 
-def _respell_marks(body: Json) -> None:
+def _respell_marks(message: Json) -> None:
     """OpenAI takes a cache mark only on a message's part."""
-    calls = [call for message in body["messages"] for call in message.get("tool_calls", ())]
-    for holder in (body, *body.get("tools", ()), *calls):
-        holder.pop("cache_control", None)
-    for message in body["messages"]:
-        if isinstance(parts := message["content"], list):
-            message["content"] = [with_breakpoint(part, part.pop("cache_control", None)) for part in parts]
+    for call in message.get("tool_calls", ()):
+        call.pop("cache_control", None)
+    if isinstance(parts := message["content"], list):
+        message["content"] = [with_breakpoint(part, part.pop("cache_control", None)) for part in parts]
 
 
 def _stop_thinking(request: Request, body: Json, profile: Profile, notes: Notes) -> None:
@@ -225,6 +233,7 @@ WRITER = RequestWriter(
     harmless_tools=r"|custom|(\w+:)?(web|browser)_search\w*",
     lists_settings=True,
     writes_raw=True,
+    write_turns=write_turns,
     schemas=SchemaRules("common"),
     takes_marks=lambda profile: profile.cache_marks or profile.cache_breakpoints,
     continues=lambda profile: True,

@@ -12,7 +12,7 @@ from streamfsm.core.provider_state import ProviderState, decode_blob
 from streamfsm.dialects.dialect import RequestReader
 from streamfsm.dialects.gemini.request_fields import SETTINGS, CamelFields, read_schema
 from streamfsm.request.content import PLACEHOLDER_SIGNATURE, data_url, without_none
-from streamfsm.request.fields import Fields, ReadContext
+from streamfsm.request.fields import Fields, ReadContext, item_paths
 from streamfsm.request.model import (
     Entry,
     HistoryCall,
@@ -50,15 +50,18 @@ def read_conversation(body: Fields, request: Request) -> None:
         _read_tools(group, request)
     if tools and request.same_dialect:
         body.data["tools"] = tools
-    contents, context = body.listed(HISTORY).get(HISTORY, list) or [], body.context
-    start = 0
+    read_history(body.listed(HISTORY).get(HISTORY, list) or [], 0, body.context, request)
+
+
+def read_history(contents: list[Any], first: int, context: ReadContext, request: Request) -> None:
+    paths, start = item_paths(HISTORY, first, len(contents)), 0
     while start < len(contents):
         end = start + 1  # google-genai keeps each chunk of a streamed answer as a turn
         while end < len(contents) and _is_models(contents[start]) and _is_models(contents[end]):
             end += 1
         is_alone = end == start + 1 and not request.same_dialect
-        if not (is_alone and (items := _plain_turn(contents[start], f"{HISTORY}[{start}]", context))):
-            turns = [CamelFields(contents[at], f"{HISTORY}[{at}]", context) for at in range(start, end)]
+        if not (is_alone and (items := _plain_turn(contents[start], paths[start], context))):
+            turns = [CamelFields(contents[at], paths[at], context) for at in range(start, end)]
             roles = [turn.one_of("role", _ROLES, "user") for turn in turns]
             items = _read_turn(roles[0], turns)
         request.history += items
@@ -282,6 +285,7 @@ READER = RequestReader(
     history=HISTORY,
     fields=CamelFields,
     read_conversation=read_conversation,
+    read_history=read_history,
     read_options=read_options,
     read_choice=tool_choice.read,
     output_is_strict=True,

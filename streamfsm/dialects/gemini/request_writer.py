@@ -151,7 +151,7 @@ def _turns(turns: list[Turn], same_dialect: bool, notes: Notes) -> Iterator[tupl
             if turn.role == "system":
                 note_late_system(turn, notes)
             yield "user", _parts(turn.parts, notes), turn.extra or {}
-        else:  # These are the fields of a turn that holds only results.
+        elif isinstance(turn, Passthrough):  # These are the fields of a turn that holds only results.
             yield "user", [], turn.value
 
 

@@ -17,13 +17,12 @@ from msgspec.structs import asdict
 from streamfsm.core.context import ToolRef
 from streamfsm.core.jsontext import Json
 from streamfsm.request.content import custom_arguments, replayed_thought
-from streamfsm.request.decoding import decode_raw
+from streamfsm.request.decoding import STAND_IN, decode_raw
 from streamfsm.request.model import Entry, HistoryCall, Message, Part, Result, Role, Text, Thought
 
 ROLES: dict[str, Role] = {"user": "user", "assistant": "assistant", "system": "system", "developer": "system"}
 _SAID = ("input_text", "output_text")
 _QUOTE = ord('"')
-_LONG_BODY = 4096  # below it, a decoding that fails would cost more than one that works saves
 
 
 class _SentPart(Struct, forbid_unknown_fields=True, omit_defaults=True, gc=False):
@@ -175,15 +174,13 @@ _OPTIONS = (
 def _decoder(raw_results: bool) -> Callable[[bytes], Any]:
     outputs = (_RawOutput, _RawCustomOutput) if raw_results else (_SentOutput, _SentCustomOutput)
     rare = [msgspec.defstruct(tag, _any_of(keys), bases=(SentItem,), tag=tag) for tag, keys in _RARE.items()]
-    items = GenericAlias(list, reduce(or_, (*_SHARED, *outputs, *rare)))
+    items = GenericAlias(list, reduce(or_, (*_SHARED, *outputs, *rare, Literal[STAND_IN])))
     body = msgspec.defstruct("body", [("input", items), *_any_of(_OPTIONS)], forbid_unknown_fields=True)
     return msgspec.json.Decoder(body).decode
 
 
 def decode_plain(text: bytes, raw_results: bool) -> Json | None:
     """The body with `SentItem`s in its history, or None if it has to be decoded as plain JSON."""
-    if len(text) < _LONG_BODY:
-        return None
     try:
         fields = asdict(_decoder(raw_results)(text))
     except msgspec.DecodeError:

@@ -2,8 +2,6 @@
 
 import re
 from collections.abc import Callable, Iterable
-from functools import cache
-from itertools import chain
 from typing import Any
 
 from msgspec import to_builtins
@@ -28,7 +26,7 @@ from streamfsm.request.content import (
     replayed_thought,
     without_none,
 )
-from streamfsm.request.fields import Fields, ReadContext
+from streamfsm.request.fields import Fields, ReadContext, item_paths
 from streamfsm.request.model import (
     HistoryCall,
     Message,
@@ -116,40 +114,30 @@ def read_conversation(body: Fields, request: Request) -> None:
     if type(data.get(HISTORY)) is str:
         history.append(Message("user", [Text(data.pop(HISTORY))], HISTORY))
     elif items := body.get(HISTORY, list):
-        _read_items(items, body.context, request)
+        read_history(items, 0, body.context, request)
 
 
-def _read_items(items: list[Any], context: ReadContext, request: Request) -> None:
+def read_history(items: list[Any], first: int, context: ReadContext, request: Request) -> None:
     history, translating = request.history, not request.same_dialect
+    paths: list[str] = item_paths(HISTORY, first, len(items))
     if isinstance(items[0], SentItem):  # then all are
-        for item, path in zip(items, _paths(len(items)), strict=False):
+        for item, path in zip(items, paths, strict=True):
             if (entry := item.read(path)) is not None:
                 history.append(entry)
             else:
                 _read_item(Fields(to_builtins(item), path, context), request)
         return
-    for index, item in _with_summaries(items):
-        path = f"input[{index}]"
-        if translating and (entry := read_plain(item, path)) is not None:
+    for index, item in _with_summaries(items, request):
+        if translating and (entry := read_plain(item, paths[index])) is not None:
             history.append(entry)
         else:
-            _read_item(Fields(item, path, context), request)
+            _read_item(Fields(item, paths[index], context), request)
 
 
-def _paths(count: int) -> Iterable[str]:
-    """Writing these out for every request would take a fifth of the time of reading its items."""
-    known = _first_paths()
-    return known if count <= len(known) else chain(known, map("input[{}]".format, range(len(known), count)))
-
-
-@cache
-def _first_paths() -> list[str]:
-    return [f"input[{index}]" for index in range(2048)]
-
-
-def _with_summaries(items: list[Any]) -> Iterable[tuple[int, Any]]:
+def _with_summaries(items: list[Any], request: Request) -> Iterable[tuple[int, Any]]:
     for item in items:
         if type(item) is dict and item.get("type") in _COMPACTIONS:
+            request.need_whole_history()  # A summary replaces what came before it.
             try:
                 return expand(items)
             except ValueError as error:
@@ -437,6 +425,8 @@ READER = RequestReader(
     history=HISTORY,
     decode=request_plain.decode_plain,
     read_conversation=read_conversation,
+    read_history=read_history,
+    varying_field="client_metadata",
     read_options=read_options,
     read_choice=tool_choice.read,
 )

@@ -58,8 +58,10 @@ def write_conversation(request: Request, profile: Profile, notes: Notes) -> Json
     for turn in request.turns:
         if isinstance(turn, Reply):
             items += _reply(turn, profile, notes)
-        else:
-            items.append(turn.value if isinstance(turn, Passthrough) else _message(turn, notes))
+        elif isinstance(turn, Message):
+            items.append(_message(turn, notes))
+        elif isinstance(turn, Passthrough):
+            items.append(turn.value)
     body = without_none(model=request.model or None, input=items or None)
     if request.tools and not (request.same_dialect and profile.newer_forms):
         body["tools"] = [_tool(tool) for tool in request.tools]

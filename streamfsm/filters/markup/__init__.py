@@ -5,7 +5,7 @@
 `quoting` finds the markup that a request holds.
 """
 
-from streamfsm.filters.markup.quoting import call_key, calls_in
+from streamfsm.filters.markup.quoting import call_key, calls_in, may_hold_calls
 from streamfsm.filters.markup.reader import TRIGGERS, MarkupReader, calls_ending
 
-__all__ = ["TRIGGERS", "MarkupReader", "call_key", "calls_ending", "calls_in"]
+__all__ = ["TRIGGERS", "MarkupReader", "call_key", "calls_ending", "calls_in", "may_hold_calls"]

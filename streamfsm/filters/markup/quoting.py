@@ -17,7 +17,7 @@ from streamfsm.filters.markup.reader import read_call
 CallKey = tuple[str, bytes]
 
 _HEADS = Markers(*BY_HEAD)
-# A quick search that nearly all texts fail. A pattern that begins with one literal is many times as fast.
+# A pattern that begins with one literal is many times as fast.
 _LOOKS = [
     re.compile(rf"{re.escape(first)}(?:{'|'.join(sorted(rests))})").search
     for first in sorted({head[0] for head in BY_HEAD})
@@ -35,10 +35,13 @@ def call_key(name: str, arguments: str, schemas: Schemas) -> CallKey:
     return name, canonical(mended[0] if mended else arguments)
 
 
+def may_hold_calls(text: str) -> bool:
+    """A quick test, which nearly all texts fail."""
+    return any(look(text) for look in _LOOKS) or "\\u003c" in text
+
+
 def calls_in(text: str, schemas: Schemas) -> Iterator[CallKey]:
     """Every call whose markup stands anywhere in the text, also behind line numbers or inside JSON."""
-    if not (any(look(text) for look in _LOOKS) or "\\u003c" in text):
-        return
     for plain in (text, *_strings_in(text)):
         for view in {plain, _GUTTER.sub("", plain)}:
             cursor = Cursor(view, has_ended=True)

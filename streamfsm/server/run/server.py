@@ -132,8 +132,10 @@ class ProxyServer(uvicorn.Server):
         for second in count():
             must_reload, self._must_reload = self._must_reload, False
             self._proxy.reload(if_changed=not must_reload)
-            if self._trim and second % _TRIM_SECONDS == 0:
-                self._trim(0)
+            if second % _TRIM_SECONDS == 0:
+                self._proxy.gateway.options.prefixes.forget_idle()
+                if self._trim:
+                    self._trim(0)
             if await self.on_tick(second * _TICKS_A_SECOND):
                 return
             timer = loop.call_later(1, woken.set)

@@ -1,0 +1,168 @@
+"""The table of how recent requests began."""
+
+from collections.abc import Callable
+from functools import cache
+from os import PathLike
+from threading import Lock
+from time import monotonic
+from typing import Any, NamedTuple
+
+from msgspec import Struct
+
+from streamfsm.core.limits import DEFAULT_LIMITS, MIB, Limits
+from streamfsm.core.names import DialectName
+from streamfsm.dialects import find_dialect
+from streamfsm.exchange import Body, Exchange, RequestError, convert_request
+from streamfsm.prefix_cache.reuse import Converted, first_reuse, next_reuse
+from streamfsm.profiles import Profile, load_profile
+from streamfsm.request.model import NeedsWholeHistory
+
+PREFIX_CACHE_BYTES = 64 * MIB
+
+_SMALLEST_BODY = 8 << 10
+_LARGEST_SHARE = 8  # A body may have at most this part of the room, so that one cannot push out all others.
+_MOST_PREFIXES = 256  # A lookup goes through them all.
+_IDLE_SECONDS = 600
+_MOST_OPENINGS = 4096
+_LONGEST_PAUSE = 16  # In requests.
+
+
+class _Key(NamedTuple):
+    """Who asks, and the options that the conversion of a frame or a turn depends on."""
+
+    owner: str
+    client: DialectName
+    upstream: DialectName | None
+    profile: Profile
+    model: str | None
+    stream: bool | None
+    issuer: str
+    may_search: bool
+    limits: Limits
+
+
+class _Prefix(Struct, eq=False):
+    """One conversation's entry."""
+
+    key: _Key
+    converted: Converted
+    upstream: DialectName
+    opening: int  # The hash under which its misses are counted.
+    size: int
+    used_at: float
+
+
+class PrefixCache:
+    """Converts requests, and remembers the turns that the next request of each conversation will repeat.
+
+    It holds about `max_bytes` at most, and may serve many threads.
+    """
+
+    def __init__(self, max_bytes: int = PREFIX_CACHE_BYTES) -> None:
+        if not max_bytes >= 0:
+            raise ValueError("the prefix cache's size must not be negative")
+        self._max_bytes = max_bytes
+        self._prefixes: tuple[_Prefix, ...] = ()  # It is replaced whole, so readers need no lock.
+        self._misses: dict[int, int] = {}  # Since the last hit, by a hash of the owner and the first bytes.
+        self._lock = Lock()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return PrefixCache, (0,)  # Another process converts the whole request.
+
+    def convert(
+        self,
+        body: Body,
+        client: DialectName = "responses",
+        upstream: DialectName | None = None,
+        profile: str | PathLike[str] | Profile = "default",
+        model: str | None = None,
+        *,
+        owner: str = "",
+        **options: Any,
+    ) -> Exchange:
+        """`convert_request` with `raw_results`. Its body is only for msgspec to encode, to the same bytes.
+
+        A request is helped only by those of the same `owner`, so its speed tells nothing of anyone else's.
+        """
+        profile, limits = load_profile(profile), options.get("limits", DEFAULT_LIMITS)
+        options["raw_results"] = True
+        largest = min(self._max_bytes // _LARGEST_SHARE, limits.max_request_bytes)
+        if type(body) is bytes and _SMALLEST_BODY <= len(body) <= largest:
+            stream, issuer, search = (
+                options.get("stream"),
+                options.get("issuer", ""),
+                options.get("own_search"),
+            )
+            key = _Key(owner, client, upstream, profile, model, stream, issuer, search is not None, limits)
+            if _has_steps(client, upstream or profile.dialect) and (made := self._reuse(body, key, options)):
+                return made
+        return convert_request(body, client, upstream, profile, model, **options)
+
+    def without_cached_turns(self, body: bytes, client: DialectName, owner: str) -> bytes:
+        """For a look at the rest of a body. Those turns have been converted, so they refer to no state."""
+        prefix = self._find(body, lambda key: key.owner == owner and key.client == client)
+        return prefix.converted.layout.without_cached(body) if prefix else body
+
+    def forget_idle(self) -> None:
+        self._replace(None, None)
+
+    def _reuse(self, body: bytes, key: _Key, options: dict[str, Any]) -> Exchange | None:
+        """None if the body has to be converted whole."""
+        reader = find_dialect(key.client).request_reader()
+        if old := self._find(body, key.__eq__):
+            self._misses.pop(opening := old.opening, None)
+            reuse = next_reuse(body, reader, old.converted)
+        else:
+            opening = hash((key.owner, body[:_SMALLEST_BODY]))
+            reuse = first_reuse(body, reader) if self._is_worth_trying(opening) else None
+        if reuse is None:
+            return None
+        # A frame that is not read again cannot show which of a profile's dialects it needs.
+        upstream = old.upstream if old and not reuse.reads_frame else key.upstream
+        try:
+            made = convert_request(
+                reuse.text, key.client, upstream, key.profile, key.model, cached=reuse, **options
+            )
+            converted = reuse.finish()
+        except RequestError:  # It is to be told in terms of the whole body.
+            return None
+        except NeedsWholeHistory:
+            self._replace(old, None)
+            self._misses[opening] = _LONGEST_PAUSE
+            return None
+        if old is None or converted is not old.converted:
+            size = converted.size() + len(key.owner)
+            self._replace(old, _Prefix(key, converted, made.upstream, opening, size, monotonic()))
+        return made
+
+    def _is_worth_trying(self, opening: int) -> bool:
+        """Caching a body costs more than converting it, so the tries thin out while no request gains."""
+        if len(self._misses) >= _MOST_OPENINGS:
+            self._misses.clear()
+        count = self._misses[opening] = self._misses.get(opening, 0) + 1
+        return count in (2, 4, 8) or count % _LONGEST_PAUSE == 0
+
+    def _find(self, body: bytes, suits: Callable[[_Key], bool]) -> _Prefix | None:
+        for prefix in self._prefixes if len(body) >= _SMALLEST_BODY else ():
+            if suits(prefix.key) and prefix.converted.begins(body):
+                prefix.used_at = monotonic()
+                return prefix
+        return None
+
+    def _replace(self, old: _Prefix | None, new: _Prefix | None) -> None:
+        """Those that were used least recently make room."""
+        with self._lock:
+            others = [prefix for prefix in self._prefixes if prefix is not old]
+            others.sort(key=lambda prefix: -prefix.used_at)
+            kept, room, earliest = [], self._max_bytes, monotonic() - _IDLE_SECONDS
+            for prefix in ([new, *others] if new else others)[:_MOST_PREFIXES]:
+                if prefix.used_at >= earliest and prefix.size <= room:
+                    kept.append(prefix)
+                    room -= prefix.size
+            self._prefixes = tuple(kept)
+
+
+@cache
+def _has_steps(client: DialectName, upstream: DialectName) -> bool:
+    reader, writer = find_dialect(client).request_reader(), find_dialect(upstream).request_writer()
+    return client != upstream and reader.read_history is not None and writer.write_turns is not None

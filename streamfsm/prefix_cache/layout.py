@@ -1,0 +1,152 @@
+"""Where a history's turns lie in a body."""
+
+import re
+from collections.abc import Callable
+from functools import cache
+from typing import Any, Literal, NamedTuple
+
+import msgspec
+from msgspec import Raw, Struct
+
+from streamfsm.core.jsontext import JSON_ERRORS
+from streamfsm.request.decoding import STAND_IN
+
+_COMMA = re.compile(rb"\s*,?\s*").match
+_MODELS_TYPES = ("reasoning", "function_call", "custom_tool_call")
+_LONGEST_VARYING = 4096
+_STAND_IN = b"%d" % STAND_IN
+
+
+class Layout(NamedTuple):
+    """The items of a history from the model's first reply on, of which the first `cached` are converted."""
+
+    first: int  # The place of the first in the history.
+    start: int  # Its first byte.
+    cached: int
+    cached_end: int  # The first byte of the next item.
+    # One more turn ends here. A later body must share that too, since it may bear on the turn before.
+    shared_end: int
+    end: int  # The byte that closes the history.
+
+    def frame_of(self, body: bytes) -> bytes:
+        """The body with one item that stands in for all these."""
+        view = memoryview(body)
+        return b"".join((view[: self.start], _STAND_IN, view[self.end :]))
+
+    def new_items_of(self, body: bytes, key: str, end: int) -> bytes:
+        """An object that has, under `key`, the stand-in and then the uncached items up to `end`."""
+        items = body[self.cached_end : end]
+        return b'{"%b":[%b,%b]}' % (
+            key.encode(),
+            _STAND_IN,
+            items if end == self.end else items.rstrip()[:-1],
+        )
+
+    def without_cached(self, body: bytes) -> bytes:
+        view = memoryview(body)
+        return b"".join((view[: self.start], view[self.cached_end :]))
+
+    def grown(self, growth: "Growth") -> "Layout":
+        return Layout(self.first, self.start, self.cached + growth.items, *growth[1:], self.end)
+
+
+class Growth(NamedTuple):
+    """Further items that are ready to be cached, from the start of one reply to the start of a later one."""
+
+    items: int
+    cached_end: int
+    shared_end: int
+
+
+class _Item(Struct, gc=False):
+    """An item of a history, in any dialect."""
+
+    role: Any = None
+    type: Any = None
+
+
+_decode_item = msgspec.json.Decoder(_Item).decode
+_decode_items = msgspec.json.Decoder(list[Raw]).decode
+
+
+def find_layout(body: bytes, key: str) -> tuple[Layout, list[Raw]] | None:
+    """With the items. It is only a likely layout, until its frame has shown the stand-in in its place."""
+    items = _history(body, key)
+    first = next((place for place, item in enumerate(items) if _speaker(item) == "model"), 0)
+    opening = re.search(rb'"%b"\s*:\s*\[\s*' % key.encode(), body) if first else None
+    start = opening and _skip(body, opening.end(), items[:first])
+    end = start and _skip(body, start, items[first:])
+    return (Layout(first, start, 0, start, start, end), items[first:]) if start and end else None
+
+
+def find_end(body: bytes, key: str, layout: Layout) -> int | None:
+    """Of the history, in a body that begins like the one of this layout."""
+    return _skip(body, layout.cached_end, _history(layout.without_cached(body), key)[layout.first :])
+
+
+def varying_end(body: bytes, key: str) -> bytes:
+    """The end of the body from the comma before this field, if that is an object and the last. Else b""."""
+    at = body.rfind(b',"%b":{' % key.encode(), -_LONGEST_VARYING) if key else -1
+    try:
+        return body[at:] if at > 0 and len(msgspec.json.decode(b"{" + body[at + 1 :])) == 1 else b""
+    except JSON_ERRORS:
+        return b""
+
+
+def new_items(body: bytes, layout: Layout) -> list[Raw]:
+    try:
+        return _decode_items(b"[%b]" % body[layout.cached_end : layout.end])
+    except JSON_ERRORS:
+        return []
+
+
+def find_growth(body: bytes, layout: Layout, items: list[Raw]) -> Growth | None:
+    """Of the new `items`, all but the last two replies, near which clients still move their cache marks."""
+    replies: list[int] = []
+    reply = None  # The earliest item yet seen of a reply, going backwards.
+    for place in range(len(items) - 1, 0, -1):
+        speaker = _speaker(items[place])
+        if speaker == "model":
+            reply = place
+        elif speaker == "user" and reply:
+            replies.append(reply)
+            reply = None
+        if len(replies) == 2:
+            last, before = replies
+            end = _skip(body, layout.cached_end, items[:before])
+            shared_end = end and _skip(body, end, items[before:last])
+            return Growth(before, end, shared_end) if end and shared_end else None
+    return None
+
+
+def _speaker(sent: Raw) -> Literal["model", "user", None]:
+    try:
+        item = _decode_item(sent)
+    except JSON_ERRORS:
+        return None
+    if item.role in ("assistant", "model") or item.type in _MODELS_TYPES:
+        return "model"
+    return "user" if item.role == "user" or str(item.type).endswith("_output") else None
+
+
+def _skip(body: bytes, at: int, items: list[Raw]) -> int | None:
+    """Where these items end, with any comma, if they begin `at` that byte. A `Raw` does not say where."""
+    for item in items:
+        if not (body.startswith(item, at) and (comma := _COMMA(body, at + len(item)))):
+            return None
+        at = comma.end()
+    return at if items else None
+
+
+def _history(body: bytes, key: str) -> list[Raw]:
+    try:
+        items: list[Raw] = _history_decoder(key)(body).history
+    except JSON_ERRORS:  # Conversion will mend it, or say what is wrong.
+        return []
+    return items
+
+
+@cache
+def _history_decoder(key: str) -> Callable[[bytes], Any]:
+    body = msgspec.defstruct("body", [("history", list[Raw])], rename={"history": key})
+    return msgspec.json.Decoder(body).decode

@@ -1,0 +1,195 @@
+import json
+import pickle
+import tracemalloc
+from concurrent.futures import ThreadPoolExecutor
+
+import msgspec
+import pytest
+
+from benchmarks import agents
+from benchmarks.inputs import compact
+from streamfsm import Gateway, Limits, PrefixCache, RequestError, convert_request
+from streamfsm.gateway import Post
+from streamfsm.prefix_cache import cache as table
+from streamfsm.prefix_cache import reuse
+from tests.prefix_cache.conversations import AGENTS, check, is_cached, result_of
+from tests.request.support import call, output, say
+
+STEPS = agents.session(30)
+
+
+def bodies(agent, steps=STEPS):
+    return [compact(agents.AGENTS[agent][2](steps[:turn])).encode() for turn in range(len(steps))]
+
+
+CODEX = bodies("codex")
+
+
+def warmed(**options):
+    cache = PrefixCache()
+    assert [is_cached(cache.convert(body, **options)) for body in CODEX[:10]][-1]
+    return cache
+
+
+def is_hit(cache, body, **options):
+    """A miss that is the first since a hit caches nothing."""
+    cached = result_of(cache.convert, body, "responses", options)
+    options.pop("owner", None)
+    assert cached == result_of(convert_request, body, "responses", options | {"raw_results": True})
+    return cache.without_cached_turns(body, "responses", "") != body
+
+
+@pytest.mark.parametrize("growth", [0, 3000])
+@pytest.mark.parametrize("agent", AGENTS)
+def test_any_conversation_gives_what_it_gives_with_no_cache(agent, growth, monkeypatch):
+    monkeypatch.setattr(reuse, "_GROWTH_BYTES", growth)
+    monkeypatch.setattr(table, "_LONGEST_PAUSE", 1)
+    assert sum(check(agent(seed + growth), 20) for seed in range(60)) > 400
+
+
+@pytest.mark.parametrize("profile", ["default", "deepseek", "mistral", "openrouter"])
+@pytest.mark.parametrize("agent", agents.AGENTS)
+def test_an_agents_frame_is_read_once_and_its_later_turns_all_gain(agent, profile, monkeypatch):
+    frames, read_frame = [], reuse.read_frame
+    monkeypatch.setattr(reuse, "read_frame", lambda *given: frames.append(1) or read_frame(*given))
+    cache, options = PrefixCache(), {"client": agents.AGENTS[agent][1], "profile": profile, "model": "m"}
+    for turn, body in enumerate(bodies(agent)):
+        cached, whole = cache.convert(body, **options), convert_request(body, raw_results=True, **options)
+        assert msgspec.json.encode(cached.body) == msgspec.json.encode(whole.body)
+        assert (cached.notes, cached.context) == (whole.notes, whole.context)
+        assert is_cached(cached) or turn < 8
+    assert len(frames) == 1
+
+
+def test_nobody_gains_from_anothers_conversation():
+    cache = warmed(owner="ann")
+    assert cache.without_cached_turns(CODEX[10], "responses", "bob") == CODEX[10]
+    assert not is_cached(cache.convert(CODEX[10], owner="bob"))
+    assert is_cached(cache.convert(CODEX[10], owner="ann"))
+
+
+def test_a_gateway_keeps_its_clients_keys_apart(monkeypatch):
+    gains, convert = [], PrefixCache.convert
+
+    def watched(*arguments, **options):
+        gains.append(is_cached(exchange := convert(*arguments, **options)))
+        return exchange
+
+    def sent(gateway, body, key):
+        post = gateway.open("POST", "/v1/responses", {"authorization": f"Bearer {key}"}, body).commands[0]
+        assert isinstance(post, Post)
+        return post.content
+
+    without = [sent(Gateway(prefix_cache=0), body, "ann") for body in CODEX[:10]]
+    monkeypatch.setattr(PrefixCache, "convert", watched)
+    gateway = Gateway()
+    assert [sent(gateway, body, "ann") for body in CODEX[:10]] == without
+    sent(gateway, CODEX[10], "bob")
+    assert gains[-2:] == [True, False]
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"profile": "mistral"},
+        {"model": "other"},
+        {"issuer": "a"},
+        {"stream": False},
+        {"limits": Limits(max_depth=3)},
+    ],
+)
+def test_other_options_take_nothing_from_the_cache(options):
+    is_hit(warmed(), CODEX[10], **options)
+
+
+NEW = compact(say("user", "new") | {"type": "message"}).encode()
+
+
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [
+        (b'],"tools":[', b'],"input":[%b],"tools":[' % NEW),
+        (b'],"tools":[', b'],"instructions":"Obey.","novel":[1],"tools":['),
+        (b'],"tools":[', b',],"tools":['),
+        (b'],"tools":[', b',1],"tools":['),
+        (b'"client_metadata":{', b'"client_metadata":{},"tools":[],"novel":{'),
+        (b'"client_metadata":{', b'"client_metadata":{"deep":%b,' % (b"[" * 300 + b"]" * 300)),
+        (b'"client_metadata":{', b'"client_metadata":{"half":"\\ud83d",'),
+        (b'"client_metadata":{', b'"client_metadata":{{'),
+        (b'"store":false', b'"store":false,"model":"gpt-5"'),
+    ],
+)
+def test_a_body_that_only_looks_like_the_next_one_is_read_as_it_is(old, new):
+    assert old in CODEX[10]
+    is_hit(warmed(), CODEX[10].replace(old, new))
+
+
+def test_a_copy_of_the_history_in_another_field_is_not_taken_for_it():
+    def body(copied, real):
+        first, second = (json.loads(CODEX[turn]) for turn in (copied, real))
+        return compact({"metadata": {"input": first["input"]}} | second).encode()
+
+    cache = PrefixCache()
+    for turn in range(20):
+        is_hit(cache, body(turn, turn))
+    is_hit(cache, body(21, 19))
+
+
+def test_an_error_names_its_place_in_the_whole_history():
+    body = json.loads(CODEX[10])
+    body["input"].append({"type": "message", "role": "nobody"})
+    with pytest.raises(RequestError) as raised:
+        warmed().convert(compact(body).encode())
+    assert raised.value.path == "input[42].role"
+
+
+def test_a_body_past_the_limit_is_refused_though_its_new_part_is_small():
+    limits = Limits(max_request_bytes=len(CODEX[9]))
+    with pytest.raises(RequestError, match="larger than"):
+        warmed(limits=limits).convert(CODEX[10], limits=limits)
+
+
+def test_a_client_that_never_gains_is_seldom_tried(monkeypatch):
+    tries, first_reuse = [], table.first_reuse
+    monkeypatch.setattr(table, "first_reuse", lambda *given: tries.append(1) or first_reuse(*given))
+    cache = PrefixCache()
+    for start in range(64):  # It keeps only its last turns.
+        turns = [item for n in range(start, start + 9) for item in (call(f"c{n}"), output(f"c{n}"))]
+        cache.convert(compact({"model": "m", "input": [say("user", "Go. " * 3000), *turns]}).encode())
+    assert len(tries) == 7
+
+
+@pytest.mark.parametrize("agent", agents.AGENTS)
+def test_its_memory_stays_near_its_limit(agent):
+    limit, client, sent = 2 << 20, agents.AGENTS[agent][1], bodies(agent)[:12]
+    convert_request(sent[-1], client, model="m", raw_results=True)  # This loads what first use loads.
+    cache = PrefixCache(limit)
+    tracemalloc.start()
+    try:
+        for owner in range(40):
+            last = [
+                is_cached(cache.convert(body + b" ", client, model="m", owner=str(owner))) for body in sent
+            ]
+        held = tracemalloc.get_traced_memory()[0]
+    finally:
+        tracemalloc.stop()
+    assert last[-1] and limit / 2 < held < limit * 1.2
+
+
+def test_an_idle_conversation_is_forgotten(monkeypatch):
+    cache = warmed()
+    cache.forget_idle()
+    assert is_hit(cache, CODEX[10])
+    monkeypatch.setattr(table, "_IDLE_SECONDS", -1)
+    cache.forget_idle()
+    assert cache.without_cached_turns(CODEX[11], "responses", "") == CODEX[11]
+
+
+def test_another_process_is_sent_none_of_it():
+    assert len(pickle.dumps(warmed())) < 200
+
+
+def test_threads_may_share_it():
+    cache = PrefixCache()
+    with ThreadPoolExecutor(8) as threads:
+        assert any([*threads.map(lambda body: is_hit(cache, body), sorted(CODEX * 8, key=len))])
