@@ -46,7 +46,7 @@ class RequestError(ApiError):
 class CachedReading(Protocol):
     """The prefix cache's reading of a conversation, for a body of which it gives only a part."""
 
-    reads_frame: bool  # That part has items of the history, to be decoded as those of a long body are.
+    tries_own_decoding: bool  # Whether the dialect's own is tried on that part, however short it is.
 
     def read_conversation(
         self, fields: Fields, reader: RequestReader, writer: RequestWriter, request: Request
@@ -396,7 +396,7 @@ def _open(
 ) -> Fields:
     limits = reading.limits
     text = body_text(body, limits)
-    tries_own = len(text) >= LONG_BODY if cached is None else cached.reads_frame
+    tries_own = len(text) >= LONG_BODY if cached is None else cached.tries_own_decoding
     quicker = reader.decode if tries_own and not reading.same_dialect else None
     decoded = decode_text(text, limits, reading.notes, quicker, raw_results)
     fields = (reader.fields or Fields)(decoded, "", reading)

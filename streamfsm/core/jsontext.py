@@ -52,6 +52,11 @@ def to_json(value: Any) -> str:
     return msgspec.json.encode(value).decode()
 
 
+def encoded_items(items: list[Any]) -> msgspec.Raw:
+    """One item that is encoded as all of these are, of which there must be at least one."""
+    return msgspec.Raw(msgspec.json.encode(items)[1:-1])
+
+
 def merged(under: Any, over: Any) -> Any:
     """Two objects as one, level by level. Where they differ otherwise, `over` wins."""
     if not (isinstance(under, dict) and isinstance(over, dict)):

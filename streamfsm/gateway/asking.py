@@ -10,7 +10,7 @@ from streamfsm.gateway.attempts import make_attempts, post_of
 from streamfsm.gateway.commands import Post, Run
 from streamfsm.gateway.config import Config
 from streamfsm.gateway.options import Options
-from streamfsm.gateway.peek import Peek, peek
+from streamfsm.gateway.peek import SILENT_TURNS, Peek, peek_at_part
 from streamfsm.gateway.relay import Fetch
 from streamfsm.gateway.request import ClientRequest
 from streamfsm.gateway.routing import RouteDecision
@@ -25,8 +25,9 @@ StepsGiving = Generator[Fetch | Run, Any, T]
 
 
 def peek_at(request: ClientRequest, options: Options) -> Run:
-    body = options.prefixes.without_cached_turns(request.body, request.dialect, request.owner)
-    return Run(partial(peek, body, options.limits), len(body), is_picklable=True)
+    body = request.body
+    part = options.prefixes.without_cached_turns(body, request.dialect, request.owner, SILENT_TURNS)
+    return Run(partial(peek_at_part, part, body, options.limits), len(body), is_picklable=True)
 
 
 def choose_targets(request: ClientRequest, options: Options, seen: Peek | None) -> StepsGiving[RouteDecision]:

@@ -6,11 +6,13 @@ from typing import Any, NamedTuple
 import msgspec
 from msgspec import Raw, Struct
 
+from streamfsm.core.failure import ApiError
 from streamfsm.core.jsontext import JSON_ERRORS
 from streamfsm.core.limits import DEFAULT_LIMITS, Limits
 from streamfsm.request.decoding import decode_object
 
 _OPENING_TURNS = 8  # The first user message is looked for in this many.
+SILENT_TURNS = b'{"role":"assistant"},' * _OPENING_TURNS  # So no later message is taken for the first.
 _LONGEST_TEXT = 1 << 16
 _RESOLVED_ITEMS = ("item_reference", "compaction_trigger")
 
@@ -74,6 +76,14 @@ def peek(body: bytes, limits: Limits = DEFAULT_LIMITS) -> Peek:
         seen.store is not False,
         needs_resolving,
     )
+
+
+def peek_at_part(part: bytes, body: bytes, limits: Limits) -> Peek:
+    """`peek`, given the body with `SILENT_TURNS` in place of some that need no resolving."""
+    with suppress(ApiError):  # The error is to name its place in the whole.
+        if part is not body and (seen := peek(part, limits)).first_words:
+            return seen
+    return peek(body, limits)
 
 
 def _decode_slowly(body: bytes, limits: Limits) -> _Body:

@@ -13,24 +13,26 @@ from streamfsm.core.limits import DEFAULT_LIMITS, MIB, Limits
 from streamfsm.core.names import DialectName
 from streamfsm.dialects import find_dialect
 from streamfsm.exchange import Body, Exchange, RequestError, convert_request
-from streamfsm.prefix_cache.reuse import Converted, first_reuse, next_reuse
+from streamfsm.prefix_cache.reuse import CachedBody, first_reuse, next_reuse
 from streamfsm.profiles import Profile, load_profile
 from streamfsm.request.model import NeedsWholeHistory
 
 PREFIX_CACHE_BYTES = 64 * MIB
 
 _SMALLEST_BODY = 8 << 10
-_LARGEST_SHARE = 8  # A body may have at most this part of the room, so that one cannot push out all others.
+_LARGEST_SHARE = 4  # An entry may have at most this part of the room, so that it cannot push out all others.
+_COPIES = 2  # An entry is at least this many times as large as its body.
 _MOST_PREFIXES = 256  # A lookup goes through them all.
 _IDLE_SECONDS = 600
 _MOST_OPENINGS = 4096
-_LONGEST_PAUSE = 16  # In requests.
+_FIRST_TRIES = (2, 4, 8)  # These are counts of misses.
+_LATER_TRIES = 15  # It is odd, so that each of two clients that alternate gets its try.
 
 
 class _Key(NamedTuple):
     """Who asks, and the options that the conversion of a frame or a turn depends on."""
 
-    owner: str
+    owner: int  # A hash, since an owner is often a key. A collision would only share the gain.
     client: DialectName
     upstream: DialectName | None
     profile: Profile
@@ -45,9 +47,9 @@ class _Prefix(Struct, eq=False):
     """One conversation's entry."""
 
     key: _Key
-    converted: Converted
+    cached: CachedBody
     upstream: DialectName
-    opening: int  # The hash under which its misses are counted.
+    opening: int | None  # The hash under which its misses are counted, until its first hit.
     size: int
     used_at: float
 
@@ -80,28 +82,34 @@ class PrefixCache:
         owner: str = "",
         **options: Any,
     ) -> Exchange:
-        """`convert_request` with `raw_results`. Its body is only for msgspec to encode, to the same bytes.
+        """`convert_request` with `raw_results`. Its body is for msgspec to encode, to the same bytes.
 
+        Nothing within the exchange may be changed, since later ones share it.
         A request is helped only by those of the same `owner`, so its speed tells nothing of anyone else's.
         """
         profile, limits = load_profile(profile), options.get("limits", DEFAULT_LIMITS)
         options["raw_results"] = True
-        largest = min(self._max_bytes // _LARGEST_SHARE, limits.max_request_bytes)
+        largest = min(self._max_bytes // _LARGEST_SHARE // _COPIES, limits.max_request_bytes)
         if type(body) is bytes and _SMALLEST_BODY <= len(body) <= largest:
             stream, issuer, search = (
                 options.get("stream"),
                 options.get("issuer", ""),
                 options.get("own_search"),
             )
-            key = _Key(owner, client, upstream, profile, model, stream, issuer, search is not None, limits)
+            key = _Key(
+                hash(owner), client, upstream, profile, model, stream, issuer, search is not None, limits
+            )
             if _has_steps(client, upstream or profile.dialect) and (made := self._reuse(body, key, options)):
                 return made
         return convert_request(body, client, upstream, profile, model, **options)
 
-    def without_cached_turns(self, body: bytes, client: DialectName, owner: str) -> bytes:
+    def without_cached_turns(
+        self, body: bytes, client: DialectName, owner: str, stand_in: bytes = b""
+    ) -> bytes:
         """For a look at the rest of a body. Those turns have been converted, so they refer to no state."""
-        prefix = self._find(body, lambda key: key.owner == owner and key.client == client)
-        return prefix.converted.layout.without_cached(body) if prefix else body
+        owners_hash = hash(owner)
+        prefix = self._find(body, lambda key: key.owner == owners_hash and key.client == client)
+        return prefix.cached.layout.without_cached(body, stand_in) if prefix else body
 
     def forget_idle(self) -> None:
         self._replace(None, None)
@@ -109,30 +117,35 @@ class PrefixCache:
     def _reuse(self, body: bytes, key: _Key, options: dict[str, Any]) -> Exchange | None:
         """None if the body has to be converted whole."""
         reader = find_dialect(key.client).request_reader()
-        if old := self._find(body, key.__eq__):
-            self._misses.pop(opening := old.opening, None)
-            reuse = next_reuse(body, reader, old.converted)
+        old = self._find(body, key.__eq__)
+        opening = None
+        if old is not None:
+            reuse = next_reuse(body, reader, old.cached)
         else:
             opening = hash((key.owner, body[:_SMALLEST_BODY]))
-            reuse = first_reuse(body, reader) if self._is_worth_trying(opening) else None
-        if reuse is None:
-            return None
-        # A frame that is not read again cannot show which of a profile's dialects it needs.
-        upstream = old.upstream if old and not reuse.reads_frame else key.upstream
+            if not self._is_worth_trying(opening):
+                return None
+            reuse = first_reuse(body, reader)
         try:
+            if reuse is None:
+                raise NeedsWholeHistory
+            # A frame that is not read again cannot show which of a profile's dialects it needs.
+            upstream = old.upstream if old and not reuse.reads_frame else key.upstream
             made = convert_request(
                 reuse.text, key.client, upstream, key.profile, key.model, cached=reuse, **options
             )
-            converted = reuse.finish()
         except RequestError:  # It is to be told in terms of the whole body.
             return None
         except NeedsWholeHistory:
-            self._replace(old, None)
-            self._misses[opening] = _LONGEST_PAUSE
+            if old is not None:
+                self._replace(old, None)
             return None
-        if old is None or converted is not old.converted:
-            size = converted.size() + len(key.owner)
-            self._replace(old, _Prefix(key, converted, made.upstream, opening, size, monotonic()))
+        if old is not None and old.opening is not None:
+            self._misses.pop(old.opening, None)
+            old.opening = None
+        if (cached := reuse.cached) and (old is None or cached is not old.cached):
+            new = _Prefix(key, cached, made.upstream, opening, cached.size(), monotonic())
+            self._replace(old, new if new.size <= self._max_bytes // _LARGEST_SHARE else None)
         return made
 
     def _is_worth_trying(self, opening: int) -> bool:
@@ -140,11 +153,11 @@ class PrefixCache:
         if len(self._misses) >= _MOST_OPENINGS:
             self._misses.clear()
         count = self._misses[opening] = self._misses.get(opening, 0) + 1
-        return count in (2, 4, 8) or count % _LONGEST_PAUSE == 0
+        return count in _FIRST_TRIES or count % _LATER_TRIES == 0
 
     def _find(self, body: bytes, suits: Callable[[_Key], bool]) -> _Prefix | None:
         for prefix in self._prefixes if len(body) >= _SMALLEST_BODY else ():
-            if suits(prefix.key) and prefix.converted.begins(body):
+            if suits(prefix.key) and prefix.cached.begins(body):
                 prefix.used_at = monotonic()
                 return prefix
         return None

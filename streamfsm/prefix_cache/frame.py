@@ -1,18 +1,18 @@
 """A request's frame as it has been read: its tools, its instructions and the messages that open it."""
 
 from copy import deepcopy
+from typing import Any
 
 from msgspec import Struct
 from msgspec.json import encode
 from msgspec.structs import replace
 
 from streamfsm.dialects.dialect import RequestReader
+from streamfsm.prefix_cache.memory import size_of
 from streamfsm.request.decoding import STAND_IN
 from streamfsm.request.fields import Fields, ReadContext
 from streamfsm.request.model import Message, NeedsWholeHistory, Request
 from streamfsm.request.notes import Notes
-
-OBJECT_BYTES = 150  # A decoded value, an id or a note takes about this much besides its text.
 
 
 class Frame(Struct, frozen=True):
@@ -23,17 +23,18 @@ class Frame(Struct, frozen=True):
     options: bytes  # A body of the fields that are still to be read.
     is_plain_json: bool  # The dialect's own decoding did not take it.
     size: int  # About how much memory it holds.
+    tool_results: dict[str, Any] = {}
 
     def restore(self, request: Request, reading: ReadContext) -> None:
         _copy(self.request, self.reading, request, reading)
 
 
-def read_frame(fields: Fields, reader: RequestReader, request: Request, text: bytes, first: int) -> Frame:
-    """`fields` are those of `text`. Unless the stand-in is at `first`, the body was cut in a wrong place."""
+def read_frame(fields: Fields, reader: RequestReader, request: Request, first: int, text_size: int) -> Frame:
+    """Unless the stand-in is at `first`, the body was cut in a wrong place."""
     items, reading = fields.data.get(reader.history), fields.context
     if type(items) is not list or items[first:] != [STAND_IN]:
         raise NeedsWholeHistory
-    is_plain_json = type(items[0]) is dict
+    is_plain = type(items[0]) is dict
     fields.data[reader.history], reading.history_goes_on = items[:first], True
     reader.read_conversation(fields, request)
     reading.history_goes_on = False
@@ -45,23 +46,13 @@ def read_frame(fields: Fields, reader: RequestReader, request: Request, text: by
         stream=request.stream,
         cache_prompt=request.cache_prompt,
     )
-    frame = Frame(
-        unread,
-        replace(reading, notes=Notes(), own_search=None),
-        encode(options),
-        is_plain_json,
-        _size_of(text),
-    )
+    # Later its texts keep their UTF-8 as well, and its tools are kept encoded.
+    size = size_of((request, reading.notes, reading.lost_tools)) + 2 * text_size
+    frame = Frame(unread, replace(reading, notes=Notes(), own_search=None), encode(options), is_plain, size)
     _copy(request, reading, frame.request, frame.reading)
     if frame.request != request:  # A reader has filled in a field that is not copied.
         raise NeedsWholeHistory
     return frame
-
-
-def _size_of(text: bytes) -> int:
-    """Once decoded, a character takes up to four bytes, and each value is an object."""
-    values = text.count(b",") + text.count(b"{") + text.count(b"[")
-    return len(text) * (1 if text.isascii() else 5) + OBJECT_BYTES * values
 
 
 def _copy(request: Request, reading: ReadContext, to_request: Request, to_reading: ReadContext) -> None:

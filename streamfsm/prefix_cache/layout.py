@@ -18,15 +18,20 @@ _STAND_IN = b"%d" % STAND_IN
 
 
 class Layout(NamedTuple):
-    """The items of a history from the model's first reply on, of which the first `cached` are converted."""
+    """Where the items of a body's history lie, from the model's first reply on.
 
-    first: int  # The place of the first in the history.
-    start: int  # Its first byte.
-    cached: int
-    cached_end: int  # The first byte of the next item.
-    # One more turn ends here. A later body must share that too, since it may bear on the turn before.
+    {..., "input": [ opening, | cached turns, | a turn, | newer turns | ], ...}
+                            start        cached_end  shared_end      end
+
+    A later body must be the same as far as `shared_end`, since a turn may bear on the one before it.
+    """
+
+    first: int  # The first reply's place in the history.
+    cached_items: int
+    start: int
+    cached_end: int
     shared_end: int
-    end: int  # The byte that closes the history.
+    end: int
 
     def frame_of(self, body: bytes) -> bytes:
         """The body with one item that stands in for all these."""
@@ -42,12 +47,13 @@ class Layout(NamedTuple):
             items if end == self.end else items.rstrip()[:-1],
         )
 
-    def without_cached(self, body: bytes) -> bytes:
+    def without_cached(self, body: bytes, stand_in: bytes = b"") -> bytes:
         view = memoryview(body)
-        return b"".join((view[: self.start], view[self.cached_end :]))
+        return b"".join((view[: self.start], stand_in, view[self.cached_end :]))
 
     def grown(self, growth: "Growth") -> "Layout":
-        return Layout(self.first, self.start, self.cached + growth.items, *growth[1:], self.end)
+        items = self.cached_items + growth.items
+        return Layout(self.first, items, self.start, growth.cached_end, growth.shared_end, self.end)
 
 
 class Growth(NamedTuple):
@@ -69,14 +75,14 @@ _decode_item = msgspec.json.Decoder(_Item).decode
 _decode_items = msgspec.json.Decoder(list[Raw]).decode
 
 
-def find_layout(body: bytes, key: str) -> tuple[Layout, list[Raw]] | None:
-    """With the items. It is only a likely layout, until its frame has shown the stand-in in its place."""
+def find_layout(body: bytes, key: str) -> Layout | None:
+    """It is only a likely layout, until its frame has shown the stand-in in its place."""
     items = _history(body, key)
     first = next((place for place, item in enumerate(items) if _speaker(item) == "model"), 0)
     opening = re.search(rb'"%b"\s*:\s*\[\s*' % key.encode(), body) if first else None
     start = opening and _skip(body, opening.end(), items[:first])
     end = start and _skip(body, start, items[first:])
-    return (Layout(first, start, 0, start, start, end), items[first:]) if start and end else None
+    return Layout(first, 0, start, start, start, end) if start and end else None
 
 
 def find_end(body: bytes, key: str, layout: Layout) -> int | None:
@@ -93,15 +99,12 @@ def varying_end(body: bytes, key: str) -> bytes:
         return b""
 
 
-def new_items(body: bytes, layout: Layout) -> list[Raw]:
+def find_growth(body: bytes, layout: Layout) -> Growth | None:
+    """All uncached items but the last two replies, near which clients still move their cache marks."""
     try:
-        return _decode_items(b"[%b]" % body[layout.cached_end : layout.end])
+        items = _decode_items(b"[%b]" % body[layout.cached_end : layout.end])
     except JSON_ERRORS:
-        return []
-
-
-def find_growth(body: bytes, layout: Layout, items: list[Raw]) -> Growth | None:
-    """Of the new `items`, all but the last two replies, near which clients still move their cache marks."""
+        return None
     replies: list[int] = []
     reply = None  # The earliest item yet seen of a reply, going backwards.
     for place in range(len(items) - 1, 0, -1):

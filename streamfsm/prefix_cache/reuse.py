@@ -1,6 +1,5 @@
 """One conversion that goes on from what is cached."""
 
-from enum import Enum
 from typing import Any
 
 from msgspec import Struct
@@ -8,44 +7,29 @@ from msgspec.json import decode
 
 from streamfsm.core.jsontext import JSON_ERRORS
 from streamfsm.dialects.dialect import RequestReader, RequestWriter
-from streamfsm.prefix_cache.frame import OBJECT_BYTES, Frame, read_frame
-from streamfsm.prefix_cache.layout import (
-    Growth,
-    Layout,
-    find_end,
-    find_growth,
-    find_layout,
-    new_items,
-    varying_end,
-)
+from streamfsm.prefix_cache.frame import Frame, read_frame
+from streamfsm.prefix_cache.layout import Growth, Layout, find_end, find_growth, find_layout, varying_end
+from streamfsm.prefix_cache.memory import size_of
 from streamfsm.prefix_cache.turns import NO_TURNS, add_cached, extended
 from streamfsm.request.decoding import STAND_IN
 from streamfsm.request.fields import Fields
 from streamfsm.request.model import CachedTurns, NeedsWholeHistory, Request
-from streamfsm.request.notes import Notes
 
-_STEPS = 4  # Reading, two of repair, and writing.
 _GROWTH_BYTES = 12 << 10  # Adding to the cached turns has a fixed cost, so it waits for this much.
 _GLIMPSE_BYTES = 64
+# Reading a frame for the cache costs about as much as converting this many times its size in turns.
+_FRAME_COST = 2
 
 
-class _Decoding(Enum):
-    """How a body was decoded. A result keeps its escapes only in the dialect's own way, so none may mix."""
-
-    OWN = "in the dialect's own way"
-    PLAIN = "as plain JSON, since the dialect's way did not take its frame or its last turns"
-    ALWAYS_PLAIN = "as plain JSON, like every body that has the cached turns"
-
-
-class Converted(Struct, frozen=True):
-    """One body, and what is cached of it."""
+class CachedBody(Struct, frozen=True):
+    """One body of a conversation, and what is cached of it."""
 
     body: bytes
     layout: Layout
     varying_size: int  # Of its last field, if that is no part of the frame.
     frame: Frame
     turns: CachedTurns
-    decoding: _Decoding
+    has_odd_items: bool  # Among the cached ones, so that the dialect's own decoding takes no such body.
     grows_at: int  # The turns of a body of this size are worth another look.
 
     def begins(self, body: bytes) -> bool:
@@ -55,17 +39,14 @@ class Converted(Struct, frozen=True):
         return body.startswith(own[glimpse:end], glimpse) and body.startswith(memoryview(own)[:end])
 
     def size(self) -> int:
-        """About how much memory it holds."""
-        turns = self.turns
-        objects = len(turns.client_ids) + len(turns.upstream_ids) + len(turns.tools) + len(turns.notes.items)
-        texts = sum(map(len, turns.messages)) + 4 * sum(map(len, turns.marked_up))
-        return len(self.body) + self.frame.size + texts + OBJECT_BYTES * objects
+        return len(self.body) + self.frame.size + size_of(self.turns)
 
 
 class Reuse:
-    """The reader of one body for `convert_request`, which is given only `text`.
+    """The reader of one body for `convert_request`, which is given only `text`. Then `cached` is to be kept.
 
-    The `old` turns are at the start of the `layout`. `frame` is the body's, if it has been read before.
+    A dialect's own decoding takes a body whole or not at all, and spells some things otherwise than plain
+    JSON does. So the parts of a body must all be decoded in the way that the whole would be.
     """
 
     def __init__(
@@ -74,93 +55,95 @@ class Reuse:
         layout: Layout,
         varying: bytes,
         growth: Growth | None,
-        old: Converted | None = None,
-        frame: Frame | None = None,
+        has_odd_items: bool,
+        old: CachedBody | None = None,
+        frame: Frame | None = None,  # The old one, if the body has the same.
     ) -> None:
         self._body = body
         self._layout = layout
-        self._converted = old
-        self._frame = frame
-        self._growth = growth
-        self._notes: Notes | None = None
         self._varying_size = len(varying)
+        self._growth = growth
+        self._has_odd_items = has_odd_items
+        self._frame = frame
+        self.cached = old
+        self.reads_frame = frame is None
+        self.tries_own_decoding = frame is None and not has_odd_items
         # A field that comes twice has its second value.
         self.text = frame.options[:-1] + (varying or b"}") if frame else layout.frame_of(body)
-        self.reads_frame = frame is None
 
     def read_conversation(
         self, fields: Fields, reader: RequestReader, writer: RequestWriter, request: Request
     ) -> None:
-        old, frame, layout, reading = self._converted, self._frame, self._layout, fields.context
+        old, layout, reading = self.cached, self._layout, fields.context
         if reading.same_dialect or not (reader.read_history and writer.write_turns):
             raise NeedsWholeHistory
-        if frame is not None:
-            del fields.data[reader.history]
-            frame.restore(request, reading)
-        elif old is None or old.frame.reading.profile == reading.profile:  # The body may name another model.
-            frame = read_frame(fields, reader, request, self.text, layout.first)
-        else:
-            raise NeedsWholeHistory
-        items, decoding = self._new_items(reader, frame)
+        frame = self._read_frame(fields, reader, request)
+        items = self._decode_items(reader, frame)
         turns, grows_at = (old.turns, old.grows_at) if old else (NO_TURNS, 0)
         if growth := self._growth:
             older, items = items[: growth.items], items[growth.items :]
-            turns = extended(turns, older, layout.first + layout.cached, reader, writer, reading)
+            turns = extended(turns, older, layout.first + layout.cached_items, reader, writer, reading)
             layout, grows_at = layout.grown(growth), len(self._body) + _GROWTH_BYTES
         if growth or self.reads_frame:
-            self._converted = Converted(
-                self._body, layout, self._varying_size, frame, turns, decoding, grows_at
+            self.cached = CachedBody(
+                self._body, layout, self._varying_size, frame, turns, self._has_odd_items, grows_at
             )
         add_cached(turns, request, reading)
-        reader.read_history(items, layout.first + layout.cached, reading, request)
-        self._notes = reading.notes
+        reader.read_history(items, layout.first + layout.cached_items, reading, request)
+        request.tool_results = frame.tool_results
 
-    def finish(self) -> Converted:
-        """What to keep, unless an item such as a summary has taken the cached turns out of the history."""
-        if not (self._converted and self._notes and len(self._notes.step_starts) == _STEPS):
+    def _read_frame(self, fields: Fields, reader: RequestReader, request: Request) -> Frame:
+        if (frame := self._frame) is not None:
+            del fields.data[reader.history]
+            frame.restore(request, fields.context)
+            return frame
+        frame = read_frame(fields, reader, request, self._layout.first, len(self.text))
+        old = self.cached.frame if self.cached else frame
+        # The body may name another model, or have a field that changes its decoding.
+        if (old.reading.profile, old.is_plain_json) != (frame.reading.profile, frame.is_plain_json):
             raise NeedsWholeHistory
-        return self._converted
+        return frame
 
-    def _new_items(self, reader: RequestReader, frame: Frame) -> tuple[list[Any], _Decoding]:
-        """Decoded as they would be within the whole body. The stand-in shows that they are one list."""
-        body, layout, own = self._body, self._layout, reader.decode
-        before = self._converted.decoding if self._converted else None
-        decoding = (
-            _Decoding.ALWAYS_PLAIN if own is None or before is _Decoding.ALWAYS_PLAIN else _Decoding.OWN
-        )
-        text = layout.new_items_of(body, reader.history, layout.end)
+    def _decode_items(self, reader: RequestReader, frame: Frame) -> list[Any]:
+        """Those that are not cached. The stand-in before them shows that they are all of one list."""
+        text = self._layout.new_items_of(self._body, reader.history, self._layout.end)
         try:
-            decoded = own and decoding is _Decoding.OWN and not frame.is_plain_json and own(text, True)
-            if own and not decoded and decoding is _Decoding.OWN:
-                older = self._growth and layout.new_items_of(body, reader.history, self._growth.cached_end)
-                decoding = _Decoding.ALWAYS_PLAIN if older and not own(older, True) else _Decoding.PLAIN
-            decoded = decoded or decode(text)
+            decoded = reader.decode(text, True) if reader.decode and not frame.is_plain_json else decode(text)
         except JSON_ERRORS:
             raise NeedsWholeHistory from None
-        items: list[Any] = decoded[reader.history]
-        is_mixed = before is not None and (before is _Decoding.OWN) != (decoding is _Decoding.OWN)
-        if is_mixed or len(decoded) != 1 or items[:1] != [STAND_IN]:
+        if decoded is None or len(decoded) != 1 or decoded[reader.history][:1] != [STAND_IN]:
             raise NeedsWholeHistory
-        return items[1:], decoding
+        items: list[Any] = decoded[reader.history][1:]
+        return items
 
 
 def first_reuse(body: bytes, reader: RequestReader) -> Reuse | None:
     """For a body of which nothing is cached yet. None if it has too few turns."""
-    if not ((found := find_layout(body, reader.history)) and (growth := find_growth(body, *found))):
+    layout = find_layout(body, reader.history)
+    if layout is None or (growth := find_growth(body, layout)) is None:
         return None
-    return Reuse(body, found[0], varying_end(body, reader.varying_field), growth)
+    try:
+        older = reader.decode and layout.new_items_of(body, reader.history, growth.cached_end)
+        has_odd_items = bool(reader.decode and older and reader.decode(older, True) is None)
+    except JSON_ERRORS:
+        return None
+    return Reuse(body, layout, varying_end(body, reader.varying_field), growth, has_odd_items)
 
 
-def next_reuse(body: bytes, reader: RequestReader, old: Converted) -> Reuse | None:
-    """For a body that `old` begins. None if its history has no end."""
+def next_reuse(body: bytes, reader: RequestReader, old: CachedBody) -> Reuse | None:
+    """For a body that `old` begins. None if its history has no end, or if it would gain nothing."""
     layout, varying = old.layout, varying_end(body, reader.varying_field)
     ending = memoryview(old.body)[layout.end : len(old.body) - old.varying_size]
-    end: int | None = len(body) - len(varying) - len(ending)
-    frame = old.frame if end and end > layout.shared_end and body.startswith(ending, end) else None
-    if frame is None or bool(varying) != bool(old.varying_size):
-        frame, end = None, find_end(body, reader.history, layout)
-    if end is None:
+    end = len(body) - len(varying) - len(ending)
+    frame: Frame | None = old.frame
+    if not (
+        bool(varying) == bool(old.varying_size) and end > layout.shared_end and body.startswith(ending, end)
+    ):
+        if layout.cached_end - layout.start < _FRAME_COST * (layout.start + len(ending)):
+            return None
+        frame, end = None, find_end(body, reader.history, layout) or 0
+    if not end:
         return None
-    layout = Layout(*layout[:-1], end)
-    growth = find_growth(body, layout, new_items(body, layout)) if len(body) >= old.grows_at else None
-    return Reuse(body, layout, varying, growth, old, frame)
+    layout = layout._replace(end=end)
+    growth = find_growth(body, layout) if len(body) >= old.grows_at else None
+    return Reuse(body, layout, varying, growth, old.has_odd_items, old, frame)

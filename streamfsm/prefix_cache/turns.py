@@ -5,10 +5,9 @@ They can be cached only if that shows them to bear on nothing else.
 
 from typing import Any
 
-from msgspec import Raw
-from msgspec.json import encode
 from msgspec.structs import replace
 
+from streamfsm.core.jsontext import encoded_items
 from streamfsm.dialects.conversion import marked_up_texts
 from streamfsm.dialects.dialect import RequestReader, RequestWriter
 from streamfsm.request.content import mentions_json
@@ -52,14 +51,14 @@ def extended(
     """The `old` turns and these items, the first of which has that place in the history."""
     assert reader.read_history and writer.write_turns
     profile, notes = reading.profile, Notes()
-    reading = replace(reading, notes=notes, history_goes_on=True, lost_tools=[], search=None)
+    reading = replace(reading, notes=notes, history_goes_on=True)
     reading.has_images = reading.has_media = reading.has_marks = False
     # Two messages stand for the rest of the conversation, and are taken out again.
     before, after = Message("user", [Text(".")], ""), Message("assistant", [Text(".")], "")
     request = Request(same_dialect=False, history=[before])
     add_cached(old, request, reading)
     reader.read_history(items, first, reading, request)
-    if not _has_only_history(request, reading) or request.history[0] is not before:
+    if replace(request, history=[], cached=None) != _UNREAD:  # An item has changed more than the history.
         raise NeedsWholeHistory
     if reading.own_search:
         from streamfsm.request.own_search import restore_searches  # Only a search pays for it.
@@ -80,7 +79,7 @@ def extended(
     says_json = mentions_json(request)
     messages = writer.write_turns(request, profile, notes)[1 + len(old.messages) :]
     return CachedTurns(
-        messages=(*old.messages, Raw(encode(messages)[1:-1])),
+        messages=(*old.messages, encoded_items(messages)),
         notes=notes,
         weight=weigh(request.history[1:]),
         client_ids=client_ids,
@@ -91,12 +90,4 @@ def extended(
         has_images=reading.has_images,
         has_media=reading.has_media,
         has_marks=reading.has_marks,
-    )
-
-
-def _has_only_history(request: Request, reading: ReadContext) -> bool:
-    """An item that withdraws a tool finds none here, and shows only in that it makes a set of its own."""
-    is_untouched = replace(request, history=[], cached=None) == _UNREAD
-    return (
-        is_untouched and request.withdrawn is _UNREAD.withdrawn and not (reading.lost_tools or reading.search)
     )

@@ -6,16 +6,18 @@ dialect can say; readers fill them only when the upstream speaks that dialect to
 are kept from the garbage collector.
 """
 
-from collections.abc import Set
-from typing import Any, Literal
+from collections.abc import Callable, Set
+from typing import Any, Literal, TypeVar
 
 from msgspec import Raw, Struct
+from msgspec.structs import replace
 
 from streamfsm.core.context import ToolRef
 from streamfsm.core.jsontext import Json
 from streamfsm.core.provider_state import ProviderState
 from streamfsm.request.notes import Notes
 
+T = TypeVar("T")
 Role = Literal["system", "user", "assistant"]
 
 
@@ -272,7 +274,25 @@ class Request(Struct, kw_only=True):
     most_tokens: int | None = None  # the highest token cap that the upstream takes
     prefill: bool = False  # the last turn is a cut answer, to be continued
     cached: CachedTurns | None = None  # It is in the history too.
+    tool_results: dict[str, Any] | None = None  # Those of `from_tools`, for all requests of one frame.
+
+    def from_tools(self, name: str, work: Callable[[], T], notes: Notes | None = None) -> T:
+        """The result of `work`, which depends only on the tools as they now are. The prefix cache keeps it.
+
+        If it adds to the `notes`, it is done again for each request.
+        """
+        if self.tool_results is None:
+            return work()
+        result: T
+        tools, result = self.tool_results.get(name, (None, None))
+        if tools != self.tools:
+            noted = notes and len(notes.items)
+            tools, result = [*map(replace, self.tools)], work()
+            if noted == (notes and len(notes.items)):
+                self.tool_results[name] = tools, result
+        return result
 
     def need_whole_history(self) -> None:
+        """For a step that cannot work with `CachedTurns`."""
         if self.cached is not None:
             raise NeedsWholeHistory

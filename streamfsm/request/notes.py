@@ -11,12 +11,12 @@ LOSSES = frozenset(get_args(Loss))
 class Notes:
     """The notes that one conversion collects."""
 
-    __slots__ = ("_messages", "items", "step_starts")
+    __slots__ = ("_messages", "_step_starts", "items")
 
     def __init__(self) -> None:
         self.items: list[Note] = []
         self._messages: set[str] = set()
-        self.step_starts: tuple[int, ...] = ()  # How many notes there were at each call of `repeat_step`.
+        self._step_starts: tuple[int, ...] = ()  # How many notes there were at each call of `repeat_step`.
 
     def add(self, path: str, code: Loss | Repair, message: str) -> None:
         self.items.append(Note(path, code, message))
@@ -36,11 +36,11 @@ class Notes:
 
         Each step that notes anything about a history calls this once, when it meets `CachedTurns`.
         """
-        step = len(self.step_starts)
-        self.step_starts += (len(self.items),)
+        step = len(self._step_starts)
+        self._step_starts += (len(self.items),)
         if not earlier.items:
             return
-        bounds = (*earlier.step_starts, len(earlier.items))
+        bounds = (*earlier._step_starts, len(earlier.items))
         for note in earlier.items[bounds[step] : bounds[step + 1]]:
             if note.message not in self._messages:
                 self.items.append(note)

@@ -1,6 +1,7 @@
 """A request's size in tokens, estimated with no tokenizer."""
 
 from collections.abc import Iterable
+from functools import partial
 from typing import Any
 
 import msgspec
@@ -16,6 +17,7 @@ from streamfsm.request.model import (
     Request,
     Result,
     Text,
+    Tool,
 )
 
 _MEDIUM = MEDIUM_TOKENS * WEIGHT_OF_TOKEN
@@ -24,8 +26,12 @@ _LEAST_ROOM = 1024
 
 
 def estimate_prompt(request: Request, more: str = "") -> int:
-    tools = [(tool.name, tool.description, tool.parameters) for tool in request.tools]
-    return (len(msgspec.json.encode(tools)) + weigh(request.history) + weight(more)) // WEIGHT_OF_TOKEN
+    tools = request.from_tools("weight", partial(_weigh_tools, request.tools))
+    return (tools + weigh(request.history) + weight(more)) // WEIGHT_OF_TOKEN
+
+
+def _weigh_tools(tools: list[Tool]) -> int:
+    return len(msgspec.json.encode([(tool.name, tool.description, tool.parameters) for tool in tools]))
 
 
 def estimate_entry(item: Entry) -> int:

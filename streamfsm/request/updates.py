@@ -41,6 +41,7 @@ def add_tools(tools: list[Tool], request: Request) -> None:
 
 def offer(tools: Iterable[ToolRef], is_offered: bool, request: Request) -> None:
     """Withdraw tools that have been declared, or give them back."""
+    request.need_whole_history()
     if not isinstance(request.withdrawn, set):
         request.withdrawn = set()
     if is_offered:
@@ -51,10 +52,10 @@ def offer(tools: Iterable[ToolRef], is_offered: bool, request: Request) -> None:
 
 def truncate(request: Request, window: int, notes: Notes) -> None:
     """Leave out the oldest turns, but no system message and not the user's last words."""
+    request.need_whole_history()
     size, history = estimate_prompt(request), request.history
     if size <= window:
         return
-    request.need_whole_history()
     excess = size - window * 3 // 4  # The rest is for the answer, and for the error of the estimate.
     by_user = [at for at, item in enumerate(history) if type(item) is Message and item.role == "user"]
     cut = left_out = 0

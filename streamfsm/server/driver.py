@@ -26,7 +26,6 @@ class CallbackDriver:
 
     def __init__(self, proxy: Proxy, state: LoopState, relay: Relay, sender: ResponseSender) -> None:
         self.relay = relay
-        self._feed = relay.feed
         self._proxy = proxy
         self._state = state
         self._sender = sender
@@ -78,9 +77,9 @@ class CallbackDriver:
         self._drain()
 
     def body_received(self, data: bytes) -> None:
-        if self._recorder:
+        if self._recorder is not None:
             self._recorder.write(data)
-        if frames := self._feed(data):
+        if frames := self.relay.feed(data):
             self._sender.write(frames)
         else:
             self._drain()

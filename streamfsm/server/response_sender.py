@@ -10,11 +10,13 @@ from typing import Any, Protocol
 
 from streamfsm.adapters.asgi_response import Receive, Send, body_message, start_message, until_disconnect
 from streamfsm.gateway.commands import Head
+from streamfsm.wire.fastpath import Template
 
 TRANSPORT = "streamfsm.transport"  # This is its key in the scope's state.
 
 _MOST_WAITING_BYTES = 1 << 16
 _SLICE_BYTES = 1 << 18
+_CHUNK = Template(b"%x\r\n%b\r\n")
 _CHUNKED = [(b"transfer-encoding", b"chunked")]
 
 
@@ -72,7 +74,7 @@ class ResponseSender:
         self._receive = receive
         self._send = send
         self._socket = socket
-        self._direct: asyncio.Transport | None = None  # It is set while nothing waits for the task.
+        self._write_direct: Callable[[bytes], None] | None = None  # Set while nothing waits for the task.
         self._head: Head | None = None
         self._waiting: list[bytes] = []
         self._waiting_bytes = 0
@@ -117,14 +119,16 @@ class ResponseSender:
         self.wake()
 
     def write(self, frames: bytes) -> None:
-        if (transport := self._direct) is None:
-            self.hold(frames)
-        elif not transport.is_closing():
-            transport.write(b"%x\r\n%b\r\n" % (len(frames), frames))
+        if (write := self._write_direct) is None:
+            return self.hold(frames)
+        try:  # noqa: SIM105
+            write(_CHUNK % (len(frames), frames))
+        except RuntimeError:  # The socket has just closed, and `leave` is about to be called.
+            pass
 
     def hold(self, frames: bytes) -> None:
         """Leave frames to the task, so that they go in one write with what it adds."""
-        self._direct = None
+        self._write_direct = None
         self._waiting.append(frames)
         self._waiting_bytes += len(frames)
         if self._waiting_bytes > _MOST_WAITING_BYTES:
@@ -141,7 +145,7 @@ class ResponseSender:
             await self._flush(True)
             if not self._waiting:
                 if self._socket:
-                    self._direct = self._socket.transport
+                    self._write_direct = self._socket.transport.write
                 self.set_full(self._socket is not None and self._socket.is_full)
         else:
             self._waker = self._loop.create_future()

@@ -17,6 +17,7 @@ PROMPT = "Be brief. " * 900
 NAMES = ("f", "f", "g", "a.b", "a_b", "gone", "gone.too", "x" * 70)
 MARKUP = '<tool_call>{"name": "f", "arguments": {"x": "1"}}</tool_call>'
 MARK = {"cache_control": {"type": "ephemeral"}}
+PASSING = {"clear_at": "next_user_message"}
 BLOBS = (
     "foreign",
     encode_blob(
@@ -40,6 +41,7 @@ QUIRKS = (
     {"state_fields": ["reasoning_details", "extra_content"]},
     {"reasoning_field": "reasoning_content", "reasoning_required": True},
     {"context_window": 12_000},
+    {"extra_fields": ["user", "service_tier"], "reasoning_field": "reasoning"},
     {"structured_output": "json_object"},
 )
 
@@ -102,7 +104,7 @@ class Codex(Agent):
         items = [{"type": "reasoning", "summary": summary, "encrypted_content": self.usually(None, *BLOBS)}]
         items.append(self.say("assistant", self.text()))
         for call_id, name, arguments in calls:
-            text = self.usually(json.dumps(arguments), "", "{")
+            text = self.usually(json.dumps(arguments), "", "{", " " * 20_000)
             items.append({"type": "function_call", "call_id": call_id, "name": name, "arguments": text})
         for call_id, _, _ in calls:
             output = self.usually(self.text(), [{"type": "input_image", "image_url": PNG_URL}], {"a": 1})
@@ -118,6 +120,7 @@ class Codex(Agent):
                 {"type": "web_search_call", "action": {}},
                 {"type": "function_call_output", "call_id": "call_1", "name": "f", "output": "again"},
                 {"type": "tool_search_output", "call_id": "9", "tools": [{"type": "function", "name": "n"}]},
+                {"type": "additional_tools", "tools": [{"type": "web_search"}]},
                 {"type": "configuration_update", "tools": {"remove": [{"type": "function", "name": "g"}]}},
                 {"type": "configuration_update", "reasoning": {"effort": "low"}},
                 {"type": "compaction", "encrypted_content": encode_digest(Digest("So far."))},
@@ -137,6 +140,8 @@ class Codex(Agent):
             {"max_output_tokens": 4000},
             {"instructions": "Obey."},
             {"novel": 1},
+            {"previous_response_id": None, "store": False},
+            {"user": "u", "service_tier": "flex"},
         )
         return {"tools": tools, "stream": True, **self.random.choice((*some, {}, {}, {}))}
 
@@ -148,7 +153,7 @@ class Claude(Agent):
     dialect, history = "anthropic", "messages"
 
     def opening(self):
-        system = {"role": "system", "content": "Now.", "clear_at": "next_user_message"}
+        system = {"role": "system", "content": "Now.", **PASSING}
         effort = {"role": "system", "content": "", "output_config": {"effort": "low"}}
         return [{"role": "user", "content": PROMPT}, *self.random.choice(([], [system], [effort]))]
 
@@ -171,10 +176,11 @@ class Claude(Agent):
         return self.random.choice(
             [
                 {"role": "system", "content": "late"},
-                {"role": "system", "content": "passing", "clear_at": "next_user_message"},
+                {"role": "system", "content": "passing", **PASSING},
                 {"role": "system", "content": [removal]},
                 {"role": "system", "content": "", "output_config": {"effort": "high"}},
                 {"role": "assistant", "content": [{"type": "compaction", "content": "So far."}]},
+                {"role": "system", "content": [{"type": "compaction", "content": "So."}], **PASSING},
                 {"role": "user", "content": [{"type": "tool_use", "id": "u", "name": "f", "input": {}}]},
                 {"role": "user", "content": "and", "mood": 1},
                 {"role": "nobody"},

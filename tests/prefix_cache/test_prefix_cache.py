@@ -9,7 +9,9 @@ import pytest
 from benchmarks import agents
 from benchmarks.inputs import compact
 from streamfsm import Gateway, Limits, PrefixCache, RequestError, convert_request
+from streamfsm.core.failure import ApiError
 from streamfsm.gateway import Post
+from streamfsm.gateway.peek import SILENT_TURNS, peek, peek_at_part
 from streamfsm.prefix_cache import cache as table
 from streamfsm.prefix_cache import reuse
 from tests.prefix_cache.conversations import AGENTS, check, is_cached, result_of
@@ -43,7 +45,8 @@ def is_hit(cache, body, **options):
 @pytest.mark.parametrize("agent", AGENTS)
 def test_any_conversation_gives_what_it_gives_with_no_cache(agent, growth, monkeypatch):
     monkeypatch.setattr(reuse, "_GROWTH_BYTES", growth)
-    monkeypatch.setattr(table, "_LONGEST_PAUSE", 1)
+    monkeypatch.setattr(reuse, "_FRAME_COST", 0)
+    monkeypatch.setattr(table, "_LATER_TRIES", 1)
     assert sum(check(agent(seed + growth), 20) for seed in range(60)) > 400
 
 
@@ -161,7 +164,7 @@ def test_a_client_that_never_gains_is_seldom_tried(monkeypatch):
 
 @pytest.mark.parametrize("agent", agents.AGENTS)
 def test_its_memory_stays_near_its_limit(agent):
-    limit, client, sent = 2 << 20, agents.AGENTS[agent][1], bodies(agent)[:12]
+    limit, client, sent = 4 << 20, agents.AGENTS[agent][1], bodies(agent)[:12]
     convert_request(sent[-1], client, model="m", raw_results=True)  # This loads what first use loads.
     cache = PrefixCache(limit)
     tracemalloc.start()
@@ -174,6 +177,68 @@ def test_its_memory_stays_near_its_limit(agent):
     finally:
         tracemalloc.stop()
     assert last[-1] and limit / 2 < held < limit * 1.2
+
+
+def conversation(turns, opening="Go. " * 3000, call_id="c", **fields):
+    items = [item for n in range(turns) for item in (call(f"{call_id}{n}"), output(f"{call_id}{n}"))]
+    return json.dumps({"model": "m", "input": [say("user", opening), *items], **fields}).encode()
+
+
+@pytest.mark.parametrize(
+    "heavy",
+    [
+        {"opening": "😀" + "a" * 40_000},
+        {"call_id": "😀" + "c" * 5000},
+        {"tools": [{"type": "function", "name": "f", "parameters": {"enum": [[]] * 5000}}]},
+    ],
+)
+def test_what_takes_more_room_than_its_text_is_counted(heavy):
+    limit, cache = 4 << 20, PrefixCache(4 << 20)
+    cache.convert(conversation(9, **heavy))
+    tracemalloc.start()
+    try:
+        for owner in range(40):
+            assert [is_cached(cache.convert(conversation(9, **heavy), owner=str(owner))) for _ in "ab"][-1]
+        held = tracemalloc.get_traced_memory()[0]
+    finally:
+        tracemalloc.stop()
+    assert limit / 3 < held < limit * 1.2
+
+
+def test_one_entry_cannot_push_out_the_others():
+    cache = PrefixCache(4 << 20)
+    tools = [{"type": "function", "name": "f", "parameters": {"enum": [[]] * 60_000}}]
+    for body in (*CODEX[:10], *[conversation(9, tools=tools)] * 4):
+        cache.convert(body)
+    assert is_hit(cache, CODEX[10]) and not is_hit(cache, conversation(9, tools=tools))
+
+
+def test_conversations_that_begin_alike_and_alternate_all_gain():
+    cache = PrefixCache()
+    for turns in range(30):
+        gains = [is_cached(cache.convert(conversation(turns, call_id=name))) for name in "abc"]
+    assert all(gains)
+
+
+def test_a_large_frame_that_keeps_changing_is_seldom_read_for_the_cache():
+    cache = PrefixCache()
+    gains = [is_cached(cache.convert(conversation(n, metadata={"n": str(n)}))) for n in range(60)]
+    assert sum(gains) < 8
+
+
+@pytest.mark.parametrize("greets", [False, True])
+def test_a_gateway_sees_the_same_of_a_body_with_turns_cached(greets):
+    cache, opening = (
+        PrefixCache(),
+        [say("developer", "Go. " * 3000), *([] if greets else [say("user", "Hi")])],
+    )
+    for turns in range(12):
+        items = [item for n in range(turns) for item in (say("assistant", "Yes?"), say("user", f"{n}?"))]
+        cache.convert(body := json.dumps({"model": "m", "input": opening + items}).encode())
+    part = cache.without_cached_turns(body, "responses", "", SILENT_TURNS)
+    assert part != body and peek_at_part(part, body, Limits()) == peek(body)
+    with pytest.raises(ApiError, match=f"byte {len(body) + 1}"):
+        peek_at_part(part + b"x", body + b"x", Limits())
 
 
 def test_an_idle_conversation_is_forgotten(monkeypatch):

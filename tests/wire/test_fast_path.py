@@ -265,6 +265,7 @@ def test_no_damage_to_unread_logprobs_fools_it(edits, max_depth):
 def test_a_template_is_filled_as_bytes_are(values):
     text = b"%d <%b>%b"
     assert Template(text) % values == text % values
+    assert Template(b"%x%b") % (int(values[0]), b"") == b"%x" % int(values[0])
     for wrong in (values[:2], (*values[:2], "text"), values[::-1], None):
         with pytest.raises(TypeError):
             Template(text) % wrong

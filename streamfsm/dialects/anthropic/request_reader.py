@@ -266,6 +266,7 @@ def _read_change(block: Fields, request: Request) -> list[Entry]:
     block.rest(("encrypted_content", "signature"))
     if not summary:  # The compaction failed, and the history stands.
         return []
+    request.need_whole_history()
     request.history[:] = [item for item in request.history if type(item) is Message and item.role == "system"]
     return [
         Message("user", [Text(f"A summary of the conversation so far:\n\n{summary}", cache=mark)], block.path)

@@ -1,9 +1,10 @@
 """The neutral request, written for a Chat Completions endpoint as its profile describes it."""
 
+from functools import partial
 from typing import Any
 
 import streamfsm.dialects.chat.tool_choice as tool_choice
-from streamfsm.core.jsontext import Json, merged
+from streamfsm.core.jsontext import Json, encoded_items, merged
 from streamfsm.dialects.chat.request_messages import MessageWriter
 from streamfsm.dialects.dialect import RequestWriter
 from streamfsm.profiles import Profile
@@ -39,24 +40,33 @@ def path(request: Request, profile: Profile) -> str:
 def write_conversation(request: Request, profile: Profile, notes: Notes) -> Json:
     body: Json = {"model": request.model} if request.model else {}
     body["messages"] = write_turns(request, profile, notes)
-    for tool in request.tools:
-        if tool.hosted:
-            continue
-        function = _function(tool, profile, notes)
-        if profile.legacy_functions:
-            body.setdefault("functions", []).append(function | (tool.extra or {}).get("function", {}))
-        else:
-            written: Json = {"type": "function", "function": function}
-            if tool.extra:  # Only a Chat client's can reach a Chat upstream.
-                written = merged(written, tool.extra)
-            body.setdefault("tools", []).append(
-                with_cache_control(written, tool.cache) if tool.cache else written
-            )
+    if request.tools and (
+        tools := request.from_tools("written", partial(_tools, request, profile, notes), notes)
+    ):
+        body["functions" if profile.legacy_functions else "tools"] = list(tools)
     if request.cache:
         body["cache_control"] = request.cache
     if request.same_dialect and (hosted := [tool.extra for tool in request.tools if tool.hosted]):
         body["tools"] = body.get("tools", []) + hosted
     return body
+
+
+def _tools(request: Request, profile: Profile, notes: Notes) -> list[Any]:
+    tools: list[Json] = []
+    for tool in request.tools:
+        if tool.hosted:
+            continue
+        function = _function(tool, profile, notes)
+        if profile.legacy_functions:
+            tools.append(function | (tool.extra or {}).get("function", {}))
+            continue
+        written: Json = {"type": "function", "function": function}
+        if tool.extra:  # Only a Chat client's can reach a Chat upstream.
+            written = merged(written, tool.extra)
+        tools.append(with_cache_control(written, tool.cache) if tool.cache else written)
+        if profile.cache_breakpoints:
+            tools[-1].pop("cache_control", None)
+    return [encoded_items(tools)] if tools and request.tool_results is not None else tools
 
 
 def write_turns(request: Request, profile: Profile, notes: Notes) -> list[Any]:
@@ -114,8 +124,8 @@ def finish(request: Request, body: Json, profile: Profile, notes: Notes) -> None
         merge(body, profile.prefill.body)
         if not profile.prefill.with_thinking:
             merge(body, profile.thinking_off)
-    for holder in (body, *body.get("tools", ())) if profile.cache_breakpoints else ():
-        holder.pop("cache_control", None)
+    if profile.cache_breakpoints:
+        body.pop("cache_control", None)
     if request.forbids_storing and profile.stores_answers:
         body["store"] = False
     if request.stream:

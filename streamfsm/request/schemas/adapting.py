@@ -61,7 +61,10 @@ def adapt_schemas(request: Request, rules: SchemaRules, profile: Profile, notes:
         return
     # Nearly all schemas need nothing, and a look at their text is much quicker than a walk.
     patterns = profile.patterns or rules.patterns
-    may_need = _may_need_work([tool.parameters for tool in request.tools], patterns, profile)
+    may_need = request.from_tools(
+        "may need work",
+        lambda: _may_need_work([tool.parameters for tool in request.tools], patterns, profile),
+    )
     for tool in request.tools:
         schema = tool.parameters
         if schema and (

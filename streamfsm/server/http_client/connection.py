@@ -13,6 +13,7 @@ from typing import Any, Protocol, cast
 from httptools import HttpParserError, HttpParserUpgrade, HttpResponseParser
 
 from streamfsm.core.failure import Failure
+from streamfsm.core.limits import Size
 from streamfsm.server.http_client.tls import TlsLayer
 
 _LONGEST_HEAD = 1 << 18  # of anything that is not the body
@@ -58,9 +59,11 @@ class Connection:
         self._parser.set_dangerous_leniencies(
             lenient_headers=True, lenient_optional_cr_before_lf=True, lenient_spaces_after_chunk_size=True
         )
+        self._parse: Any = self._parser.feed_data
         self.receiver: Receiver | None = None
         self._is_wanted = True  # false once the connection must not be used again
         self._is_paused = self._is_released = False
+        self._dies_after = 0
         self.has_died = False  # The other end stopped acknowledging what it was sent.
         self._reset()
         self._is_over = True  # no answer is due
@@ -72,7 +75,7 @@ class Connection:
         self._is_plain = False  # in the middle of a body that needs no unpacking
         self._is_over = False
         self._problem: str | None = None
-        self._overhead = 0
+        self._overhead: Size = 0
         self._unpacker: zlib._Decompress | None = None
         self._packed = b""
 
@@ -88,16 +91,19 @@ class Connection:
     @property
     def stated_timeout(self) -> float:
         """The seconds for which the last answer's `Keep-Alive` header says that it may stay idle."""
-        stated = _STATED_TIMEOUT.search(self._headers.get("keep-alive", ""))
+        stated = "keep-alive" in self._headers and _STATED_TIMEOUT.search(self._headers["keep-alive"])
         return int(stated[1]) if stated else inf
 
     def die_if_unacknowledged(self, seconds: int) -> bool:
         """Have the system end it if a request goes unacknowledged so long. False if the system cannot."""
+        if self._dies_after == seconds:
+            return True
         try:
             option, units = _ACKNOWLEDGEMENT_OPTIONS[sys.platform]
             self._tcp.get_extra_info("socket").setsockopt(socket.IPPROTO_TCP, option, seconds * units)
         except (KeyError, OSError):
             return False
+        self._dies_after = seconds
         return True
 
     def ask(self, head: bytes, body: bytes, receiver: Receiver) -> None:
@@ -142,13 +148,13 @@ class Connection:
         if self._is_over:  # bytes that belong to no answer must not be taken for the next one
             return self._break(None)
         try:
-            self._parser.feed_data(data)
+            self._parse(data)
         except (HttpParserError, HttpParserUpgrade) as error:
             self._break(f"it is not valid HTTP ({error})")
         pieces = self._pieces
         if pieces:
             self._overhead = 0
-            if self._is_plain and len(pieces) == 1 and self.receiver:
+            if self._is_plain and len(pieces) == 1 and self.receiver is not None:
                 return self.receiver.body_received(pieces.pop())
         else:
             self._overhead += len(data)
@@ -166,7 +172,7 @@ class Connection:
             self._break("it closed the connection")
         else:
             self._break("it closed before the end of the body" if is_framed else None)
-        self._parser = None  # It refers back to this object.
+        self._parser = self._parse = None  # They refer back to this object.
         self._dispatch()
 
     def eof_received(self) -> None:

@@ -26,7 +26,7 @@ class TlsLayer:
         self._incoming, self._outgoing = ssl.MemoryBIO(), ssl.MemoryBIO()
         self._tls = context.wrap_bio(self._incoming, self._outgoing, server_hostname=host)
         self._take, self._read = self._incoming.write, self._tls.read
-        self._is_secure = False
+        self._is_secure: bool = False
         self._error: Exception | None = None
         self.handshake: asyncio.Future[None] = asyncio.get_running_loop().create_future()
         self.abort, self.is_closing = below.abort, below.is_closing
@@ -58,9 +58,9 @@ class TlsLayer:
             return
         pieces: list[bytes] = []
         error: Exception | None = None
-        has_ended = False
+        has_ended: bool = False
         size: Size = min(len(data), _RECORD_BYTES)  # Room for a whole record would be slow to allocate.
-        is_filled = False
+        is_filled: bool = False
         try:
             while not has_ended and (is_filled or self._incoming.pending):
                 piece: bytes = self._read(size)
@@ -68,10 +68,9 @@ class TlsLayer:
                 has_ended = not piece  # This is the other end's notice that it closes.
                 is_filled, size = len(piece) == size, _RECORD_BYTES
         except ssl.SSLWantReadError:
-            pass
+            self._flush()  # The server may be waiting for our part of a new handshake.
         except ssl.SSLError as raised:
             has_ended, error = True, raised
-        if self._outgoing.pending:  # The server has asked for new keys.
             self._flush()
         if plain := pieces[0] if len(pieces) == 1 else b"".join(pieces):
             self._hand_on(plain)
@@ -112,7 +111,7 @@ class TlsLayer:
         return self._is_secure
 
     def _flush(self) -> None:
-        if not self.is_closing():
+        if self._outgoing.pending and not self.is_closing():
             self._below.write(self._outgoing.read())
 
     def _end(self, error: Exception | None) -> None:

@@ -21,6 +21,8 @@ HEAD_SECONDS = 60
 
 _HALF_CLOSE_SECONDS = 1  # A client that only closes its sending side does so right after its request.
 _FIRST_LOOK_SECONDS = 0.005
+_MOST_WAITING_BYTES = 1 << 20
+_PIECE_BYTES = 50  # What even the smallest piece takes.
 
 
 class _Reading(Enum):
@@ -30,6 +32,15 @@ class _Reading(Enum):
     BODY = "its body"
     OFFER = "what follows a head that offers another protocol"
     LEFTOVERS = "the rest of a request that was refused, to be dropped"
+
+
+class _Pieces(list[bytes]):
+    """What has come of a body since the app last asked. uvicorn takes it with `bytes`."""
+
+    size = 0
+
+    def __bytes__(self) -> bytes:
+        return b"".join(self)
 
 
 class HttpProtocol(HttpToolsProtocol):
@@ -112,8 +123,18 @@ class HttpProtocol(HttpToolsProtocol):
             _send_without_chunks(self.cycle, self._direct.transport.get_extra_info("socket"))
 
     def on_body(self, body: bytes) -> None:
-        self._head_bytes = 0
-        super().on_body(body)
+        """uvicorn's would copy each piece twice, and stop reading at a size that every agent's body has."""
+        self._head_bytes, cycle = 0, self.cycle
+        if cycle.response_complete:
+            return
+        waiting: Any = cycle.body
+        if not isinstance(waiting, _Pieces):
+            cycle.body = waiting = _Pieces()  # type: ignore[assignment]
+        waiting.append(body)
+        waiting.size += len(body) + _PIECE_BYTES
+        if waiting.size > _MOST_WAITING_BYTES:
+            self.flow.pause_reading()
+        cycle.message_event.set()
 
     def on_message_complete(self) -> None:
         if self._reading is _Reading.BODY:

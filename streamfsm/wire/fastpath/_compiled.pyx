@@ -361,7 +361,7 @@ cdef class Splicer:
 
     cdef bytes write(self, text delta, text end, Py_ssize_t size):
         cdef char digits[MOST_DIGITS]
-        cdef Py_ssize_t width = write_digits(digits + MOST_DIGITS, self.sequence) if self.sequence >= 0 else 0
+        cdef Py_ssize_t width = write_digits(digits + MOST_DIGITS, self.sequence, 10) if self.sequence >= 0 else 0
         cdef Py_ssize_t head = len(self.head), middle = len(self.middle), tail = len(self.tail)
         cdef bytes output = PyBytes_FromStringAndSize(NULL, head + width + middle + size + tail)
         cdef char *out = put(PyBytes_AS_STRING(output), PyBytes_AS_STRING(self.head), head)

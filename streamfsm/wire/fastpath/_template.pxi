@@ -5,19 +5,19 @@ cdef enum:
     MOST_DIGITS = 20
 
 
-cdef inline Py_ssize_t write_digits(char *end, Py_ssize_t number) noexcept:
+cdef inline Py_ssize_t write_digits(char *end, Py_ssize_t number, int base) noexcept:
     """Write a number that is not negative, backwards from `end`. Returns how many digits it has."""
     cdef char *at = end
     while number or at == end:
         at -= 1
-        at[0] = c"0" + number % 10
-        number //= 10
+        at[0] = (<const char *>b"0123456789abcdef")[number % base]
+        number //= base
     return end - at
 
 
 @cython.final
 cdef class Template:
-    """Bytes with holes of %b and %d, found once. `%` gives just what it gives on the bytes themselves."""
+    """Bytes with holes of %b, %d and %x, found once. `%` gives just what it gives on the bytes themselves."""
 
     cdef bytes text
     cdef Py_ssize_t holes[MOST_HOLES]
@@ -27,8 +27,8 @@ cdef class Template:
         cdef Py_ssize_t at = text.find(b"%")
         self.text = text
         while at >= 0:
-            if self.count == MOST_HOLES or text[at + 1 : at + 2] not in (b"b", b"d"):
-                raise ValueError(f"a template has at most {MOST_HOLES} holes, each %b or %d")
+            if self.count == MOST_HOLES or text[at + 1 : at + 2] not in (b"b", b"d", b"x"):
+                raise ValueError(f"a template has at most {MOST_HOLES} holes, each %b, %d or %x")
             self.holes[self.count] = at
             self.count += 1
             at = text.find(b"%", at + 2)
@@ -45,11 +45,14 @@ cdef class Template:
         cdef int overflow
         for i in range(self.count):
             value = (<tuple>values)[i]
-            if source[self.holes[i] + 1] == b"d":
+            if source[self.holes[i] + 1] != b"b":
                 number = PyLong_AsLongAndOverflow(value, &overflow) if type(value) is int else -1
                 if number < 0:
                     return self.text % values
-                sizes[i] = write_digits(digits[i] + MOST_DIGITS, number)
+                if source[self.holes[i] + 1] == b"d":
+                    sizes[i] = write_digits(digits[i] + MOST_DIGITS, number, 10)
+                else:
+                    sizes[i] = write_digits(digits[i] + MOST_DIGITS, number, 16)
                 pieces[i] = digits[i] + MOST_DIGITS - sizes[i]
             elif type(value) is bytes:
                 pieces[i], sizes[i] = PyBytes_AS_STRING(value), PyBytes_GET_SIZE(value)
