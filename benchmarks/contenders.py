@@ -8,6 +8,7 @@ event, writing an event) is added in the cheapest way.
 import asyncio
 import datetime
 import json
+from collections import deque
 
 from benchmarks.inputs import REQUESTS
 
@@ -50,6 +51,12 @@ class Streamfsm:
         else:
             translator = self.library.Translator(upstream, client, **options)
         return b"".join([*map(translator.feed, events), translator.close()])
+
+    def send_on(self, events):
+        """As a proxy does, which keeps no frame."""
+        translator = self.library.Translator()
+        deque(map(translator.feed, events), 0)
+        translator.close()
 
     def convert(self, body, **options):
         return self.encode(self.library.convert_request(body, **options).body)

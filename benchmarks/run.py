@@ -32,15 +32,22 @@ FLOORS = {
     "request": (3.5, 3.5),
     "import": (1.8, 1.8),
 }
-#: For ten times the input. Quadratic work costs 100; linear work can cost 30 where memory must be paged in.
-SCALING_CEILING = 50
+#: For ten times the input, whose target is 15. Quadratic work costs 100.
+SCALING_CEILING = 18
+#: In a loop, only the larger event's memory is paged in anew. So this one is judged in a new process.
+UNEVEN = "large-event-x10"
 #: For a long stream of another kind, as a multiple of the time of Chat to Responses.
 VARIANT_CEILING = 5
 CUT_CEILINGS = {"blocks": 2.6, "lines": 8}
 RETRY_SECONDS = 20
 SLOW_PEERS_ROUNDS = 3
 _VARIANTS = "Other dialects and kinds of delta"
-_GROWTH = ("Ten times the input, in a loop", "Ten times the input, in a new process")
+_GROWTH = {
+    "sent-x10": "Ten times the deltas",
+    "request-x10": "Ten times the request",
+    f"first-{UNEVEN}": "Ten times one event, each in a new process",
+    UNEVEN: "The same in a loop",
+}
 
 
 def check(works, workers):
@@ -122,7 +129,7 @@ def markdown(results):
     groups = defaultdict(list)
     for key, work in works.items():
         if "growth" in work:
-            groups[_GROWTH[key.startswith("first-")]].append(work["growth"])
+            groups[_GROWTH[key]].append(work["growth"])
         elif "multiple" in work:
             groups[work["title"] if key in CUT_CEILINGS else _VARIANTS].append(work["multiple"])
     if rows := [[title, *(span(each, name) for name in ours)] for title, each in groups.items()]:
@@ -189,7 +196,7 @@ def choose_works(arguments, rosetta):
     for work in works:
         if arguments.short and work.ten_times:
             work.contenders = OURS  # only our own growth is judged
-    return [work for work in works if work.key in wanted and not (arguments.short and work.is_first_pass)]
+    return [work for work in works if work.key in wanted and not (arguments.short and work.key == UNEVEN)]
 
 
 def main():

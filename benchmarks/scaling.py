@@ -9,7 +9,7 @@ from collections.abc import Callable
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from streamfsm import Translator, convert_request
+from streamfsm import PrefixCache, Translator, convert_request
 from streamfsm.check import check_stream
 from streamfsm.server.config_file import load_config
 from streamfsm.state import Resolver
@@ -17,7 +17,6 @@ from streamfsm.store import open_store
 from tests.support.processes import report
 
 MOST = 15
-MOST_IN_ONE_FEED = 30  # Only the larger output needs fresh memory, which costs as much as translating it.
 ROUNDS = 7
 
 Work = Callable[[], object]
@@ -63,6 +62,13 @@ def a_single_feed(scale: int, folder: Path) -> Work:
 def a_request(scale: int, folder: Path) -> Work:
     body = json.dumps({"model": "m", "input": _turns(200 * scale)}).encode()
     return lambda: convert_request(body, upstream="anthropic").body
+
+
+def a_growing_conversation(scale: int, folder: Path) -> Work:
+    """Each time with a new cache, which is filled at the second request and used at the third."""
+    turns = _turns(200 * scale + 5)
+    bodies = [json.dumps({"model": "m", "input": turns[:end]}).encode() for end in (-4, -2, None)]
+    return lambda: [*map(PrefixCache().convert, bodies)]
 
 
 def a_check(scale: int, folder: Path) -> Work:
@@ -123,6 +129,7 @@ def main() -> None:
         a_stream,
         a_single_feed,
         a_request,
+        a_growing_conversation,
         a_check,
         a_chain,
         references,
@@ -136,10 +143,8 @@ def main() -> None:
             rounds = [(_seconds(usual, 10), _seconds(tenfold, 1)) for _ in range(ROUNDS)]
             small, large = map(min, zip(*rounds, strict=True))
             cpu, memory = large / small, _peak_bytes(tenfold) / _peak_bytes(usual)
-        line = f"{case.__name__.replace('_', ' '):16} CPU {cpu:4.1f} times, memory {memory:4.1f} times"
-        passed &= report(
-            line, memory <= MOST and cpu <= (MOST_IN_ONE_FEED if case is a_single_feed else MOST)
-        )
+        line = f"{case.__name__.replace('_', ' '):22} CPU {cpu:4.1f} times, memory {memory:4.1f} times"
+        passed &= report(line, max(cpu, memory) <= MOST)
     sys.exit(not passed)
 
 

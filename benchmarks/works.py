@@ -12,6 +12,7 @@ from benchmarks.workers import AGENTS, COMPILED, LITELLM, PURE, ROSETTA
 OURS = (COMPILED, PURE)
 WITH_ROSETTA = (*OURS, ROSETTA)
 EVERYONE = (*WITH_ROSETTA, AGENTS, LITELLM)
+SENT_ON = {"contenders": OURS, "timed_method": "send_on"}
 UNITS = {"µs an event": 1e6, "µs a stream": 1e6, "ms": 1e3}
 
 
@@ -23,6 +24,8 @@ class Work:
     is_right: Callable[[list[bytes]], bool]
     contenders: tuple = WITH_ROSETTA
     method: str = "translate"
+    #: The method to time, if the one that is checked does more than the library's own work.
+    timed_method: str | None = None
     options: dict = field(default_factory=dict)
     unit: str = "µs an event"
     #: The key of the work that is a tenth of this one.
@@ -49,7 +52,7 @@ class Work:
 
     def time(self, worker):
         measure = worker.time_first_pass if self.is_first_pass else worker.time
-        return measure(self.method, self.inputs, self.options)
+        return measure(self.timed_method or self.method, self.inputs, self.options)
 
 
 class ImportWork(Work):
@@ -144,7 +147,7 @@ def large_event_work(key, megabytes, **settings):
     stream = b"".join(inputs.chat_stream([{"content": text}]))
     pieces = [stream[start : start + 1024] for start in range(0, len(stream), 1024)]
     title = f"One {megabytes} MB event, fed 1 KiB at a time"
-    return stream_work(key, title, pieces, Answer(text), contenders=OURS, unit="ms", **settings)
+    return stream_work(key, title, pieces, Answer(text), unit="ms", **SENT_ON, **settings)
 
 
 def request_work(key, megabytes, title="", **settings):
@@ -184,18 +187,16 @@ def synthetic_works():
         *variant_works(),
         *map(session_work, agents.AGENTS),
         request_work("request", 1),
-        large_event_work("large-event", 1),
         ImportWork("import", "Import", [], bool, contenders=EVERYONE, unit="ms"),
-        text_work("text-x10", "20,000 text deltas", 20_000, ten_times="text"),
+        text_work("sent", "2,000 text deltas, sent on", 2000, **SENT_ON),
+        text_work("sent-x10", "20,000 text deltas, sent on", 20_000, ten_times="sent", **SENT_ON),
         request_work("request-x10", 10, ten_times="request"),
+    ]
+    small, large = (
+        large_event_work("large-event", 1),
         large_event_work("large-event-x10", 10, ten_times="large-event"),
-    ]
-    # A loop keeps the smaller input in the caches and reuses its memory, but not the larger.
-    return works + [
-        first_pass(work)
-        for work in works
-        if work.key in ("text", "text-x10", "large-event", "large-event-x10")
-    ]
+    )
+    return [*works, first_pass(small), first_pass(large), small, large]
 
 
 def recordings_work(directory, rosetta):

@@ -39,9 +39,9 @@ class Options:
 
 
 def split(data: bytes, seed: int) -> Iterator[bytes]:
-    """Frame by frame, as most servers send, or in pieces of random size."""
-    if seed % 3 == 0:
-        yield from re.split(rb"(?<=\n\n)", data)
+    """Frame by frame, as most servers send, line by line, or in pieces of random size."""
+    if seed % 3 == 0 or seed % 7 == 0:
+        yield from re.split(rb"(?<=\n)" if seed % 3 else rb"(?<=\n\n)", data)
         return
     random, at = Random(seed), 0
     while at < len(data):

@@ -218,7 +218,7 @@ def splicers(data: bytes) -> None:
                 run = splicer.disarm()
                 splicer.resume(*arming[:2])
                 block, out = options.body[: len(options.body) - options.seed % 3], []
-                together = splicer.splice_all(block, 0, out), out, splicer.disarm()
+                together = splicer.splice_all(block, 0, out), b"".join(out), splicer.disarm()
                 runs.append((spliced, run, (together, splicer.splice(first))))
             assert runs[0] == runs[1], "the splicers differ"
             spliced, (hits, _, last, deltas), _ = runs[0]

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple
 
-from fuzz import captures, relay, requests, seeds, state, streams, texts
+from fuzz import captures, growing, relay, requests, seeds, state, streams, texts
 from fuzz.options import OPTION_BYTES
 from streamfsm.dialects import DIALECTS
 
@@ -59,6 +59,7 @@ TARGETS = {
     "fast-path": FuzzTarget(streams.splicers, _by_dialect(seeds.runs), _FAST_PATH),
     "recovery": FuzzTarget(streams.series, _by_dialect(seeds.series), _RECOVERY),
     **{f"{dialect}-request": _request(dialect) for dialect in DIALECTS},
+    "growing": FuzzTarget(growing.next_body, growing.seeds, ["prefix_cache/*.py", "request/*.py"]),
     "framing": FuzzTarget(streams.framing, _numbered(seeds.framings), ["wire/*.py", "testing/recordings.py"]),
     "markup": FuzzTarget(texts.markup, _numbered(seeds.markup), ["filters/markup/*.py"]),
     "arguments": FuzzTarget(texts.arguments, _numbered(seeds.arguments), _ARGUMENTS),

@@ -60,6 +60,16 @@ class EventDecoder:
     def hits(self) -> int:
         return self._past_hits + (self._splicer.hits if self._envelope else 0)
 
+    def splice_rest(self, data: object) -> bytes | None:
+        """`splice` for a reader of lines, whose blank one ends the frame in progress."""
+        framer = self._framer
+        if type(data) is not bytes or data != b"\n" or not framer.is_in_one_piece():
+            return None
+        output: bytes | None = self.splice(framer.partial + b"\n")
+        if output is not None:
+            framer.partial, self.partial = b"", False
+        return output
+
     def feed(self, data: bytes) -> None:
         """Most feeds are one frame of one line, which needs no framing."""
         if not self.partial and len(data) <= self._longest:

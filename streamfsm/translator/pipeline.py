@@ -120,10 +120,9 @@ class Pipeline:
 
     def feed(self, data: Buffer) -> bytes:
         decoder = self._decoder
-        if not decoder.partial:
-            frame = decoder.splice(data)
-            if frame is not None:
-                return frame
+        frame = decoder.splice_rest(data) if decoder.partial else decoder.splice(data)
+        if frame is not None:
+            return frame
         if self.state is not _READING:
             return b""
         try:

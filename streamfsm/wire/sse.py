@@ -29,7 +29,7 @@ class Framer:
     def __init__(self) -> None:
         # The frame in progress. Its first piece is not copied, since a line is most often all that it lacks.
         self.partial = b""
-        self._more = bytearray()
+        self._more: bytearray = bytearray()
         self._after_cr = False
 
     def feed(self, data: bytes) -> list[bytes]:
@@ -68,6 +68,10 @@ class Framer:
         whole = b"".join((partial, self._more, more))
         self._more.clear()
         return whole
+
+    def is_in_one_piece(self) -> bool:
+        """Whether `partial` is all of the frame in progress, and a line feed would be a line of its own."""
+        return not (len(self._more) or self._after_cr)
 
     def size(self) -> Size:
         """Of the frame in progress."""

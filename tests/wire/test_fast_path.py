@@ -63,6 +63,14 @@ def test_lines_and_blocks_hit_as_whole_frames_do(size, line_end):
     assert (cut.output, cut.translator.fast_path_hits) == (whole.output, 58)
 
 
+@pytest.mark.parametrize("size", [1, 2000, 7900, 8100, 8200, 30_000])
+def test_frames_of_any_size_are_written_whole_and_in_order_from_one_feed(size):
+    deltas = ["w" * 200_000, "a", *(each for n in range(4) for each in (str(n) * size, "b", "c"))]
+    frames = [*map(text, deltas), finish(), DONE]
+    run = agree(b"".join(frames))
+    assert run.output == agree(*frames).output and run.translator.fast_path_hits > 6
+
+
 def test_a_subclass_sees_every_feed():
     class Counting(Translator):
         fed = 0

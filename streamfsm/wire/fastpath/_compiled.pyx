@@ -23,6 +23,7 @@ cdef enum:
 
 cdef enum:
     KEPT_BETWEEN_RUNS = 512  # bytes of room for deltas
+    BLOCK_BYTES = 1 << 13
 
 
 # The scanners need no length: a bytes object ends in a NUL, which stops every one of them.
@@ -240,6 +241,14 @@ def frame_end(bytes data not None, Py_ssize_t start, /):
     return end - first if end != NULL else 0
 
 
+cdef struct Match:
+    text delta, end  # as the run will hold it
+    Py_ssize_t size  # of the delta as it is written
+    char digits[MOST_DIGITS]  # The sequence number is the last `width` of these.
+    Py_ssize_t width
+    Py_ssize_t frame_size  # 0 if nothing is written
+
+
 @cython.final
 cdef class Splicer:
     cdef tuple literals
@@ -293,31 +302,45 @@ cdef class Splicer:
         if self.last_frame is None or type(frame) is not bytes:
             return None
         cdef text at = <text>PyBytes_AS_STRING(frame)
-        output = self.splice_between(at, at + PyBytes_GET_SIZE(frame))
-        if output is not None:
-            self.last_frame = <bytes>frame
+        cdef Match match
+        if not self.matches(at, at + PyBytes_GET_SIZE(frame), &match):
+            return None
+        output = self.written(&match)
+        self.last_frame = <bytes>frame
         return output
 
     def splice_all(self, bytes data not None, Py_ssize_t start, list out not None, /):
+        """An object for each frame would cost as much as matching it, so they are written in blocks."""
         if not 0 <= start <= PyBytes_GET_SIZE(data):
             raise ValueError("not a place in the data")
         cdef text first = <text>PyBytes_AS_STRING(data)
         cdef text at = first + start, last = NULL, end
+        cdef char block[BLOCK_BYTES]
+        cdef Py_ssize_t filled = 0
+        cdef Match match
         while self.last_frame is not None:
             end = skip_frame(at, first + PyBytes_GET_SIZE(data))
-            output = self.splice_between(at, end) if end != NULL else None
-            if output is None:
+            if end == NULL or not self.matches(at, end, &match):
                 break
-            out.append(output)
+            if filled and filled + match.frame_size > BLOCK_BYTES:
+                out.append(PyBytes_FromStringAndSize(block, filled))
+                filled = 0
+            if match.frame_size > BLOCK_BYTES:
+                out.append(self.written(&match))
+            else:
+                self.write(block + filled, &match)
+                filled += match.frame_size
             last, at = at, end
+        if filled:
+            out.append(PyBytes_FromStringAndSize(block, filled))
         if last != NULL:
             self.last_frame = data[last - first : at - first]
         return at - first
 
-    cdef bytes splice_between(self, text at, text end):
+    cdef bint matches(self, text at, text end, Match *match) except -1:
         """A frame ends in a NUL or a line feed, and no hole takes either."""
         if end - at > self.longest:
-            return None
+            return False
         cdef text start, delta = NULL
         cdef Py_ssize_t i, size = 0, count = PyBytes_GET_SIZE(self.holes)
         cdef const char *holes = PyBytes_AS_STRING(self.holes)
@@ -325,27 +348,27 @@ cdef class Splicer:
             start = skip_literal(at, end, <bytes>self.literals[i])
             at = skip_hole(start, holes[i]) if start != NULL else NULL
             if at == NULL:
-                return None
+                return False
             if holes[i] == DELTA:
                 if delta != NULL and (at - start != size or memcmp(start, delta, size) != 0):
-                    return None
+                    return False
                 delta, size = start, at - start
         if not ends_with(at, end, <bytes>self.literals[count]):
-            return None
+            return False
 
         if self.held + size > PyByteArray_GET_SIZE(self.deltas):
             PyByteArray_Resize(self.deltas, self.held + size + self.held // 4 + 256)
         cdef char *kept = PyByteArray_AS_STRING(self.deltas) + self.held
         cdef char *kept_end = respell(kept, delta, delta + size)
         if kept_end == NULL or self.held + (kept_end - kept) > self.budget:
-            return None
-        size = self.written_size(<text>kept, kept_end - kept)
-        if not size:
-            return None
-        output = self.write(<text>kept, <text>kept_end, size) if PyBytes_GET_SIZE(self.tail) else b""
-        self.held += kept_end - kept
-        self.hits += 1
-        return output
+            return False
+        match.delta, match.end = <text>kept, <text>kept_end
+        match.size = self.written_size(match.delta, kept_end - kept)
+        match.width = write_digits(match.digits + MOST_DIGITS, self.sequence, 10) if self.sequence >= 0 else 0
+        match.frame_size = 0
+        if PyBytes_GET_SIZE(self.tail):
+            match.frame_size = len(self.head) + match.width + len(self.middle) + match.size + len(self.tail)
+        return match.size > 0
 
     cdef Py_ssize_t written_size(self, text delta, Py_ssize_t size) noexcept:
         """0 if the delta has to take the general path."""
@@ -359,19 +382,24 @@ cdef class Splicer:
                     return 0
         return unwrap(NULL, delta, delta + size) if self.style == UNWRAPPED else size
 
-    cdef bytes write(self, text delta, text end, Py_ssize_t size):
-        cdef char digits[MOST_DIGITS]
-        cdef Py_ssize_t width = write_digits(digits + MOST_DIGITS, self.sequence, 10) if self.sequence >= 0 else 0
-        cdef Py_ssize_t head = len(self.head), middle = len(self.middle), tail = len(self.tail)
-        cdef bytes output = PyBytes_FromStringAndSize(NULL, head + width + middle + size + tail)
-        cdef char *out = put(PyBytes_AS_STRING(output), PyBytes_AS_STRING(self.head), head)
-        out = put(out, digits + MOST_DIGITS - width, width)
-        out = put(out, PyBytes_AS_STRING(self.middle), middle)
-        if self.style == UNWRAPPED:
-            unwrap(out, delta, end)
-        else:
-            memcpy(out, delta, size)
-        memcpy(out + size, PyBytes_AS_STRING(self.tail), tail)
-        if width:
-            self.sequence += 1
+    cdef bytes written(self, Match *match):
+        cdef bytes output = PyBytes_FromStringAndSize(NULL, match.frame_size)
+        self.write(PyBytes_AS_STRING(output), match)
         return output
+
+    cdef void write(self, char *out, Match *match) noexcept:
+        """Add the delta to the run, and write its frame if it has one."""
+        self.held += match.end - match.delta
+        self.hits += 1
+        if not match.frame_size:
+            return
+        out = put(out, PyBytes_AS_STRING(self.head), PyBytes_GET_SIZE(self.head))
+        out = put(out, match.digits + MOST_DIGITS - match.width, match.width)
+        out = put(out, PyBytes_AS_STRING(self.middle), PyBytes_GET_SIZE(self.middle))
+        if self.style == UNWRAPPED:
+            unwrap(out, match.delta, match.end)
+        else:
+            memcpy(out, match.delta, match.size)
+        memcpy(out + match.size, PyBytes_AS_STRING(self.tail), PyBytes_GET_SIZE(self.tail))
+        if match.width:
+            self.sequence += 1

@@ -127,7 +127,7 @@ class Splicer:
         return self._output and self._output % written
 
     def splice_all(self, data: bytes, start: int, out: list[bytes], /) -> int:
-        """Add to `out` the output for each frame from `start` on, and return where they stop matching."""
+        """Add to `out` the output for the frames from `start` on, and return where they stop matching."""
         while (end := data.find(b"\n\n", start) + 2) > 1:
             if (output := self.splice(data[start:end])) is None:
                 break
