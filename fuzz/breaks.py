@@ -114,4 +114,33 @@ BREAKS = {
         ("a recovering answer streams its calls", "if attempts > 1:", "if False:"),
         ("a request with effects is sent twice", "(self.exchange.is_repeatable or was_turned_away)", "True"),
     ],
+    "prefix_cache/cache.py": [
+        ("owners share their turns", "_Key(hash(owner),", '_Key(hash(""),'),
+        ("another issuer's turns are used", 'option("issuer", "")', '""'),
+    ],
+    "prefix_cache/reuse.py": [
+        ("a changed turn goes unseen", " and body.startswith(memoryview(own)[:end])", ""),
+        ("a changed preamble goes unseen", "body.startswith(ending, end)", "True"),
+        ("another model's turns are used", "if (old.reading.profile,", "if (preamble.reading.profile,"),
+        ("a field is taken for items", "len(decoded) != 1 or", ""),
+    ],
+    "prefix_cache/preamble.py": [
+        ("a copy is taken for the history", "items[first:] != [STAND_IN]", "not items"),
+        ("an instruction stays in the preamble", "[*message.parts]", "message.parts"),
+    ],
+    "prefix_cache/turns.py": [
+        ("a change of effort is cached away", "cached=None) != _UNREAD", "cached=None) is None"),
+        ("an open call is cached", '"missing_result" in', '"" in'),
+        ("an open reply is cached", "request.turns.pop() != Reply([after], [])", "not request.turns.pop()"),
+    ],
+    "request/repair.py": [
+        ("a cached call's id is used again", "self._ids.update(cached.upstream_ids)", "pass"),
+        ("a cached tool's name clashes", "names != list(cached.tools) or", ""),
+    ],
+    "request/updates.py": [
+        ("a tool's removal is cached away", "request.need_whole_history()\n    if not isinstance", "if not isinstance"),
+    ],
+    "dialects/chat/request_messages.py": [
+        ("a message is blind to the cached one", " or type(following) is not Reply", ""),
+    ],
 }  # fmt: skip

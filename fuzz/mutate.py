@@ -1,4 +1,4 @@
-"""Breaks the machines, the gate and recovery on purpose, one way at a time, and demands that tests notice.
+"""Breaks the machines, the gate, recovery and the prefix cache, one way at a time. Tests must notice.
 
 Usage: python -m fuzz.mutate [WORD...], where a WORD picks the breaks whose names or files hold it.
 """
@@ -32,6 +32,10 @@ _STREAM = [
     _ALL,
 ]
 _RECOVERY = [[f"tests/recovery/test_{name}.py" for name in ("joining", "last_attempt", "policy")], _ALL[::-1]]
+_SUITES = {
+    ("recovery", "filters/joining"): _RECOVERY,
+    ("prefix_cache", "request/", "dialects/chat/request"): [["tests/prefix_cache"]],
+}
 
 
 def broken(source: str, old: str, new: str) -> str | None:
@@ -74,8 +78,8 @@ def verdict(copy: Path, file: str, old: str, new: str) -> str:
     if (text := broken(source, old, new)) is None:
         return "NO LONGER APPLIES"
     rewrite(path, text)
-    is_recovery = file.startswith(("recovery", "filters/joining"))
-    failed = first_failure(copy, _RECOVERY if is_recovery else _STREAM)
+    suites = (suites for starts, suites in _SUITES.items() if file.startswith(starts))
+    failed = first_failure(copy, next(suites, _STREAM))
     rewrite(path, source)
     return f"caught by {failed}" if failed else "SURVIVED"
 

@@ -1,8 +1,9 @@
 """Converting only what is new in a conversation that grows.
 
-A body is cut into three (`layout`). Its *frame* is all but the turns from the model's first reply on, and is
-read once (`frame`). Its older turns are converted once (`turns`). Only its last turns take the usual steps
-(`reuse`). `cache` remembers all that for each conversation. A doubt at any point raises `NeedsWholeHistory`.
+`layout` cuts a body into three. Its preamble, which is all but the turns from the model's first reply on, is
+read once (`preamble`). Its older turns are converted once (`turns`). Only its last turns take the usual steps
+(`reuse`). `cache` remembers all that for each conversation. A doubt at any point raises `NeedsWholeHistory`,
+and the body is then converted whole.
 """
 
 from streamfsm.prefix_cache.cache import PREFIX_CACHE_BYTES, PrefixCache

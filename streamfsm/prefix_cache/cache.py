@@ -30,7 +30,7 @@ _LATER_TRIES = 15  # It is odd, so that each of two clients that alternate gets 
 
 
 class _Key(NamedTuple):
-    """Who asks, and the options that the conversion of a frame or a turn depends on."""
+    """Who asks, and the options that the conversion of a preamble or a turn depends on."""
 
     owner: int  # A hash, since an owner is often a key. A collision would only share the gain.
     client: DialectName
@@ -65,7 +65,7 @@ class PrefixCache:
             raise ValueError("the prefix cache's size must not be negative")
         self._max_bytes = max_bytes
         self._prefixes: tuple[_Prefix, ...] = ()  # It is replaced whole, so readers need no lock.
-        self._misses: dict[int, int] = {}  # Since the last hit, by a hash of the owner and the first bytes.
+        self._misses: dict[int, int] = {}  # By a hash of the owner and the body's first bytes.
         self._lock = Lock()
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -91,14 +91,9 @@ class PrefixCache:
         options["raw_results"] = True
         largest = min(self._max_bytes // _LARGEST_SHARE // _COPIES, limits.max_request_bytes)
         if type(body) is bytes and _SMALLEST_BODY <= len(body) <= largest:
-            stream, issuer, search = (
-                options.get("stream"),
-                options.get("issuer", ""),
-                options.get("own_search"),
-            )
-            key = _Key(
-                hash(owner), client, upstream, profile, model, stream, issuer, search is not None, limits
-            )
+            option = options.get
+            further = option("stream"), option("issuer", ""), option("own_search") is not None, limits
+            key = _Key(hash(owner), client, upstream, profile, model, *further)
             if _has_steps(client, upstream or profile.dialect) and (made := self._reuse(body, key, options)):
                 return made
         return convert_request(body, client, upstream, profile, model, **options)
@@ -112,6 +107,7 @@ class PrefixCache:
         return prefix.cached.layout.without_cached(body, stand_in) if prefix else body
 
     def forget_idle(self) -> None:
+        """Let go of conversations that have been idle for ten minutes. Caching another does so too."""
         self._replace(None, None)
 
     def _reuse(self, body: bytes, key: _Key, options: dict[str, Any]) -> Exchange | None:
@@ -129,8 +125,8 @@ class PrefixCache:
         try:
             if reuse is None:
                 raise NeedsWholeHistory
-            # A frame that is not read again cannot show which of a profile's dialects it needs.
-            upstream = old.upstream if old and not reuse.reads_frame else key.upstream
+            # A preamble that is not read again cannot show which of a profile's dialects it needs.
+            upstream = old.upstream if old and not reuse.reads_preamble else key.upstream
             made = convert_request(
                 reuse.text, key.client, upstream, key.profile, key.model, cached=reuse, **options
             )

@@ -33,7 +33,7 @@ class Layout(NamedTuple):
     shared_end: int
     end: int
 
-    def frame_of(self, body: bytes) -> bytes:
+    def preamble_of(self, body: bytes) -> bytes:
         """The body with one item that stands in for all these."""
         view = memoryview(body)
         return b"".join((view[: self.start], _STAND_IN, view[self.end :]))
@@ -76,7 +76,7 @@ _decode_items = msgspec.json.Decoder(list[Raw]).decode
 
 
 def find_layout(body: bytes, key: str) -> Layout | None:
-    """It is only a likely layout, until its frame has shown the stand-in in its place."""
+    """It is only a likely layout, until its preamble has shown the stand-in in its place."""
     items = _history(body, key)
     first = next((place for place, item in enumerate(items) if _speaker(item) == "model"), 0)
     opening = re.search(rb'"%b"\s*:\s*\[\s*' % key.encode(), body) if first else None

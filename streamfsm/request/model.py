@@ -274,7 +274,7 @@ class Request(Struct, kw_only=True):
     most_tokens: int | None = None  # the highest token cap that the upstream takes
     prefill: bool = False  # the last turn is a cut answer, to be continued
     cached: CachedTurns | None = None  # It is in the history too.
-    tool_results: dict[str, Any] | None = None  # Those of `from_tools`, for all requests of one frame.
+    tool_results: dict[str, Any] | None = None  # Those of `from_tools`, which requests share.
 
     def from_tools(self, name: str, work: Callable[[], T], notes: Notes | None = None) -> T:
         """The result of `work`, which depends only on the tools as they now are. The prefix cache keeps it.

@@ -11,8 +11,10 @@ from streamfsm.core.context import ToolRef
 from streamfsm.core.provider_state import ProviderState, encode_blob
 from streamfsm.request.model import OwnSearch
 from streamfsm.request.own_search import AnsweredCall, Round
-from tests.request.support import PNG, PNG_URL, SCHEMA
 
+PNG = "iVBORw0KGgo="
+PNG_URL = f"data:image/png;base64,{PNG}"
+SCHEMA = {"type": "object", "properties": {"x": {"type": "string"}}}
 PROMPT = "Be brief. " * 900
 NAMES = ("f", "f", "g", "a.b", "a_b", "gone", "gone.too", "x" * 70)
 MARKUP = '<tool_call>{"name": "f", "arguments": {"x": "1"}}</tool_call>'

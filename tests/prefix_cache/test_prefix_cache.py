@@ -45,23 +45,23 @@ def is_hit(cache, body, **options):
 @pytest.mark.parametrize("agent", AGENTS)
 def test_any_conversation_gives_what_it_gives_with_no_cache(agent, growth, monkeypatch):
     monkeypatch.setattr(reuse, "_GROWTH_BYTES", growth)
-    monkeypatch.setattr(reuse, "_FRAME_COST", 0)
+    monkeypatch.setattr(reuse, "_PREAMBLE_COST", 0)
     monkeypatch.setattr(table, "_LATER_TRIES", 1)
     assert sum(check(agent(seed + growth), 20) for seed in range(60)) > 400
 
 
 @pytest.mark.parametrize("profile", ["default", "deepseek", "mistral", "openrouter"])
 @pytest.mark.parametrize("agent", agents.AGENTS)
-def test_an_agents_frame_is_read_once_and_its_later_turns_all_gain(agent, profile, monkeypatch):
-    frames, read_frame = [], reuse.read_frame
-    monkeypatch.setattr(reuse, "read_frame", lambda *given: frames.append(1) or read_frame(*given))
+def test_an_agents_preamble_is_read_once_and_its_later_turns_all_gain(agent, profile, monkeypatch):
+    preambles, read_preamble = [], reuse.read_preamble
+    monkeypatch.setattr(reuse, "read_preamble", lambda *given: preambles.append(1) or read_preamble(*given))
     cache, options = PrefixCache(), {"client": agents.AGENTS[agent][1], "profile": profile, "model": "m"}
     for turn, body in enumerate(bodies(agent)):
         cached, whole = cache.convert(body, **options), convert_request(body, raw_results=True, **options)
         assert msgspec.json.encode(cached.body) == msgspec.json.encode(whole.body)
         assert (cached.notes, cached.context) == (whole.notes, whole.context)
         assert is_cached(cached) or turn < 8
-    assert len(frames) == 1
+    assert len(preambles) == 1
 
 
 def test_nobody_gains_from_anothers_conversation():
@@ -220,7 +220,7 @@ def test_conversations_that_begin_alike_and_alternate_all_gain():
     assert all(gains)
 
 
-def test_a_large_frame_that_keeps_changing_is_seldom_read_for_the_cache():
+def test_a_large_preamble_that_keeps_changing_is_seldom_read_for_the_cache():
     cache = PrefixCache()
     gains = [is_cached(cache.convert(conversation(n, metadata={"n": str(n)}))) for n in range(60)]
     assert sum(gains) < 8

@@ -1,4 +1,4 @@
-"""A request's frame as it has been read: its tools, its instructions and the messages that open it."""
+"""A request's preamble: its tools, its instructions and the messages before the model's first reply."""
 
 from copy import deepcopy
 from typing import Any
@@ -15,7 +15,7 @@ from streamfsm.request.model import Message, NeedsWholeHistory, Request
 from streamfsm.request.notes import Notes
 
 
-class Frame(Struct, frozen=True):
+class Preamble(Struct, frozen=True):
     """The state of a conversion that has read as far as the model's first reply."""
 
     request: Request
@@ -23,13 +23,15 @@ class Frame(Struct, frozen=True):
     options: bytes  # A body of the fields that are still to be read.
     is_plain_json: bool  # The dialect's own decoding did not take it.
     size: int  # About how much memory it holds.
-    tool_results: dict[str, Any] = {}
+    tool_results: dict[str, Any] = {}  # For `Request.from_tools`.
 
     def restore(self, request: Request, reading: ReadContext) -> None:
         _copy(self.request, self.reading, request, reading)
 
 
-def read_frame(fields: Fields, reader: RequestReader, request: Request, first: int, text_size: int) -> Frame:
+def read_preamble(
+    fields: Fields, reader: RequestReader, request: Request, first: int, text_size: int
+) -> Preamble:
     """Unless the stand-in is at `first`, the body was cut in a wrong place."""
     items, reading = fields.data.get(reader.history), fields.context
     if type(items) is not list or items[first:] != [STAND_IN]:
@@ -48,11 +50,13 @@ def read_frame(fields: Fields, reader: RequestReader, request: Request, first: i
     )
     # Later its texts keep their UTF-8 as well, and its tools are kept encoded.
     size = size_of((request, reading.notes, reading.lost_tools)) + 2 * text_size
-    frame = Frame(unread, replace(reading, notes=Notes(), own_search=None), encode(options), is_plain, size)
-    _copy(request, reading, frame.request, frame.reading)
-    if frame.request != request:  # A reader has filled in a field that is not copied.
+    preamble = Preamble(
+        unread, replace(reading, notes=Notes(), own_search=None), encode(options), is_plain, size
+    )
+    _copy(request, reading, preamble.request, preamble.reading)
+    if preamble.request != request:  # A reader has filled in a field that is not copied.
         raise NeedsWholeHistory
-    return frame
+    return preamble
 
 
 def _copy(request: Request, reading: ReadContext, to_request: Request, to_reading: ReadContext) -> None:
