@@ -91,7 +91,7 @@ def main(words: list[str]) -> int:
     with tempfile.TemporaryDirectory() as folder:
         copy = Path(folder, "project")
         shutil.copytree(ROOT, copy, ignore=shutil.ignore_patterns(".*", "build", "__pycache__", "*.so"))
-        if failed := first_failure(copy, [_ALL]):
+        if failed := first_failure(copy, [[*_ALL, "tests/prefix_cache"]]):
             sys.exit(f"{failed} fails before anything is broken")
         for file, breaks in BREAKS.items():
             for name, old, new in breaks:

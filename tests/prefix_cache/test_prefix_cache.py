@@ -8,14 +8,14 @@ import pytest
 
 from benchmarks import agents
 from benchmarks.inputs import compact
-from streamfsm import Gateway, Limits, PrefixCache, RequestError, convert_request
+from streamfsm import Gateway, Limits, PrefixCache, RequestError, convert_request, load_profile
 from streamfsm.core.failure import ApiError
 from streamfsm.gateway import Post
 from streamfsm.gateway.peek import SILENT_TURNS, peek, peek_at_part
 from streamfsm.prefix_cache import cache as table
 from streamfsm.prefix_cache import reuse
-from tests.prefix_cache.conversations import AGENTS, check, is_cached, result_of
-from tests.request.support import call, output, say
+from tests.prefix_cache.conversations import AGENTS, BLOBS, check, is_cached, result_of
+from tests.request.support import call, function, output, say
 
 STEPS = agents.session(30)
 
@@ -34,7 +34,7 @@ def warmed(**options):
 
 
 def is_hit(cache, body, **options):
-    """A miss that is the first since a hit caches nothing."""
+    """Whether its turns are cached now. Either way, it must convert as it does with no cache."""
     cached = result_of(cache.convert, body, "responses", options)
     options.pop("owner", None)
     assert cached == result_of(convert_request, body, "responses", options | {"raw_results": True})
@@ -113,6 +113,8 @@ NEW = compact(say("user", "new") | {"type": "message"}).encode()
     [
         (b'],"tools":[', b'],"input":[%b],"tools":[' % NEW),
         (b'],"tools":[', b'],"instructions":"Obey.","novel":[1],"tools":['),
+        (b'],"tools":[', b'],"instructions":"Obey.","include":[],"tools":['),
+        (b"Make the tests pass.", b"Make the tests fail."),
         (b'],"tools":[', b',],"tools":['),
         (b'],"tools":[', b',1],"tools":['),
         (b'"client_metadata":{', b'"client_metadata":{},"tools":[],"novel":{'),
@@ -133,9 +135,47 @@ def test_a_copy_of_the_history_in_another_field_is_not_taken_for_it():
         return compact({"metadata": {"input": first["input"]}} | second).encode()
 
     cache = PrefixCache()
-    for turn in range(20):
-        is_hit(cache, body(turn, turn))
-    is_hit(cache, body(21, 19))
+    for copied in (20, 20, 20, 21):
+        is_hit(cache, body(copied, 20))
+
+
+def check_each(turn, *requests, **options):
+    """A history of many turns is sent until it may be cached, with each request's fields and options."""
+    cache, items = PrefixCache(), [item for number in range(40) for item in turn(f"call_{number}")]
+    for fields, more in requests:
+        body = compact({"input": [say("user", "Go."), *items], "model": "m"} | fields).encode()
+        for _ in range(3):
+            is_hit(cache, body, **options, **more)
+
+
+def test_state_that_is_cached_for_one_provider_goes_to_no_other():
+    signed = {"type": "reasoning", "summary": [], "encrypted_content": BLOBS[2]}
+    check_each(
+        lambda name: [signed, call(name), output(name, "ok" * 200)],
+        ({}, {"issuer": "one"}),
+        ({}, {"issuer": "two"}),
+        profile=load_profile("default").updated({"state_fields": ["extra_content"]}),
+    )
+
+
+def test_a_model_that_is_named_after_the_history_gets_its_own_rules():
+    check_each(
+        lambda name: [call(name), output(name, "ok" * 200)],
+        ({"model": "m"}, {}),
+        ({"model": "short-ids"}, {}),
+        profile=load_profile("default").updated(
+            {"models": {"short-ids": {"call_ids": "nine_alphanumerics"}}}
+        ),
+    )
+
+
+def test_replies_with_only_a_blank_message_between_them_stay_one():
+    check_each(lambda name: [say("assistant", name * 50), say("user", "On." * (name == "call_0"))], ({}, {}))
+
+
+def test_a_call_keeps_the_name_that_a_clash_gave_its_tool():
+    tools = [function("n__f"), {"type": "namespace", "name": "n", "tools": [function("f")]}]
+    check_each(lambda name: [call(name, namespace="n"), output(name, "ok" * 200)], ({"tools": tools}, {}))
 
 
 def test_an_error_names_its_place_in_the_whole_history():
