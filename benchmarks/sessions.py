@@ -93,11 +93,12 @@ class Client:
 
 
 @contextmanager
-def both_proxies():
-    """A client of ours, and one of Switchyard."""
+def both_proxies(*options):
+    """A client of ours, which has these options, and one of Switchyard."""
 
     def ours(url, model, folder):
-        return sys.executable, "-m", "streamfsm", "serve", "--key-env", "UPSTREAM_KEY", "--upstream", url
+        serve = sys.executable, "-m", "streamfsm", "serve", "--key-env", "UPSTREAM_KEY"
+        return *serve, "--upstream", url, *options
 
     with ExitStack() as stack:
         folder = Path(stack.enter_context(TemporaryDirectory()))
@@ -133,9 +134,10 @@ def main():
     parser.add_argument("--quick", action="store_true", help="fewer turns, with room for noise")
     parser.add_argument("--seed", type=int, default=0, help="for another session")
     parser.add_argument("--save", action="store_true", help="rewrite the table in the manual")
+    parser.add_argument("serve", nargs="*", metavar="-- OPTION", help="for `streamfsm serve`")
     options = parser.parse_args()
     steps, rows, verdicts = agents.session(TURNS, options.seed), [], []
-    with both_proxies() as clients:
+    with both_proxies(*options.serve) as clients:
         for agent, (kind, (pace, target, ceiling)) in product(PATHS, ANSWERS.items()):
             play(clients, agent, steps, (0, 1, TURNS - 1), 0)  # This loads what first use loads.
             every, most = (

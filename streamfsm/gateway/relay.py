@@ -17,6 +17,7 @@ from streamfsm.gateway.commands import Post, Release, Run
 from streamfsm.gateway.reply import Reply
 from streamfsm.translator import Translator
 from streamfsm.translator.pipeline import Buffer
+from streamfsm.translator.upstream_response import ignore
 
 KEEPALIVE = 15.0
 IDLE_TIMEOUT = 300.0
@@ -98,10 +99,6 @@ class _Activity(IntEnum):
 _NEWS, _FRAMES = _Activity.NEWS, _Activity.FRAMES
 
 
-def _ignore(data: Buffer) -> bytes:
-    return b""
-
-
 def status_of(error: Exception) -> int:
     """Each HTTP library has its own class for a timeout, and they share only that word."""
     return GATEWAY_TIMEOUT if "Timeout" in type(error).__name__ else BAD_GATEWAY
@@ -123,7 +120,7 @@ class Relay:
         self._timing = timing
 
         # Of the upstream's response. In mid-stream these two are the translator's own methods.
-        self._feed: Callable[[bytes], bytes] = _ignore
+        self._feed: Callable[[bytes], bytes] = ignore
         self._is_in_mid_stream: Callable[[], bool] = bool
         self._receiver: Receiver | None = None
         self._is_for_client = False
@@ -264,7 +261,7 @@ class Relay:
         return Failure(BROKEN, f"The upstream {what}: {cause}", status)
 
     def _release(self, release: Release) -> None:
-        self._receiver, self._feed, self._is_in_mid_stream = None, _ignore, bool
+        self._receiver, self._feed, self._is_in_mid_stream = None, ignore, bool
         if self.commands and isinstance(self.commands[-1], Post | Run):  # The driver has not begun it.
             self.commands.pop()
         else:

@@ -33,7 +33,7 @@ from streamfsm.request.model import OwnSearch, WebTool
 from streamfsm.translator import Translator
 from streamfsm.translator.pipeline import PipelineState
 from streamfsm.translator.translator import TranslatorOptions, check_options
-from streamfsm.translator.upstream_response import UpstreamResponse
+from streamfsm.translator.upstream_response import UpstreamResponse, ignore
 
 DEFAULT_ATTEMPTS = 3
 
@@ -168,7 +168,7 @@ class Recovery:
     def feed(self) -> Callable[[bytes], bytes]:
         """Takes the body's next bytes, and returns the client's frames."""
         if self._response is None:
-            return _ignore
+            return ignore
         is_streamed = self.exchange is not None and self.exchange.stream
         return self._response.feed if is_streamed else self._feed_unsent
 
@@ -478,10 +478,6 @@ def _prefill_method(exchange: Exchange) -> Method | None:
     if prefill is None or exchange.continuation != "prefill":
         return None
     return Method.ECHOED_PREFILL if prefill.echoes else Method.PREFILL
-
-
-def _ignore(data: bytes) -> bytes:
-    return b""
 
 
 def _failed(failure: Failure) -> Outcome:

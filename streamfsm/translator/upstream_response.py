@@ -23,7 +23,8 @@ class ResponseState(Enum):
     DONE = "nothing more"
 
 
-def _ignore(data: bytes) -> bytes:
+def ignore(data: bytes) -> bytes:
+    """The `feed` of a response that is not being read."""
     return b""
 
 
@@ -49,7 +50,7 @@ class UpstreamResponse:
         self.error_body = b""
         self.refusal: Failure | None = None
         # It takes the body's next bytes and returns the client's frames. A caller may keep it after `begin`.
-        self.feed: Callable[[bytes], bytes] = _ignore
+        self.feed: Callable[[bytes], bytes] = ignore
 
     @property
     def wants_more(self) -> bool:
@@ -105,7 +106,7 @@ class UpstreamResponse:
         elif state is ResponseState.STREAM and self.translator is not None:
             self.feed = self.translator.feed
         elif state is ResponseState.DONE:  # These two would keep this object for the garbage collector.
-            self.feed, self._accept = _ignore, None
+            self.feed, self._accept = ignore, None
 
     def _feed(self, data: bytes) -> bytes:
         if self.state is ResponseState.SNIFFING and (is_page := is_markup(data)) is not None:
