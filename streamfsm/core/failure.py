@@ -17,6 +17,7 @@ NO_THREADS = "thread_unsupported_request"  # Anthropic's SDK resends the whole h
 UNUSABLE_CALL = "invalid_tool_call"
 FILTER_FAILED: Final = "filter_failed"
 MISMATCH = "attempt_mismatch"  # It stops a further attempt, and no client is told it.
+INTERRUPTED = "interrupted"  # The client asked for the stop.
 
 BAD_GATEWAY = 502
 GATEWAY_TIMEOUT = 504
@@ -37,6 +38,8 @@ class Failure(NamedTuple):
 SHUTTING_DOWN = Failure(BROKEN, "The proxy is shutting down.", 503)
 CLIENT_LEFT = Failure("client_disconnected", "The client left before the answer ended.", 499)
 INTERNAL_ERROR = Failure(SERVER_ERROR, "The proxy failed.", 500)
+# These codes steer our own steps, so no error of an upstream may keep one.
+OWN_SIGNALS = (MISMATCH, INTERRUPTED, CLIENT_LEFT.code)
 
 
 class StreamFault(Exception):

@@ -11,6 +11,7 @@ from streamfsm.core.failure import (
     BAD_GATEWAY,
     CONTEXT_OVERFLOW,
     INVALID_REQUEST,
+    OWN_SIGNALS,
     QUOTA,
     RATE_LIMIT,
     SERVER_ERROR,
@@ -76,6 +77,8 @@ def read_error(error: Any, status: int | None = None, headers: Mapping[str, str]
     details = fields.get("details")
     cause = details.get("error_code") if isinstance(details, dict) else None  # Anthropic's finer code
     code = _code(names, f"{cause[:100]} {message}" if isinstance(cause, str) else message, status)
+    if code in OWN_SIGNALS:
+        code = f"upstream_{code}"
     if code == CONTEXT_OVERFLOW or status is None:  # clients compact on a 400, and retry a 500 for ever
         status = _STATUS_OF.get(code, BAD_GATEWAY)
     wait = _wait_in_headers(headers) if headers else None

@@ -8,13 +8,12 @@ from typing import TYPE_CHECKING, Any
 
 import msgspec
 
-from streamfsm.core.failure import CLIENT_LEFT, INTERNAL_ERROR, ApiError, Failure, retry_headers
+from streamfsm.core.failure import CLIENT_LEFT, INTERNAL_ERROR, INTERRUPTED, ApiError, Failure, retry_headers
 from streamfsm.core.redaction import Redactor
 from streamfsm.dialects import find_dialect
 from streamfsm.gateway.commands import Command, Done, Head
 from streamfsm.gateway.receipt import Receipt, hide_keys, note_codes
 from streamfsm.machine.outcome import Outcome
-from streamfsm.machine.output import INTERRUPTED
 from streamfsm.translator import Translator
 
 if TYPE_CHECKING:

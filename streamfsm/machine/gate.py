@@ -12,6 +12,7 @@ from msgspec.structs import replace
 from streamfsm.core.arguments import canonical, normalise
 from streamfsm.core.failure import (
     BAD_GATEWAY,
+    INTERRUPTED,
     MISMATCH,
     TRUNCATED,
     UNREADABLE,
@@ -25,7 +26,7 @@ from streamfsm.machine.call import Call, CallInput, CallState
 from streamfsm.machine.custom_input import WRAPPER_CLOSE, unwrap
 from streamfsm.machine.endings import GATE, Content, Ending
 from streamfsm.machine.outcome import Outcome, Status, Usage, summed
-from streamfsm.machine.output import INTERRUPTED, LENGTH, Delivery, Item, Output
+from streamfsm.machine.output import LENGTH, Delivery, Item, Output
 from streamfsm.machine.phases import Cause, Signal, Verdict
 from streamfsm.machine.response import Response
 from streamfsm.machine.step import Step

@@ -22,7 +22,6 @@ CLEAN = "stop"
 LENGTH = "max_output_tokens"
 FILTERED = "content_filter"
 PAUSED = "pause_turn"  # a hosted tool's loop was suspended, and the answer with it
-INTERRUPTED = "interrupted"  # The client asked for the stop.
 
 OTHER_LOGPROBS = "Logprobs of anything but text"
 ITEM_COST = 256  # charged to the output limit, so that a flood of tiny items reaches it too
