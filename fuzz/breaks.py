@@ -122,7 +122,7 @@ BREAKS = {
         ("a changed turn goes unseen", " and body.startswith(memoryview(own)[:end])", ""),
         ("a changed preamble goes unseen", "body.startswith(ending, end)", "True"),
         ("another model's turns are used", "if (old.reading.profile,", "if (preamble.reading.profile,"),
-        ("a field is taken for items", "len(decoded) != 1 or", ""),
+        ("a field is taken for items", " and len(decoded) == 1", ""),
     ],
     "prefix_cache/preamble.py": [
         ("a copy is taken for the history", "items[first:] != [STAND_IN]", "not items"),

@@ -59,10 +59,9 @@ def likely_dialect(path: str, headers: Mapping[str, str]) -> DialectName:
 def client_keys(dialect: str, headers: Mapping[str, str], query: Mapping[str, str]) -> list[str]:
     """Every key that a request carries, beginning with the one in its dialect's own header."""
     keys = []
-    for name in sorted(KEY_HEADERS, key=lambda name: name != WIRES[dialect].key_header):
-        value, prefix = headers.get(name, ""), KEY_HEADERS[name]
-        if value.lower().startswith(prefix.lower()):
-            keys.append(value[len(prefix) :].strip())
+    for name in dict.fromkeys((WIRES[dialect].key_header, *KEY_HEADERS)):
+        if (value := headers.get(name)) and value.lower().startswith(KEY_HEADERS[name].lower()):
+            keys.append(value[len(KEY_HEADERS[name]) :].strip())
     return [key for key in (*keys, query.get("key")) if key]
 
 

@@ -13,6 +13,7 @@ from streamfsm.request.decoding import STAND_IN
 
 _COMMA = re.compile(rb"\s*,?\s*").match
 _MODELS_TYPES = ("reasoning", "function_call", "custom_tool_call")
+_MARK = b'"cache_control"'
 _LONGEST_VARYING = 4096
 _STAND_IN = b"%d" % STAND_IN
 
@@ -20,17 +21,14 @@ _STAND_IN = b"%d" % STAND_IN
 class Layout(NamedTuple):
     """Where the items of a body's history lie, from the model's first reply on.
 
-    {..., "input": [ opening, | cached turns, | a turn, | newer turns | ], ...}
-                            start        cached_end  shared_end      end
-
-    A later body must be the same as far as `shared_end`, since a turn may bear on the one before it.
+    {..., "input": [ opening, | cached turns, | newer turns | ], ...}
+                            start        cached_end        end
     """
 
     first: int  # The first reply's place in the history.
     cached_items: int
     start: int
     cached_end: int
-    shared_end: int
     end: int
 
     def preamble_of(self, body: bytes) -> bytes:
@@ -53,7 +51,7 @@ class Layout(NamedTuple):
 
     def grown(self, growth: "Growth") -> "Layout":
         items = self.cached_items + growth.items
-        return Layout(self.first, items, self.start, growth.cached_end, growth.shared_end, self.end)
+        return Layout(self.first, items, self.start, growth.cached_end, self.end)
 
 
 class Growth(NamedTuple):
@@ -61,7 +59,6 @@ class Growth(NamedTuple):
 
     items: int
     cached_end: int
-    shared_end: int
 
 
 class _Item(Struct, gc=False):
@@ -82,7 +79,7 @@ def find_layout(body: bytes, key: str) -> Layout | None:
     opening = re.search(rb'"%b"\s*:\s*\[\s*' % key.encode(), body) if first else None
     start = opening and _skip(body, opening.end(), items[:first])
     end = start and _skip(body, start, items[first:])
-    return Layout(first, 0, start, start, start, end) if start and end else None
+    return Layout(first, 0, start, start, end) if start and end else None
 
 
 def find_end(body: bytes, key: str, layout: Layout) -> int | None:
@@ -100,25 +97,21 @@ def varying_end(body: bytes, key: str) -> bytes:
 
 
 def find_growth(body: bytes, layout: Layout) -> Growth | None:
-    """All uncached items but the last two replies, near which clients still move their cache marks."""
+    """All uncached items before the last reply, or before the one before if a cache mark is yet to move."""
     try:
         items = _decode_items(b"[%b]" % body[layout.cached_end : layout.end])
     except JSON_ERRORS:
         return None
-    replies: list[int] = []
-    reply = None  # The earliest item yet seen of a reply, going backwards.
+    reply, may_move = None, True  # `reply` is the earliest item yet seen of one, going backwards.
     for place in range(len(items) - 1, 0, -1):
         speaker = _speaker(items[place])
         if speaker == "model":
             reply = place
+        elif speaker == "user" and reply and may_move and _MARK in bytes(items[place]):
+            reply, may_move = None, False
         elif speaker == "user" and reply:
-            replies.append(reply)
-            reply = None
-        if len(replies) == 2:
-            last, before = replies
-            end = _skip(body, layout.cached_end, items[:before])
-            shared_end = end and _skip(body, end, items[before:last])
-            return Growth(before, end, shared_end) if end and shared_end else None
+            end = _skip(body, layout.cached_end, items[:reply])
+            return Growth(reply, end) if end else None
     return None
 
 

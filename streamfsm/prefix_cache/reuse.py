@@ -34,7 +34,7 @@ class CachedBody(Struct, frozen=True):
 
     def begins(self, body: bytes) -> bool:
         """Whether that is a later body of this one's. Many begin alike, so the end is compared first."""
-        own, end = self.body, self.layout.shared_end
+        own, end = self.body, self.layout.cached_end
         glimpse = max(end - _GLIMPSE_BYTES, 0)
         return body.startswith(own[glimpse:end], glimpse) and body.startswith(memoryview(own)[:end])
 
@@ -113,10 +113,10 @@ class Reuse:
             )
         except JSON_ERRORS:
             raise NeedsWholeHistory from None
-        if decoded is None or len(decoded) != 1 or decoded[reader.history][:1] != [STAND_IN]:
+        items: list[Any] = decoded[reader.history] if decoded is not None and len(decoded) == 1 else []
+        if len(items) < 2 or items[0] != STAND_IN:
             raise NeedsWholeHistory
-        items: list[Any] = decoded[reader.history][1:]
-        return items
+        return items[1:]
 
 
 def first_reuse(body: bytes, reader: RequestReader) -> Reuse | None:
@@ -139,7 +139,7 @@ def next_reuse(body: bytes, reader: RequestReader, old: CachedBody) -> Reuse | N
     end = len(body) - len(varying) - len(ending)
     preamble: Preamble | None = old.preamble
     if not (
-        bool(varying) == bool(old.varying_size) and end > layout.shared_end and body.startswith(ending, end)
+        bool(varying) == bool(old.varying_size) and end > layout.cached_end and body.startswith(ending, end)
     ):
         if layout.cached_end - layout.start < _PREAMBLE_COST * (layout.start + len(ending)):
             return None

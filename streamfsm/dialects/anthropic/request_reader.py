@@ -21,6 +21,7 @@ from streamfsm.request.model import (
     HistoryCall,
     Media,
     Message,
+    NeedsWholeHistory,
     OutputFormat,
     Part,
     Passthrough,
@@ -85,6 +86,8 @@ def read_conversation(body: Fields, request: Request) -> None:
 def read_history(messages: list[Any], first: int, context: ReadContext, request: Request) -> None:
     passing: list[Entry] = []  # System messages that last until the user's next one.
     cleared: set[int] = set()
+    if request.cached is not None and not (context.history_goes_on or _has_users_turn(messages)):
+        raise NeedsWholeHistory  # Cached system messages were cleared on the word that one follows.
     paths: list[str] = item_paths(HISTORY, first, len(messages))
     for index, sent in enumerate(messages):
         path = paths[index]
@@ -103,6 +106,13 @@ def read_history(messages: list[Any], first: int, context: ReadContext, request:
         cleared.update(map(id, passing))
     if cleared:
         request.history = [item for item in request.history if id(item) not in cleared]
+
+
+def _has_users_turn(messages: list[Any]) -> bool:
+    for message in reversed(messages):  # noqa: SIM110
+        if type(message) is dict and message.get("role") == "user":
+            return True
+    return False
 
 
 def read_options(body: Fields, request: Request) -> None:

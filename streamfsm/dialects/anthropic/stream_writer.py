@@ -19,10 +19,19 @@ from streamfsm.machine.outcome import Outcome, Usage
 from streamfsm.machine.output import FILTERED, LENGTH, PAUSED, Citation, Item, Output
 from streamfsm.machine.reasons import meaning_of
 from streamfsm.machine.writer import DeltaFrame, Writer, failure_of
+from streamfsm.wire.fastpath import Template
 
 _DELTA_HEAD = (
     b'event: content_block_delta\ndata: {"type":"content_block_delta","index":%d,"delta":{"type":%b:'
 )
+_BLOCK_START = Template(
+    b'event: content_block_start\ndata: {"type":"content_block_start","index":%d,"content_block":%b}\n\n'
+)
+_BLOCK_STOP = Template(b'event: content_block_stop\ndata: {"type":"content_block_stop","index":%d}\n\n')
+_EMPTY_BLOCKS = {
+    "text": b'{"type":"text","text":""}',
+    "reasoning": b'{"type":"thinking","thinking":"","signature":""}',
+}
 _DELTA_FIELDS = {
     "text": b'"text_delta","text"',
     "refusal": b'"text_delta","text"',
@@ -94,6 +103,9 @@ class AnthropicWriter(Writer):
         index = self._blocks
         self._indexes.append(index)
         self._blocks, self._open_blocks = index + 1, self._open_blocks + 1
+        if not (item.extra or item.opaque or item.content or item.citations) and item.kind in _EMPTY_BLOCKS:
+            self.renamed()
+            return self.out.append(_BLOCK_START % (index, _EMPTY_BLOCKS[item.kind]))
         block = _block(item)
         arguments = block.get("input")
         if "input" in block and item.kind in ("call", "passthrough"):
@@ -129,7 +141,7 @@ class AnthropicWriter(Writer):
         if item.opaque and not _redacted(item):
             delta = {"type": "signature_delta", "signature": _signature(item)}
             self._emit("content_block_delta", index=self._indexes[item.index], delta=delta)
-        self._emit("content_block_stop", index=self._indexes[item.index])
+        self.out.append(_BLOCK_STOP % (self._indexes[item.index],))
         self._open_blocks -= 1
 
     def end(self, outcome: Outcome) -> None:
