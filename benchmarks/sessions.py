@@ -32,7 +32,7 @@ HEADERS = {"content-type": "application/json", "anthropic-version": "2023-06-01"
 TURNS = 80
 #: Each kind of answer: the seconds between its chunks, and two multiples of Switchyard's CPU. The first is
 #: our target. --quick fails past the second, which leaves room for noise above today's figures.
-ANSWERS = {"live": (0.004, 0.9, 1.2), "in one write": (0, 0.5, 1.0)}
+ANSWERS = {"live": (0.004, 0.9, 1.1), "in one write": (0, 0.5, 0.65)}
 QUICK_TRIES = 3
 
 
@@ -140,10 +140,7 @@ def main():
     with both_proxies(*options.serve) as clients:
         for agent, (kind, (pace, target, ceiling)) in product(PATHS, ANSWERS.items()):
             play(clients, agent, steps, (0, 1, TURNS - 1), 0)  # This loads what first use loads.
-            every, most = (
-                (3 if pace else 1) * (3 if options.quick else 1),
-                ceiling if options.quick else target,
-            )
+            every, most = (9 if pace else 1, ceiling) if options.quick else (1, target)
             for _ in range(QUICK_TRIES if options.quick else 1):
                 pairs = play(clients, agent, steps, range(every // 2, TURNS, every), pace)
                 if (ratio := usual_ratio(pairs)) <= most:
