@@ -16,7 +16,7 @@ from streamfsm.core.failure import BAD_GATEWAY, BROKEN, CLIENT_LEFT, GATEWAY_TIM
 from streamfsm.gateway.commands import Post, Release, Run
 from streamfsm.gateway.reply import Reply
 from streamfsm.translator import Translator
-from streamfsm.translator.pipeline import Buffer
+from streamfsm.translator.pipeline import Buffer, Pipeline
 from streamfsm.translator.upstream_response import ignore
 
 KEEPALIVE = 15.0
@@ -119,9 +119,9 @@ class Relay:
         self._steps = steps
         self._timing = timing
 
-        # Of the upstream's response. In mid-stream these two are the translator's own methods.
+        # Of the upstream's response. In mid-stream, chunks go straight to the pipeline.
         self._feed: Callable[[bytes], bytes] = ignore
-        self._is_in_mid_stream: Callable[[], bool] = bool
+        self._pipeline: Pipeline | None = None
         self._receiver: Receiver | None = None
         self._is_for_client = False
         self._time_limit: float | None = None
@@ -154,8 +154,9 @@ class Relay:
     def feed(self, data: Buffer) -> bytes:
         """The next bytes of the upstream's body. Write what this returns, and then drain the commands."""
         try:
-            frames = self._feed(data)
-            if self._is_in_mid_stream() and not self.commands:
+            pipeline: Pipeline | None = self._pipeline
+            frames: bytes = self._feed(data) if pipeline is None else pipeline.feed(data)
+            if pipeline is not None and pipeline.is_reading() and not self.commands:
                 if frames:
                     self._activity = _FRAMES
                     return frames
@@ -220,7 +221,9 @@ class Relay:
         if (stream := reply.stream) and self._is_for_client and stream.has_output and frames:
             if reply.receipt.first_token is None:
                 reply.receipt.first_token = monotonic() - reply.started
-            self._feed, self._is_in_mid_stream = receiver.feed, stream.stream.is_reading
+            self._feed = receiver.feed
+            if self._feed == stream.pipeline.feed:  # It is not, for several choices or a body of JSON lines.
+                self._pipeline = stream.pipeline
         return frames
 
     def _after_feed(self, data: Buffer, frames: bytes) -> None:
@@ -261,7 +264,7 @@ class Relay:
         return Failure(BROKEN, f"The upstream {what}: {cause}", status)
 
     def _release(self, release: Release) -> None:
-        self._receiver, self._feed, self._is_in_mid_stream = None, ignore, bool
+        self._receiver, self._feed, self._pipeline = None, ignore, None
         if self.commands and isinstance(self.commands[-1], Post | Run):  # The driver has not begun it.
             self.commands.pop()
         else:

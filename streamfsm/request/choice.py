@@ -76,6 +76,8 @@ def _just_answered(history: list[Entry]) -> list[HistoryCall]:
         elif isinstance(item, HistoryCall):
             calls.append(item)
         elif isinstance(item, CachedTurns):
+            if calls:  # Each of their calls has a result after it, which ends this turn.
+                break
             raise NeedsWholeHistory
         elif isinstance(item, Message) and item.role != "system":
             speaks = any(isinstance(part, Text) for part in item.parts)

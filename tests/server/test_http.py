@@ -6,6 +6,7 @@ import shutil
 import socket
 import subprocess
 import time
+from email.utils import parsedate_to_datetime
 
 import pytest
 
@@ -70,6 +71,14 @@ def test_an_offer_of_http2_is_declined_and_its_body_kept(proxy, pause_at):
             time.sleep(0.02)
             connection.sendall(post(OFFER)[pause_at:])
             assert text_of(response_on(connection).read()) == "Hello"
+
+
+def test_each_response_has_the_date_of_its_own_second(proxy):
+    client, dates = proxy(), []
+    for pause in (0, 1.05):
+        time.sleep(pause)
+        dates.append(parsedate_to_datetime(client.get("/health").headers["date"]).timestamp())
+    assert dates[0] < dates[1] and abs(dates[1] - time.time()) < 60
 
 
 @pytest.mark.parametrize("program", ["curl", "java"])

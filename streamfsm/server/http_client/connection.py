@@ -72,7 +72,7 @@ class Connection:
         self._headers: dict[str, str] = {}
         self._status = 0
         self._is_head_told = False
-        self._is_plain = False  # in the middle of a body that needs no unpacking
+        self._is_plain: bool = False  # in the middle of a body that needs no unpacking
         self._is_over = False
         self._problem: str | None = None
         self._overhead: Size = 0

@@ -25,7 +25,8 @@ class TlsLayer:
         self.set_protocol(above)
         self._incoming, self._outgoing = ssl.MemoryBIO(), ssl.MemoryBIO()
         self._tls = context.wrap_bio(self._incoming, self._outgoing, server_hostname=host)
-        self._take, self._read = self._incoming.write, self._tls.read
+        # The public `read` only calls this one, which would add a Python frame to each chunk.
+        self._take, self._read = self._incoming.write, self._tls._sslobj.read  # type: ignore[attr-defined]
         self._is_secure: bool = False
         self._error: Exception | None = None
         self.handshake: asyncio.Future[None] = asyncio.get_running_loop().create_future()

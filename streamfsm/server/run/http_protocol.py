@@ -7,9 +7,12 @@ import asyncio
 import math
 import socket
 import struct
+import time
 from collections.abc import Callable
 from enum import Enum
+from functools import lru_cache
 from typing import Any, cast
+from wsgiref.handlers import format_date_time
 
 from httptools import HttpParserError, HttpParserUpgrade, HttpRequestParser
 from uvicorn.protocols.http.httptools_impl import STATUS_LINE, HttpToolsProtocol, RequestResponseCycle
@@ -111,6 +114,7 @@ class HttpProtocol(HttpToolsProtocol):
             raise HttpParserError  # This stops the parser.
         self._head_bytes = 0
         self._stop_read_timer()
+        self.server_state.default_headers = _date_header(int(time.time()))  # No timer of ours renews it.
         if self.parser.should_upgrade() and self.parser.get_method() != b"CONNECT":
             self._reading = _Reading.OFFER
             self.scope["method"] = self.parser.get_method().decode()
@@ -251,6 +255,11 @@ class HttpProtocol(HttpToolsProtocol):
         self._stop_read_timer()
         if self._write_timer:
             self._write_timer.cancel()
+
+
+@lru_cache(1)
+def _date_header(second: int) -> list[tuple[bytes, bytes]]:
+    return [(b"date", format_date_time(second).encode())]
 
 
 def _send_without_chunks(cycle: RequestResponseCycle, peer: socket.socket) -> None:

@@ -10,7 +10,6 @@ import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from functools import partial
-from itertools import count
 from types import FrameType
 from typing import cast
 
@@ -28,8 +27,7 @@ SIGNALS = [
 
 _KEEP_ALIVE_SECONDS = 75  # longer than nginx keeps an idle connection, so the proxy never drops one first
 _POLL_SECONDS = 0.02
-_TICKS_A_SECOND = 10  # as uvicorn counts them
-_TRIM_SECONDS = 10
+_TIDY_SECONDS = 10
 # glibc's M_TRIM_THRESHOLD and M_MMAP_THRESHOLD. Without them, each request's memory is paged in anew.
 _HEAP_OPTIONS = {-1: 16 << 20, -3: 4 << 20}
 _YOUNG_OBJECTS = 10_000  # at the default of 700, the collector walks each request while it is still open
@@ -121,7 +119,10 @@ class ProxyServer(uvicorn.Server):
         yield
 
     async def main_loop(self) -> None:
-        """Once a second, or when woken. uvicorn's ten times would add to each live stream's CPU."""
+        """uvicorn's wakes ten times a second, and each time costs as much as several chunks.
+
+        This one only tidies up now and then, or looks each second at a configuration's file.
+        """
         loop, woken = asyncio.get_running_loop(), asyncio.Event()
 
         def wake() -> None:
@@ -129,16 +130,17 @@ class ProxyServer(uvicorn.Server):
                 loop.call_soon_threadsafe(woken.set)
 
         self._wake = wake
-        for second in count():
+        pause = 1 if isinstance(self._proxy.settings.config, str) else _TIDY_SECONDS
+        tidy_at = 0.0
+        while not self.should_exit:
             must_reload, self._must_reload = self._must_reload, False
             self._proxy.reload(if_changed=not must_reload)
-            if second % _TRIM_SECONDS == 0:
+            if loop.time() >= tidy_at:
+                tidy_at = loop.time() + _TIDY_SECONDS - _POLL_SECONDS  # A timer may be a little early.
                 self._proxy.gateway.options.prefixes.forget_idle()
                 if self._trim:
                     self._trim(0)
-            if await self.on_tick(second * _TICKS_A_SECOND):
-                return
-            timer = loop.call_later(1, woken.set)
+            timer = loop.call_later(pause, woken.set)
             await woken.wait()
             timer.cancel()
             woken.clear()
