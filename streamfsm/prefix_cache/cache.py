@@ -122,19 +122,19 @@ class PrefixCache:
             if not self._is_worth_trying(opening):
                 return None
             reuse = first_reuse(body, reader)
+        if reuse is None:
+            self._forget(old)
+            return None
+        # A preamble that is not read again cannot show which of a profile's dialects it needs.
+        upstream = old.upstream if old and not reuse.reads_preamble else key.upstream
         try:
-            if reuse is None:
-                raise NeedsWholeHistory
-            # A preamble that is not read again cannot show which of a profile's dialects it needs.
-            upstream = old.upstream if old and not reuse.reads_preamble else key.upstream
             made = convert_request(
                 reuse.text, key.client, upstream, key.profile, key.model, cached=reuse, **options
             )
         except RequestError:  # It is to be told in terms of the whole body.
             return None
         except NeedsWholeHistory:
-            if old is not None:
-                self._replace(old, None)
+            self._forget(old)
             return None
         if old is not None and old.opening is not None:
             self._misses.pop(old.opening, None)
@@ -157,6 +157,10 @@ class PrefixCache:
                 prefix.used_at = monotonic()
                 return prefix
         return None
+
+    def _forget(self, old: _Prefix | None) -> None:
+        if old is not None:
+            self._replace(old, None)
 
     def _replace(self, old: _Prefix | None, new: _Prefix | None) -> None:
         """Those that were used least recently make room."""

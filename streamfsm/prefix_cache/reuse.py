@@ -124,11 +124,13 @@ def first_reuse(body: bytes, reader: RequestReader) -> Reuse | None:
     layout = find_layout(body, reader.history)
     if layout is None or (growth := find_growth(body, layout)) is None:
         return None
-    try:
-        older = reader.decode and layout.new_items_of(body, reader.history, growth.cached_end)
-        has_odd_items = bool(reader.decode and older and reader.decode(older, True) is None)
-    except JSON_ERRORS:
-        return None
+    has_odd_items = False
+    if reader.decode is not None:
+        older = layout.new_items_of(body, reader.history, growth.cached_end)
+        try:
+            has_odd_items = reader.decode(older, True) is None
+        except JSON_ERRORS:
+            return None
     return Reuse(body, layout, varying_end(body, reader.varying_field), growth, has_odd_items)
 
 
