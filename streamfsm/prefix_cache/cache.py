@@ -3,9 +3,10 @@
 from collections.abc import Callable
 from functools import cache
 from os import PathLike
-from threading import Lock
+from threading import Lock, Timer
 from time import monotonic
 from typing import Any, NamedTuple
+from weakref import ref
 
 from msgspec import Struct
 
@@ -57,7 +58,8 @@ class _Prefix(Struct, eq=False):
 class PrefixCache:
     """Converts requests, and remembers the turns that the next request of each conversation will repeat.
 
-    It holds about `max_bytes` at most, and may serve many threads.
+    It holds about `max_bytes` at most, and may serve many threads. A conversation is forgotten after ten idle
+    minutes, for which a thread sleeps while any is held.
     """
 
     def __init__(self, max_bytes: int = PREFIX_CACHE_BYTES) -> None:
@@ -67,6 +69,7 @@ class PrefixCache:
         self._prefixes: tuple[_Prefix, ...] = ()  # It is replaced whole, so readers need no lock.
         self._misses: dict[int, int] = {}  # By a hash of the owner and the body's first bytes.
         self._lock = Lock()
+        self._timer: Timer | None = None
 
     def __reduce__(self) -> tuple[Any, ...]:
         return PrefixCache, (0,)  # Another process converts the whole request.
@@ -105,10 +108,6 @@ class PrefixCache:
         owners_hash = hash(owner)
         prefix = self._find(body, lambda key: key.owner == owners_hash and key.client == client)
         return prefix.cached.layout.without_cached(body, stand_in) if prefix else body
-
-    def forget_idle(self) -> None:
-        """Let go of conversations that have been idle for ten minutes. Caching another does so too."""
-        self._replace(None, None)
 
     def _reuse(self, body: bytes, key: _Key, options: dict[str, Any]) -> Exchange | None:
         """None if the body has to be converted whole."""
@@ -173,6 +172,21 @@ class PrefixCache:
                     kept.append(prefix)
                     room -= prefix.size
             self._prefixes = tuple(kept)
+            if kept and not (self._timer and self._timer.is_alive()):  # No thread survives a fork.
+                self._forget_idle_in(min(prefix.used_at for prefix in kept) - earliest)
+
+    def _forget_idle_in(self, seconds: float) -> None:
+        """Most hosts have no clock to lend, and an idle one would keep its users' prompts for ever."""
+
+        def forget_idle() -> None:
+            if (cache := if_alive()) is not None:
+                cache._timer = None
+                cache._replace(None, None)
+
+        self._timer = timer = Timer(seconds, forget_idle)
+        if_alive = ref(self, lambda _: timer.cancel())
+        timer.daemon = True
+        timer.start()
 
 
 @cache

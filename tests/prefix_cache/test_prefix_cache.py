@@ -1,5 +1,7 @@
 import json
 import pickle
+import threading
+import time
 import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
 
@@ -16,6 +18,7 @@ from streamfsm.prefix_cache import cache as table
 from streamfsm.prefix_cache import reuse
 from tests.prefix_cache.conversations import AGENTS, BLOBS, check, is_cached, result_of
 from tests.request.support import call, function, output, say
+from tests.support.rig import eventually
 
 STEPS = agents.session(30)
 
@@ -281,13 +284,22 @@ def test_a_gateway_sees_the_same_of_a_body_with_turns_cached(greets):
         peek_at_part(part + b"x", body + b"x", Limits())
 
 
-def test_an_idle_conversation_is_forgotten(monkeypatch):
-    cache = warmed()
-    cache.forget_idle()
-    assert is_hit(cache, CODEX[10])
-    monkeypatch.setattr(table, "_IDLE_SECONDS", -1)
-    cache.forget_idle()
+def test_an_idle_conversation_is_forgotten_with_no_further_request(monkeypatch):
+    monkeypatch.setattr(table, "_IDLE_SECONDS", 0.5)
+    before, cache = set(threading.enumerate()), warmed()
+    for _ in range(8):  # It outlives the first timer by being used.
+        time.sleep(0.1)
+        assert is_hit(cache, CODEX[10])
+    eventually(lambda: set(threading.enumerate()) <= before)
     assert cache.without_cached_turns(CODEX[11], "responses", "") == CODEX[11]
+
+
+def test_a_cache_that_is_dropped_takes_its_thread_along():
+    before, cache = set(threading.enumerate()), warmed()
+    [timer] = set(threading.enumerate()) - before
+    del cache
+    timer.join(20)
+    assert not timer.is_alive()
 
 
 def test_another_process_is_sent_none_of_it():

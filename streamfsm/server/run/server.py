@@ -137,7 +137,6 @@ class ProxyServer(uvicorn.Server):
             self._proxy.reload(if_changed=not must_reload)
             if loop.time() >= tidy_at:
                 tidy_at = loop.time() + _TIDY_SECONDS - _POLL_SECONDS  # A timer may be a little early.
-                self._proxy.gateway.options.prefixes.forget_idle()
                 if self._trim:
                     self._trim(0)
             timer = loop.call_later(pause, woken.set)
