@@ -50,7 +50,8 @@ STREAM_MODULES = [
     "streamfsm.gateway.relay",
     "streamfsm.server.http_client.tls",
     "streamfsm.server.http_client.connection",
-    "streamfsm.server.response_sender",
+    "streamfsm.server.sender",
+    "streamfsm.server.run.socket_sender",
     "streamfsm.server.driver",
     # What most requests go through.
     "streamfsm.request.names",

@@ -144,6 +144,9 @@ class Gateway:
             if refusal:
                 raise refusal
             request.check_keys()
+            if job := request.body_job:
+                request.body_job = None
+                request.body = yield job
             yield from self._dispatch(request)
         finally:
             self.options.budget.release(request)

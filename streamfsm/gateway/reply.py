@@ -89,6 +89,10 @@ class Reply:
         self._send_body(200, body, {**self._headers(), **headers})
         self.receipt.outcome = "completed"
 
+    def send_content(self, status: int, content: bytes, headers: dict[str, str]) -> None:
+        self._send_head(status, headers | {"content-length": str(len(content))}, False)
+        self.commands.append(content)
+
     def send_error(self, error: Exception) -> None:
         receipt, failure = self.receipt, self._redacted(self._naming_the_key(failure_in(error)))
         self.error = self.error or error
@@ -130,10 +134,7 @@ class Reply:
         self.commands.append(Head(status, headers, is_stream))
 
     def _send_body(self, status: int, body: Any, headers: dict[str, str]) -> None:
-        content = msgspec.json.encode(body)
-        headers["content-type"], headers["content-length"] = "application/json", str(len(content))
-        self._send_head(status, headers, False)
-        self.commands.append(content)
+        self.send_content(status, msgspec.json.encode(body), headers | {"content-type": "application/json"})
 
     def _headers(self) -> dict[str, str]:
         headers = kept_headers(self.upstream_headers)

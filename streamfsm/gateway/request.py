@@ -10,6 +10,7 @@ from urllib.parse import parse_qsl
 from msgspec import Struct
 
 from streamfsm.core.failure import ApiError
+from streamfsm.core.jobs import Run
 from streamfsm.core.redaction import Redactor
 from streamfsm.core.text import fits_header
 from streamfsm.dialects.routes import client_keys, find_route, likely_dialect
@@ -54,6 +55,7 @@ class ClientRequest:
         self.dialect = self.route.dialect if self.route else likely_dialect(path, headers)
         self.keys = client_keys(self.dialect, headers, self.query)
         self.body = b""  # Whoever reads it last empties it, or it would live as long as the stream.
+        self.body_job: Run | None = None  # It gives the body, if that is still in pieces.
         self.grant: Grant | None = None
         self.user: User | None = None
         self.tenant: str | None = None

@@ -22,7 +22,6 @@ from streamfsm.recovery.key_command import fetch_key
 from streamfsm.recovery.target import request_headers
 from streamfsm.server.http_client.pool import Network, Pool
 from streamfsm.server.http_client.request import NoConnection, fetch
-from streamfsm.server.ticker import Ticker
 
 _LIST_SECONDS = 5
 _LOAD_SECONDS = 120
@@ -54,7 +53,7 @@ class ModelListing(NamedTuple):
 
 @asynccontextmanager
 async def opened_pool(connect_timeout: float) -> AsyncIterator[Pool]:
-    pool = Pool(Network(), Ticker(1), connect_timeout)
+    pool = Pool(Network(), connect_timeout)
     try:
         yield pool
     finally:

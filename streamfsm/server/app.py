@@ -1,31 +1,29 @@
-"""The proxy's routes."""
+"""The proxy as an ASGI app."""
 
-import re
+import asyncio
 from collections.abc import AsyncIterator, Awaitable
 from contextlib import asynccontextmanager
+from functools import partial
 
 from starlette.applications import Starlette
 from starlette.routing import Route, WebSocketRoute
 from starlette.types import Message, Receive, Scope, Send
 
-from streamfsm.adapters.asgi_response import body_message, start_message
-from streamfsm.core.failure import ApiError
-from streamfsm.dialects.routes import why_no_route
-from streamfsm.gateway.commands import Head
-from streamfsm.gateway.gateway import BASES
+from streamfsm.core.failure import CLIENT_LEFT, ApiError
 from streamfsm.gateway.request import ClientRequest
-from streamfsm.server import metrics
+from streamfsm.server.asgi_sender import AsgiSender
 from streamfsm.server.driver import CallbackDriver
-from streamfsm.server.proxy import METRICS, Authorize, OnEnd, Proxy
-from streamfsm.server.response_sender import TRANSPORT, ResponseSender
+from streamfsm.server.proxy import Authorize, OnEnd, Proxy
+from streamfsm.server.routes import NO_WEBSOCKET, admit, expects_body, is_probe, relay_for
 from streamfsm.server.settings import Settings
 from streamfsm.server.upload import Upload
 from streamfsm.server.websocket import ResponsesSocket
 
-_OTHER_ROUTES = re.compile(rf"(?:{'|'.join(BASES)})/(?:models|responses|conversations)(?:/|\Z)")
-_PROBES = {"/health", "/api/hello"}  # The second is Claude Code's, which it sends with no token.
 _SOCKET_PATH = "/v1/responses"
-_NO_WEBSOCKET = "No WebSocket is served here: use HTTP POST."  # On a 426, Codex falls back at once.
+_BODY_DROPPED = (
+    "The server dropped the body, since the request offers another protocol. "
+    "Have the client use HTTP/1.1, or start uvicorn with --http h11."
+)
 
 
 def create_app(
@@ -51,28 +49,24 @@ def create_app(
 
 
 class ProxyApp:
-    """The proxy's ASGI entry. `serve` runs it as it is, without Starlette's layers around it."""
+    """The proxy's ASGI entry. `serve` uses it only for WebSockets."""
 
     def __init__(self, proxy: Proxy) -> None:
         self.proxy = proxy
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         proxy, mounted = self.proxy, scope.get("path_params")
-        path = "/" + mounted["path"] if mounted else scope["path"]
+        request = proxy.request_of(scope, "/" + mounted["path"] if mounted else scope["path"])
         if scope["type"] == "websocket":
-            return await self._open_socket(scope, path, receive, send)
-        if path in _PROBES and scope["method"] in ("GET", "HEAD"):
-            return await _send_text(send, b'{"status":"ok"}', "application/json")
-        state, request, refusal = proxy.loop_state(), proxy.new_request(scope, path), None
+            return await self._open_socket(request, scope, receive, send)
+        refusal = None
         proxy.metrics.count_open(1)
         try:
-            if request.headers.get("upgrade", "").lower() == "websocket":
-                raise ApiError("", _NO_WEBSOCKET, 426)
-            await proxy.authenticate(request, scope)
-            if path != METRICS:
-                _check_base(request)
-                if request.method == "POST":
-                    request.body = await Upload(proxy, state).read(request, receive)
+            admit(proxy, request, scope.get("server"))
+            if not is_probe(request):
+                await proxy.authorize(request, scope)
+            if expects_body(request):
+                await self._read_body(request, receive)
         except Exception as error:
             refusal = error
         except BaseException:
@@ -80,39 +74,47 @@ class ProxyApp:
             raise
         finally:
             proxy.metrics.count_open(-1)
-        if path == METRICS and refusal is None:
-            return await _send_text(send, proxy.metrics.render(), metrics.CONTENT_TYPE)
-        # Only these requests have a response that may be written in chunks, straight to the socket.
-        is_direct = not mounted and scope["http_version"] == "1.1" and request.method != "HEAD"
-        sender = ResponseSender(
-            state.ticker.loop, receive, send, scope["state"].get(TRANSPORT) if is_direct else None
-        )
-        await CallbackDriver(proxy, state, proxy.gateway.relay(request, refusal), sender).run()
+        await self._answer(request, refusal, AsgiSender(receive, send))
 
-    async def _open_socket(self, scope: Scope, path: str, receive: Receive, send: Send) -> None:
+    def _answer(
+        self, request: ClientRequest, refusal: Exception | None, sender: AsgiSender
+    ) -> Awaitable[None]:
         proxy = self.proxy
-        request = proxy.new_request(scope, path)
+        return sender.run(
+            CallbackDriver(proxy, proxy.loop_state(), relay_for(proxy, request, refusal), sender)
+        )
 
+    async def _read_body(self, request: ClientRequest, receive: Receive) -> None:
+        """Raises `ApiError` for a body that is refused, or whose client has left."""
+        state, deadline = self.proxy.loop_state(), asyncio.timeout(None)
+        upload, more = Upload(self.proxy, state, request, partial(deadline.reschedule, 0)), True
+        upload.add(b"")
+        state.ticker.add(upload)
+        try:
+            async with deadline:
+                while more:
+                    message = await receive()
+                    if message["type"] == "http.disconnect":
+                        raise ApiError.of(CLIENT_LEFT)
+                    upload.add(message.get("body", b""))
+                    more = message.get("more_body", False)
+        except TimeoutError:
+            raise upload.overdue() from None
+        finally:
+            state.ticker.remove(upload)
+        if upload.expected_size and not upload.size and "upgrade" in request.headers:
+            raise ApiError("", _BODY_DROPPED)
+        request.body_job = upload.joining()
+
+    async def _open_socket(self, request: ClientRequest, scope: Scope, receive: Receive, send: Send) -> None:
         def deny(message: Message) -> Awaitable[None]:
             return send({**message, "type": f"websocket.{message['type']}"})
 
         try:
-            if path != _SOCKET_PATH:
-                raise ApiError("", _NO_WEBSOCKET, 426)
-            await proxy.authenticate(request, scope)
+            if request.path != _SOCKET_PATH:
+                raise ApiError("", NO_WEBSOCKET, 426)
+            self.proxy.authenticate(request, scope.get("server"))
+            await self.proxy.authorize(request, scope)
         except Exception as refusal:
-            state = proxy.loop_state()
-            sender = ResponseSender(state.ticker.loop, receive, deny, None)
-            return await CallbackDriver(proxy, state, proxy.gateway.relay(request, refusal), sender).run()
-        await ResponsesSocket(proxy, scope, path, send).run(receive)
-
-
-def _check_base(request: ClientRequest) -> None:
-    """A gateway takes its routes under any base, and the proxy only under the APIs' own."""
-    if not (request.route.base in BASES if request.route else _OTHER_ROUTES.match(request.path)):
-        raise ApiError("", why_no_route(request.path), 404, code="not_found")
-
-
-async def _send_text(send: Send, body: bytes, kind: str) -> None:
-    await send(start_message(Head(200, {"content-type": kind, "content-length": str(len(body))}, False)))
-    await send(body_message(body, False))
+            return await self._answer(request, refusal, AsgiSender(receive, deny))
+        await ResponsesSocket(self.proxy, scope, request.path, send).run(receive)

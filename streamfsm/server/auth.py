@@ -1,10 +1,9 @@
 """Whether a caller may use the proxy, and who it is."""
 
 from collections.abc import Mapping
+from functools import lru_cache
 from hmac import compare_digest
 from urllib.parse import urlsplit
-
-from starlette.types import Scope
 
 from streamfsm.core.failure import ApiError
 from streamfsm.core.urls import is_loopback
@@ -12,10 +11,12 @@ from streamfsm.gateway.config import User, hash_token
 from streamfsm.gateway.request import ClientRequest
 from streamfsm.server.settings import Settings
 
+Address = tuple[str, int | None]  # One of ours. A Unix socket has no port.
+
 
 def authenticate(
     request: ClientRequest,
-    scope: Scope,
+    address: Address | None,
     settings: Settings,
     users: Mapping[str, User] | None,
     is_local_only: bool,
@@ -43,8 +44,7 @@ def authenticate(
     elif is_local_only:
         if not _is_known(host, settings):  # A page can point its own name at 127.0.0.1.
             raise forbidden("This Host is not one of the proxy's allowed hosts.")
-        address, port = scope.get("server") or ("", None)  # A Unix socket has no port.
-        if port is not None and not is_loopback(address):
+        if address and address[1] is not None and not is_loopback(address[0]):
             raise forbidden("This proxy holds a key but no token, so it is local only.")
 
 
@@ -57,8 +57,13 @@ def _unknown_token() -> ApiError:
 
 
 def _is_known(host: str, settings: Settings) -> bool:
-    try:
-        name = urlsplit(f"//{host}").hostname or ""
-    except ValueError:
-        return False
+    name = _name_of(host)
     return is_loopback(name) or name in map(str.lower, settings.allowed_hosts)
+
+
+@lru_cache(16)
+def _name_of(host: str) -> str:
+    try:
+        return urlsplit(f"//{host}").hostname or ""
+    except ValueError:
+        return ""

@@ -11,7 +11,7 @@ from streamfsm.offload import offload
 from streamfsm.server.http_client.request import Request
 from streamfsm.server.proxy import LoopState, Proxy
 from streamfsm.server.recorder import Recorder
-from streamfsm.server.response_sender import ResponseSender
+from streamfsm.server.sender import Sender
 
 LAST_EVENT_SECONDS = 2  # At shutdown, a client has this long to take its terminal event.
 
@@ -19,12 +19,9 @@ _STALLED = "client_stalled"
 
 
 class CallbackDriver:
-    """The proxy's driver.
+    """The driver of one relay. Its host calls `close` when the sender has sent all, or to give up."""
 
-    It runs one relay. The request's task only sends the head and the end; the rest happens in callbacks.
-    """
-
-    def __init__(self, proxy: Proxy, state: LoopState, relay: Relay, sender: ResponseSender) -> None:
+    def __init__(self, proxy: Proxy, state: LoopState, relay: Relay, sender: Sender) -> None:
         self.relay = relay
         self._proxy = proxy
         self._state = state
@@ -35,23 +32,19 @@ class CallbackDriver:
         self._done: Done | None = None
         self._was_given_up = self._is_accounted = False
 
-    async def run(self) -> None:
-        """However this ends, the upstream is let go and the request is accounted for."""
-        sender, ticker = self._sender, self._state.ticker
+    def start(self) -> None:
         self._proxy.metrics.count_open(1)
-        ticker.add(self)
-        try:
-            self._drain()
-            if self._done is None:
-                sender.listen(self.stop)
-            while self._done is None:
-                await sender.turn()
-            await sender.end()
-        finally:
-            ticker.remove(self)
+        self._state.ticker.add(self)
+        self._sender.on_leaving = self.stop
+        self._drain()
+
+    def close(self) -> None:
+        """Let go of the upstream, and account for the request."""
+        self._state.ticker.remove(self)
+        self._sender.on_leaving = None
+        if self._done is None:
             self.stop()
-            sender.close()
-            self._account()
+        self._account()
 
     def stop(self, why: Failure = CLIENT_LEFT) -> None:
         self.relay.stop(why)
@@ -59,7 +52,7 @@ class CallbackDriver:
 
     def tick(self, now: float) -> None:
         sender, closing_at = self._sender, self._state.closing_time()
-        if sender.is_blocked and not self._was_given_up:
+        if sender.is_blocked() and not self._was_given_up:
             is_stalled = sender.stalled_for(now) >= self._proxy.settings.idle_timeout
             if is_stalled or now > closing_at + LAST_EVENT_SECONDS:
                 return self._give_up_on_client()
@@ -67,7 +60,7 @@ class CallbackDriver:
             self._request.tick(now)
         if now >= closing_at:
             self.relay.stop(SHUTTING_DOWN)
-        self.relay.tick(now, sender.is_blocked)
+        self.relay.tick(now, sender.is_blocked())
         self._drain()
 
     def head_received(self, status: int, headers: dict[str, str]) -> None:
@@ -105,7 +98,7 @@ class CallbackDriver:
                 self._spawn(self._run(command))
             elif isinstance(command, Done):
                 self._done = command
-                sender.wake()
+                sender.end()
             elif command.delay or (command.outgoing and self._proxy.settings.record is not None):
                 self._spawn(self._post_later(command))
             else:

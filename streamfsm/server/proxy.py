@@ -4,7 +4,7 @@ import asyncio
 import math
 import os
 import threading
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Mapping
 from inspect import isawaitable
 from mmap import mmap
 from pathlib import Path
@@ -28,11 +28,11 @@ from streamfsm.gateway.request import ClientRequest, Grant
 from streamfsm.offload import offload
 from streamfsm.recovery import Tried
 from streamfsm.server.access_log import log, log_attempt, log_error, log_request
-from streamfsm.server.auth import authenticate, forbidden
+from streamfsm.server.auth import Address, authenticate, forbidden
 from streamfsm.server.http_client.pool import Network, Pool
 from streamfsm.server.metrics import Metrics
 from streamfsm.server.settings import Settings
-from streamfsm.server.ticker import Ticker
+from streamfsm.server.timers import Ticker
 from streamfsm.store import open_store
 
 Authorize = Callable[[HTTPConnection, str | None], Grant | Awaitable[Grant | None] | None]
@@ -40,6 +40,7 @@ OnEnd = Callable[[Receipt], object]
 
 TENANT = "streamfsm.tenant"  # A host's middleware may name the tenant under this key of the scope.
 METRICS = "/metrics"
+PROBES = ("/health", "/api/hello")  # The second is Claude Code's, which it sends with no token.
 
 _GATEWAY_SETTINGS = (
     "attempts", "keepalive", "idle_timeout", "answer_timeout", "body_budget", "limits", "strict",
@@ -52,7 +53,8 @@ class LoopState:
 
     def __init__(self, settings: Settings, network: Network, tick_period: float) -> None:
         self.ticker = Ticker(tick_period)
-        self.pool = Pool(network, self.ticker, settings.connect_timeout)
+        self.pool = Pool(network, settings.connect_timeout)
+        self.is_told_to_close = False  # If not, it has to look for the host's shutdown itself.
         self.hooks: set[asyncio.Future[Any]] = set()
         self._grace = settings.shutdown_grace
         self._closing_at = math.inf
@@ -65,8 +67,8 @@ class LoopState:
             loop.call_later(seconds + 0.002, self.ticker.tick)  # A timer may be a millisecond early.
 
     def closing_time(self) -> float:
-        """When requests must end. A mounted app is never told to close, so it looks for itself."""
-        if self._closing_at == math.inf and is_shutting_down():
+        """When requests must end."""
+        if not self.is_told_to_close and self._closing_at == math.inf and is_shutting_down():
             self.close_in(self._grace)
         return self._closing_at
 
@@ -114,20 +116,28 @@ class Proxy:
             )
         return state
 
-    def new_request(self, scope: Scope, path: str) -> ClientRequest:
+    def new_request(self, method: str, path: str, query: str, headers: Mapping[str, str]) -> ClientRequest:
         if self._file is not None:
             self.reload(if_changed=True)
-        headers = {name.decode("latin-1"): value.decode("latin-1") for name, value in scope["headers"]}
-        query = scope.get("query_string", b"").decode("latin-1")
-        request = ClientRequest(scope.get("method", "POST"), path, query, headers, self._secrets)
-        request.tenant, request.on_attempt = scope.get(TENANT), self._attempt_ended
+        request = ClientRequest(method, path, query, headers, self._secrets)
+        request.on_attempt = self._attempt_ended
         return request
 
-    async def authenticate(self, request: ClientRequest, scope: Scope) -> None:
+    def request_of(self, scope: Scope, path: str) -> ClientRequest:
+        headers = {name.decode("latin-1"): value.decode("latin-1") for name, value in scope["headers"]}
+        query = scope.get("query_string", b"").decode("latin-1")
+        request = self.new_request(scope.get("method", "POST"), path, query, headers)
+        request.tenant = scope.get(TENANT)
+        return request
+
+    def authenticate(self, request: ClientRequest, address: Address | None) -> None:
         """Raises `ApiError` if the request may not go on."""
-        authenticate(request, scope, self.settings, self._users, self._is_local_only)
+        authenticate(request, address, self.settings, self._users, self._is_local_only)
         if request.path == METRICS and request.user and not request.user.reads_metrics:
             raise forbidden("This user may not read the metrics.")
+
+    async def authorize(self, request: ClientRequest, scope: Scope) -> None:
+        """Likewise, by the word of an embedder's hook."""
         if self._authorize is None:
             return
         try:
@@ -146,7 +156,7 @@ class Proxy:
         receipt = done.receipt
         if done.error is not None:
             log_error(done.error, receipt.request_id)
-        if receipt.path == METRICS:
+        if receipt.path == METRICS or (receipt.path in PROBES and receipt.status == 200):
             return
         self.metrics.count_request(receipt)
         if receipt.tenant in self._user_names:  # Clients choose other names, so those make no series.

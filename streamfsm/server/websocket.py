@@ -16,9 +16,9 @@ from streamfsm.gateway.budget import overloaded
 from streamfsm.gateway.commands import Head
 from streamfsm.gateway.reply import INTERRUPT
 from streamfsm.offload import offload
+from streamfsm.server.asgi_sender import AsgiSender
 from streamfsm.server.driver import CallbackDriver
 from streamfsm.server.proxy import Proxy
-from streamfsm.server.response_sender import ResponseSender
 from streamfsm.state.errors import state_error
 from streamfsm.state.local import LocalChains
 from streamfsm.state.reading import TopLevel
@@ -28,11 +28,11 @@ _STEER_FIELDS = {"type", "previous_response_id", "input"}
 _payloads = re.compile(rb"\ndata: (.*)\n\n").findall
 
 
-class _Turn(ResponseSender):
+class _Turn(AsgiSender):
     """One request on the socket, and the sender of its events."""
 
     def __init__(self, send: Send, body: bytes = b"") -> None:
-        super().__init__(asyncio.get_running_loop(), asyncio.Future, send, None)
+        super().__init__(asyncio.Future, send)
         self.body, self.size = body, len(body)
         self.lane: str | None = None  # The `stream_id`. A lane answers its requests one at a time.
         self.parent: str | None = None
@@ -92,7 +92,6 @@ class ResponsesSocket:
                     )
             finally:
                 for turn in self._turns():
-                    turn.has_left = True
                     turn.leave()
                     self._budget.release(turn)
                 self._budget.release(self)
@@ -148,10 +147,11 @@ class ResponsesSocket:
     async def _answer(self, turn: _Turn, refusal: Exception | None = None) -> str:
         """Gives the request's outcome."""
         proxy = self._proxy
-        request = proxy.new_request(self._scope, self._path)
+        request = proxy.request_of(self._scope, self._path)
         request.body, turn.body, request.chains = turn.body, b"", self._chains
         try:
-            await proxy.authenticate(request, self._scope)  # A socket may outlive its tenant's credit.
+            proxy.authenticate(request, self._scope.get("server"))
+            await proxy.authorize(request, self._scope)  # A socket may outlive its tenant's credit.
         except Exception as error:
             refusal = error
         if not turn.has_left:
@@ -160,7 +160,7 @@ class ResponsesSocket:
             turn.driver = CallbackDriver(
                 proxy, proxy.loop_state(), proxy.gateway.relay(request, refusal), turn
             )
-            await turn.driver.run()
+            await turn.run(turn.driver)
             turn.driver = None
         return request.reply.receipt.outcome
 

@@ -13,7 +13,7 @@ from websockets.exceptions import ConnectionClosed
 from websockets.sync.client import connect
 
 from streamfsm import Limits
-from streamfsm.server.run.http_protocol import MAX_HEAD_BYTES
+from streamfsm.server.run.request_parser import MAX_HEAD_BYTES
 from tests.support.processes import started
 from tests.support.rig import ASK, CALL, DONE, HEL, HELLO, STOP, Upstream, chunk, eventually
 

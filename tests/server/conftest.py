@@ -33,8 +33,8 @@ def proxy(upstream, host, receipts):
 
         def start(authorize=None, on_end=receipts.append, **given):
             settings = Settings(**({} if "config" in given else {"upstream": upstream.url}) | given)
-            if host == "serve":
-                server = ProxyServer(Proxy(settings, authorize, on_end))
+            if host == "serve" and authorize is None:
+                server = ProxyServer(Proxy(settings, on_end=on_end))
             else:
                 server = create_app(settings, authorize=authorize, on_end=on_end)
             url = stack.enter_context(running(server, ws="websockets-sansio"))

@@ -2,6 +2,7 @@
 
 import http.client
 import json
+import re
 import shutil
 import socket
 import subprocess
@@ -11,6 +12,8 @@ from email.utils import parsedate_to_datetime
 import pytest
 
 from streamfsm import Limits
+from streamfsm.gateway import Head
+from streamfsm.server.run.socket_sender import head_bytes
 from tests.support.rig import (
     ASK,
     DONE,
@@ -185,3 +188,68 @@ def test_a_slow_but_steady_reader_is_not_taken_for_stalled(upstream, proxy, rece
         while response.read(1 << 18):
             time.sleep(0.07)
     assert not response.length and eventually(lambda: receipts)[0].outcome == "completed"
+
+
+def statuses_in(sent):
+    return [int(status) for status in re.findall(rb"HTTP/1.1 (\d+) ", sent)]
+
+
+@pytest.mark.parametrize("step", [1, 7, 10_000])
+def test_requests_that_are_sent_at_once_are_answered_in_turn(proxy, receipts, step):
+    chunked = post(body=b"").replace(b"content-length: 0", b"transfer-encoding: chunked")
+    chunked += b"3\r\n%b\r\n%x\r\n%b\r\n0\r\nauthorization: a trailer\r\n\r\n" % (
+        BODY[:3],
+        len(BODY) - 3,
+        BODY[3:],
+    )
+    lost, last = post().replace(b"/v1/responses", b"/nowhere"), post(b"connection: close\r\n")
+    sent = post() + b"HEAD /health HTTP/1.1\r\n\r\n" + lost + chunked + post(OFFER) + last + post()
+    with connect(proxy()) as connection:
+        connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        for start in range(0, len(sent) - len(post()), step):
+            connection.sendall(sent[start : start + step])
+        answers = all_of(connection)
+    assert statuses_in(answers) == [200, 200, 404, 200, 200, 200] and b'"ok"' not in answers
+    assert answers.count(b"event: response.completed") == answers.count(b"\r\n0\r\n\r\n") == 4
+    assert [receipt.status for receipt in receipts] == [200, 404, 200, 200, 200]
+
+
+def test_thousands_of_requests_at_once_are_all_answered(proxy):
+    with connect(proxy()) as connection:
+        connection.sendall(b"GET /health HTTP/1.1\r\n\r\n" * 2999 + b"GET /health HTTP/1.0\r\n\r\n")
+        assert statuses_in(all_of(connection)) == [200] * 3000
+
+
+def test_a_body_that_is_announced_is_asked_for(proxy):
+    with connect(proxy()) as connection:
+        connection.sendall(post(b"expect: 100-continue\r\n").removesuffix(BODY))
+        assert connection.recv(99) == b"HTTP/1.1 100 Continue\r\n\r\n"
+        connection.sendall(BODY)
+        assert text_of(response_on(connection).read()) == "Hello"
+
+
+@pytest.mark.parametrize(
+    "sent",
+    [
+        b"CONNECT localhost:1 HTTP/1.1\r\n\r\n",
+        b"GET /caf\xe9 HTTP/1.1\r\n\r\n",
+        post(b"content-length: 1\r\n"),
+        post(b"transfer-encoding: chunked\r\n"),
+        post(body=b"").replace(b"content-length: 0", b"transfer-encoding: chunked") + b"no size\r\n",
+    ],
+    ids=["a tunnel", "a raw byte", "two lengths", "two framings", "a bad chunk"],
+)
+@pytest.mark.parametrize("pause", [0, 0.05])
+def test_a_malformed_request_gets_one_400_and_reaches_no_provider(upstream, proxy, sent, pause):
+    client = proxy()
+    with connect(client) as connection:
+        connection.sendall(sent[:-9])
+        time.sleep(pause)
+        connection.sendall(sent[-9:])
+        assert statuses_in(all_of(connection)) == [400]
+    assert not upstream.seen and "streamfsm_requests_in_flight 0.0" in client.get("/metrics").text
+
+
+def test_a_header_that_could_break_its_line_is_left_out():
+    head = head_bytes(Head(200, {"a": "1\r\nset-cookie: b", "c": "2"}, False), True)
+    assert head.endswith(b"GMT\r\nc: 2\r\n\r\n")

@@ -17,7 +17,6 @@ import uvloop
 
 from streamfsm.server.http_client import pool, request
 from streamfsm.server.http_client.tls import TlsLayer
-from streamfsm.server.ticker import Ticker
 from tests.support.processes import make_certificate
 from tests.support.rig import ASK, DONE, HEL, HELLO, STOP, Upstream, chunk, ending, eventually, text_of
 
@@ -133,10 +132,9 @@ def drop_every_packet(connection):
 
 async def ask_twice(url, between):
     """The second answer's body."""
-    ticker = Ticker(1)
-    connections = pool.Pool(pool.Network(), ticker, 20)
+    connections = pool.Pool(pool.Network(), 20)
     for step in (between, None):
-        collector = request._Collector(ticker.loop.create_future())
+        collector = request._Collector(asyncio.Future())
         asked = request.Request(connections, url, {}, b"{}", collector)
         response = await asyncio.wait_for(collector.response, 20)
         asked.close(is_reusable=True)
@@ -160,7 +158,7 @@ def test_a_connection_is_kept_across_a_pause_unless_the_server_would_drop_it(
     upstream, pause, keep_alive, count
 ):
     async def wait(connections):
-        connections.tick(connections.loop.time() + pause)
+        connections.close_expired(connections.loop.time() + pause)
 
     upstream.answers(b"Hello", headers={"keep-alive": keep_alive})
     assert asyncio.run(ask_twice(upstream.url, wait)) == b"Hello"
@@ -225,9 +223,8 @@ def test_tls_that_ends_without_its_close_notice_during_a_pause_loses_nothing(
         handler.close_connection = True
 
     async def read():
-        ticker = Ticker(1)
-        collector = request._Collector(ticker.loop.create_future())
-        asked = request.Request(pool.Pool(pool.Network(), ticker, 20), url, {}, b"{}", collector)
+        collector = request._Collector(asyncio.Future())
+        asked = request.Request(pool.Pool(pool.Network(), 20), url, {}, b"{}", collector)
         asked.pause()
         await asyncio.sleep(0.5)
         asked.resume()

@@ -8,7 +8,7 @@ import sys
 from base64 import b64encode
 from collections.abc import Mapping
 from functools import lru_cache
-from itertools import chain
+from math import inf
 from typing import Any, NamedTuple
 from urllib.parse import SplitResult, quote, unquote, urlsplit
 from urllib.request import getproxies, proxy_bypass
@@ -20,7 +20,7 @@ from streamfsm.core.failure import BROKEN, ApiError, Failure
 from streamfsm.core.urls import is_loopback, split_url
 from streamfsm.server.http_client.connection import Connection
 from streamfsm.server.http_client.tls import TlsLayer
-from streamfsm.server.ticker import Ticker
+from streamfsm.server.timers import Alarm
 from streamfsm.version import __version__
 
 # A router may forget an idle connection and tell nobody. This is how long it takes to find that out.
@@ -28,6 +28,7 @@ ACKNOWLEDGEMENT_SECONDS = 3
 
 _IDLE_SECONDS = 50  # It spans a person's pause, and ends before the 60 of most load balancers.
 _BRIEF_IDLE_SECONDS = 4  # For what a crowd leaves behind, and where a dead connection could not be found.
+_DRAIN_SECONDS = 2
 _MOST_KEPT_LONG = 32  # For each upstream.
 _ADDRESS_SECONDS = 10
 _NEXT_ADDRESS_SECONDS = 0.25  # RFC 8305's wait before another address is tried as well
@@ -139,13 +140,14 @@ def _tls_context() -> ssl.SSLContext:
 class Pool:
     """The connections of one event loop that no request is using."""
 
-    def __init__(self, network: Network, ticker: Ticker, connect_timeout: float) -> None:
+    def __init__(self, network: Network, connect_timeout: float) -> None:
         self.network = network
-        self.loop = ticker.loop
-        self._ticker = ticker
+        self.loop = asyncio.get_running_loop()
+        self._alarm = Alarm(self.loop, lambda: self.close_expired(self.loop.time()))
         self._connect_timeout = connect_timeout
-        self._idle: dict[Peer, dict[Connection, float]] = {}  # with the time when each is closed
-        self._draining: dict[Connection, bool] = {}  # and whether a tick has seen it
+        # Each connection has the time when it is closed.
+        self._idle: dict[Peer, dict[Connection, float]] = {}
+        self._draining: dict[Connection, float] = {}
         self._addresses: dict[Peer, tuple[float, asyncio.Future[Any]]] = {}
 
     def take(self, endpoint: Endpoint) -> Connection | None:
@@ -163,10 +165,11 @@ class Pool:
             connection.close()
 
     def release(self, connection: Connection) -> None:
-        """Keep a connection whose answer is whole, if the end of its body follows within a tick or two."""
-        self._draining[connection] = False
-        self._ticker.add(self)
+        """Keep a connection whose answer is whole, if the end of its body follows soon."""
+        self._draining[connection] = until = self.loop.time() + _DRAIN_SECONDS
         connection.release()
+        if connection in self._draining:
+            self._look_by(until)
 
     async def connect(self, endpoint: Endpoint) -> Connection:
         def keep(connection: Connection) -> None:
@@ -176,8 +179,8 @@ class Pool:
                 connection.die_if_unacknowledged(ACKNOWLEDGEMENT_SECONDS) and len(idle) < _MOST_KEPT_LONG
             )
             seconds = min(_IDLE_SECONDS if may_stay else _BRIEF_IDLE_SECONDS, connection.stated_timeout - 1)
-            idle[connection] = self.loop.time() + seconds
-            self._ticker.add(self)
+            idle[connection] = until = self.loop.time() + seconds
+            self._look_by(until)
 
         connection = Connection(keep)
         try:
@@ -187,27 +190,20 @@ class Pool:
             raise ApiError.of(self._explain(endpoint, error)) from error
         return connection
 
-    def tick(self, now: float) -> None:
-        for connection, is_late in tuple(self._draining.items()):
-            self._draining[connection] = True
-            if is_late:
-                del self._draining[connection]
+    def close_expired(self, now: float) -> None:
+        for kept in (self._draining, *self._idle.values()):
+            for connection in [c for c, until in kept.items() if now >= until or not c.is_open]:
+                del kept[connection]
                 connection.close()
-        for peer, idle in tuple(self._idle.items()):
-            for connection in [c for c, until in idle.items() if now >= until or not c.is_open]:
-                del idle[connection]
-                connection.close()
-            if not idle:
-                del self._idle[peer]
-        if not (self._idle or self._draining):
-            self._ticker.remove(self)
+            self._look_by(min(kept.values(), default=inf))
+        self._idle = {peer: idle for peer, idle in self._idle.items() if idle}
 
     def close(self) -> None:
-        for connection in chain(self._draining, *self._idle.values()):
-            connection.close()
-        self._draining.clear()
-        self._idle.clear()
-        self._ticker.remove(self)
+        self.close_expired(inf)
+        self._alarm.close()
+
+    def _look_by(self, time: float) -> None:
+        self._alarm.set(min(time, self._alarm.due))
 
     async def _establish(self, endpoint: Endpoint, connection: Connection) -> None:
         first = endpoint.proxy or endpoint.peer

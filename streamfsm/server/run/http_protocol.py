@@ -1,286 +1,255 @@
-"""uvicorn's HTTP protocol, with limits on a request's head and with the corners of HTTP that it leaves out.
+"""A client's HTTP/1 connection to `serve`. A request is answered from the callback that reads it.
 
-It also tells a request what its socket does, so that chunks can go straight there.
+Through ASGI, each would have a task that wakes for its head, its body and its end.
 """
 
 import asyncio
-import math
 import socket
-import struct
 import time
-from collections.abc import Callable
-from enum import Enum
-from functools import lru_cache
+from math import inf
 from typing import Any, cast
-from wsgiref.handlers import format_date_time
 
-from httptools import HttpParserError, HttpParserUpgrade, HttpRequestParser
-from uvicorn.protocols.http.httptools_impl import STATUS_LINE, HttpToolsProtocol, RequestResponseCycle
+from uvicorn import Config
+from uvicorn.server import ServerState
 
-from streamfsm.server.response_sender import TRANSPORT, DirectTransport
+from streamfsm.core.failure import CLIENT_LEFT, ApiError
+from streamfsm.gateway.commands import Head
+from streamfsm.gateway.request import ClientRequest
+from streamfsm.server.driver import LAST_EVENT_SECONDS, CallbackDriver
+from streamfsm.server.proxy import Proxy
+from streamfsm.server.routes import admit, expects_body, relay_for
+from streamfsm.server.run.request_parser import Message, Reading, RequestParser
+from streamfsm.server.run.socket_sender import SocketSender, head_bytes, http_date
+from streamfsm.server.timers import Alarm
+from streamfsm.server.upload import Upload
 
-MAX_HEAD_BYTES = 128 << 10
-HEAD_SECONDS = 60
-
+_HEAD_SECONDS = 60
+_KEEP_ALIVE_SECONDS = 75  # It is longer than nginx keeps an idle connection, so we never drop one first.
 _HALF_CLOSE_SECONDS = 1  # A client that only closes its sending side does so right after its request.
 _FIRST_LOOK_SECONDS = 0.005
-_MOST_WAITING_BYTES = 1 << 20
-_PIECE_BYTES = 50  # What even the smallest piece takes.
 
 
-class _Reading(Enum):
-    """What the client's next bytes are."""
-
-    HEAD = "a request's head"
-    BODY = "its body"
-    OFFER = "what follows a head that offers another protocol"
-    LEFTOVERS = "the rest of a request that was refused, to be dropped"
-
-
-class _Pieces(list[bytes]):
-    """What has come of a body since the app last asked. uvicorn takes it with `bytes`."""
-
-    size = 0
-
-    def __bytes__(self) -> bytes:
-        return b"".join(self)
-
-
-class HttpProtocol(HttpToolsProtocol):
-    """One client's connection. Parsing, and the heads and ends of responses, stay uvicorn's."""
+class HttpProtocol(asyncio.Protocol):
+    """One client's connection. Its requests are answered in turn, and a WebSocket is handed to uvicorn."""
 
     def __init__(
-        self, head_timeout: float, write_timeout: float, *, app_state: dict[str, Any], **others: Any
+        self, proxy: Proxy, *, config: Config, server_state: ServerState, app_state: dict[str, Any], **_: Any
     ) -> None:
-        self._head_timeout = head_timeout
-        self._write_timeout = write_timeout
-        self._direct = DirectTransport()
-        self._reading = _Reading.HEAD
-        self._head_bytes = 0  # Since the last byte of a body, so trailers count too.
-        self._asked_at = -math.inf
-        self._keeps_alive_after_body = False
-        self._read_timer: asyncio.TimerHandle | None = None
-        self._write_timer: asyncio.TimerHandle | None = None
-        super().__init__(app_state={**app_state, TRANSPORT: self._direct}, **others)
+        self._proxy = proxy
+        self._state = proxy.loop_state()
+        self._loop = self._state.ticker.loop
+        self._uvicorn = config, server_state, app_state
+        self._connections: set[Any] = server_state.connections
+        self._parser = RequestParser()
+        self._messages = self._parser.messages  # The first is the one being answered.
+        self._alarm = Alarm(self._loop, self._time_out)  # A request that is being answered has the ticker.
+        self._head_timeout = min(proxy.settings.idle_timeout, _HEAD_SECONDS)
+        self._heard_at = -inf
+        self._unsent = 0  # The bytes in the socket's buffer when it was last seen to be closing.
+        self._is_idle = self._is_full = self._is_paused = False
 
-    def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
-        self._direct.attach(transport, self._close)
-        super().connection_made(cast(asyncio.Transport, self._direct))
-        self._await_request()
+        # Of the request that is being answered.
+        self._sender: SocketSender | None = None
+        self._request: ClientRequest | None = None  # This and its upload last until it has a driver.
+        self._upload: Upload | None = None
+        self._driver: CallbackDriver | None = None
+
+    def connection_made(self, transport: asyncio.BaseTransport) -> None:
+        self._transport = cast(asyncio.Transport, transport)
+        self._address = transport.get_extra_info("sockname")[:2]
+        self._connections.add(self)
+        self._alarm.set_in(self._head_timeout)
 
     def connection_lost(self, exc: Exception | None) -> None:
         self._let_go()
-        super().connection_lost(exc)
-        if self._direct.sender:
-            self._direct.sender.leave()
+        self._leave()
 
     def data_received(self, data: bytes) -> None:
-        self._unset_keepalive_if_required()
-        while self._reading is not _Reading.LEFTOVERS:
-            self._head_bytes += len(data)
-            try:
-                self.parser.feed_data(data)
-            except HttpParserUpgrade as upgrade:
-                if self._should_upgrade():
-                    self._let_go()
-                    return self.handle_websocket_upgrade()
-                if self._reading is _Reading.OFFER:
-                    data = self._decline_offer() + data[upgrade.args[0] :]
-                    continue
-            except HttpParserError:
-                self._refuse(400, "The request is not valid HTTP.")
-            if self._head_bytes > MAX_HEAD_BYTES:
-                self._refuse_long_head()
-            break
-        if not self._is_answering():
-            self._await_request()
+        was_idle, self._is_idle, self._heard_at = self._is_idle, False, self._loop.time()
+        try:
+            websocket = self._parser.feed(data)
+        except ApiError as error:
+            return self._refuse(error.status, error.message)
+        if websocket:
+            self._hand_over(websocket)
+        elif self._messages:
+            self._advance()
+        elif was_idle:
+            self._alarm.set_in(self._head_timeout)
 
-    def eof_received(self) -> bool:  # type: ignore[override]
+    def eof_received(self) -> bool:
         """A client that has left looks like one that only closed its sending side, until it is written to.
 
-        So the first byte of the response goes early, since it is always the same. One that has left resets.
+        So the first byte of the response goes early. One that has left resets.
         """
-        cycle, is_prompt = self.cycle, self.loop.time() - self._asked_at < _HALF_CLOSE_SECONDS
-        if not (self._reading is _Reading.HEAD and is_prompt) or cycle.response_started or self.pipeline:
+        sender, is_prompt = self._sender, self._loop.time() - self._heard_at < _HALF_CLOSE_SECONDS
+        if sender is None or sender.has_begun or not is_prompt or self._parser.state is not Reading.HEAD:
             return False
-        cycle.keep_alive = False
-        self._direct.write_early(b"H")
+        sender.keeps_alive = False
+        sender.send_first_byte()
         self._look_for_reset(_FIRST_LOOK_SECONDS)
         return True
 
-    def on_headers_complete(self) -> None:
-        if self._head_bytes > MAX_HEAD_BYTES and self._measure_head() > MAX_HEAD_BYTES:
-            self._refuse_long_head()
-            raise HttpParserError  # This stops the parser.
-        self._head_bytes = 0
-        self._stop_read_timer()
-        self.server_state.default_headers = _date_header(int(time.time()))  # No timer of ours renews it.
-        if self.parser.should_upgrade() and self.parser.get_method() != b"CONNECT":
-            self._reading = _Reading.OFFER
-            self.scope["method"] = self.parser.get_method().decode()
-            return
-        self._reading = _Reading.BODY
-        super().on_headers_complete()
-        if self.expect_100_continue:  # If it is refused, nobody knows whether its body will follow.
-            self._keeps_alive_after_body, self.cycle.keep_alive = self.cycle.keep_alive, False
-        if self.scope["http_version"] == "1.0":
-            _send_without_chunks(self.cycle, self._direct.transport.get_extra_info("socket"))
-
-    def on_body(self, body: bytes) -> None:
-        """uvicorn's would copy each piece twice, and stop reading at a size that every agent's body has."""
-        self._head_bytes, cycle = 0, self.cycle
-        if cycle.response_complete:
-            return
-        waiting: Any = cycle.body
-        if not isinstance(waiting, _Pieces):
-            cycle.body = waiting = _Pieces()  # type: ignore[assignment]
-        waiting.append(body)
-        waiting.size += len(body) + _PIECE_BYTES
-        if waiting.size > _MOST_WAITING_BYTES:
-            self.flow.pause_reading()
-        cycle.message_event.set()
-
-    def on_message_complete(self) -> None:
-        if self._reading is _Reading.BODY:
-            self._reading, self._head_bytes, self._asked_at = _Reading.HEAD, 0, self.loop.time()
-            if self._keeps_alive_after_body and not self.cycle.response_started:
-                self.cycle.keep_alive = True
-            self._keeps_alive_after_body = False
-            super().on_message_complete()
-            if not self.pipeline:  # A large body pauses reading, and then nobody would see the client leave.
-                self.flow.resume_reading()
-
-    def shutdown(self) -> None:
-        self._keeps_alive_after_body = False
-        super().shutdown()
-
     def pause_writing(self) -> None:
-        super().pause_writing()
-        self._await_reader()
-        self._direct.set_full(True)
+        self._is_full = True
+        self._tell_sender()
 
     def resume_writing(self) -> None:
-        super().resume_writing()
-        if self._write_timer and not self._direct.is_closing():
-            self._write_timer.cancel()
-        self._direct.set_full(False)
+        self._is_full = False
+        self._loop.call_soon(
+            self._tell_sender
+        )  # That may close the transport, which asyncio can't take here.
 
-    def _is_answering(self) -> bool:
-        return self.cycle is not None and not self.cycle.response_complete
-
-    def _measure_head(self) -> int:
-        return len(self.url) + sum(len(name) + len(value) + 4 for name, value in self.headers)
-
-    def _decline_offer(self) -> bytes:
-        """The head without its offer, for a new parser. The old one would skip the request's body."""
-        version = self.parser.get_http_version().encode()
-        lines = [b"%b %b HTTP/%b" % (self.parser.get_method(), self.url, version)]
-        lines += [b"%b: %b" % header for header in self.headers if header[0] != b"upgrade"]
-        self.parser, self._reading = HttpRequestParser(self), _Reading.HEAD
-        self.parser.set_dangerous_leniencies(lenient_data_after_close=True)
-        return b"\r\n".join([*lines, b"", b""])
-
-    def _refuse_long_head(self) -> None:
-        self._refuse(431, f"The request's head is larger than {MAX_HEAD_BYTES} bytes.")
-
-    def _refuse(self, status: int, message: str) -> None:
-        if self._reading is _Reading.LEFTOVERS:
-            return
-        is_answering = self._is_answering()
-        if not (self.cycle.response_started if is_answering else self._reading is _Reading.BODY):
-            head = b"content-type: text/plain\r\ncontent-length: %d\r\nconnection: close" % len(message)
-            self._direct.write(b"%b%b\r\n\r\n%b" % (STATUS_LINE[status], head, message.encode()))
-        if is_answering:
-            self._reading, self.cycle.disconnected = _Reading.LEFTOVERS, True
+    def shutdown(self) -> None:
+        """Close now if no request is being answered, and else after its response."""
+        if self._sender:
+            self._sender.keeps_alive = False
+        elif not self._transport.is_closing():
             self._close()
-        else:
-            self._linger()
 
-    def _close(self) -> None:
-        if self._reading is _Reading.BODY and self.cycle.response_complete:
-            return self._linger()
-        transport = self._direct.transport
-        if transport.get_write_buffer_size():
-            self._await_reader()
-        transport.close()
+    def _advance(self) -> None:
+        """Take the first request as far as what has come of it allows."""
+        if not self._messages:
+            return
+        message = self._messages[0]
+        if self._sender is None:
+            self._begin(message)
+        if request := self._request:
+            try:
+                is_ready = self._gather(request, message)
+            except Exception as refusal:
+                self._answer(refusal)
+            else:
+                if is_ready:
+                    self._answer(None)
+        self._set_paused(len(self._messages) > 1)  # Otherwise requests could pile up.
+
+    def _begin(self, message: Message) -> None:
+        self._request = self._proxy.new_request(message.method, message.path, message.query, message.headers)
+        self._proxy.metrics.count_open(1)
+        self._alarm.unset()
+        self._sender = SocketSender(self._transport, message, self._sent)
+        if self._is_full:
+            self._tell_sender()
+
+    def _gather(self, request: ClientRequest, message: Message) -> bool:
+        """Whether the request has all that it needs. Raises `ApiError` if it is refused."""
+        if self._upload is None:
+            admit(self._proxy, request, self._address)
+            if not expects_body(request):
+                return True
+            self._upload = Upload(self._proxy, self._state, request, self._give_up)
+        self._upload.add(b"".join(message.pieces or ()))
+        if message.is_whole:
+            return True
+        message.pieces = []
+        self._state.ticker.add(self._upload)
+        if message.awaits_continue:
+            message.awaits_continue = False
+            self._transport.write(b"HTTP/1.1 100 Continue\r\n\r\n")
+        return False
+
+    def _give_up(self) -> None:
+        if self._upload:
+            self._answer(self._upload.overdue())
+
+    def _answer(self, refusal: Exception | None) -> None:
+        proxy, message = self._proxy, self._messages[0]
+        request, upload, sender = self._request, self._upload, self._sender
+        assert request and sender
+        self._request = self._upload = message.pieces = None
+        if upload:
+            self._state.ticker.remove(upload)
+            request.body_job = None if refusal else upload.joining()
+        if message.awaits_continue and not message.is_whole:  # Nobody knows whether its body will follow.
+            sender.keeps_alive = False
+        proxy.metrics.count_open(-1)
+        self._driver = CallbackDriver(proxy, self._state, relay_for(proxy, request, refusal), sender)
+        self._driver.start()
+
+    def _sent(self) -> None:
+        """The response has gone, or its client has."""
+        driver, sender, message = self._driver, self._sender, self._messages.popleft()
+        assert driver and sender
+        self._driver = self._sender = None
+        driver.close()
+        if sender.has_left:
+            return
+        if not sender.keeps_alive:
+            return self._close() if message.is_whole else self._linger()
+        if self._messages:
+            self._loop.call_soon(self._advance)
+        else:
+            self._is_idle = message.is_whole and not self._parser.head_bytes
+            self._alarm.set_in(_KEEP_ALIVE_SECONDS if self._is_idle else self._head_timeout)
+
+    def _leave(self) -> None:
+        """Read and answer no more, and account for the request that is being answered."""
+        self._parser.stop()
+        if self._sender:
+            self._sender.leave()
+        if self._request:
+            self._answer(ApiError.of(CLIENT_LEFT))
+        self._messages.clear()
+
+    def _refuse(self, status: int, reason: str) -> None:
+        """For bytes that make no request. One that already has its response gets no second."""
+        sender = self._sender
+        if not (sender.has_begun if sender else self._parser.state is Reading.BODY and not self._messages):
+            head = Head(status, {"content-type": "text/plain", "content-length": str(len(reason))}, False)
+            self._transport.write(head_bytes(head, False) + reason.encode())
+        self._linger()
 
     def _linger(self) -> None:
         """To close with bytes unread is to reset, and a client that still sends would miss the refusal."""
-        self._reading = _Reading.LEFTOVERS
-        if not self._direct.is_closing():
-            self._direct.transport.write_eof()
-            self.flow.resume_reading()
-            self._await_request()
+        self._leave()
+        if not self._transport.is_closing():
+            self._transport.write_eof()
+            self._set_paused(False)
+            self._alarm.set_in(self._head_timeout)
 
-    def _await_request(self) -> None:
-        if self._read_timer is None:
-            self._read_timer = self.loop.call_later(self._head_timeout, self._time_out)
+    def _close(self) -> None:
+        """Closing would wait for ever on a client that never reads the end of its response."""
+        self._leave()
+        self._unsent = self._transport.get_write_buffer_size()
+        self._transport.close()
+        self._alarm.set_in(self._proxy.settings.idle_timeout + LAST_EVENT_SECONDS)
 
     def _time_out(self) -> None:
-        if self._head_bytes and not self._direct.is_closing():
+        if self._transport.is_closing():
+            if self._transport.get_write_buffer_size() >= self._unsent:
+                return self._transport.abort()
+        elif self._parser.head_bytes and self._parser.state is not Reading.LEFTOVERS:
             self._refuse(408, f"The request's head did not arrive in {self._head_timeout:g} seconds.")
-        self._reading = _Reading.LEFTOVERS
         self._close()
 
-    def _await_reader(self) -> None:
-        """Closing would wait for ever on a client that never reads the end of its response."""
-        transport = self._direct.transport
-        unsent = transport.get_write_buffer_size()
-
-        def look_again() -> None:
-            if transport.get_write_buffer_size() < unsent:
-                self._await_reader()
-            else:
-                transport.abort()
-
-        if self._write_timer:
-            self._write_timer.cancel()
-        self._write_timer = self.loop.call_later(self._write_timeout, look_again)
+    def _hand_over(self, data: bytes) -> None:
+        config, server_state, app_state = self._uvicorn
+        self._let_go()
+        self._leave()
+        server_state.default_headers = [(b"date", http_date(int(time.time())).encode())]
+        websocket = cast(Any, config.ws_protocol_class)(config, server_state, app_state)
+        websocket.connection_made(self._transport)
+        self._transport.set_protocol(websocket)
+        websocket.data_received(data)
 
     def _look_for_reset(self, pause: float) -> None:
-        transport = self._direct.transport
+        transport = self._transport
         if transport.is_closing():
             return
         if transport.get_extra_info("socket").getsockopt(socket.SOL_SOCKET, socket.SO_ERROR):
             return transport.abort()
-        self._read_timer = self.loop.call_later(pause, self._look_for_reset, min(2 * pause, 1))
+        self._loop.call_later(pause, self._look_for_reset, min(2 * pause, 1))
 
-    def _stop_read_timer(self) -> None:
-        if self._read_timer:
-            self._read_timer.cancel()
-            self._read_timer = None
+    def _tell_sender(self) -> None:
+        if self._sender:
+            self._sender.set_full(self._is_full)
+
+    def _set_paused(self, is_paused: bool) -> None:
+        if is_paused != self._is_paused and not self._transport.is_closing():
+            self._is_paused = is_paused
+            (self._transport.pause_reading if is_paused else self._transport.resume_reading)()
 
     def _let_go(self) -> None:
-        self._direct.close = self._direct.transport.close
-        self._stop_read_timer()
-        if self._write_timer:
-            self._write_timer.cancel()
-
-
-@lru_cache(1)
-def _date_header(second: int) -> list[tuple[bytes, bytes]]:
-    return [(b"date", format_date_time(second).encode())]
-
-
-def _send_without_chunks(cycle: RequestResponseCycle, peer: socket.socket) -> None:
-    """HTTP/1.0 has no chunks, so a stream ends by closing. Until it is whole, to close is to reset."""
-    send: Callable[[Any], Any] = cycle.send
-    is_stream = False
-
-    def set_resetting(resets: bool) -> None:
-        if not cycle.transport.is_closing():
-            peer.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", resets, 0))
-
-    async def send_unframed(message: Any) -> None:
-        nonlocal is_stream
-        if message["type"] == "http.response.start":
-            if is_stream := all(name != b"content-length" for name, _ in message["headers"]):
-                cycle.chunked_encoding = False
-                set_resetting(True)
-        elif is_stream:
-            cycle.expected_content_length = len(message["body"])
-            if not message["more_body"]:
-                set_resetting(False)
-        await send(message)
-
-    cycle.send = send_unframed  # type: ignore[method-assign]
+        self._alarm.close()
+        self._connections.discard(self)

@@ -18,14 +18,13 @@ import uvicorn
 from streamfsm.server.app import ProxyApp
 from streamfsm.server.driver import LAST_EVENT_SECONDS
 from streamfsm.server.proxy import Proxy
-from streamfsm.server.run.http_protocol import HEAD_SECONDS, HttpProtocol
+from streamfsm.server.run.http_protocol import HttpProtocol
 from streamfsm.server.run.logs import write_line
 
 SIGNALS = [
     getattr(signal, name) for name in ("SIGINT", "SIGTERM", "SIGHUP", "SIGBREAK") if hasattr(signal, name)
 ]
 
-_KEEP_ALIVE_SECONDS = 75  # longer than nginx keeps an idle connection, so the proxy never drops one first
 _POLL_SECONDS = 0.02
 _TIDY_SECONDS = 10
 # glibc's M_TRIM_THRESHOLD and M_MMAP_THRESHOLD. Without them, each request's memory is paged in anew.
@@ -62,12 +61,10 @@ class ProxyServer(uvicorn.Server):
         self._must_reload = False
         self._wake: Callable[[], object] = bool
         self._trim: Callable[[int], object] | None = None
-        idle_timeout = proxy.settings.idle_timeout
-        protocol = partial(HttpProtocol, min(idle_timeout, HEAD_SECONDS), idle_timeout + LAST_EVENT_SECONDS)
         config = uvicorn.Config(
             ProxyApp(proxy),
             interface="asgi3",
-            http=cast(type[HttpProtocol], protocol),
+            http=cast(type[HttpProtocol], partial(HttpProtocol, proxy)),
             ws="websockets-sansio",
             ws_max_size=proxy.settings.limits.max_request_bytes,
             ws_per_message_deflate=False,
@@ -76,7 +73,6 @@ class ProxyServer(uvicorn.Server):
             server_header=False,
             proxy_headers=False,
             backlog=socket.SOMAXCONN,
-            timeout_keep_alive=_KEEP_ALIVE_SECONDS,
             timeout_graceful_shutdown=LAST_EVENT_SECONDS,
             log_config=None,
         )
@@ -129,7 +125,7 @@ class ProxyServer(uvicorn.Server):
             with suppress(RuntimeError):  # The loop has closed.
                 loop.call_soon_threadsafe(woken.set)
 
-        self._wake = wake
+        self._wake, self._proxy.loop_state().is_told_to_close = wake, True
         pause = 1 if isinstance(self._proxy.settings.config, str) else _TIDY_SECONDS
         tidy_at = 0.0
         while not self.should_exit:
