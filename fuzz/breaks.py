@@ -115,21 +115,24 @@ BREAKS = {
         ("a request with effects is sent twice", "(self.exchange.is_repeatable or was_turned_away)", "True"),
     ],
     "prefix_cache/cache.py": [
-        ("owners share their turns", "_Key(hash(owner),", '_Key(hash(""),'),
+        ("owners share their turns", "Key(hash(owner),", 'Key(hash(""),'),
         ("another issuer's turns are used", 'option("issuer", "")', '""'),
     ],
     "prefix_cache/reuse.py": [
         ("a changed turn goes unseen", " and body.startswith(memoryview(own)[:end])", ""),
         ("a changed preamble goes unseen", "body.startswith(ending, end)", "True"),
-        ("another model's turns are used", "if (old.reading.profile,", "if (preamble.reading.profile,"),
+        ("another model's turns are used", "upstream, preamble.reading.profile,", "upstream,"),
+        ("a field that is passed on goes stale", " and name not in reading.profile.extra_fields", ""),
         ("a field is taken for items", " and len(decoded) == 1", ""),
     ],
     "prefix_cache/preamble.py": [
         ("a copy is taken for the history", "items[first:] != [STAND_IN]", "not items"),
-        ("an instruction stays in the preamble", "[*message.parts]", "message.parts"),
+        ("an instruction stays in the preamble", "[*each.parts]", "each.parts"),
+        ("a setting stays as it was fitted", "Setting(each.value, each.path)", "each"),
+        ("a format stays as it was fitted", "request.output and replace(request.output)", "request.output"),
     ],
     "prefix_cache/turns.py": [
-        ("a change of effort is cached away", "cached=None) != _UNREAD", "cached=None) is None"),
+        ("a change of effort is cached away", "request != _UNREAD", "False"),
         ("an open call is cached", '"missing_result" in', '"" in'),
         ("an open reply is cached", "request.turns.pop() != Reply([after], [])", "not request.turns.pop()"),
     ],

@@ -2,37 +2,33 @@
 
 from collections.abc import Mapping
 from os import PathLike
-from typing import Any, NamedTuple, Protocol, Unpack
+from typing import Any, NamedTuple, Unpack
 
-from msgspec import Raw, Struct
-from msgspec.json import decode
+from msgspec import Struct
 from msgspec.structs import replace
 
 from streamfsm.core.context import Context
 from streamfsm.core.failure import CONTEXT_OVERFLOW, ApiError, Failure, retry_headers
-from streamfsm.core.jsontext import JSON_ERRORS, Json
+from streamfsm.core.jsontext import Json
 from streamfsm.core.limits import DEFAULT_LIMITS, Limits
 from streamfsm.core.names import DialectName
 from streamfsm.core.notes import Note
 from streamfsm.core.upstream_errors import read_error
 from streamfsm.core.urls import join_url
-from streamfsm.dialects import DIALECTS, find_dialect
+from streamfsm.dialects import find_dialect
 from streamfsm.dialects.conversion import Retry, convert, fit_choice, wanted_choice
-from streamfsm.dialects.dialect import RequestReader, RequestWriter
+from streamfsm.dialects.reading import Body, begin_request, open_body, upstream_for
 from streamfsm.dialects.sent import has_effects, token_cap, value_at
 from streamfsm.profiles import Profile, load_profile
 from streamfsm.request.continuing import Continuation
 from streamfsm.request.cure import cure, window_that_fits
-from streamfsm.request.decoding import LONG_BODY, body_text, check_depth, decode_text, without_lone_surrogates
-from streamfsm.request.fields import Fields, ReadContext
+from streamfsm.request.fields import ReadContext
 from streamfsm.request.model import HistoryCall, OwnSearch, Request, WebTool
 from streamfsm.request.names import ToolNames
 from streamfsm.request.notes import Notes
 from streamfsm.translator import Translator
 from streamfsm.translator.translator import TranslatorOptions
 from streamfsm.wire.payloads import as_json
-
-Body = Mapping[str, Any] | bytes | bytearray | memoryview
 
 
 class RequestError(ApiError):
@@ -41,16 +37,6 @@ class RequestError(ApiError):
     def body(self, client: DialectName = "responses") -> Json:
         """This error as a client of that dialect expects it."""
         return find_dialect(client).error_body(self.failure, self.path or None)
-
-
-class CachedReading(Protocol):
-    """The prefix cache's reading of a conversation, for a body of which it gives only a part."""
-
-    tries_own_decoding: bool  # Whether the dialect's own is tried on that part, however short it is.
-
-    def read_conversation(
-        self, fields: Fields, reader: RequestReader, writer: RequestWriter, request: Request
-    ) -> None: ...
 
 
 class _StatusAndBody(NamedTuple):
@@ -182,18 +168,6 @@ class Exchange(Struct, kw_only=True, eq=False, dict=True):
         )
 
 
-class _Glance(Struct):
-    """What the choice of a dialect needs of a body. The rest is skipped."""
-
-    model: str = ""
-    tools: list[Raw] | None = None
-    functions: list[Raw] | None = None
-
-
-def _decode_glance(text: bytes) -> _Glance:
-    return decode(without_lone_surrogates(text) if b"\\ud" in text else text, type=_Glance)
-
-
 class _AnsweredTranslator(Translator):
     """Gives its own answer whatever it is fed, so that no model's invention passes for search results."""
 
@@ -233,7 +207,6 @@ def convert_request(
     call_was_too_long: bool = False,
     raw_results: bool = False,
     own_search: OwnSearch | None = None,
-    cached: CachedReading | None = None,
     limits: Limits = DEFAULT_LIMITS,
 ) -> Exchange:
     """Convert a client's request for an upstream, or raise `RequestError`. `body` is left as it is.
@@ -247,42 +220,50 @@ def convert_request(
 
     The rest are for a further attempt. `continuing` is the text of an answer that was cut, and
     `spent_tokens` its size if the upstream said so. `call_was_too_long` tells the model just that.
-    `own_search` is the gateway's, and `cached` the prefix cache's.
+    `own_search` is the gateway's.
     """
     profile = load_profile(profile)
-    upstream = upstream or _dialect_for(body, client, profile, model, limits)
+    upstream = upstream or upstream_for(body, client, profile, model, limits)
     reader, writer = find_dialect(client).request_reader(), find_dialect(upstream).request_writer()
-    notes = Notes()
+    is_own = client == upstream
+    reading = ReadContext(client, is_own, Notes(), limits, profile, issuer, stateful_upstream and is_own)
+    reading.own_search = own_search
     try:
-        same_dialect = client == upstream
-        reading = ReadContext(
-            client, same_dialect, notes, limits, profile, issuer, stateful_upstream and same_dialect
-        )
-        reading.own_search = own_search
-        fields = _open(body, reader, reading, raw_results and writer.writes_raw, cached)
-        request = Request(same_dialect=reading.same_dialect, cache_prompt=cache_prompt)
-        request.asked_model, stated_stream = fields.get("model", str), fields.get("stream", bool)
-        request.model = model or request.asked_model or ""
-        request.stream = bool(stated_stream if stream is None else stream)
-        profile = profile.for_model(request.model)
-        reading.profile = profile
-        reading.takes_marks = writer.takes_marks is not None and writer.takes_marks(profile)
-        request.choice = reader.read_choice(fields)
-        if cached is None:
-            reader.read_conversation(fields, request)
-        else:
-            cached.read_conversation(fields, reader, writer, request)
-        if request.same_dialect:
+        fields = open_body(body, reading, raw_results and writer.writes_raw)
+        request = begin_request(fields, upstream, model, stream)
+        reader.read_conversation(fields, request)
+        if is_own:
             request.extra = fields.whole()
         reader.read_options(fields, request)
-        retry = Retry(continuing, spent_tokens, call_was_too_long)
-        converted = convert(request, reader, writer, reading, reset_tool_choice, retry)
-        if strict:
-            notes.refuse_losses()
+        retry = continuing, spent_tokens, call_was_too_long
+        return exchange_of(request, reading, upstream, strict, reset_tool_choice, cache_prompt, *retry)
     except (ApiError, RecursionError) as error:
         raise _request_error(error) from None
+
+
+def exchange_of(
+    request: Request,
+    reading: ReadContext,
+    upstream: DialectName,
+    strict: bool = False,
+    reset_tool_choice: bool = False,
+    cache_prompt: bool = False,
+    continuing: str = "",
+    spent_tokens: int = 0,
+    call_was_too_long: bool = False,
+) -> Exchange:
+    """The rest of `convert_request`, for a request that has been read. It raises a plain `ApiError`."""
+    client, profile, notes = find_dialect(reading.dialect), reading.profile, reading.notes
+    writer, retry = (
+        find_dialect(upstream).request_writer(),
+        Retry(continuing, spent_tokens, call_was_too_long),
+    )
+    request.cache_prompt = cache_prompt
+    converted = convert(request, client.request_reader(), writer, reading, reset_tool_choice, retry)
+    if strict:
+        notes.refuse_losses()
     exchange = Exchange(
-        client=client,
+        client=client.name,
         upstream=upstream,
         body=converted.body,
         path=converted.path,
@@ -305,7 +286,7 @@ def convert_request(
             may_fence=converted.wants_json and not profile.enforces_schemas,
             choices=request.choices,
             stateful_upstream=reading.stateful_upstream,
-            issuer=issuer,
+            issuer=reading.issuer,
             wants_reasoning=request.drops_unsigned
             and bool(profile.plain_reasoning or profile.reasoning_field not in (None, "none")),
             text_calls=profile.text_calls,
@@ -317,8 +298,8 @@ def convert_request(
         profile=profile,
         continuation=converted.continuation,
         search=converted.search,
-        may_hold_media=reading.has_media or same_dialect,
-        _limits=limits,
+        may_hold_media=reading.has_media or request.same_dialect,
+        _limits=reading.limits,
         _own_answer=converted.answer,
         _has_images=reading.has_images,
         _may_truncate=request.may_truncate,
@@ -341,11 +322,11 @@ def convert_tool_choice(
 ) -> ConvertedChoice:
     """Convert only a request's tool choice, for a proxy that converts the rest. Tools keep their names."""
     profile = load_profile(profile)
-    upstream = upstream or _dialect_for(body, client, profile, None, limits)
+    upstream = upstream or upstream_for(body, client, profile, None, limits)
     reader, writer = find_dialect(client).request_reader(), find_dialect(upstream).request_writer()
     notes, reading = Notes(), ReadContext(client, client == upstream, Notes(), limits, profile)
     try:
-        fields, request = _open(body, reader, reading), Request(same_dialect=reading.same_dialect)
+        fields, request = open_body(body, reading), Request(same_dialect=reading.same_dialect)
         model = fields.data.get("model")
         request.choice = reader.read_choice(fields)
         reader.read_conversation(fields, request)
@@ -366,48 +347,7 @@ def convert_tool_choice(
     return ConvertedChoice(written, narrowed, notes.items)
 
 
-def _dialect_for(
-    body: Body, client: DialectName, profile: Profile, model: str | None, limits: Limits
-) -> DialectName:
-    """The upstream's dialect, which may depend on the model and on whether there are tools."""
-    if profile.has_one_dialect:
-        return profile.dialect
-    try:
-        seen = _decode_glance(body_text(body, limits))
-    except (ApiError, *JSON_ERRORS):  # The conversion will say what is wrong.
-        seen = _Glance()
-    profile = profile.for_model(model or seen.model)
-    has_tools = seen.tools or seen.functions
-    return client if client == profile.dialect_without_tools and not has_tools else profile.dialect
-
-
 def _request_error(error: ApiError | RecursionError) -> RequestError:
     if isinstance(error, RecursionError):  # only with a `max_depth` beyond what the stack holds
         return RequestError("", "The JSON nests too deep.")
     return RequestError.of(error.failure, error.path)
-
-
-def _open(
-    body: Body,
-    reader: RequestReader,
-    reading: ReadContext,
-    raw_results: bool = False,
-    cached: CachedReading | None = None,
-) -> Fields:
-    limits = reading.limits
-    text = body_text(body, limits)
-    tries_own = len(text) >= LONG_BODY if cached is None else cached.tries_own_decoding
-    quicker = reader.decode if tries_own and not reading.same_dialect else None
-    decoded = decode_text(text, limits, reading.notes, quicker, raw_results)
-    fields = (reader.fields or Fields)(decoded, "", reading)
-    if fields.data.get(reader.history) is None:
-        _refuse_other_dialects(fields, reader.history)
-    if len(text) > 2 * limits.max_depth:
-        check_depth(fields.data | {reader.history: None}, "", limits)
-    return fields
-
-
-def _refuse_other_dialects(body: Fields, missing: str) -> None:
-    likely = [name for name, dialect in DIALECTS.items() if body.data.get(dialect.request_reader().history)]
-    if likely:
-        raise ApiError(missing, f"This field is missing. Is the client's dialect {' or '.join(likely)}?")

@@ -1,10 +1,10 @@
 """What an upstream's body says when it is finally sent, after a profile or an operator has changed it."""
 
-import re
 from typing import Any
 
 from streamfsm.core.jsontext import Json
 from streamfsm.dialects.dialect import RequestWriter
+from streamfsm.request.names import compiled
 
 
 def token_cap(body: Json, writer: RequestWriter) -> int:
@@ -24,7 +24,7 @@ def has_effects(body: Json, writer: RequestWriter) -> bool:
     tools = body.get("tools")
     for tool in tools if isinstance(tools, list) else ():
         kind = tool.get("type") if isinstance(tool, dict) else None
-        if kind != "function" and not re.fullmatch(writer.harmless_tools, writer.tool_kind(tool)):
+        if kind != "function" and not compiled(writer.harmless_tools).fullmatch(writer.tool_kind(tool)):
             return True
     return False
 

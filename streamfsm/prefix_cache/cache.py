@@ -1,20 +1,21 @@
 """The table of how recent requests began."""
 
 from collections.abc import Callable
-from functools import cache
 from os import PathLike
 from threading import Lock, Timer
 from time import monotonic
-from typing import Any, NamedTuple
+from typing import Any
 from weakref import ref
 
 from msgspec import Struct
 
-from streamfsm.core.limits import DEFAULT_LIMITS, MIB, Limits
+from streamfsm.core.failure import ApiError
+from streamfsm.core.limits import DEFAULT_LIMITS, MIB
 from streamfsm.core.names import DialectName
-from streamfsm.dialects import find_dialect
-from streamfsm.exchange import Body, Exchange, RequestError, convert_request
-from streamfsm.prefix_cache.reuse import CachedBody, first_reuse, next_reuse
+from streamfsm.dialects.reading import Body
+from streamfsm.exchange import Exchange, convert_request
+from streamfsm.prefix_cache.preamble import Key, has_steps
+from streamfsm.prefix_cache.reuse import CachedBody, convert_rest, first_body, next_body
 from streamfsm.profiles import Profile, load_profile
 from streamfsm.request.model import NeedsWholeHistory
 
@@ -28,28 +29,14 @@ _IDLE_SECONDS = 600
 _MOST_OPENINGS = 4096
 _FIRST_TRIES = (2, 4, 8)  # These are counts of misses.
 _LATER_TRIES = 15  # It is odd, so that each of two clients that alternate gets its try.
-
-
-class _Key(NamedTuple):
-    """Who asks, and the options that the conversion of a preamble or a turn depends on."""
-
-    owner: int  # A hash, since an owner is often a key. A collision would only share the gain.
-    client: DialectName
-    upstream: DialectName | None
-    profile: Profile
-    model: str | None
-    stream: bool | None
-    issuer: str
-    may_search: bool
-    limits: Limits
+_READING_OPTIONS = frozenset(("stream", "issuer", "stateful_upstream", "raw_results", "own_search", "limits"))
 
 
 class _Prefix(Struct, eq=False):
     """One conversation's entry."""
 
-    key: _Key
+    key: Key
     cached: CachedBody
-    upstream: DialectName
     opening: int | None  # The hash under which its misses are counted, until its first hit.
     size: int
     used_at: float
@@ -96,8 +83,8 @@ class PrefixCache:
         if type(body) is bytes and _SMALLEST_BODY <= len(body) <= largest:
             option = options.get
             further = option("stream"), option("issuer", ""), option("own_search") is not None, limits
-            key = _Key(hash(owner), client, upstream, profile, model, *further)
-            if _has_steps(client, upstream or profile.dialect) and (made := self._reuse(body, key, options)):
+            key = Key(hash(owner), client, upstream, profile, model, *further)
+            if has_steps(client, upstream or profile.dialect) and (made := self._reuse(body, key, options)):
                 return made
         return convert_request(body, client, upstream, profile, model, **options)
 
@@ -109,37 +96,27 @@ class PrefixCache:
         prefix = self._find(body, lambda key: key.owner == owners_hash and key.client == client)
         return prefix.cached.layout.without_cached(body, stand_in) if prefix else body
 
-    def _reuse(self, body: bytes, key: _Key, options: dict[str, Any]) -> Exchange | None:
+    def _reuse(self, body: bytes, key: Key, options: dict[str, Any]) -> Exchange | None:
         """None if the body has to be converted whole."""
-        reader = find_dialect(key.client).request_reader()
         old = self._find(body, key.__eq__)
-        opening = None
-        if old is not None:
-            reuse = next_reuse(body, reader, old.cached)
-        else:
-            opening = hash((key.owner, body[:_SMALLEST_BODY]))
-            if not self._is_worth_trying(opening):
-                return None
-            reuse = first_reuse(body, reader)
-        if reuse is None:
-            self._forget(old)
+        opening = None if old else hash((key.owner, body[:_SMALLEST_BODY]))
+        if opening is not None and not self._is_worth_trying(opening):
             return None
-        # A preamble that is not read again cannot show which of a profile's dialects it needs.
-        upstream = old.upstream if old and not reuse.reads_preamble else key.upstream
+        others = {name: value for name, value in options.items() if name not in _READING_OPTIONS}
         try:
-            made = convert_request(
-                reuse.text, key.client, upstream, key.profile, key.model, cached=reuse, **options
-            )
-        except RequestError:  # It is to be told in terms of the whole body.
+            cached = next_body(body, key, old.cached) if old else first_body(body, key)
+            made, cached = convert_rest(cached, options.get("own_search"), others)
+        except (ApiError, RecursionError):  # It is to be told in terms of the whole body.
             return None
         except NeedsWholeHistory:
-            self._forget(old)
+            if old is not None:
+                self._replace(old, None)
             return None
         if old is not None and old.opening is not None:
             self._misses.pop(old.opening, None)
             old.opening = None
-        if (cached := reuse.cached) and (old is None or cached is not old.cached):
-            new = _Prefix(key, cached, made.upstream, opening, cached.size(), monotonic())
+        if old is None or cached.turns is not old.cached.turns or cached.preamble is not old.cached.preamble:
+            new = _Prefix(key, cached, opening, cached.size(), monotonic())
             self._replace(old, new if new.size <= self._max_bytes // _LARGEST_SHARE else None)
         return made
 
@@ -150,16 +127,12 @@ class PrefixCache:
         count = self._misses[opening] = self._misses.get(opening, 0) + 1
         return count in _FIRST_TRIES or count % _LATER_TRIES == 0
 
-    def _find(self, body: bytes, suits: Callable[[_Key], bool]) -> _Prefix | None:
+    def _find(self, body: bytes, suits: Callable[[Key], bool]) -> _Prefix | None:
         for prefix in self._prefixes if len(body) >= _SMALLEST_BODY else ():
             if suits(prefix.key) and prefix.cached.begins(body):
                 prefix.used_at = monotonic()
                 return prefix
         return None
-
-    def _forget(self, old: _Prefix | None) -> None:
-        if old is not None:
-            self._replace(old, None)
 
     def _replace(self, old: _Prefix | None, new: _Prefix | None) -> None:
         """Those that were used least recently make room."""
@@ -187,9 +160,3 @@ class PrefixCache:
         if_alive = ref(self, lambda _: timer.cancel())
         timer.daemon = True
         timer.start()
-
-
-@cache
-def _has_steps(client: DialectName, upstream: DialectName) -> bool:
-    reader, writer = find_dialect(client).request_reader(), find_dialect(upstream).request_writer()
-    return client != upstream and reader.read_history is not None and writer.write_turns is not None

@@ -3,13 +3,15 @@
 import re
 from collections.abc import Callable
 from functools import cache
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal
 
 import msgspec
 from msgspec import Raw, Struct
 
+from streamfsm.core.failure import ApiError
 from streamfsm.core.jsontext import JSON_ERRORS
-from streamfsm.request.decoding import STAND_IN
+from streamfsm.core.limits import Limits
+from streamfsm.request.decoding import STAND_IN, check_depth
 
 _COMMA = re.compile(rb"\s*,?\s*").match
 _MODELS_TYPES = ("reasoning", "function_call", "custom_tool_call")
@@ -18,7 +20,7 @@ _LONGEST_VARYING = 4096
 _STAND_IN = b"%d" % STAND_IN
 
 
-class Layout(NamedTuple):
+class Layout(Struct, frozen=True):
     """Where the items of a body's history lie, from the model's first reply on.
 
     {..., "input": [ opening, | cached turns, | newer turns | ], ...}
@@ -49,12 +51,15 @@ class Layout(NamedTuple):
         view = memoryview(body)
         return b"".join((view[: self.start], stand_in, view[self.cached_end :]))
 
+    def ending_at(self, end: int) -> "Layout":
+        return Layout(self.first, self.cached_items, self.start, self.cached_end, end)
+
     def grown(self, growth: "Growth") -> "Layout":
         items = self.cached_items + growth.items
         return Layout(self.first, items, self.start, growth.cached_end, self.end)
 
 
-class Growth(NamedTuple):
+class Growth(Struct, frozen=True):
     """Further items that are ready to be cached, from the start of one reply to the start of a later one."""
 
     items: int
@@ -87,13 +92,15 @@ def find_end(body: bytes, key: str, layout: Layout) -> int | None:
     return _skip(body, layout.cached_end, _history(layout.without_cached(body), key)[layout.first :])
 
 
-def varying_end(body: bytes, key: str) -> bytes:
-    """The end of the body from the comma before this field, if that is an object and the last. Else b""."""
-    at = body.rfind(b',"%b":{' % key.encode(), -_LONGEST_VARYING) if key else -1
+def varying_size(body: bytes, key: str, limits: Limits) -> int:
+    """Of the end of the body from the comma before this field, if that is a sound object and the last."""
+    at = body.rfind(b',"%b":{' % key.encode(), -_LONGEST_VARYING)
     try:
-        return body[at:] if at > 0 and len(msgspec.json.decode(b"{" + body[at + 1 :])) == 1 else b""
-    except JSON_ERRORS:
-        return b""
+        last = msgspec.json.decode(b"{" + body[at + 1 :]) if at > 0 else {}
+        check_depth(last, "", limits)
+    except (ApiError, *JSON_ERRORS):
+        return 0
+    return len(body) - at if len(last) == 1 else 0
 
 
 def find_growth(body: bytes, layout: Layout) -> Growth | None:

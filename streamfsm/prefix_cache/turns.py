@@ -14,6 +14,7 @@ from streamfsm.request.content import mentions_json
 from streamfsm.request.fields import ReadContext
 from streamfsm.request.model import (
     CachedTurns,
+    Entry,
     HistoryCall,
     Message,
     NeedsWholeHistory,
@@ -32,12 +33,19 @@ NO_TURNS = CachedTurns(notes=Notes())
 _UNREAD = Request(same_dialect=False)
 
 
-def add_cached(turns: CachedTurns, request: Request, reading: ReadContext) -> None:
-    """This is what reading them would have done."""
-    request.history.append(turns)
-    request.cached = turns
-    reading.notes.repeat_step(turns.notes)
-    reading.add_found(turns)
+def read_after(
+    cached: CachedTurns, items: list[Any], first: int, reader: RequestReader, reading: ReadContext
+) -> list[Entry]:
+    """The history from the cached turns on. The first of these items has that place in the whole."""
+    assert reader.read_history
+    request = Request(same_dialect=False, history=[cached], cached=cached)
+    reading.notes.repeat_step(cached.notes)
+    reading.add_found(cached)
+    reader.read_history(items, first, reading, request)
+    history, request.history, request.cached = request.history, [], None
+    if request != _UNREAD:  # An item has changed more than the history.
+        raise NeedsWholeHistory
+    return history
 
 
 def extended(
@@ -49,17 +57,14 @@ def extended(
     reading: ReadContext,
 ) -> CachedTurns:
     """The `old` turns and these items, the first of which has that place in the history."""
-    assert reader.read_history and writer.write_turns
+    assert writer.write_turns
     profile, notes = reading.profile, Notes()
     reading = replace(reading, notes=notes, history_goes_on=True)
     reading.has_images = reading.has_media = reading.has_marks = False
     # Two messages stand for the rest of the conversation, and are taken out again.
     before, after = Message("user", [Text(".")], ""), Message("assistant", [Text(".")], "")
-    request = Request(same_dialect=False, history=[before])
-    add_cached(old, request, reading)
-    reader.read_history(items, first, reading, request)
-    if replace(request, history=[], cached=None) != _UNREAD:  # An item has changed more than the history.
-        raise NeedsWholeHistory
+    history = [before, *read_after(old, items, first, reader, reading)]
+    request = Request(same_dialect=False, history=history, cached=old)
     if reading.own_search:
         from streamfsm.request.own_search import restore_searches  # Only a search pays for it.
 

@@ -11,7 +11,8 @@ from streamfsm.core.failure import BROKEN, CONTEXT_OVERFLOW, FILTER_FAILED, OVER
 from streamfsm.core.names import DialectName
 from streamfsm.core.notes import Note, NoteCode
 from streamfsm.core.redaction import Redactor
-from streamfsm.exchange import Body, Exchange, convert_request
+from streamfsm.dialects.reading import Body
+from streamfsm.exchange import Exchange, convert_request
 from streamfsm.filters.joining import Method
 from streamfsm.machine.endings import Ending
 from streamfsm.machine.outcome import Outcome

@@ -7,7 +7,8 @@ import msgspec
 from msgspec import Struct
 
 from streamfsm.core.names import DialectName
-from streamfsm.exchange import Body, Exchange, RequestError
+from streamfsm.dialects.reading import Body
+from streamfsm.exchange import Exchange, RequestError
 from streamfsm.recovery.target import Target
 
 

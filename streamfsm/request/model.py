@@ -6,7 +6,7 @@ dialect can say; readers fill them only when the upstream speaks that dialect to
 are kept from the garbage collector.
 """
 
-from collections.abc import Callable, Set
+from collections.abc import Callable, Sequence, Set
 from typing import Any, Literal, TypeVar
 
 from msgspec import Raw, Struct
@@ -274,22 +274,19 @@ class Request(Struct, kw_only=True):
     most_tokens: int | None = None  # the highest token cap that the upstream takes
     prefill: bool = False  # the last turn is a cut answer, to be continued
     cached: CachedTurns | None = None  # It is in the history too.
-    tool_results: dict[str, Any] | None = None  # Those of `from_tools`, which requests share.
+    memo: dict[str, Any] | None = None  # For `remembered`. The requests of a cached conversation share it.
 
-    def from_tools(self, name: str, work: Callable[[], T], notes: Notes | None = None) -> T:
-        """The result of `work`, which depends only on the tools as they now are. The prefix cache keeps it.
-
-        If it adds to the `notes`, it is done again for each request.
-        """
-        if self.tool_results is None:
-            return work()
+    def remembered(self, name: str, inputs: Sequence[Struct], work: Callable[[Notes], T], notes: Notes) -> T:
+        """The result of `work`, which depends only on the `inputs` as they now are, and makes notes."""
+        if self.memo is None:
+            return work(notes)
         result: T
-        tools, result = self.tool_results.get(name, (None, None))
-        if tools != self.tools:
-            noted = notes and len(notes.items)
-            tools, result = [*map(replace, self.tools)], work()
-            if noted == (notes and len(notes.items)):
-                self.tool_results[name] = tools, result
+        old_inputs, result, own_notes = self.memo.get(name, (None, None, None))
+        if old_inputs != inputs:
+            own_notes = Notes()
+            _, result, _ = self.memo[name] = [*map(replace, inputs)], work(own_notes), own_notes
+        if own_notes.items:
+            notes.repeat(own_notes)
         return result
 
     def need_whole_history(self) -> None:

@@ -27,9 +27,13 @@ class Notes:
             self._messages.add(message)
             self.add(path, code, message)
 
-    def extend(self, other: "Notes") -> None:
-        self.items += other.items
-        self._messages |= other._messages
+    def repeat(self, earlier: "Notes", start: int = 0, end: int | None = None) -> None:
+        """Add those notes again, as they were added there."""
+        for note in earlier.items[start:end]:
+            if note.message not in self._messages:
+                self.items.append(note)
+                if note.message in earlier._messages:
+                    self._messages.add(note.message)
 
     def repeat_step(self, earlier: "Notes") -> None:
         """Add what the same step of an `earlier` conversion noted, so that a cache changes no order.
@@ -38,14 +42,8 @@ class Notes:
         """
         step = len(self._step_starts)
         self._step_starts += (len(self.items),)
-        if not earlier.items:
-            return
-        bounds = (*earlier._step_starts, len(earlier.items))
-        for note in earlier.items[bounds[step] : bounds[step + 1]]:
-            if note.message not in self._messages:
-                self.items.append(note)
-                if note.message in earlier._messages:
-                    self._messages.add(note.message)
+        if earlier.items:
+            self.repeat(earlier, *earlier._step_starts[step : step + 2])
 
     def refuse_losses(self) -> None:
         for note in self.items:

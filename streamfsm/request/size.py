@@ -1,7 +1,6 @@
 """A request's size in tokens, estimated with no tokenizer."""
 
 from collections.abc import Iterable
-from functools import partial
 from typing import Any
 
 import msgspec
@@ -19,6 +18,7 @@ from streamfsm.request.model import (
     Text,
     Tool,
 )
+from streamfsm.request.notes import Notes
 
 _MEDIUM = MEDIUM_TOKENS * WEIGHT_OF_TOKEN
 _FRAME = 4 * WEIGHT_OF_TOKEN  # A chat template puts this much around an item.
@@ -26,7 +26,7 @@ _LEAST_ROOM = 1024
 
 
 def estimate_prompt(request: Request, more: str = "") -> int:
-    tools = request.from_tools("weight", partial(_weigh_tools, request.tools))
+    tools = request.remembered("weight", request.tools, lambda _: _weigh_tools(request.tools), Notes())
     return (tools + weigh(request.history) + weight(more)) // WEIGHT_OF_TOKEN
 
 

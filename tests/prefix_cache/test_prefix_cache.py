@@ -172,6 +172,22 @@ def test_a_model_that_is_named_after_the_history_gets_its_own_rules():
     )
 
 
+def test_a_varying_field_that_the_profile_passes_on_is_sent_as_it_is_now():
+    profile = load_profile("default").updated({"extra_fields": ["client_metadata"]})
+    requests = [({"client_metadata": {"turn": number}}, {}) for number in range(3)]
+    check_each(lambda name: [call(name), output(name, "ok" * 200)], *requests, profile=profile)
+
+
+def test_options_are_fitted_anew_for_each_request():
+    profile = load_profile("default").updated({"max_output_tokens": 9})
+    schema = {"type": "object", "properties": {"a": {"type": "string", "pattern": r"\p{L}"}}}
+    fields = {
+        "max_output_tokens": 99,
+        "text": {"format": {"type": "json_schema", "name": "a", "schema": schema}},
+    }
+    check_each(lambda name: [call(name), output(name, "ok" * 200)], (fields, {}), profile=profile)
+
+
 def test_replies_with_only_a_blank_message_between_them_stay_one():
     check_each(lambda name: [say("assistant", name * 50), say("user", "On." * (name == "call_0"))], ({}, {}))
 
@@ -196,8 +212,8 @@ def test_a_body_past_the_limit_is_refused_though_its_new_part_is_small():
 
 
 def test_a_client_that_never_gains_is_seldom_tried(monkeypatch):
-    tries, first_reuse = [], table.first_reuse
-    monkeypatch.setattr(table, "first_reuse", lambda *given: tries.append(1) or first_reuse(*given))
+    tries, first_body = [], table.first_body
+    monkeypatch.setattr(table, "first_body", lambda *given: tries.append(1) or first_body(*given))
     cache = PrefixCache()
     for start in range(64):  # It keeps only its last turns.
         turns = [item for n in range(start, start + 9) for item in (call(f"c{n}"), output(f"c{n}"))]

@@ -115,7 +115,7 @@ def test_the_typed_readers_give_what_the_general_one_does(items, upstream):
         return json.loads(msgspec.json.encode(exchange.body)), exchange.notes, exchange.context.used_call_ids
 
     typed = [converted(), converted(raw_results=True)]
-    with mock.patch("streamfsm.exchange.LONG_BODY", 1 << 30):
+    with mock.patch("streamfsm.dialects.reading.LONG_BODY", 1 << 30):
         typed.append(converted())
         with mock.patch.object(request_reader, "read_plain", return_value=None):
             assert typed == [converted()] * 3

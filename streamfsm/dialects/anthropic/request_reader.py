@@ -174,7 +174,7 @@ def _plain_message(sent: Any, path: str, context: ReadContext) -> list[Entry] | 
 
 
 def _plain_block(block: Json, role: Role, path: str, index: int, context: ReadContext) -> Entry | None:
-    kind, size = block.get("type"), len(block)
+    kind, size = block.get("type"), len(block) - ("cache_control" in block and not context.takes_marks)
     if kind == "text":
         text = block.get("text")
         is_plain = (

@@ -55,8 +55,7 @@ class MessageWriter:
         unlisted = _STATE_FIELDS if request.same_dialect else ()
         self._state_fields = unlisted if profile.state_fields is None else profile.state_fields
 
-    def write(self) -> list[Any]:
-        turns = self._request.turns
+    def write(self, turns: list[Turn]) -> list[Any]:
         if type(turns[0]) is Message and turns[0].role == "system":
             leading, turns = split_system(turns)
             parts = [part for message in leading for part in message.parts]
@@ -79,8 +78,8 @@ class MessageWriter:
         return self._messages
 
     def _write_cached(self, cached: CachedTurns, following: Turn | None) -> None:
-        """The first message may yet be changed, and only a reply is written without regard to the last."""
-        if not self._messages or type(following) is not Reply:
+        """Only a reply is written without regard to the message before it."""
+        if type(following) is not Reply:
             raise NeedsWholeHistory
         self._notes.repeat_step(cached.notes)
         self._messages += cached.messages

@@ -3,6 +3,8 @@
 from functools import partial
 from typing import Any
 
+from msgspec import Raw
+
 import streamfsm.dialects.chat.tool_choice as tool_choice
 from streamfsm.core.jsontext import Json, encoded_items, merged
 from streamfsm.dialects.chat.request_messages import MessageWriter
@@ -17,7 +19,7 @@ from streamfsm.request.content import (
     with_cache_control,
     without_none,
 )
-from streamfsm.request.model import OutputFormat, Request, Tool, WebTool
+from streamfsm.request.model import CachedTurns, NeedsWholeHistory, OutputFormat, Request, Tool, Turn, WebTool
 from streamfsm.request.names import NamingRules
 from streamfsm.request.notes import Notes
 from streamfsm.request.schemas import SchemaRules, object_schema
@@ -41,7 +43,7 @@ def write_conversation(request: Request, profile: Profile, notes: Notes) -> Json
     body: Json = {"model": request.model} if request.model else {}
     body["messages"] = write_turns(request, profile, notes)
     if request.tools and (
-        tools := request.from_tools("written", partial(_tools, request, profile, notes), notes)
+        tools := request.remembered("tools", request.tools, partial(_tools, request, profile), notes)
     ):
         body["functions" if profile.legacy_functions else "tools"] = list(tools)
     if request.cache:
@@ -66,11 +68,26 @@ def _tools(request: Request, profile: Profile, notes: Notes) -> list[Any]:
         tools.append(with_cache_control(written, tool.cache) if tool.cache else written)
         if profile.cache_breakpoints:
             tools[-1].pop("cache_control", None)
-    return [encoded_items(tools)] if tools and request.tool_results is not None else tools
+    return [encoded_items(tools)] if tools and request.memo is not None else tools
 
 
 def write_turns(request: Request, profile: Profile, notes: Notes) -> list[Any]:
-    messages = MessageWriter(request, profile, notes).write()
+    turns = request.turns
+    if turns[0] is request.cached:  # The first message may yet be changed.
+        raise NeedsWholeHistory
+    if request.memo is None or request.output:
+        return _messages(turns, request, profile, notes)
+    place = [*map(type, turns)].index(CachedTurns)
+
+    def write_opening(notes: Notes) -> Raw:
+        return encoded_items(_messages(turns[:place], request, profile, notes))
+
+    opening = request.remembered("opening", turns[:place], write_opening, notes)
+    return [opening, *_messages(turns[place:], request, profile, notes)]
+
+
+def _messages(turns: list[Turn], request: Request, profile: Profile, notes: Notes) -> list[Any]:
+    messages = MessageWriter(request, profile, notes).write(turns)
     for message in messages if profile.cache_breakpoints else ():
         if type(message) is dict:  # The others are cached, and have been through this.
             _respell_marks(message)

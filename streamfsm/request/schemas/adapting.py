@@ -61,9 +61,11 @@ def adapt_schemas(request: Request, rules: SchemaRules, profile: Profile, notes:
         return
     # Nearly all schemas need nothing, and a look at their text is much quicker than a walk.
     patterns = profile.patterns or rules.patterns
-    may_need = request.from_tools(
+    may_need = request.remembered(
         "may need work",
-        lambda: _may_need_work([tool.parameters for tool in request.tools], patterns, profile),
+        request.tools,
+        lambda _: _may_need_work([tool.parameters for tool in request.tools], patterns, profile),
+        notes,
     )
     for tool in request.tools:
         schema = tool.parameters

@@ -25,8 +25,9 @@ class TlsLayer:
         self.set_protocol(above)
         self._incoming, self._outgoing = ssl.MemoryBIO(), ssl.MemoryBIO()
         self._tls = context.wrap_bio(self._incoming, self._outgoing, server_hostname=host)
-        # The public `read` only calls this one, which would add a Python frame to each chunk.
-        self._take, self._read = self._incoming.write, self._tls._sslobj.read  # type: ignore[attr-defined]
+        # The public methods only call this object's, and would add a Python frame to each record.
+        inner = self._tls._sslobj  # type: ignore[attr-defined]
+        self._take, self._read, self._write = self._incoming.write, inner.read, inner.write
         self._is_secure: bool = False
         self._error: Exception | None = None
         self.handshake: asyncio.Future[None] = asyncio.get_running_loop().create_future()
@@ -46,8 +47,9 @@ class TlsLayer:
         records = []
         try:
             for piece in pieces:
+                view = memoryview(piece)
                 for start in range(0, len(piece), _RECORD_BYTES):
-                    self._tls.write(memoryview(piece)[start : start + _RECORD_BYTES])
+                    self._write(view[start : start + _RECORD_BYTES])
                     records.append(self._outgoing.read())
         except ssl.SSLError as error:
             return self._end(error)
