@@ -7,7 +7,7 @@ from typing import Unpack
 
 from msgspec import Struct
 
-from streamfsm.core.failure import BROKEN, CONTEXT_OVERFLOW, FILTER_FAILED, OVER_LIMIT, Failure
+from streamfsm.core.failure import BROKEN, CONTEXT_OVERFLOW, Failure
 from streamfsm.core.names import DialectName
 from streamfsm.core.notes import Note, NoteCode
 from streamfsm.core.redaction import Redactor
@@ -16,11 +16,9 @@ from streamfsm.exchange import Exchange, convert_request
 from streamfsm.filters.joining import Method
 from streamfsm.machine.endings import Ending
 from streamfsm.machine.outcome import Outcome
-from streamfsm.profiles import Profile
 from streamfsm.recovery.conversion import Conversion, Converted
 from streamfsm.recovery.policy import (
     RETRY_RULES,
-    Backoff,
     FailureKind,
     NextStep,
     Tried,
@@ -29,6 +27,7 @@ from streamfsm.recovery.policy import (
 )
 from streamfsm.recovery.reporting import cost_of, next_step_note
 from streamfsm.recovery.resumption import Resumption
+from streamfsm.recovery.schedule import Schedule
 from streamfsm.recovery.target import Target, request_headers, secrets_of
 from streamfsm.request.model import OwnSearch, WebTool
 from streamfsm.translator import Translator
@@ -42,7 +41,6 @@ _NO_HEADERS: Mapping[str, str] = {}
 # After these, a refusal is of a request that we rewrote, so the client can do nothing about it.
 _OUR_DOING = (FailureKind.REFUSED, FailureKind.CURABLE, FailureKind.NO_PREFILL)
 _NATURAL_ENDINGS = (Ending.COMPLETED, Ending.SHORT, Ending.UNKNOWN_FINISH)
-_FINAL_CODES = (CONTEXT_OVERFLOW, FILTER_FAILED, OVER_LIMIT)  # Leaving the prefill out would not help these.
 
 
 class Outgoing(Struct, frozen=True):
@@ -104,11 +102,9 @@ class Recovery:
             raise ValueError("a recovery needs a target, and at least one attempt")
         check_options(options)
         self._body = body
-        self._targets = targets
+        self._schedule = Schedule(targets, deadline, retry_refusals)
         self.client = client
         self._attempts = self._attempts_a_turn = attempts
-        self._deadline = deadline
-        self._retry_refusals = retry_refusals
         self._headers = headers
         self._convert = convert
         self._on_attempt = on_attempt
@@ -130,15 +126,12 @@ class Recovery:
 
         # Of the latest attempt.
         self._response: UpstreamResponse | None = None
-        self._index = 0
         self._began = 0.0
         self._size_before = 0
         # Its frames, while a client that does not stream may yet get another attempt's in their place.
         self._unsent: list[bytes] | None = None
 
         # Of those before it.
-        self._backoff: Backoff | None = None
-        self._turns: list[tuple[int, float]] = []  # who may be next and from when; at first, all at once
         self._failure_kind: FailureKind | None = None
         self._resumption: Resumption | None = None
         self._notes: list[Note] = []
@@ -207,11 +200,10 @@ class Recovery:
         """The slow part of `next_request`, to call in a thread or another process and pass to it."""
         if self.is_over or self._state is RecoveryState.PAUSED:
             return None
-        targets = [self._targets[index] for index, _ in self._turns] if self._turns else self._targets
         retry = self._resumption.request_options() if self._resumption else {}
         if self.own_search:
             retry["own_search"] = self.own_search
-        return Conversion(self._convert, self._body, self.client, targets, retry)
+        return Conversion(self._convert, self._body, self.client, self._schedule.candidates(), retry)
 
     def next_request(self, converted: Converted | None = None) -> Outgoing | None:
         """None when it is over. The first call raises `RequestError` if no target can take the request."""
@@ -236,9 +228,8 @@ class Recovery:
             self._state, self.failure = RecoveryState.OVER, None
             self.translator = self.translator or self.open_translator(exchange, **self._options)
             return None
-        choice = converted.choice
-        self._index, ready = self._turns[choice] if self._turns else (choice, 0.0)
-        target, number, now = self._targets[self._index], len(self.tried) + 1, monotonic()
+        ready = self._schedule.choose(converted.choice)
+        target, number, now = self._schedule.current, len(self.tried) + 1, monotonic()
         if converted.unmet_need:
             self.note(
                 "rerouted", f"An earlier target cannot take this {converted.unmet_need}, but {target} can."
@@ -269,12 +260,11 @@ class Recovery:
 
     def next_turn(self, own_search: OwnSearch) -> None:
         """After a search, go on with the same target, and with as many attempts as at first."""
-        count = len(self._targets)
-        self._turns = [((self._index + step) % count, 0.0) for step in range(count)]
+        self._schedule.start_over()
         self._attempts = len(self.tried) + self._attempts_a_turn
         self._state, self.own_search = RecoveryState.READY, own_search
-        self._backoff = self._resumption = self._unsent = None
-        self._retry_refusals |= self._is_between_turns  # A client's retry would repeat every turn.
+        self._resumption = self._unsent = None
+        self._schedule.retries_refusals |= self._is_between_turns  # A client's retry would repeat every turn.
 
     def note(self, code: NoteCode, message: str) -> None:
         self._notes.append(Note("$", code, message))
@@ -400,17 +390,17 @@ class Recovery:
         resumption = self._resumption = self._resumption or Resumption()
         before = len(resumption.text)
         resumption.note_break(pipeline, was_sent=self._unsent is None)
-        is_stall = kind is FailureKind.DOWN and self._retry_refusals
+        is_stall = kind is FailureKind.DOWN and self._schedule.retries_refusals
         if (kind is FailureKind.BROKEN or is_stall) and len(resumption.text) > before:
             kind = FailureKind.CUT
-        if self._backoff and pipeline.output.size() > self._size_before:
-            self._backoff.made_progress()
+        if pipeline.output.size() > self._size_before:
+            self._schedule.made_progress()
         failure = pipeline.attempt.failure
         self._decide(outcome, kind, failure.retry_after if failure else None)
 
     def _decide(self, outcome: Outcome, kind: FailureKind, pause: float | None) -> None:
         assert self.exchange is not None and self._response is not None
-        target, then = self._targets[self._index], None
+        target, then = self._schedule.current, None
         if (
             kind is FailureKind.CUT is self._failure_kind
             and self.tried[-1].target.deployment == target.deployment
@@ -419,48 +409,23 @@ class Recovery:
         was_turned_away = 400 <= (self._response.status or 0) < 500
         if self.may_ask_again and (self.exchange.is_repeatable or was_turned_away):
             if kind is FailureKind.REFUSED or kind is FailureKind.MISMATCH:
-                kind = self._try_to_cure(outcome, kind, target)
-            self._backoff = self._backoff or Backoff(
-                self._targets, self._deadline, monotonic, self._retry_refusals
-            )
-            self._turns = self._backoff.after(self._index, kind, pause)
-            if outcome.reason == CONTEXT_OVERFLOW and not self._turns:
-                too_small = self.exchange.profile.context_window or self.exchange.context.prompt_tokens
-                self._turns = self._backoff.with_larger_window(too_small, target)
-            if self._turns:
-                then = self._next_step(kind, target)
+                kind = self._schedule.try_to_cure(self.exchange, outcome, kind)
+            if following := self._schedule.after_failure(self.exchange, outcome, kind, pause):
+                then = self._next_step(kind, following.deployment == target.deployment)
         self._record(outcome, kind, pause, then)
 
-    def _try_to_cure(self, outcome: Outcome, kind: FailureKind, target: Target) -> FailureKind:
-        """A cure is another profile, for this provider's model and this request alone."""
-        assert self.exchange is not None
-        exchange = self.exchange
-        cured: Profile | None = None
-        if kind is FailureKind.REFUSED:
-            cured = exchange.cure(Failure(outcome.reason or "", outcome.message, outcome.http_status))
-        if cured is not None:
-            kind = FailureKind.CURABLE
-        elif exchange.continuation == "prefill" and outcome.reason not in _FINAL_CODES:
-            cured, kind = exchange.profile.updated({"prefill": None}), FailureKind.NO_PREFILL
-        else:
-            return kind
-        self._targets = [
-            t.using(t.key, cured) if t.deployment == target.deployment else t for t in self._targets
-        ]
-        return kind
-
-    def _next_step(self, kind: FailureKind, last: Target) -> NextStep:
+    def _next_step(self, kind: FailureKind, is_same_provider: bool) -> NextStep:
         if kind is FailureKind.CURABLE:
             return "cure"
         if self._resumption and self._resumption.text.strip():
             return "continue"
-        return "retry" if self._targets[self._turns[0][0]].deployment == last.deployment else "fallback"
+        return "retry" if is_same_provider else "fallback"
 
     def _record(
         self, outcome: Outcome, kind: FailureKind, pause: float | None, then: NextStep | None
     ) -> None:
         assert self._response is not None
-        target, seconds = self._targets[self._index], max(0.0, monotonic() - self._began)
+        target, seconds = self._schedule.current, max(0.0, monotonic() - self._began)
         if (translator := self._response.translator) is not None and self.exchange is not None:
             cost = cost_of(translator.pipeline.attempt, target, self.exchange.profile)
             self.cost = self.cost if cost is None else (self.cost or 0) + cost

@@ -14,6 +14,7 @@ from streamfsm.recovery import Tried
 SHARED_DIRECTORY = "PROMETHEUS_MULTIPROC_DIR"
 CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
 
+_MOST_UNSENT = 256
 _FIRST_TOKEN_SECONDS = (0.1, 0.25, 0.5, 1, 2, 4, 8, 15, 30, 60, 120)
 
 
@@ -55,6 +56,7 @@ class Metrics:
         self.open_requests = 0
         # Adding to a series takes locks, so amounts wait here for a scrape, unless another worker may get it.
         self._unsent: defaultdict[tuple[Any, ...], float] = defaultdict(float)
+        self._unsent_times: list[float] = []
         self._is_shared = SHARED_DIRECTORY in os.environ
 
     def count_open(self, change: int) -> None:
@@ -77,8 +79,8 @@ class Metrics:
         if receipt.cost:
             unsent[self._cost, receipt.provider or ""] += receipt.cost
         if receipt.first_token is not None:
-            self._first_token.observe(receipt.first_token)
-        if self._is_shared:
+            self._unsent_times.append(receipt.first_token)
+        if self._is_shared or len(self._unsent_times) > _MOST_UNSENT:
             self._send()
 
     def count_for_user(self, receipt: Receipt, model: str | None) -> None:
@@ -105,6 +107,8 @@ class Metrics:
 
     def _send(self) -> None:
         self._in_flight.set(self.open_requests)
+        while self._unsent_times:
+            self._first_token.observe(self._unsent_times.pop())
         while self._unsent:
             key, amount = self._unsent.popitem()
             _series(*key).inc(max(0, amount))

@@ -49,6 +49,7 @@ def clock(monkeypatch):
     """A list of one number, the time."""
     now = [0.0]
     monkeypatch.setattr("streamfsm.recovery.attempts.monotonic", lambda: now[0])
+    monkeypatch.setattr("streamfsm.recovery.schedule.monotonic", lambda: now[0])
     return now
 
 
