@@ -1,6 +1,7 @@
 """The table of how recent requests began."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from os import PathLike
 from threading import Lock, Timer
 from time import monotonic
@@ -98,7 +99,7 @@ class PrefixCache:
 
     def _reuse(self, body: bytes, key: Key, options: dict[str, Any]) -> Exchange | None:
         """None if the body has to be converted whole."""
-        old = self._find(body, key.__eq__)
+        old = self._find(body, key.is_same)
         opening = None if old else hash((key.owner, body[:_SMALLEST_BODY]))
         if opening is not None and not self._is_worth_trying(opening):
             return None
@@ -159,4 +160,5 @@ class PrefixCache:
         self._timer = timer = Timer(seconds, forget_idle)
         if_alive = ref(self, lambda _: timer.cancel())
         timer.daemon = True
-        timer.start()
+        with suppress(RuntimeError):  # No thread can be had. The next request that is cached tries again.
+            timer.start()

@@ -32,6 +32,10 @@ class Key(NamedTuple):
     may_search: bool
     limits: Limits
 
+    def is_same(self, other: "Key") -> bool:
+        """Profiles that are equal may yet be written differently, as `1` and `true` are."""
+        return self == other and (self.profile is other.profile or repr(self.profile) == repr(other.profile))
+
 
 class Preamble(Struct, frozen=True):
     """A request that has been read, but for its turns from the model's first reply on."""

@@ -24,9 +24,7 @@ class Schedule:
         self._deadline = deadline
         self._index = 0
         self._backoff: Backoff | None = None
-        self._queue: list[
-            tuple[int, float]
-        ] = []  # Who may be next, and from when. At first, all may.
+        self._queue: list[tuple[int, float]] = []  # Who may be next, and from when. At first, all may.
 
     @property
     def current(self) -> Target:

@@ -137,7 +137,7 @@ class Proxy:
             raise forbidden("This user may not read the metrics.")
 
     async def authorize(self, request: ClientRequest, scope: Scope) -> None:
-        """Likewise, by the word of an embedder's hook."""
+        """Raises `ApiError` if an embedder's hook refuses the request."""
         if self._authorize is None:
             return
         try:

@@ -4,6 +4,7 @@ import asyncio
 from collections.abc import Callable
 from math import inf
 from typing import Protocol
+from weakref import WeakMethod
 
 
 class Timed(Protocol):
@@ -40,12 +41,15 @@ class Ticker:
 
 
 class Alarm:
-    """A timer that is cheap to put off. It wakes at the time first set, and only then looks for a later."""
+    """A timer that is cheap to put off. It wakes at the time first set, and only then looks for a later.
+
+    `ring` is a method, and its object is not kept alive.
+    """
 
     def __init__(self, loop: asyncio.AbstractEventLoop, ring: Callable[[], None]) -> None:
         self.due = inf
         self._loop = loop
-        self._ring: Callable[[], object] = ring
+        self._ring = WeakMethod(ring)
         self._timer: asyncio.TimerHandle | None = None
         self._wakes_at = inf
 
@@ -62,14 +66,14 @@ class Alarm:
     def unset(self) -> None:
         self.due = inf
 
-    def close(self) -> None:
-        """It will never ring again, and lets go of its owner."""
-        self._ring, self._wakes_at = bool, -inf
+    def cancel(self) -> None:
+        """Unset it, and let go of the loop's timer."""
+        self.due = self._wakes_at = inf
         if self._timer is not None:
             self._timer.cancel()
 
     def _wake(self) -> None:
         is_due, self._wakes_at = self.due <= self._wakes_at, inf
         self.set(inf if is_due else self.due)
-        if is_due:
-            self._ring()
+        if is_due and (ring := self._ring()):
+            ring()

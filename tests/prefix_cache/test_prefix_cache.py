@@ -318,6 +318,31 @@ def test_a_cache_that_is_dropped_takes_its_thread_along():
     assert not timer.is_alive()
 
 
+def test_it_works_where_no_thread_can_be_started(monkeypatch):
+    def refuse(thread):
+        raise RuntimeError("can't start new thread")
+
+    monkeypatch.setattr(threading.Thread, "start", refuse)
+    assert is_hit(warmed(), CODEX[10])
+
+
+def test_profiles_that_are_equal_but_written_differently_share_nothing():
+    one, true = (load_profile("default").updated({"body": {"flag": value}}) for value in (1, True))
+    is_hit(warmed(profile=one), CODEX[10], profile=true)
+    assert is_cached(warmed(profile=one).convert(CODEX[10], profile=one.updated({})))
+
+
+def test_a_conversion_gets_its_own_copy_of_each_container_that_it_may_change():
+    preamble = warmed()._prefixes[0].cached.preamble
+    shared = {
+        name
+        for original, copy in zip((preamble.request, preamble.reading), preamble.copies(None), strict=True)
+        for name, value in msgspec.structs.asdict(copy).items()
+        if isinstance(value, list | dict | set) and value is getattr(original, name)
+    }
+    assert shared == {"turns", "extra", "memo"}  # The first two are only ever replaced.
+
+
 def test_another_process_is_sent_none_of_it():
     assert len(pickle.dumps(warmed())) < 200
 

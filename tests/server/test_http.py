@@ -197,7 +197,7 @@ def statuses_in(sent):
 @pytest.mark.parametrize("step", [1, 7, 10_000])
 def test_requests_that_are_sent_at_once_are_answered_in_turn(proxy, receipts, step):
     chunked = post(body=b"").replace(b"content-length: 0", b"transfer-encoding: chunked")
-    chunked += b"3\r\n%b\r\n%x\r\n%b\r\n0\r\nauthorization: a trailer\r\n\r\n" % (
+    chunked += b"3\r\n%b\r\n%x\r\n%b\r\n0\r\norigin: http://trailer\r\n\r\n" % (
         BODY[:3],
         len(BODY) - 3,
         BODY[3:],
@@ -240,7 +240,7 @@ def test_a_body_that_is_announced_is_asked_for(proxy):
     ids=["a tunnel", "a raw byte", "two lengths", "two framings", "a bad chunk"],
 )
 @pytest.mark.parametrize("pause", [0, 0.05])
-def test_a_malformed_request_gets_one_400_and_reaches_no_provider(upstream, proxy, sent, pause):
+def test_a_malformed_request_gets_one_400_and_reaches_no_provider(upstream, proxy, receipts, sent, pause):
     client = proxy()
     with connect(client) as connection:
         connection.sendall(sent[:-9])
@@ -248,6 +248,42 @@ def test_a_malformed_request_gets_one_400_and_reaches_no_provider(upstream, prox
         connection.sendall(sent[-9:])
         assert statuses_in(all_of(connection)) == [400]
     assert not upstream.seen and "streamfsm_requests_in_flight 0.0" in client.get("/metrics").text
+    assert len(receipts) == sent.endswith(b"no size\r\n")  # The others have no head to speak of.
+
+
+@pytest.mark.parametrize("cause", ["a stall", "junk"])
+def test_an_http_1_0_stream_that_is_cut_never_ends_cleanly(upstream, proxy, receipts, cause):
+    def flood(handler):
+        handler.begin()
+        for _ in range(20_000):
+            handler.write(chunk(content="x" * 16_000))
+
+    upstream.script = flood
+    with connect(proxy(idle_timeout=0.5 if cause == "a stall" else 60)) as connection:
+        connection.sendall(post(b"connection: keep-alive\r\n", version=b"1.0"))
+        connection.recv(1)
+        if cause == "junk":
+            connection.sendall(b"\x16 junk\r\n")
+        eventually(lambda: receipts)
+        with pytest.raises(ConnectionResetError):
+            all_of(connection)
+
+
+def test_a_half_close_after_several_requests_loses_none(proxy):
+    with connect(proxy()) as connection:
+        connection.sendall(b"GET /health HTTP/1.1\r\n\r\n" * 3)
+        connection.shutdown(socket.SHUT_WR)
+        assert statuses_in(all_of(connection)) == [200] * 3
+
+
+def test_every_line_of_a_repeated_header_counts(proxy, receipts):
+    client, ids = proxy(), b"X-Request-Id: a\r\nx-request-id: b\r\nX-Request-Id: c\r\n"
+    with connect(client) as connection:
+        connection.sendall(post(ids + b"connection: close\r\n" + OFFER))
+        assert statuses_in(all_of(connection)) == [200] and receipts[0].request_id == "c"
+    with connect(client) as connection:
+        connection.sendall(post(b"x-again: 1234567890\r\n" * 7000))
+        assert statuses_in(all_of(connection)) == [431]
 
 
 def test_a_header_that_could_break_its_line_is_left_out():

@@ -165,6 +165,20 @@ def test_a_connection_is_kept_across_a_pause_unless_the_server_would_drop_it(
     assert len({seen.port for seen in upstream.seen}) == count
 
 
+def test_an_idle_connection_is_closed_with_no_further_request(monkeypatch, upstream):
+    async def wait(connections):
+        [connection] = [each for idle in connections._idle.values() for each in idle]
+        async with asyncio.timeout(20):
+            while connection.is_open:
+                await asyncio.sleep(0.02)
+
+    monkeypatch.setattr(pool, "_IDLE_SECONDS", 0.1)
+    monkeypatch.setattr(pool, "_BRIEF_IDLE_SECONDS", 0.1)
+    upstream.answers(b"Hello")
+    assert asyncio.run(ask_twice(upstream.url, wait)) == b"Hello"
+    assert len({seen.port for seen in upstream.seen}) == 2
+
+
 @pytest.mark.skipif(sys.platform != "linux", reason="needs a socket filter")
 @pytest.mark.parametrize("new_loop", [asyncio.new_event_loop, uvloop.new_event_loop])
 @pytest.mark.parametrize("scheme", ["http", "https"])

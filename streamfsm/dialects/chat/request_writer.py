@@ -73,9 +73,9 @@ def _tools(request: Request, profile: Profile, notes: Notes) -> list[Any]:
 
 def write_turns(request: Request, profile: Profile, notes: Notes) -> list[Any]:
     turns = request.turns
-    if turns[0] is request.cached:  # The first message may yet be changed.
+    if turns[0] is request.cached:  # `_instruct` may need the first message, and cached ones are JSON.
         raise NeedsWholeHistory
-    if request.memo is None or request.output:
+    if request.memo is None or request.output:  # Only a format leads to `_instruct`.
         return _messages(turns, request, profile, notes)
     place = [*map(type, turns)].index(CachedTurns)
 

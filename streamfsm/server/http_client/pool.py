@@ -143,7 +143,7 @@ class Pool:
     def __init__(self, network: Network, connect_timeout: float) -> None:
         self.network = network
         self.loop = asyncio.get_running_loop()
-        self._alarm = Alarm(self.loop, lambda: self.close_expired(self.loop.time()))
+        self._alarm = Alarm(self.loop, self.close_expired)
         self._connect_timeout = connect_timeout
         # Each connection has the time when it is closed.
         self._idle: dict[Peer, dict[Connection, float]] = {}
@@ -190,7 +190,8 @@ class Pool:
             raise ApiError.of(self._explain(endpoint, error)) from error
         return connection
 
-    def close_expired(self, now: float) -> None:
+    def close_expired(self, now: float | None = None) -> None:
+        now = self.loop.time() if now is None else now
         for kept in (self._draining, *self._idle.values()):
             for connection in [c for c, until in kept.items() if now >= until or not c.is_open]:
                 del kept[connection]
@@ -200,7 +201,7 @@ class Pool:
 
     def close(self) -> None:
         self.close_expired(inf)
-        self._alarm.close()
+        self._alarm.cancel()
 
     def _look_by(self, time: float) -> None:
         self._alarm.set(min(time, self._alarm.due))

@@ -19,7 +19,7 @@ from streamfsm.server.driver import LAST_EVENT_SECONDS, CallbackDriver
 from streamfsm.server.proxy import Proxy
 from streamfsm.server.routes import admit, expects_body, relay_for
 from streamfsm.server.run.request_parser import Message, Reading, RequestParser
-from streamfsm.server.run.socket_sender import SocketSender, head_bytes, http_date
+from streamfsm.server.run.socket_sender import SocketSender, head_bytes, http_date, reset
 from streamfsm.server.timers import Alarm
 from streamfsm.server.upload import Upload
 
@@ -61,8 +61,8 @@ class HttpProtocol(asyncio.Protocol):
         self._alarm.set_in(self._head_timeout)
 
     def connection_lost(self, exc: Exception | None) -> None:
-        self._let_go()
-        self._leave()
+        self._unregister()
+        self._stop_serving()
 
     def data_received(self, data: bytes) -> None:
         was_idle, self._is_idle, self._heard_at = self._is_idle, False, self._loop.time()
@@ -122,13 +122,14 @@ class HttpProtocol(asyncio.Protocol):
             else:
                 if is_ready:
                     self._answer(None)
-        self._set_paused(len(self._messages) > 1)  # Otherwise requests could pile up.
+        # Nothing is read while a request waits for its turn, so that they cannot pile up.
+        self._set_paused(len(self._messages) > (self._sender is not None))
 
     def _begin(self, message: Message) -> None:
         self._request = self._proxy.new_request(message.method, message.path, message.query, message.headers)
         self._proxy.metrics.count_open(1)
         self._alarm.unset()
-        self._sender = SocketSender(self._transport, message, self._sent)
+        self._sender = SocketSender(self._transport, message, self._response_sent)
         if self._is_full:
             self._tell_sender()
 
@@ -138,7 +139,7 @@ class HttpProtocol(asyncio.Protocol):
             admit(self._proxy, request, self._address)
             if not expects_body(request):
                 return True
-            self._upload = Upload(self._proxy, self._state, request, self._give_up)
+            self._upload = Upload(self._proxy, self._state, request, self._upload_overdue)
         self._upload.add(b"".join(message.pieces or ()))
         if message.is_whole:
             return True
@@ -149,7 +150,7 @@ class HttpProtocol(asyncio.Protocol):
             self._transport.write(b"HTTP/1.1 100 Continue\r\n\r\n")
         return False
 
-    def _give_up(self) -> None:
+    def _upload_overdue(self) -> None:
         if self._upload:
             self._answer(self._upload.overdue())
 
@@ -167,7 +168,7 @@ class HttpProtocol(asyncio.Protocol):
         self._driver = CallbackDriver(proxy, self._state, relay_for(proxy, request, refusal), sender)
         self._driver.start()
 
-    def _sent(self) -> None:
+    def _response_sent(self) -> None:
         """The response has gone, or its client has."""
         driver, sender, message = self._driver, self._sender, self._messages.popleft()
         assert driver and sender
@@ -176,15 +177,15 @@ class HttpProtocol(asyncio.Protocol):
         if sender.has_left:
             return
         if not sender.keeps_alive:
-            return self._close() if message.is_whole else self._linger()
+            return self._close() if message.is_whole else self._close_after_reading()
         if self._messages:
             self._loop.call_soon(self._advance)
         else:
             self._is_idle = message.is_whole and not self._parser.head_bytes
             self._alarm.set_in(_KEEP_ALIVE_SECONDS if self._is_idle else self._head_timeout)
 
-    def _leave(self) -> None:
-        """Read and answer no more, and account for the request that is being answered."""
+    def _stop_serving(self) -> None:
+        """A request that is being answered ends within this call, by way of `_response_sent`."""
         self._parser.stop()
         if self._sender:
             self._sender.leave()
@@ -193,16 +194,21 @@ class HttpProtocol(asyncio.Protocol):
         self._messages.clear()
 
     def _refuse(self, status: int, reason: str) -> None:
-        """For bytes that make no request. One that already has its response gets no second."""
-        sender = self._sender
-        if not (sender.has_begun if sender else self._parser.state is Reading.BODY and not self._messages):
+        """For bytes that make no request. They end the one before them too, which gets no second response."""
+        if self._messages and not self._sender:
+            self._begin(self._messages[0])  # It is owed a receipt.
+        if self._sender and self._sender.has_begun:
+            self._stop_serving()
+            return reset(self._transport)
+        is_in_refused_body = self._parser.state is Reading.BODY and not self._messages
+        if not is_in_refused_body:
             head = Head(status, {"content-type": "text/plain", "content-length": str(len(reason))}, False)
             self._transport.write(head_bytes(head, False) + reason.encode())
-        self._linger()
+        self._close_after_reading()
 
-    def _linger(self) -> None:
+    def _close_after_reading(self) -> None:
         """To close with bytes unread is to reset, and a client that still sends would miss the refusal."""
-        self._leave()
+        self._stop_serving()
         if not self._transport.is_closing():
             self._transport.write_eof()
             self._set_paused(False)
@@ -210,7 +216,7 @@ class HttpProtocol(asyncio.Protocol):
 
     def _close(self) -> None:
         """Closing would wait for ever on a client that never reads the end of its response."""
-        self._leave()
+        self._stop_serving()
         self._unsent = self._transport.get_write_buffer_size()
         self._transport.close()
         self._alarm.set_in(self._proxy.settings.idle_timeout + LAST_EVENT_SECONDS)
@@ -218,15 +224,15 @@ class HttpProtocol(asyncio.Protocol):
     def _time_out(self) -> None:
         if self._transport.is_closing():
             if self._transport.get_write_buffer_size() >= self._unsent:
-                return self._transport.abort()
+                return reset(self._transport)
         elif self._parser.head_bytes and self._parser.state is not Reading.LEFTOVERS:
             self._refuse(408, f"The request's head did not arrive in {self._head_timeout:g} seconds.")
         self._close()
 
     def _hand_over(self, data: bytes) -> None:
         config, server_state, app_state = self._uvicorn
-        self._let_go()
-        self._leave()
+        self._unregister()
+        self._stop_serving()
         server_state.default_headers = [(b"date", http_date(int(time.time())).encode())]
         websocket = cast(Any, config.ws_protocol_class)(config, server_state, app_state)
         websocket.connection_made(self._transport)
@@ -250,6 +256,6 @@ class HttpProtocol(asyncio.Protocol):
             self._is_paused = is_paused
             (self._transport.pause_reading if is_paused else self._transport.resume_reading)()
 
-    def _let_go(self) -> None:
-        self._alarm.close()
+    def _unregister(self) -> None:
+        self._alarm.cancel()
         self._connections.discard(self)

@@ -30,7 +30,7 @@ class Message(Struct):
     path: str
     query: str
     headers: dict[str, str]
-    has_chunks: bool  # Its version of HTTP does.
+    is_http_1_1: bool
     keeps_alive: bool
     awaits_continue: bool
     pieces: list[bytes] | None  # What has come of its body and is yet to be taken. None if nobody will.
@@ -47,8 +47,8 @@ class RequestParser:
         self._latest: Message | None = None
         self._llhttp: Any = None
         self._url: list[bytes] = []
-        self._fields: dict[bytes, bytes] = {}
-        self.on_url, self.on_header = self._url.append, self._fields.__setitem__  # So they enter no Python.
+        self._fields: list[tuple[bytes, bytes]] = []
+        self.on_url = self._url.append
         self._start_over()
 
     def feed(self, data: bytes) -> bytes:
@@ -59,10 +59,10 @@ class RequestParser:
                 self._llhttp.feed_data(data)
             except HttpParserUpgrade as upgrade:
                 rest = data[upgrade.args[0] :]
-                offer = next((v for name, v in self._fields.items() if name.lower() == b"upgrade"), None)
+                offer = dict(self._fields).get(b"upgrade")
                 if offer is None:
                     raise ApiError("", "This proxy makes no tunnels.") from None
-                if offer.strip().lower() == b"websocket" and not self.messages:
+                if offer.lower() == b"websocket" and not self.messages:
                     return self._head() + rest
                 data = self._head(without=b"upgrade") + rest
                 self._start_over()  # The old parser would skip the request's body.
@@ -78,6 +78,9 @@ class RequestParser:
     def stop(self) -> None:
         self.state, self._llhttp = Reading.LEFTOVERS, None  # It refers back to this object.
 
+    def on_header(self, name: bytes, value: bytes) -> None:
+        self._fields.append((name.lower(), value.rstrip(b" \t")))
+
     def on_headers_complete(self) -> None:
         if self._is_head_too_long():
             raise HttpParserError  # This stops llhttp.
@@ -85,16 +88,16 @@ class RequestParser:
         if llhttp.should_upgrade():
             self.state = Reading.OFFER
             return
-        url, has_chunks = parse_url(b"".join(self._url)), llhttp.get_http_version() == "1.1"
-        headers = {n.decode().lower(): v.rstrip(b" \t").decode("latin-1") for n, v in self._fields.items()}
+        url, is_http_1_1 = parse_url(b"".join(self._url)), llhttp.get_http_version() == "1.1"
+        headers = {name.decode(): value.decode("latin-1") for name, value in self._fields}
         self._latest = Message(
             llhttp.get_method().decode(),
             unquote(url.path.decode("ascii")),
             (url.query or b"").decode("latin-1"),
             headers,
-            has_chunks,
-            has_chunks and llhttp.should_keep_alive(),
-            has_chunks and headers.get("expect", "").lower() == "100-continue",
+            is_http_1_1,
+            is_http_1_1 and llhttp.should_keep_alive(),
+            is_http_1_1 and headers.get("expect", "").lower() == "100-continue",
             [],
         )
         self.messages.append(self._latest)
@@ -122,12 +125,13 @@ class RequestParser:
 
     def _is_head_too_long(self) -> bool:
         """`head_bytes` counts whole reads, so it may include the start of a body."""
-        parts = chain(self._url, self._fields, self._fields.values())
-        return self.head_bytes > MAX_HEAD_BYTES and sum(map(len, parts)) > MAX_HEAD_BYTES
+        if self.head_bytes <= MAX_HEAD_BYTES:
+            return False
+        return sum(map(len, chain(self._url, *self._fields))) + 4 * len(self._fields) > MAX_HEAD_BYTES
 
     def _head(self, without: bytes = b"") -> bytes:
         """The head that has been parsed, as bytes again."""
         version = self._llhttp.get_http_version().encode()
         lines = [b"%b %b HTTP/%b" % (self._llhttp.get_method(), b"".join(self._url), version)]
-        lines += [b"%b: %b" % field for field in self._fields.items() if field[0].lower() != without]
+        lines += [b"%b: %b" % field for field in self._fields if field[0] != without]
         return b"\r\n".join([*lines, b"", b""])

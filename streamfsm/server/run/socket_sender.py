@@ -5,6 +5,7 @@ import socket
 import struct
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from enum import Enum
 from functools import lru_cache
 from http.client import responses
@@ -50,6 +51,18 @@ def head_bytes(head: Head, keeps_alive: bool, is_chunked: bool = False) -> bytes
     return "\r\n".join(lines).encode()
 
 
+def reset(transport: asyncio.Transport) -> None:
+    """Cut the connection, in a way that no client takes for the end of a response."""
+    _reset_on_closing(transport, True)
+    transport.abort()
+
+
+def _reset_on_closing(transport: asyncio.Transport, resets: bool) -> None:
+    if peer := transport.get_extra_info("socket"):
+        with suppress(OSError):  # The socket has gone already.
+            peer.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", resets, 0))
+
+
 class SocketSender(Sender):
     """The sender of one HTTP/1 response. It calls `on_sent` when the socket has taken all of it."""
 
@@ -60,7 +73,7 @@ class SocketSender(Sender):
         self._transport = transport
         self._write = transport.write
         self._on_sent: Callable[[], None] | None = on_sent
-        self._framing = _CHUNKS if asked.has_chunks else _Framing.CLOSING
+        self._framing = _CHUNKS if asked.is_http_1_1 else _Framing.CLOSING
         if asked.method == "HEAD":
             self._framing = _Framing.NO_BODY
         self._held: list[bytes] = []
@@ -78,8 +91,8 @@ class SocketSender(Sender):
             return
         if not head.is_stream and self._framing is not _Framing.NO_BODY:
             self._framing = _Framing.LENGTH
-        elif self._framing is _Framing.CLOSING:
-            self._reset_on_closing(True)
+        elif self._framing is _Framing.CLOSING:  # Until the stream is whole, no close may pass for its end.
+            _reset_on_closing(self._transport, True)
         self.has_begun = True
         self._held.append(head_bytes(head, self.keeps_alive, self._framing is _CHUNKS)[self._sent_early :])
         if head.is_stream:  # Its first frames may be in the same read, and then they share one write.
@@ -102,13 +115,13 @@ class SocketSender(Sender):
         if self._framing is _CHUNKS:
             self._held.append(_LAST_CHUNK)
         elif self._framing is _Framing.CLOSING:
-            self._reset_on_closing(False)
+            _reset_on_closing(self._transport, False)
         self._flush()
         self._has_ended = True
         self._report_if_sent()
 
     def drop(self) -> None:
-        self._transport.abort()
+        reset(self._transport)
 
     def stalled_for(self, now: float) -> float:
         before, self._unsent = self._unsent, self._transport.get_write_buffer_size()
@@ -136,9 +149,3 @@ class SocketSender(Sender):
         if on_sent is not None and self._has_ended and (self.has_left or not self._is_full):
             self._on_sent = None
             on_sent()
-
-    def _reset_on_closing(self, resets: bool) -> None:
-        """Otherwise a stream that the proxy's end has cut would look whole."""
-        if not self._transport.is_closing():
-            peer = self._transport.get_extra_info("socket")
-            peer.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", resets, 0))
