@@ -72,7 +72,8 @@ class Connection:
         self._headers: dict[str, str] = {}
         self._status = 0
         self._is_head_told = False
-        self._is_plain: bool = False  # in the middle of a body that needs no unpacking
+        # In the middle of a body that needs no unpacking, this is the receiver's `body_received`.
+        self._hand_on: Callable[[bytes], None] | None = None
         self._is_over = False
         self._problem: str | None = None
         self._overhead: Size = 0
@@ -125,14 +126,14 @@ class Connection:
 
     def release(self) -> None:
         """The receiver has all that it needs. What is left of the body is read and dropped."""
-        self.receiver = None
-        self._is_plain = self._is_paused = False
+        self.receiver = self._hand_on = None
+        self._is_paused = False
         self._is_released = True
         self._dispatch()
 
     def close(self) -> None:
-        self.receiver = None
-        self._is_plain = self._is_wanted = False
+        self.receiver = self._hand_on = None
+        self._is_wanted = False
         self._transport.abort()
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
@@ -154,8 +155,8 @@ class Connection:
         pieces = self._pieces
         if pieces:
             self._overhead = 0
-            if self._is_plain and len(pieces) == 1 and self.receiver is not None:
-                return self.receiver.body_received(pieces.pop())
+            if self._hand_on is not None and len(pieces) == 1:
+                return self._hand_on(pieces.pop())
         else:
             self._overhead += len(data)
             if self._overhead > _LONGEST_HEAD:
@@ -200,14 +201,14 @@ class Connection:
 
     def on_message_complete(self) -> None:
         if self._status:
-            self._is_over, self._is_plain = True, False
+            self._is_over, self._hand_on = True, None
             self._is_wanted = self._is_wanted and self._parser.should_keep_alive()
 
     def _break(self, problem: str | None) -> None:
         """Read no more. What came before is still handed on."""
         if not self._is_over:
             self._is_over, self._problem = True, problem
-        self._is_plain = self._is_wanted = False
+        self._hand_on, self._is_wanted = None, False
         self._transport.abort()
 
     def _dispatch(self) -> None:
@@ -215,6 +216,8 @@ class Connection:
         if self.receiver and self._status and not self._is_head_told:
             self._begin_body()
             self.receiver.head_received(self._status, self._headers)
+            if self.receiver and not (self._is_over or self._unpacker):
+                self._hand_on = self.receiver.body_received
         data = b"".join(self._pieces)
         self._pieces.clear()
         if self.receiver and self._unpacker:
@@ -237,8 +240,6 @@ class Connection:
             self._unpacker = zlib.decompressobj(_GZIP_OR_ZLIB)
         elif encoding in ("br", "zstd") and self._status not in _BODILESS:
             self._give_up(f"it is compressed with {encoding}, which was not asked for")
-        else:
-            self._is_plain = not self._is_over
 
     def _unpack(self, data: bytes) -> bytes:
         assert self._unpacker is not None
