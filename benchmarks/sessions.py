@@ -32,7 +32,7 @@ HEADERS = {"content-type": "application/json", "anthropic-version": "2023-06-01"
 TURNS = 80
 #: Each kind of answer: the seconds between its chunks, and two multiples of Switchyard's CPU. The first is
 #: our target. --quick fails past the second, which leaves room for noise above today's figures.
-ANSWERS = {"live": (0.004, 0.9, 1.1), "in one write": (0, 0.5, 0.65)}
+ANSWERS = {"live": (0.004, 0.9, 1.02), "in one write": (0, 0.5, 0.6)}
 QUICK_TRIES = 3
 
 
@@ -133,16 +133,17 @@ def main():
     parser = argparse.ArgumentParser(prog="python -m benchmarks.sessions", description=__doc__)
     parser.add_argument("--quick", action="store_true", help="fewer turns, with room for noise")
     parser.add_argument("--seed", type=int, default=0, help="for another session")
+    parser.add_argument("--turns", type=int, default=TURNS, help="for a shorter or a longer one")
     parser.add_argument("--save", action="store_true", help="rewrite the table in the manual")
     parser.add_argument("serve", nargs="*", metavar="-- OPTION", help="for `streamfsm serve`")
     options = parser.parse_args()
-    steps, rows, verdicts = agents.session(TURNS, options.seed), [], []
+    steps, rows, verdicts = agents.session(options.turns, options.seed), [], []
     with both_proxies(*options.serve) as clients:
         for agent, (kind, (pace, target, ceiling)) in product(PATHS, ANSWERS.items()):
-            play(clients, agent, steps, (0, 1, TURNS - 1), 0)  # This loads what first use loads.
+            play(clients, agent, steps, (0, 1, len(steps) - 1), 0)  # This loads what first use loads.
             every, most = (9 if pace else 1, ceiling) if options.quick else (1, target)
             for _ in range(QUICK_TRIES if options.quick else 1):
-                pairs = play(clients, agent, steps, range(every // 2, TURNS, every), pace)
+                pairs = play(clients, agent, steps, range(every // 2, len(steps), every), pace)
                 if (ratio := usual_ratio(pairs)) <= most:
                     break
             title, theirs = f"{agents.AGENTS[agent][0]}, {kind}", median(peer for _, peer in pairs) * 1000
