@@ -254,10 +254,8 @@ def exchange_of(
 ) -> Exchange:
     """The rest of `convert_request`, for a request that has been read. It raises a plain `ApiError`."""
     client, profile, notes = find_dialect(reading.dialect), reading.profile, reading.notes
-    writer, retry = (
-        find_dialect(upstream).request_writer(),
-        Retry(continuing, spent_tokens, call_was_too_long),
-    )
+    writer = find_dialect(upstream).request_writer()
+    retry = Retry(continuing, spent_tokens, call_was_too_long)
     request.cache_prompt = cache_prompt
     converted = convert(request, client.request_reader(), writer, reading, reset_tool_choice, retry)
     if strict:

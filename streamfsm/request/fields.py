@@ -60,7 +60,7 @@ class ReadContext(Struct):
         """Whether the upstream has even the newer forms of the client's dialect."""
         return self.same_dialect and self.profile.newer_forms
 
-    def add_found(self, other: "ReadContext | CachedTurns") -> None:
+    def add_found(self, other: CachedTurns) -> None:
         self.has_images |= other.has_images
         self.has_media |= other.has_media
         self.has_marks |= other.has_marks

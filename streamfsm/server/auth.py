@@ -1,7 +1,6 @@
 """Whether a caller may use the proxy, and who it is."""
 
 from collections.abc import Mapping
-from functools import lru_cache
 from hmac import compare_digest
 from urllib.parse import urlsplit
 
@@ -57,13 +56,8 @@ def _unknown_token() -> ApiError:
 
 
 def _is_known(host: str, settings: Settings) -> bool:
-    name = _name_of(host)
-    return is_loopback(name) or name in map(str.lower, settings.allowed_hosts)
-
-
-@lru_cache(16)
-def _name_of(host: str) -> str:
     try:
-        return urlsplit(f"//{host}").hostname or ""
+        name = urlsplit(f"//{host}").hostname or ""
     except ValueError:
-        return ""
+        return False
+    return is_loopback(name) or name in map(str.lower, settings.allowed_hosts)

@@ -53,7 +53,8 @@ class Upload:
             raise ApiError("", f"The request is larger than {limit} bytes.", 413, code="request_too_large")
         if not options.budget.reserve(self._request, len(piece), max(0, self.expected_size - self.size)):
             raise overloaded()
-        self._pieces.append(piece)
+        if piece:  # A lone piece is then joined without a copy.
+            self._pieces.append(piece)
         self._heard_at = self._state.ticker.loop.time()
 
     def tick(self, now: float) -> None:
@@ -76,4 +77,4 @@ class Upload:
 
     def _take(self) -> bytes:
         pieces, self._pieces = self._pieces, []
-        return b"".join(filter(None, pieces))
+        return b"".join(pieces)

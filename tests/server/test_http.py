@@ -13,7 +13,7 @@ import pytest
 
 from streamfsm import Limits
 from streamfsm.gateway import Head
-from streamfsm.server.run.socket_sender import head_bytes
+from streamfsm.server.run.socket_sender import encode_head
 from tests.support.rig import (
     ASK,
     DONE,
@@ -287,5 +287,5 @@ def test_every_line_of_a_repeated_header_counts(proxy, receipts):
 
 
 def test_a_header_that_could_break_its_line_is_left_out():
-    head = head_bytes(Head(200, {"a": "1\r\nset-cookie: b", "c": "2"}, False), True)
+    head = encode_head(Head(200, {"a": "1\r\nset-cookie: b", "c": "2"}, False), True)
     assert head.endswith(b"GMT\r\nc: 2\r\n\r\n")

@@ -19,7 +19,7 @@ from streamfsm.server.driver import LAST_EVENT_SECONDS, CallbackDriver
 from streamfsm.server.proxy import Proxy
 from streamfsm.server.routes import admit, expects_body, relay_for
 from streamfsm.server.run.request_parser import Message, Reading, RequestParser
-from streamfsm.server.run.socket_sender import SocketSender, head_bytes, http_date, reset
+from streamfsm.server.run.socket_sender import SocketSender, encode_head, http_date, reset
 from streamfsm.server.timers import Alarm
 from streamfsm.server.upload import Upload
 
@@ -96,9 +96,8 @@ class HttpProtocol(asyncio.Protocol):
 
     def resume_writing(self) -> None:
         self._is_full = False
-        self._loop.call_soon(
-            self._tell_sender
-        )  # That may close the transport, which asyncio can't take here.
+        # Telling the sender may close the transport, which asyncio cannot take within this callback.
+        self._loop.call_soon(self._tell_sender)
 
     def shutdown(self) -> None:
         """Close now if no request is being answered, and else after its response."""
@@ -203,7 +202,7 @@ class HttpProtocol(asyncio.Protocol):
         is_in_refused_body = self._parser.state is Reading.BODY and not self._messages
         if not is_in_refused_body:
             head = Head(status, {"content-type": "text/plain", "content-length": str(len(reason))}, False)
-            self._transport.write(head_bytes(head, False) + reason.encode())
+            self._transport.write(encode_head(head, False) + reason.encode())
         self._close_after_reading()
 
     def _close_after_reading(self) -> None:

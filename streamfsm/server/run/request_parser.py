@@ -19,7 +19,6 @@ class Reading(Enum):
 
     HEAD = "a request's head"
     BODY = "its body"
-    OFFER = "what follows a head that offers another protocol"
     LEFTOVERS = "of no use, and dropped"
 
 
@@ -85,8 +84,7 @@ class RequestParser:
         if self._is_head_too_long():
             raise HttpParserError  # This stops llhttp.
         llhttp, self.head_bytes = self._llhttp, 0
-        if llhttp.should_upgrade():
-            self.state = Reading.OFFER
+        if llhttp.should_upgrade():  # llhttp stops after this head, and `feed` deals with the offer.
             return
         url, is_http_1_1 = parse_url(b"".join(self._url)), llhttp.get_http_version() == "1.1"
         headers = {name.decode(): value.decode("latin-1") for name, value in self._fields}

@@ -12,6 +12,7 @@ from http.client import responses
 from wsgiref.handlers import format_date_time
 
 from streamfsm.core.limits import Size
+from streamfsm.core.text import fits_header
 from streamfsm.gateway.commands import Head
 from streamfsm.server.run.request_parser import Message
 from streamfsm.server.sender import Sender
@@ -38,13 +39,13 @@ def http_date(second: int) -> str:
     return format_date_time(second)
 
 
-def head_bytes(head: Head, keeps_alive: bool, is_chunked: bool = False) -> bytes:
+def encode_head(head: Head, keeps_alive: bool, is_chunked: bool = False) -> bytes:
     """A header that could break its line is left out."""
     lines = [
         f"HTTP/1.1 {head.status} {responses.get(head.status, '')}",
         f"date: {http_date(int(time.time()))}",
     ]
-    lines += filter(str.isprintable, map(": ".join, head.headers.items()))
+    lines += filter(fits_header, map(": ".join, head.headers.items()))
     if is_chunked:
         lines.append("transfer-encoding: chunked")
     lines.append("\r\n" if keeps_alive else "connection: close\r\n\r\n")
@@ -94,7 +95,7 @@ class SocketSender(Sender):
         elif self._framing is _Framing.CLOSING:  # Until the stream is whole, no close may pass for its end.
             _reset_on_closing(self._transport, True)
         self.has_begun = True
-        self._held.append(head_bytes(head, self.keeps_alive, self._framing is _CHUNKS)[self._sent_early :])
+        self._held.append(encode_head(head, self.keeps_alive, self._framing is _CHUNKS)[self._sent_early :])
         if head.is_stream:  # Its first frames may be in the same read, and then they share one write.
             asyncio.get_running_loop().call_soon(self._flush)
 
